@@ -1,1 +1,5 @@
-fn main(){}
+//! `hipcc-guard`: the launcher and the release tools.
+
+fn main() -> ! {
+    hipcc_guard::main()
+}

@@ -1,0 +1,107 @@
+# The body of both toolchain files. They list, in _hipcc_guard_languages, the languages whose
+# compiler is ROCm's unless the user names another.
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.21...4.1)
+
+set(_hipcc_guard_own "$ENV{CMAKE_TOOLCHAIN_FILE}")
+if(_hipcc_guard_own MATCHES "ggml-hip-(linux|windows)\\.cmake$")
+  set(_hipcc_guard_own "")
+endif()
+set(HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE "${_hipcc_guard_own}" CACHE FILEPATH "The user's own toolchain file")
+# The user's file may be the one that includes this one.
+if(HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE AND NOT _hipcc_guard_is_chainloading)
+  set(_hipcc_guard_is_chainloading TRUE)
+  include("${HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE}" NO_POLICY_SCOPE)
+  unset(_hipcc_guard_is_chainloading)
+endif()
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES
+  HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE HIPCC_GUARD_EXECUTABLE HIPCC_GUARD_ROCM HIPCC_GUARD_COMPILER)
+list(REMOVE_DUPLICATES CMAKE_TRY_COMPILE_PLATFORM_VARIABLES)
+
+include("${CMAKE_CURRENT_LIST_DIR}/HipccGuardCore.cmake")
+
+# Sets OUT to the first root that the user names, that a compiler lies in, or that is usual.
+function(_hipcc_guard_find_rocm out)
+  foreach(root IN ITEMS "$ENV{HIPCC_GUARD_ROCM}" "${ROCM_PATH}" "${CMAKE_HIP_COMPILER_ROCM_ROOT}" "$ENV{ROCM_PATH}" "$ENV{HIP_PATH}")
+    if(root AND IS_DIRECTORY "${root}")
+      cmake_path(SET root NORMALIZE "${root}/")
+      cmake_path(GET root PARENT_PATH root)
+      set(${out} "${root}" PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+  set(roots "")
+  find_program(hipconfig hipconfig NO_CACHE NO_CMAKE_FIND_ROOT_PATH)
+  foreach(program IN ITEMS "${CMAKE_HIP_COMPILER}" "$ENV{HIPCXX}" "${HIPCC_GUARD_COMPILER}" "${CMAKE_CXX_COMPILER}" "${hipconfig}")
+    # ROOT/bin, ROOT/llvm/bin and ROOT/lib/llvm/bin
+    if(program MATCHES "^(.+)/bin/[^/]+$")
+      string(REGEX REPLACE "(/lib)?/llvm$" "" root "${CMAKE_MATCH_1}")
+      list(APPEND roots "${root}")
+    endif()
+  endforeach()
+  # TheRock, installed with pip.
+  execute_process(COMMAND rocm-sdk path --root OUTPUT_VARIABLE from_pip OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  file(GLOB versions "/opt/rocm-*" "$ENV{ProgramFiles}/AMD/ROCm/*")
+  list(SORT versions COMPARE NATURAL ORDER DESCENDING)
+  foreach(root IN LISTS roots from_pip ITEMS /opt/rocm ${versions})
+    if(IS_DIRECTORY "${root}/lib/cmake/hip")
+      cmake_path(SET root NORMALIZE "${root}")
+      set(${out} "${root}" PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+  set(${out} "" PARENT_SCOPE)
+endfunction()
+
+if(NOT DEFINED HIPCC_GUARD_ROCM)
+  _hipcc_guard_find_rocm(_hipcc_guard_root)
+  set(HIPCC_GUARD_ROCM "${_hipcc_guard_root}" CACHE PATH "The ROCm root that the build uses")
+endif()
+# For the project's own search, and for the compiler while CMake tries it. In the build the guard
+# does the same.
+if(HIPCC_GUARD_ROCM)
+  set(ENV{ROCM_PATH} "${HIPCC_GUARD_ROCM}")
+  if(NOT HIPCC_GUARD_ROCM IN_LIST CMAKE_PREFIX_PATH)
+    list(APPEND CMAKE_PREFIX_PATH "${HIPCC_GUARD_ROCM}")
+  endif()
+  if(NOT DEFINED ENV{HIP_DEVICE_LIB_PATH} AND NOT EXISTS "${HIPCC_GUARD_ROCM}/amdgcn/bitcode"
+      AND EXISTS "${HIPCC_GUARD_ROCM}/lib/llvm/amdgcn/bitcode")
+    set(ENV{HIP_DEVICE_LIB_PATH} "${HIPCC_GUARD_ROCM}/lib/llvm/amdgcn/bitcode")
+  endif()
+endif()
+
+# CMake gets the real compiler, since it refuses a path that holds "hipcc" and the guard stands in
+# front anyway. The cache entry is forced, or repeating the configure command would undo that.
+function(_hipcc_guard_choose_compiler language variable)
+  set(given "${CMAKE_${language}_COMPILER}")
+  if(NOT given)
+    set(given "$ENV{${variable}}")
+  endif()
+  if(NOT _HIPCC_GUARD_CHOSEN_${language} AND NOT given MATCHES "(^|[/\\])hip(cc)?-guard(\\.exe)?$"
+      AND (given OR NOT language IN_LIST _hipcc_guard_languages))
+    return()
+  endif()
+  _hipcc_guard_find_compiler(compiler)
+  if(language STREQUAL "C")
+    string(REGEX REPLACE "clang\\+\\+([^/]*)$" "clang\\1" compiler "${compiler}")
+  endif()
+  if(_HIPCC_GUARD_CHOSEN_${language} AND NOT compiler STREQUAL _HIPCC_GUARD_CHOSEN_${language})
+    # CMake would empty the cache, toolchain file and all, and go on unguarded.
+    message(FATAL_ERROR "HIPCC_GUARD_COMPILER has changed. Configure with --fresh, or in a new folder.")
+  endif()
+  if(NOT _HIPCC_GUARD_CHOSEN_${language} OR given MATCHES "-guard(\\.exe)?$")
+    set(_HIPCC_GUARD_CHOSEN_${language} "${compiler}" CACHE INTERNAL "")
+    set(CMAKE_${language}_COMPILER "${compiler}" CACHE FILEPATH "${language} compiler" FORCE)
+    set(CMAKE_${language}_COMPILER "${compiler}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+get_property(_hipcc_guard_is_trial GLOBAL PROPERTY IN_TRY_COMPILE)
+if(NOT _hipcc_guard_is_trial)
+  _hipcc_guard_choose_compiler(HIP HIPCXX)
+  _hipcc_guard_choose_compiler(CXX CXX)
+  _hipcc_guard_choose_compiler(C CC)
+  hipcc_guard_project()
+endif()
+
+cmake_policy(POP)

@@ -1,0 +1,65 @@
+//! Limits on what one archive may unpack to.
+
+use std::cell::Cell;
+use std::io::{self, Read};
+
+use anyhow::{Result, ensure};
+
+const MAX_DEPTH: usize = 16;
+const MAX_MEMBERS: u64 = 2_000_000;
+/// An archive may unpack to this many bytes, and to this multiple of its own size on top.
+const FREE_EXPANSION: u64 = 2 << 30;
+const MAX_RATIO: u64 = 250;
+
+/// What one file on disk may still unpack to.
+pub struct Budget {
+    bytes: Cell<u64>,
+    members: Cell<u64>,
+}
+
+impl Budget {
+    pub fn for_size(size: u64) -> Budget {
+        Budget {
+            bytes: Cell::new(size.saturating_mul(MAX_RATIO).saturating_add(FREE_EXPANSION)),
+            members: Cell::new(MAX_MEMBERS),
+        }
+    }
+
+    /// For one more member.
+    pub fn spend(&self, bytes: u64) -> Result<()> {
+        self.members.set(self.members.get().saturating_sub(1));
+        ensure!(self.members.get() > 0, "the archive has over {MAX_MEMBERS} members; unpack it and give the folder");
+        Ok(self.spend_bytes(bytes)?)
+    }
+
+    fn spend_bytes(&self, bytes: u64) -> io::Result<()> {
+        self.bytes.set(self.bytes.get().saturating_sub(bytes));
+        let limit = || format!("{} GiB and {MAX_RATIO} times its size", FREE_EXPANSION >> 30);
+        let bomb = || {
+            io::Error::other(format!("the archive unpacks to over {}, like a bomb; if it is sound, unpack it", limit()))
+        };
+        if self.bytes.get() == 0 { Err(bomb()) } else { Ok(()) }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.bytes.get() == 0 || self.members.get() == 0
+    }
+
+    pub fn check_depth(depth: usize) -> Result<()> {
+        ensure!(
+            depth < MAX_DEPTH,
+            "at offset 0x0: archives are nested over {MAX_DEPTH} deep; unpack them and give the folder"
+        );
+        Ok(())
+    }
+}
+
+/// A stream that is paid for as it is read.
+pub struct Metered<'a, R>(pub R, pub &'a Budget);
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count: usize = self.0.read(buffer)?;
+        self.1.spend_bytes(count as u64).map(|()| count)
+    }
+}

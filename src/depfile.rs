@@ -1,0 +1,119 @@
+//! Depfiles: reading the rules that clang prints, merging them, and writing one that both make and
+//! ninja read rightly.
+
+use std::collections::HashSet;
+
+/// The target that the `-M` pass is told to print. It tells rules from clang's other output.
+pub const PASS_TARGET: &str = "hipcc-guard-pass";
+
+pub type Name = Vec<u8>;
+
+/// Everything about a rule but its prerequisites.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Style {
+    /// Already quoted: `-MT` is written as given.
+    pub targets: Vec<Name>,
+    /// `-MP`: an empty rule for each header, so that make survives its deletion.
+    pub phony: bool,
+    /// `-MV`: NMake's quoting.
+    pub nmake: bool,
+}
+
+/// The prerequisites of each rule that the pass printed, unescaped: one rule per compile job.
+pub fn parse(output: &[u8]) -> Vec<Vec<Name>> {
+    let mut rules: Vec<Vec<Name>> = Vec::new();
+    let mut rest: &[u8] = output;
+    while !rest.is_empty() {
+        let mut words: Vec<Name> = logical_line(&mut rest);
+        let ends_targets = |word: &Name| word.strip_suffix(b":") == Some(PASS_TARGET.as_bytes());
+        if let Some(colon) = words.iter().position(ends_targets) {
+            rules.push(words.split_off(colon + 1));
+        }
+    }
+    rules
+}
+
+/// Takes the words of one line, continuations included, off the front of `rest`.
+fn logical_line(rest: &mut &[u8]) -> Vec<Name> {
+    let mut words: Vec<Name> = Vec::new();
+    let mut word: Name = Vec::new();
+    loop {
+        let slashes: usize = rest.iter().take_while(|&&byte| byte == b'\\').count();
+        // (backslashes that are text, the byte after them if it is text, bytes consumed after them)
+        let (kept, literal, length): (usize, Option<u8>, usize) = match rest[slashes..] {
+            [b' ', ..] if slashes % 2 == 1 => (slashes / 2, Some(b' '), 1),
+            [b'#', ..] if slashes > 0 => (slashes - 1, Some(b'#'), 1),
+            [b'$', b'$', ..] => (slashes, Some(b'$'), 2),
+            [b'\r', b'\n', ..] => (slashes.saturating_sub(1), None, 2),
+            [b'\n', ..] => (slashes.saturating_sub(1), None, 1),
+            [b' ', ..] => (slashes, None, 1),
+            [byte, ..] => (slashes, Some(byte), 1),
+            [] => (slashes, None, 0),
+        };
+        let ends_line: bool = length == 0 || (slashes == 0 && rest[length - 1] == b'\n');
+        *rest = &rest[slashes + length..];
+        word.extend(std::iter::repeat_n(b'\\', kept).chain(literal));
+        if literal.is_none() && !word.is_empty() {
+            words.push(std::mem::take(&mut word));
+        }
+        if ends_line {
+            return words;
+        }
+    }
+}
+
+/// Every prerequisite once, in order of first appearance.
+pub fn union(rules: &[Vec<Name>]) -> Vec<&Name> {
+    let mut seen: HashSet<&Name> = HashSet::new();
+    rules.iter().flatten().filter(|name| seen.insert(name)).collect()
+}
+
+/// One rule with the union of `rules`. `sources` get no phony rule, as in clang.
+pub fn render(style: &Style, rules: &[Vec<Name>], sources: &[Name]) -> Vec<u8> {
+    let spell = |name: &[u8]| if style.nmake { nmake_quote(name) } else { quote(name) };
+    let names: Vec<&Name> = union(rules);
+    let mut text: Vec<u8> = style.targets.join(&b' ');
+    text.push(b':');
+    for (index, name) in names.iter().enumerate() {
+        text.extend_from_slice(if index == 0 { b" " } else { b" \\\n  " });
+        text.extend(spell(name));
+    }
+    text.push(b'\n');
+    let is_source = |name: &[u8]| sources.iter().any(|source| without_dot(source) == name);
+    for name in names.iter().filter(|name| style.phony && !is_source(name)) {
+        text.extend(spell(name));
+        text.extend_from_slice(b":\n");
+    }
+    text
+}
+
+fn without_dot(mut name: &[u8]) -> &[u8] {
+    while let Some(rest) = name.strip_prefix(b"./") {
+        name = rest;
+    }
+    name
+}
+
+/// Escapes a file name for make and ninja. Unlike clang it escapes `:`, except after a drive letter.
+pub fn quote(name: &[u8]) -> Name {
+    let has_drive: bool = matches!(name, [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic());
+    let mut quoted: Name = Vec::with_capacity(name.len());
+    for (index, &byte) in name.iter().enumerate() {
+        match byte {
+            b' ' | b'\t' => {
+                let slashes: usize = name[..index].iter().rev().take_while(|&&byte| byte == b'\\').count();
+                quoted.extend(std::iter::repeat_n(b'\\', slashes + 1));
+            }
+            b':' if has_drive && index == 1 => {}
+            b'#' | b':' | b';' | b'|' => quoted.push(b'\\'),
+            b'$' => quoted.push(b'$'),
+            _ => {}
+        }
+        quoted.push(byte);
+    }
+    quoted
+}
+
+fn nmake_quote(name: &[u8]) -> Name {
+    if name.iter().any(|byte| b" #${}^!".contains(byte)) { [b"\"", name, b"\""].concat() } else { name.to_vec() }
+}

@@ -1,0 +1,135 @@
+//! The text of response files: LLVM's encodings and its two quoting styles.
+
+/// LLVM chooses by the driver's mode and `--rsp-quoting`, not by host or target.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Quoting {
+    #[default]
+    Gnu,
+    Windows,
+}
+
+/// Removes a byte order mark and turns UTF-16 into UTF-8. `None` where LLVM reports an error.
+pub fn decode(raw: Vec<u8>) -> Option<Vec<u8>> {
+    let unit: fn([u8; 2]) -> u16 = match raw[..] {
+        [0xFF, 0xFE, ..] => u16::from_le_bytes,
+        [0xFE, 0xFF, ..] => u16::from_be_bytes,
+        [0xEF, 0xBB, 0xBF, ..] => return Some(raw[3..].to_vec()),
+        _ => return Some(raw),
+    };
+    let (pairs, []) = raw[2..].as_chunks::<2>() else { return None };
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    text.ok().map(String::into_bytes)
+}
+
+pub fn split(text: &[u8], quoting: Quoting) -> Vec<Vec<u8>> {
+    match quoting {
+        Quoting::Gnu => split_gnu(text),
+        Quoting::Windows => split_windows(text),
+    }
+}
+
+/// A configuration file: GNU rules, with comment lines and line continuations.
+pub fn split_config(text: &[u8]) -> Vec<Vec<u8>> {
+    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.starts_with(b"#"));
+    lines.flat_map(|line| split_gnu(line.strip_suffix(b"\\").unwrap_or(line))).collect()
+}
+
+fn is_blank(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
+}
+
+fn split_gnu(text: &[u8]) -> Vec<Vec<u8>> {
+    let mut words: Vec<Vec<u8>> = Vec::new();
+    let mut word: Vec<u8> = Vec::new();
+    let mut quote: Option<u8> = None;
+    let mut bytes = text.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => word.push(bytes.next().unwrap_or(b'\\')),
+            _ if quote == Some(byte) => quote = None,
+            _ if quote.is_some() => word.push(byte),
+            b'"' | b'\'' => quote = Some(byte),
+            _ if !is_blank(byte) => word.push(byte),
+            _ if !word.is_empty() => words.push(std::mem::take(&mut word)),
+            _ => {}
+        }
+    }
+    words.extend(Some(word).filter(|word| !word.is_empty()));
+    // LLVM hands arguments on as C strings.
+    for word in &mut words {
+        word.truncate(word.iter().position(|&byte| byte == 0).unwrap_or(word.len()));
+    }
+    words
+}
+
+fn split_windows(mut text: &[u8]) -> Vec<Vec<u8>> {
+    let mut words: Vec<Vec<u8>> = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut quoted: bool = false;
+    while let Some(&byte) = text.first() {
+        let mut length: usize = 1;
+        if !quoted && (is_blank(byte) || byte == 0) {
+            words.extend(word.take());
+        } else {
+            let word: &mut Vec<u8> = word.get_or_insert_default();
+            match text {
+                [b'\\', ..] => {
+                    length = text.iter().take_while(|&&byte| byte == b'\\').count();
+                    let before_quote: bool = text.get(length) == Some(&b'"');
+                    word.extend(std::iter::repeat_n(b'\\', if before_quote { length / 2 } else { length }));
+                    if before_quote && length % 2 == 1 {
+                        word.push(b'"');
+                        length += 1;
+                    }
+                }
+                [b'"', b'"', ..] if quoted => {
+                    word.push(b'"');
+                    length = 2;
+                }
+                [b'"', ..] => quoted = !quoted,
+                _ => word.push(byte),
+            }
+        }
+        text = &text[length..];
+    }
+    words.extend(word);
+    words
+}
+
+/// The inverse of [`split`]. GNU rules cannot spell an empty word.
+pub fn join<'a>(words: impl IntoIterator<Item = &'a [u8]>, quoting: Quoting) -> Vec<u8> {
+    // The leading blank keeps a first word from passing for a byte order mark.
+    let mut text: Vec<u8> = vec![b' '];
+    for word in words {
+        match quoting {
+            Quoting::Gnu => quote_gnu(word, &mut text),
+            Quoting::Windows => quote_windows(word, &mut text),
+        }
+        // Not a newline: under Windows rules that would end the arguments of /link.
+        text.push(b' ');
+    }
+    text
+}
+
+fn quote_gnu(word: &[u8], text: &mut Vec<u8>) {
+    for &byte in word {
+        if is_blank(byte) || b"\\\"'".contains(&byte) {
+            text.push(b'\\');
+        }
+        text.push(byte);
+    }
+}
+
+fn quote_windows(word: &[u8], text: &mut Vec<u8>) {
+    let mut slashes: usize = 0;
+    text.push(b'"');
+    for &byte in word {
+        if byte == b'"' {
+            text.extend(std::iter::repeat_n(b'\\', slashes + 1));
+        }
+        slashes = if byte == b'\\' { slashes + 1 } else { 0 };
+        text.push(byte);
+    }
+    text.extend(std::iter::repeat_n(b'\\', slashes));
+    text.push(b'"');
+}

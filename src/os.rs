@@ -1,0 +1,107 @@
+//! Arguments, paths and variables as bytes, on every platform.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::io::Write;
+use std::path::Path;
+
+pub fn bytes<T: AsRef<OsStr> + ?Sized>(text: &T) -> &[u8] {
+    text.as_ref().as_encoded_bytes()
+}
+
+#[cfg(unix)]
+pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> OsString {
+    std::os::unix::ffi::OsStringExt::from_vec(bytes.into())
+}
+
+/// LLVM's tools read and write UTF-8 on Windows.
+#[cfg(not(unix))]
+pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> OsString {
+    String::from_utf8_lossy(&bytes.into()).into_owned().into()
+}
+
+pub fn concat(prefix: &str, rest: impl AsRef<OsStr>) -> OsString {
+    let mut joined = OsString::from(prefix);
+    joined.push(rest);
+    joined
+}
+
+pub fn contains(haystack: &[u8], needle: &[u8]) -> bool {
+    haystack.windows(needle.len()).any(|window| window == needle)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The name a program goes by: no folder, no Windows extension, lower case.
+pub fn program_name(path: impl AsRef<OsStr>) -> String {
+    let name: &OsStr = Path::new(&path).file_name().unwrap_or_default();
+    let name: String = name.to_string_lossy().to_lowercase();
+    [".exe", ".bat", ".cmd"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(&name).to_owned()
+}
+
+/// Whether the name stands for a stream or device, which is never replaced, removed or read back.
+pub fn is_stream(path: &Path) -> bool {
+    path == Path::new("-")
+        || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
+        || path.starts_with("/proc")
+        || (cfg!(windows) && path.as_os_str().eq_ignore_ascii_case("nul"))
+}
+
+/// Text that is safe on one line of a terminal: control characters and invalid bytes are escaped.
+pub fn printable(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for character in lossless(bytes).chars() {
+        if character.is_control() { text.extend(character.escape_default()) } else { text.push(character) }
+    }
+    text
+}
+
+/// The bytes as text, with `\xNN` for each that is not UTF-8, so that distinct names stay distinct.
+pub fn lossless(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    text
+}
+
+pub fn show<T: AsRef<OsStr> + ?Sized>(text: &T) -> String {
+    printable(bytes(text))
+}
+
+/// Prints one message on stderr, in one write so that parallel builds do not interleave it.
+pub fn say(severity: &str, message: impl Display) {
+    // With stderr closed or full there is nobody left to tell.
+    let _ = std::io::stderr().write_all(format!("hipcc-guard: {severity}: {message}\n").as_bytes());
+}
+
+/// A snapshot of the environment, so that decisions are functions of their arguments.
+#[derive(Clone, Debug, Default)]
+pub struct Env(pub Vec<(OsString, OsString)>);
+
+impl Env {
+    pub fn capture() -> Env {
+        Env(std::env::vars_os().collect())
+    }
+
+    /// An empty variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        let named = |key: &OsStr| key == name || (cfg!(windows) && key.eq_ignore_ascii_case(name));
+        self.0.iter().find(|(key, value)| named(key) && !value.is_empty()).map(|(_, value)| &**value)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.get(name)?.to_str().map(str::trim)
+    }
+
+    pub fn path(&self, name: &str) -> Option<&Path> {
+        self.get(name).map(Path::new)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+}

@@ -1,0 +1,86 @@
+//! Replaces members of a zip, jar or wheel, and keeps a wheel's RECORD true.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Read};
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use sha2::{Digest, Sha256};
+use zip::ZipWriter;
+
+use super::tree::Change;
+use super::{Options, signed};
+use crate::container::zip::Zip;
+use crate::progress::Tap;
+use crate::span::{Span, Spool};
+
+const MAX_RECORD: u64 = 256 << 20;
+
+/// Without a spool, only refuses what must be refused.
+pub fn assemble(data: &Span, changes: &[Change], options: &Options, spool: Option<&Spool>) -> Result<Span> {
+    let mut zip: Zip = Zip::open(data)?;
+    let names: Vec<Vec<u8>> = (0..zip.archive.len()).map(|index| zip.name(index)).collect();
+    if !options.drop_signature && names.iter().any(|name| is_signature(name)) {
+        return Err(signed("a signature file"));
+    }
+    let Some(spool) = spool else { return Ok(data.clone()) };
+    let changed: BTreeMap<&[u8], &Span> =
+        changes.iter().map(|change| (&names[change.key as usize][..], &change.data)).collect();
+    let mut writer = ZipWriter::new(BufWriter::new(spool.temporary_file()?));
+    writer.set_raw_comment(zip.archive.comment().into())?;
+    for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_signature(name)) {
+        let content: Span = match changed.get(&name[..]) {
+            Some(&content) => content.clone(),
+            None if is_record(name) => {
+                let mut text: Vec<u8> = Vec::new();
+                zip.archive.by_index(index)?.take(MAX_RECORD).read_to_end(&mut text)?;
+                mend_record(&text, &changed).context("its RECORD cannot be read")?.into()
+            }
+            None => {
+                writer.raw_copy_file(zip.archive.by_index_raw(index)?)?;
+                continue;
+            }
+        };
+        let style = zip.archive.by_index_raw(index)?.options().large_file(content.len() >= 0xF000_0000);
+        writer.start_file_with_options(style.name(name))?;
+        content.write_to(&mut writer)?;
+    }
+    Span::of_file(writer.finish()?.into_inner()?)
+}
+
+fn is_record(name: &[u8]) -> bool {
+    name.strip_suffix(b".dist-info/RECORD").is_some_and(|package| !package.contains(&b'/'))
+}
+
+/// A jar's or a wheel's.
+fn is_signature(name: &[u8]) -> bool {
+    let upper: Vec<u8> = name.to_ascii_uppercase();
+    let of_jar = |file: &[u8]| {
+        !file.contains(&b'/') && [&b".SF"[..], b".RSA", b".DSA", b".EC"].iter().any(|end| file.ends_with(end))
+    };
+    upper.strip_prefix(b"META-INF/").is_some_and(of_jar)
+        || name.strip_suffix(b".jws").or(name.strip_suffix(b".p7s")).is_some_and(is_record)
+}
+
+/// Each row is a path, a hash and a size.
+fn mend_record(text: &[u8], changed: &BTreeMap<&[u8], &Span>) -> Result<Vec<u8>> {
+    let ending = if text.contains(&b'\r') { csv::Terminator::CRLF } else { csv::Terminator::Any(b'\n') };
+    let mut writer = csv::WriterBuilder::new().flexible(true).terminator(ending).from_writer(Vec::new());
+    for row in csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text).byte_records() {
+        let row: csv::ByteRecord = row?;
+        let path: &[u8] = row.get(0).unwrap_or_default();
+        let forward: Vec<u8> = path.iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect();
+        match changed.get(path).or(changed.get(&forward[..])) {
+            Some(content) => {
+                let mut hash = Sha256::new();
+                content.write_to(&mut Tap(io::sink(), |chunk: &[u8]| hash.update(chunk)))?;
+                let hash: String =
+                    format!("sha256={}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(hash.finalize()));
+                writer.write_record([path, hash.as_bytes(), content.len().to_string().as_bytes()])?;
+            }
+            None if is_signature(path) => {}
+            None => writer.write_byte_record(&row)?,
+        }
+    }
+    Ok(writer.into_inner()?)
+}

@@ -1,0 +1,195 @@
+//! Turns a planned command into a process: its arguments, response files, stdin and supervision.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::{ExitStatus, Output};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::platform::{self, Supervisor};
+use super::relay::Relay;
+use crate::driver::{Family, Piece, response};
+use crate::plan::Command;
+use crate::{atomic, os};
+
+/// An edited response file longer than this goes into a new file and not onto the command line.
+const INLINE_LIMIT: usize = if cfg!(windows) { 2_000 } else { 32_000 };
+
+pub struct Launcher {
+    /// Declared first, so that the processes are gone before their files.
+    supervisor: Supervisor,
+    scratch: Option<TempDir>,
+    stdin: Option<PathBuf>,
+    response_files: AtomicUsize,
+}
+
+impl Launcher {
+    /// Prepares to run `commands`. If the guard is killed meanwhile, `outputs` are removed.
+    pub fn start(commands: &[&Command], shares_stdin: bool, outputs: &[PathBuf]) -> Result<Launcher> {
+        // Supervised processes are in the background, where they cannot read a terminal.
+        let spools: bool =
+            commands.iter().any(|command| command.reads_stdin) && (shares_stdin || io::stdin().is_terminal());
+        let needs_scratch: bool = spools || commands.iter().any(|command| needs_files(command));
+        let scratch: Option<TempDir> = needs_scratch.then(|| scratch_folder(outputs)).transpose()?;
+        let supervisor: Supervisor =
+            Supervisor::start(outputs, scratch.as_ref().map(TempDir::path)).context("cannot start a process")?;
+        let stdin: Option<PathBuf> = scratch.as_ref().filter(|_| spools).map(|folder| folder.path().join("stdin"));
+        if let Some(path) = &stdin {
+            File::create(path)
+                .and_then(|mut file| io::copy(&mut io::stdin(), &mut file))
+                .with_context(|| atomic::cannot_write(path))?;
+        }
+        Ok(Launcher { supervisor, scratch, stdin, response_files: AtomicUsize::new(0) })
+    }
+
+    pub fn run(&self, command: &Command) -> Result<ExitStatus> {
+        Ok(self.wait(command, self.expression(command)?)?.status)
+    }
+
+    /// Also says whether `phrase` was on stderr. A terminal is not watched, to keep clang's colours.
+    pub fn run_watching(&self, command: &Command, phrase: &'static [u8]) -> Result<(ExitStatus, bool)> {
+        if io::stderr().is_terminal() {
+            return Ok((self.run(command)?, false));
+        }
+        let (relay, pipe) = Relay::start(phrase).context("cannot make a pipe")?;
+        let status: ExitStatus = self.wait(command, self.expression(command)?.stderr_file(pipe))?.status;
+        Ok((status, relay.finish()))
+    }
+
+    pub fn capture(&self, command: &Command) -> Result<Output> {
+        let process: duct::Expression = self.expression(command)?.stdout_capture().stderr_capture();
+        self.wait(command, if command.reads_stdin { process } else { process.stdin_null() })
+    }
+
+    /// Asks whatever is still running to end, and starts nothing more.
+    pub fn cancel(&self) {
+        self.supervisor.cancel();
+    }
+
+    /// Returns once nothing is left that could still write an output.
+    pub fn stop_all(&self) {
+        self.supervisor.stop_all();
+    }
+
+    fn wait(&self, command: &Command, process: duct::Expression) -> Result<Output> {
+        tracing::debug!("running {command}");
+        self.supervisor.run(process).with_context(|| cannot_run(command))
+    }
+
+    fn expression(&self, command: &Command) -> Result<duct::Expression> {
+        let mut words: Vec<OsString> = command.chain.words().cloned().collect();
+        for piece in fitted(command) {
+            match (piece, &self.scratch) {
+                (Piece::Listed(listed), Some(folder)) => {
+                    let path: PathBuf =
+                        folder.path().join(format!("{}.rsp", self.response_files.fetch_add(1, Ordering::Relaxed)));
+                    let text: Vec<u8> = response::join(listed.iter().map(os::bytes), command.quoting);
+                    fs::write(&path, text).with_context(|| atomic::cannot_write(&path))?;
+                    words.push(os::concat("@", path));
+                }
+                (piece, _) => words.extend_from_slice(piece.words()),
+            }
+        }
+        let mut process: duct::Expression = duct::cmd(platform::program(&words[0]), &words[1..]).unchecked();
+        // duct lets the innermost setting win; here the last one does.
+        for (name, value) in command.env.iter().rev() {
+            process = match value {
+                Some(value) => process.env(name, value),
+                None => process.env_remove(name),
+            };
+        }
+        Ok(match &self.stdin {
+            Some(path) if command.reads_stdin => process.stdin_path(path),
+            _ => process,
+        })
+    }
+}
+
+/// The command as a process that can replace the guard, unless it needs files cleaned up after it.
+pub fn in_place(command: &Command) -> Option<std::process::Command> {
+    if needs_files(command) {
+        return None;
+    }
+    let mut words = command.chain.words().chain(command.args.iter().flat_map(Piece::words));
+    let mut process = std::process::Command::new(platform::program(words.next()?));
+    process.args(words);
+    for (name, value) in &command.env {
+        match value {
+            Some(value) => process.env(name, value),
+            None => process.env_remove(name),
+        };
+    }
+    Some(process)
+}
+
+pub fn cannot_run(command: &Command) -> String {
+    let program: &OsString = command.chain.launchers.first().unwrap_or(&command.chain.compiler);
+    format!(
+        "cannot run '{}' (a program by that path or on PATH is expected; see `hipcc-guard --help`)",
+        os::show(program)
+    )
+}
+
+fn length<'a>(words: impl IntoIterator<Item = &'a OsString>) -> usize {
+    // Room for a blank and two quotes, and for escapes.
+    words
+        .into_iter()
+        .map(|word| word.len() + 3 + 2 * os::bytes(word).iter().filter(|&&byte| byte == b'"').count())
+        .sum()
+}
+
+fn is_too_long(command: &Command) -> bool {
+    length(command.chain.words().chain(command.args.iter().flat_map(Piece::words)))
+        > platform::line_limit(&command.chain)
+}
+
+/// hipcc treats a word in a file differently from one on the command line.
+fn stays_listed(command: &Command, piece: &Piece) -> bool {
+    matches!(piece, Piece::Listed(words) if length(words) > INLINE_LIMIT || command.chain.family() == Family::Hipcc)
+}
+
+fn needs_files(command: &Command) -> bool {
+    is_too_long(command) || command.args.iter().any(|piece| stays_listed(command, piece))
+}
+
+/// The arguments, where each `Listed` piece is to become a response file.
+fn fitted(command: &Command) -> Vec<Piece> {
+    let too_long: bool = is_too_long(command);
+    let is_hipcc: bool = command.chain.family() == Family::Hipcc;
+    let must_show = |word: &OsString| {
+        let starts = |prefix: &[u8]| os::bytes(word).starts_with(prefix);
+        // hipcc has to see sources and modes; the long part of its line is -I and -D.
+        let hipcc_reads: bool = is_hipcc && !(word.len() > 2 && (starts(b"-I") || starts(b"-D")));
+        word.is_empty() || starts(b"--driver-mode=") || starts(b"--rsp-quoting=") || hipcc_reads
+    };
+    let mut pieces: Vec<Piece> = Vec::new();
+    for piece in &command.args {
+        if stays_listed(command, piece) {
+            pieces.push(piece.clone());
+            continue;
+        }
+        for word in piece.words().iter().cloned() {
+            match pieces.last_mut() {
+                _ if !too_long || must_show(&word) => pieces.push(Piece::Word(word)),
+                Some(Piece::Listed(words)) => words.push(word),
+                _ => pieces.push(Piece::Listed(vec![word])),
+            }
+        }
+    }
+    pieces
+}
+
+/// In the temporary folder, or failing that beside the output.
+fn scratch_folder(outputs: &[PathBuf]) -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("hipcc-guard-");
+    let beside = outputs.first().map_or(std::path::Path::new("."), |output| atomic::folder_of(output));
+    builder
+        .tempdir()
+        .or_else(|_| builder.tempdir_in(beside))
+        .context("cannot make a temporary folder; set TMPDIR to a writable one")
+}

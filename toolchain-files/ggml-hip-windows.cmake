@@ -1,0 +1,15 @@
+# Guards an unchanged llama.cpp, or any other HIP project, on Windows:
+#
+#   cmake -B build -G Ninja -DGGML_HIP=ON -DGPU_TARGETS=gfx1100 --toolchain ggml-hip-windows.cmake
+#
+# Your compilers, launchers and ccache stay as they are. A toolchain file of your own goes into
+# HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE. docs/cmake.md has the settings.
+
+# ggml compiles its GPU code as C++ with -x hip here, so C and C++ need ROCm's clang.
+set(_hipcc_guard_languages HIP CXX C)
+
+# This folder is inside the package once installed, and beside it in the source tree.
+include("${CMAKE_CURRENT_LIST_DIR}/../HipccGuardToolchain.cmake" OPTIONAL RESULT_VARIABLE _hipcc_guard_found)
+if(NOT _hipcc_guard_found)
+  include("${CMAKE_CURRENT_LIST_DIR}/../cmake/HipccGuardToolchain.cmake")
+endif()

@@ -10,6 +10,7 @@ mod container;
 mod depfile;
 mod driver;
 #[cfg(any(test, fuzzing))]
+#[doc(hidden)]
 pub mod fuzz;
 mod imports;
 mod logging;
@@ -22,6 +23,8 @@ mod rewrite;
 mod run;
 mod settings;
 mod span;
+#[cfg(test)]
+mod tests;
 mod toolchain;
 mod wrapper;
 

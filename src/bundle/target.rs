@@ -30,7 +30,9 @@ pub struct Target {
 pub fn arch_of_id(id: &str) -> &str {
     let start: Option<usize> =
         id.find("-gfx").or(id.find("-amdgcnspirv")).or(id.find("--").map(|at| at + 1)).or(id.find('-'));
-    start.map(|at| id[at + 1..].trim_end_matches('-')).filter(|arch| !arch.is_empty()).unwrap_or(id)
+    // A triple with no processor ends in dashes, and so does a feature that is off.
+    let arch = |at: usize| if id.contains(':') { &id[at + 1..] } else { id[at + 1..].trim_end_matches('-') };
+    start.map(arch).filter(|arch| !arch.is_empty()).unwrap_or(id)
 }
 
 impl Target {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::{Piece, Role};
+use crate::driver::{Family, Piece, Role};
 use crate::plan::{Command, Request};
 use crate::run;
 
@@ -105,6 +105,17 @@ pub fn command(request: &Request) -> Command {
 }
 
 pub fn run(command: &Command, sycl: bool) -> Probe {
+    let probe: Probe = ask_driver(command, sycl);
+    if command.chain.family() != Family::Hipcc || probe.identity == Identity::Foreign {
+        return probe;
+    }
+    // hipcc belongs to one HIP release, and tells clang so whatever clang finds.
+    let output: String = run::ask(&Command { args: vec![Piece::Word("--version".into())], ..command.clone() });
+    let own: Option<(u32, u32)> = output.split_once("HIP version: ").and_then(|(_, rest)| numbers(rest));
+    Probe { hip_version: own.filter(|&(major, _)| major > 0).or(probe.hip_version), ..probe }
+}
+
+fn ask_driver(command: &Command, sycl: bool) -> Probe {
     let output: String = run::ask(command);
     let first: Probe = Probe::read(&output);
     if first.compresses {

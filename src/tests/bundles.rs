@@ -1,0 +1,152 @@
+use std::io::Write;
+
+use md5::{Digest, Md5};
+use proptest::prelude::*;
+
+use crate::bundle::target::{self, Target};
+use crate::bundle::{self, Bundle, Contents, Zstd};
+use crate::container::{self, Code, Format};
+use crate::span::{Span, Spool};
+
+/// Written from the format's description, and not with the code under test.
+fn plain(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let ids: Vec<_> = entries.iter().map(|(arch, _)| format!("hipv4-amdgcn-amd-amdhsa--{arch}")).collect();
+    let mut offset = 32 + ids.iter().map(|id| 24 + id.len()).sum::<usize>();
+    let mut bytes = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &(entries.len() as u64).to_le_bytes()].concat();
+    for (id, (_, code)) in ids.iter().zip(entries) {
+        bytes.extend([offset, code.len(), id.len()].iter().flat_map(|number| (*number as u64).to_le_bytes()).chain(id.bytes()));
+        offset += code.len();
+    }
+    bytes.into_iter().chain(entries.iter().flat_map(|(_, code)| code.clone())).collect()
+}
+
+fn compressed(plain: &[u8], version: u16, zstd: bool) -> Vec<u8> {
+    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    zlib.write_all(plain).unwrap();
+    let payload = if zstd { zstd::encode_all(plain, 1).unwrap() } else { zlib.finish().unwrap() };
+    let number = |value: usize| (value as u64).to_le_bytes()[..if version == 3 { 8 } else { 4 }].to_vec();
+    let total = if version == 1 { Vec::new() } else { number(payload.len() + 8 + 8 * usize::from(version)) };
+    [b"CCOB", &version.to_le_bytes()[..], &u16::from(zstd).to_le_bytes(), &total, &number(plain.len()), &Md5::digest(plain)[..8], &payload].concat()
+}
+
+fn read_all(bytes: Vec<u8>) -> anyhow::Result<Vec<Bundle>> {
+    let mut found = Vec::new();
+    container::gpu_code(Format::Bundle, &bytes.into(), &mut |code| {
+        let Code::Bundle(bundle) = code else { panic!("{code:?}") };
+        found.push(bundle);
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+fn codes(bundle: &Bundle) -> Vec<Vec<u8>> {
+    let mut payloads = bundle.payloads();
+    let read = |entry| {
+        let mut code = Vec::new();
+        payloads.copy(entry, &mut code).unwrap();
+        code
+    };
+    bundle.entries.iter().map(read).collect()
+}
+
+fn sample() -> Vec<u8> {
+    plain(&[("gfx90a", b"CCOB\x02\0\x01\0__CLANG_OFFLOAD_BUNDLE__".to_vec()), ("gfx1100", vec![7; 300])])
+}
+
+#[test]
+fn damage_is_refused_with_its_offset() {
+    let patched = |mut bytes: Vec<u8>, at: usize, with: &[u8]| {
+        bytes[at..at + with.len()].copy_from_slice(with);
+        format!("{:#}", read_all([sample(), vec![0; 4096 - sample().len()], bytes].concat()).unwrap_err())
+    };
+    for (message, cause) in [
+        (patched(sample(), 24, &[0xFF; 8]), "limit is 4096"),
+        (patched(sample(), 40, &[0xFF; 8]), "truncated"),
+        (patched(sample(), 32, &[8]), "overlaps"),
+        (patched(sample(), 0, b"junk"), "other data"),
+        (patched(compressed(&sample(), 2, true), 4, &[9]), "format version 9"),
+        (patched(compressed(&sample(), 3, true), 16, &[0xFF; 7]), "claims to unpack"),
+        (patched(compressed(&sample(), 2, true), 8, &[0xFF; 4]), "truncated"),
+    ] {
+        assert!(message.starts_with("at offset 0x10") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_deep_check_sees_a_wrong_hash_or_size() {
+    for (at, cause) in [(16, "hash is wrong"), (13, "unpacks to less")] {
+        let mut bytes = compressed(&sample(), 2, true);
+        bytes[at] = bytes[at].wrapping_add(1);
+        assert!(read_all(bytes).unwrap()[0].check().unwrap_err().to_string().contains(cause));
+    }
+}
+
+#[test]
+fn version_2_gives_way_at_4_gib() {
+    assert_eq!([1 << 31, 1 << 32].map(|size| bundle::version_for(2, size)), [2, 3]);
+}
+
+#[test]
+fn targets_match_as_the_runtime_matches_them() {
+    let serves = |has: &str, wanted: &str| {
+        let archs: Vec<String> = has.split(' ').map(String::from).collect();
+        Target::parse(wanted).unwrap().is_served_by(archs.iter())
+    };
+    for (has, wanted, expected) in [
+        ("gfx90a", "GFX90A:xnack+", true),
+        ("gfx90a:xnack+", "gfx90a", false),
+        ("gfx90a:xnack-", "gfx90a", true),
+        ("gfx90a:xnack-", "gfx90a:xnack+", false),
+        ("gfx90a:sramecc-:xnack+ gfx90a:sramecc+:xnack+", "gfx90a:xnack+:sramecc-", true),
+        ("gfx906:sramecc+", "gfx906", false),
+        ("gfx11-generic", "gfx1151", true),
+        ("gfx11-generic", "gfx1030", false),
+        ("gfx9-generic", "gfx90a", false),
+        ("gfx1100", "gfx11-generic", false),
+        ("gfx1150", "gfx1152", false),
+        ("amdgcnspirv", "gfx1201", true),
+    ] {
+        assert_eq!(serves(has, wanted), expected, "{has} for {wanted}");
+    }
+    assert_eq!(target::list(Target::parse_list(" gfx90a;GFX1100, gfx942 ").unwrap()), "gfx90a, gfx1100, gfx942");
+    assert!(["", "sm_80", "gfx11", "gfx90a:xnack", "gfx90a:xnack+:xnack-"].iter().all(|text| Target::parse_list(text).is_err()));
+    assert_eq!(["hip-amdgcn-amd-amdhsa-gfx906", "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-"].map(target::arch_of_id), ["gfx906", "gfx90a:xnack-"]);
+}
+
+fn any_bundle() -> impl Strategy<Value = (Vec<Vec<u8>>, Vec<u8>)> {
+    let payloads = prop::collection::vec(prop::collection::vec(0..4_u8, 1..200), 2);
+    (payloads, 0..4_u16, any::<bool>()).prop_map(|(codes, version, zstd)| {
+        let bytes = plain(&[("gfx90a", codes[0].clone()), ("gfx1100", codes[1].clone())]);
+        (codes, if version == 0 { bytes } else { compressed(&bytes, version, zstd) })
+    })
+}
+
+proptest! {
+    #![proptest_config(super::seeded(200))]
+
+    #[test]
+    fn mixed_and_padded_runs_are_read_whole(run in prop::collection::vec((any_bundle(), 0..40_usize), 1..5)) {
+        let found = read_all(run.iter().flat_map(|((_, bytes), padding)| [bytes.clone(), vec![0; *padding]].concat()).collect()).unwrap();
+        prop_assert!(found.iter().all(|bundle| bundle.check().is_ok()));
+        prop_assert_eq!(found.iter().map(codes).collect::<Vec<_>>(), run.into_iter().map(|((codes, _), _)| codes).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn pruning_and_compressing_keep_the_code((payloads, bytes) in any_bundle(), version in 2..4_u16) {
+        let source = Bundle::read(&Span::from(bytes)).unwrap();
+        let contents = Contents::of(&source, |entry| entry.arch() == "gfx1100");
+        let packing = contents.compressed(version, Zstd { level: 3, threads: 1 }, &Spool::default(), &|_| ()).unwrap();
+        let result = Bundle::read(&packing.stored(contents.size)).unwrap();
+        prop_assert!(result.check().is_ok() && result.version() == Some(version));
+        prop_assert_eq!(codes(&result), &payloads[1..]);
+    }
+
+    #[test]
+    fn damaged_bundles_are_survived((_, mut bytes) in any_bundle(), flips in prop::collection::vec((0..120_usize, any::<u8>()), 1..4), cut in 0..600_usize) {
+        let length = bytes.len();
+        flips.into_iter().for_each(|(at, byte)| bytes[at % length] = byte);
+        bytes.truncate(cut.max(4));
+        crate::fuzz::read(&bytes);
+        crate::fuzz::rewrite(&bytes);
+    }
+}

@@ -1,0 +1,12 @@
+//! Tests of the pure parts. They need no compiler, and run on Windows too.
+
+mod bundles;
+mod planning;
+mod text;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases in every run.
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(0x6869_7063), failure_persistence: None, ..Config::default() }
+}

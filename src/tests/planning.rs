@@ -1,0 +1,196 @@
+use std::ffi::OsString;
+
+use crate::driver::{Chain, Front, Invocation, Piece};
+use crate::os::{self, Env};
+use crate::plan::{self, Action, Plan, Request};
+use crate::settings::{Deps, Settings};
+use crate::toolchain::{Identity, Probe, Toolchain};
+
+fn words(line: &str) -> Vec<OsString> {
+    line.split(' ').map(OsString::from).collect()
+}
+
+/// The line may begin with `NAME=value` variables.
+fn plan_with(line: &str, probe: Probe) -> Plan {
+    let variables: Vec<_> = line.split(' ').map_while(|word| word.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect();
+    let all = words(line);
+    let (chain, args) = Chain::split(&all[variables.len()..]).unwrap();
+    let env = Env(variables);
+    let invocation = Invocation::read(chain.family(), args, &env);
+    let request = Request { chain, invocation, settings: Settings::read(&[], &env).unwrap(), env, reentered: false };
+    plan::plan(&request, &Toolchain { probe, ..Toolchain::default() })
+}
+
+fn clang(major: u32) -> Probe {
+    Probe { identity: Identity::Clang { major }, ..Probe::default() }
+}
+
+fn explained(line: &str) -> String {
+    plan_with(line, clang(22)).to_string()
+}
+
+fn injects(line: &str) -> bool {
+    explained(line).contains("--start-no-unused-arguments --offload-compress ")
+}
+
+#[test]
+fn the_flag_goes_where_a_binary_bundle_is_written() {
+    for line in [
+        "clang++ -c k.hip",
+        "clang++ k.hip -o program",
+        "clang++ -xhip -c k.cpp",
+        "clang++ --language=hip -c k.cu",
+        "clang++ -x c++ -O2 -x hip -c k.cu",
+        "clang++ -x c++ -x none -c k.hip",
+        "clang++ -x hip -c -",
+        "clang++ -c -- k.hip",
+        "clang++ -c a.cpp k.hip",
+        "clang++ --offload-device-only k.hip",
+        "clang++ --cuda-host-only --cuda-compile-host-device -c k.hip",
+        "clang++ -fgpu-rdc -fno-gpu-rdc -c k.hip",
+        "clang++ -c k.hip -o -E",
+        "clang++ -c k.hip -Xclang -E -mllvm -S",
+        "clang++ -fgpu-rdc --hip-link a.o",
+        "clang++ --offload-link a.o",
+        "clang++ --hipstdpar -c a.cpp",
+        "hipcc -c a.cpp",
+        "hipcc --genco a.cu",
+        "hipcc -fgpu-rdc a.o",
+        "clang-cl /c /MD /TP -x hip k.cu",
+        "clang --driver-mode=cl /c /Fok.obj -- k.hip",
+        "icpx -fsycl a.o",
+        "icpx -fsycl -c a.cpp -fno-sycl-rdc -fsycl-targets=spir64_gen",
+        "nice -n 5 clang++ -c k.hip",
+    ] {
+        assert!(injects(line), "{line}\n{}", explained(line));
+    }
+}
+
+#[test]
+fn the_flag_goes_nowhere_else() {
+    for line in [
+        "clang++ -c a.cpp",
+        "clang++ -c k.cu",
+        "clang++ -c a.cpp -x hip",
+        "clang++ -x c++ -c k.hip",
+        "clang++ -c a.cpp -o k.hip",
+        "clang++ -c a.cpp -include k.hip -MT k.hip -Xarch_gfx90a k.hip",
+        "clang++ -c k.HIP",
+        "clang++ -E k.hip",
+        "clang++ -c -S k.hip",
+        "clang++ -c -emit-llvm k.hip",
+        "clang++ -fsyntax-only k.hip",
+        "clang++ -c k.hip -###",
+        "clang++ -c k.hip --version",
+        "clang++ -cc1 k.hip",
+        "clang++ -c k.hip -o",
+        "clang++ --cuda-host-only -c k.hip",
+        "clang++ --cuda-device-only --no-gpu-bundle-output k.hip",
+        "clang++ -fgpu-rdc -c k.hip",
+        "clang++ --hip-link a.o",
+        "clang++ -c k.hip --offload=spirv64",
+        "clang++ -c k.hip --no-offload-compress",
+        "OFFLOAD_BUNDLER_COMPRESS=0 clang++ -c k.hip",
+        "HIPCC_GUARD_COMPRESS=OFF clang++ -c k.hip",
+        "HIPCC_GUARD_ACTIVE=1 clang++ -c k.hip",
+        "HIPCC_COMPILE_FLAGS_APPEND=--no-offload-compress hipcc -c k.hip",
+        "HIP_COMPILE_CXX_AS_HIP=0 hipcc -c a.cpp",
+        "HIP_PLATFORM=nvidia hipcc -c k.hip",
+        "hipcc -x c++ -c a.cpp",
+        "nvcc -c k.hip",
+        "clang-cl /c /TP k.hip",
+        "clang-cl /E k.hip",
+        "icpx -fsycl -c a.cpp",
+        "icpx -fsycl -c a.cpp -fsycl-targets=amdgcn-amd-amdhsa -fno-sycl-rdc",
+        "icpx -fsycl --offload-new-driver a.o",
+        "sccache clang++ -c k.hip",
+        "ccache clang++ -c k.hip",
+    ] {
+        assert!(!explained(line).contains(" --offload-compress"), "{line}\n{}", explained(line));
+    }
+}
+
+#[test]
+fn the_level_follows_the_build_type_and_the_user() {
+    let level = |line: &str| explained(line).split("--offload-compression-level=").skip(1).map(|rest| rest[..2].trim().to_owned()).collect::<Vec<_>>();
+    assert_eq!(level("clang++ -c k.hip -g -g0"), ["19"]);
+    assert_eq!(level("clang++ -c k.hip -O3 -g"), level("clang++ -c k.hip -O0"));
+    assert_ne!(level("clang++ -c k.hip -O0"), ["19"]);
+    assert_eq!(level("HIPCC_GUARD_LEVEL=5 clang++ -c k.hip"), ["5"]);
+    assert_eq!(level("HIPCC_GUARD_LEVEL=5 clang++ -c k.hip --offload-compression-level=7"), ["7"]);
+    assert!(level("OFFLOAD_BUNDLER_COMPRESSION_LEVEL=7 clang++ -c k.hip").is_empty());
+}
+
+#[test]
+fn links_depend_on_the_compilers_version() {
+    let link = |line: &str, major| plan_with(line, clang(major)).to_string();
+    assert!(link("clang++ --hip-link a.o", 23).contains(" --offload-compress "));
+    assert!(link("clang++ --hip-link --no-offload-new-driver a.o", 23).starts_with("forward:"));
+    let old = link("clang++ --offload-new-driver a.o", 19);
+    assert!(old.contains("OFFLOAD_BUNDLER_COMPRESS=1") && !old.contains(" --offload-compress"), "{old}");
+}
+
+#[test]
+fn an_old_runtime_is_refused_unless_compression_is_explicit() {
+    let refuses = |line: &str, hip_version| matches!(plan_with(line, Probe { hip_version, ..clang(22) }).action, Action::Refuse(_));
+    assert!(refuses("clang++ -c k.hip", Some((6, 1))));
+    assert!(!refuses("clang++ -c k.hip", Some((6, 2))) && !refuses("clang++ -c k.hip", None));
+    for line in ["HIPCC_GUARD_COMPRESS=on clang++ -c k.hip", "HIPCC_GUARD_COMPRESS=off clang++ -c k.hip", "clang++ -E k.hip"] {
+        assert!(!refuses(line, Some((5, 7))), "{line}");
+    }
+}
+
+#[test]
+fn depfiles_are_named_as_clang_names_them() {
+    let depfiles = |line: &str| match plan_with(line, clang(22)).action {
+        Action::Compile(job) => {
+            let name = |file: &plan::Depfile| format!("{}={}", os::show(&file.path).replace('\\', "/"), os::printable(&file.rules[0].style.targets.join(&b' ')));
+            job.depfiles.iter().map(name).collect::<Vec<_>>()
+        }
+        _ => Vec::new(),
+    };
+    assert_eq!(depfiles("clang++ -c src/k.hip -MD"), ["k.d=k.o"]);
+    assert_eq!(depfiles("clang++ -c k.hip -MMD -o out/k.x.o"), ["out/k.x.d=out/k.x.o"]);
+    assert_eq!(depfiles("clang++ -c k.hip -MD -MFf -MT $a -MQ $b"), ["f=$a $$b"]);
+    assert_eq!(depfiles("clang++ -c k.hip -Wp,-MMD,f -Wp,-MT,t"), ["f=k.o t"]);
+    assert_eq!(depfiles("clang++ -c a.cpp k.hip -MD"), ["a.d=a.o", "k.d=k.o"]);
+    assert_eq!(depfiles("clang-cl /c k.hip -clang:-MD -clang:-MF -clang:f /Foq"), ["f=q.obj"]);
+    for line in ["clang++ -c k.hip -MF f", "clang++ -c k.hip -MD --cuda-host-only", "clang-cl /c -MD k.hip", "HIPCC_GUARD_DEPS=device-only clang++ -c k.hip -MD"] {
+        assert!(depfiles(line).is_empty(), "{line}");
+    }
+}
+
+#[test]
+fn the_compiler_is_found_in_a_chain() {
+    let split = |line: &str| Chain::split(&words(line)).map(|(chain, _)| (os::show(&chain.compiler), chain.front())).unwrap();
+    assert_eq!(split("my-cc -o clang++ a.o"), ("my-cc".into(), Front::Plain));
+    assert_eq!(split("env A=b ccache x=y my-cc -c a"), ("my-cc".into(), Front::Ccache));
+    assert_eq!(split("ccache distcc /x/Clang++-22.EXE -c a"), ("/x/Clang++-22.EXE".into(), Front::Opaque));
+    assert_eq!(split("cmake -E __run_co_compile --source=a.cpp -- my-cc -c a.cpp"), ("my-cc".into(), Front::Opaque));
+    assert_eq!(split("ccache -s"), ("ccache".into(), Front::Plain));
+}
+
+#[test]
+fn only_edited_response_files_are_rewritten() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        os::concat("@", folder.path().join(name))
+    };
+    let args = [file("kept", "-DA"), file("edited", "-MD -DB -- k.hip"), "@missing".into()];
+    let call = Invocation::read(crate::driver::Family::Clang, &args, &Env::default());
+    let pieces = call.edited(|arg| matches!(arg.role, crate::driver::Role::WriteDeps { .. }), &words("-new"));
+    let word = |text: &str| Piece::Word(text.into());
+    assert_eq!(pieces, [Piece::Word(args[0].clone()), Piece::Listed(words("-DB")), word("-new"), Piece::Listed(words("-- k.hip")), word("@missing")]);
+}
+
+#[test]
+fn a_flag_beats_its_variable_and_bad_values_are_named() {
+    let env = Env(vec![("HIPCC_GUARD_LEVEL".into(), "nonsense".into()), ("HIPCC_GUARD_DEPS".into(), " Off\r".into())]);
+    let settings = Settings::read(&words("--guard-level=3"), &env).unwrap();
+    assert_eq!((settings.level, settings.deps), (Some(3), Deps::Off));
+    assert!(format!("{:#}", Settings::read(&[], &env).unwrap_err()).starts_with("HIPCC_GUARD_LEVEL=nonsense: expected"));
+    for flag in ["--guard-level=23", "--guard-level", "--guard-bundle-version=1", "--guard-x=1"] {
+        assert!(Settings::read(&words(flag), &Env::default()).is_err(), "{flag}");
+    }
+}

@@ -1,0 +1,104 @@
+use proptest::prelude::*;
+
+use crate::depfile::{self, Style};
+use crate::driver::response::{self, Quoting};
+use crate::report::table::{self, Page};
+use crate::report::{kernel_folders, size};
+
+fn strings(words: Vec<Vec<u8>>) -> Vec<String> {
+    words.into_iter().map(|word| String::from_utf8(word).unwrap()).collect()
+}
+
+#[test]
+fn response_files_split_as_llvm_splits_them() {
+    let cases: [(&str, &[&str], &[&str]); 8] = [
+        ("a #b", &["a", "#b"], &["a", "#b"]),
+        (r#""C:\dir\x""#, &["C:dirx"], &[r"C:\dir\x"]),
+        (r"'a\b'", &["ab"], &[r"'a\b'"]),
+        ("a\r\nb\r\n", &["a", "b"], &["a", "b"]),
+        (r#""a b"#, &["a b"], &["a b"]),
+        (r#"a "" b"#, &["a", "b"], &["a", "", "b"]),
+        (r#""a""b""#, &["ab"], &[r#"a"b"#]),
+        (r#""a\\" b\"c"#, &[r"a\", r#"b"c"#], &[r"a\", r#"b"c"#]),
+    ];
+    for (text, gnu, windows) in cases {
+        assert_eq!(strings(response::split(text.as_bytes(), Quoting::Gnu)), gnu, "{text}");
+        assert_eq!(strings(response::split(text.as_bytes(), Quoting::Windows)), windows, "{text}");
+    }
+}
+
+#[test]
+fn response_files_are_decoded() {
+    for raw in [&b"\xEF\xBB\xBF-\xC3\xA9"[..], b"\xFF\xFE-\0\xE9\0", b"\xFE\xFF\0-\0\xE9"] {
+        assert_eq!(response::decode(raw.to_vec()).unwrap(), "-é".as_bytes());
+    }
+    assert_eq!(response::decode(b"\xFF\xFE-".to_vec()), None);
+    assert_eq!(response::decode(b"\xE9".to_vec()).unwrap(), b"\xE9");
+}
+
+#[test]
+fn rules_are_read_among_clangs_other_output() {
+    let output = b"k.o hipcc-guard-pass: k.hip a\\ b.h \\\r\n  C:\\x\\#1.h $$.h\r\n\n# comment: x\nhipcc-guard-pass: k.hip a:b.h";
+    let rules: Vec<_> = depfile::parse(output).into_iter().map(strings).collect();
+    assert_eq!(rules, [vec!["k.hip", "a b.h", "C:\\x#1.h", "$.h"], vec!["k.hip", "a:b.h"]]);
+}
+
+#[test]
+fn a_depfile_is_the_union_with_colons_escaped_but_not_drive_letters() {
+    let rules = [vec![b"k.hip".to_vec(), b"C:\\inc\\a.h".to_vec()], vec![b"k.hip".to_vec(), b"x:y #$.h".to_vec()]];
+    let style = Style { targets: vec![b"k.o".to_vec()], phony: true, nmake: false };
+    let text = String::from_utf8(depfile::render(&style, &rules, &[b"./k.hip".to_vec()])).unwrap();
+    assert_eq!(text, "k.o: k.hip \\\n  C:\\inc\\a.h \\\n  x\\:y\\ \\#$$.h\nC:\\inc\\a.h:\nx\\:y\\ \\#$$.h:\n");
+}
+
+#[test]
+fn sizes_are_read_as_people_type_them() {
+    let cases = [("200MB", 200_000_000), ("200 mb", 200_000_000), ("1.5GiB", 3 << 29), ("2G", 2_000_000_000), ("64Ki", 65536), ("17", 17), ("9 bytes", 9)];
+    for (text, bytes) in cases {
+        assert_eq!(size::parse(text).unwrap(), bytes, "{text}");
+    }
+    for text in ["", "MB", "-1", "1,5GB", "1.2.3", "5 furlongs", "99999999999TB", "1i"] {
+        assert!(size::parse(text).is_err(), "{text}");
+    }
+    assert_eq!([999, 999_949, 999_950, 1_310_000_000].map(size::human), ["999 B", "999.9 kB", "1.0 MB", "1.31 GB"]);
+    assert_eq!(size::percent(0, 0), "0.0%");
+}
+
+#[test]
+fn kernel_files_are_placed_and_named() {
+    let archs = kernel_folders::archs_in_name;
+    assert_eq!(archs("Kernels.so-000-gfx90a-xnack-.hsaco"), ["gfx90a:xnack-"]);
+    assert_eq!(archs("TensileLibrary_lazy_gfx1100.dat"), ["gfx1100"]);
+    assert_eq!(archs("x_gfx10-3-generic.co"), ["gfx10-3-generic"]);
+    assert!(archs("TensileLibrary_Type_HH_fallback.dat").is_empty());
+    assert_eq!(kernel_folders::blas_folder("a.zip!/hipBLASLt/library/gfx942/x.co").unwrap(), "a.zip!/hipBLASLt/library");
+    assert_eq!(kernel_folders::loose_folder("gfx1100.zip!/kernels/gfx942/x.co"), "gfx1100.zip!/kernels");
+}
+
+#[test]
+fn names_stay_text_in_markdown() {
+    let mut page = Page::new(table::Style::Markdown);
+    page.table(&["File"], 0, &[vec!["a|b *c* <i>\n[x](y) _z_ a_b".to_owned()]]);
+    assert_eq!(page.text.lines().last().unwrap(), r"| a\|b \*c\* &lt;i&gt;\\n\[x\](y) \_z\_ a_b |");
+}
+
+proptest! {
+    #![proptest_config(super::seeded(400))]
+
+    #[test]
+    fn any_text_is_survived(text in r#"(clang\+\+ |ccache )?( |-c|-o|-x|hip|-M|D|F|k\.hip|--|/|\\|"|'|\n|:|#|\$|gfx90a|é|-Wp,|/link|--driver-mode=cl ){0,24}"#) {
+        crate::fuzz::text(text.as_bytes());
+    }
+
+    #[test]
+    fn any_bytes_are_survived_as_text(bytes in prop::collection::vec(any::<u8>(), 0..64)) {
+        crate::fuzz::text(&bytes);
+    }
+
+    #[test]
+    fn quoted_names_read_back(names in prop::collection::btree_set(r"[a-c $#\\é%=]{0,8}[a-c]", 1..5)) {
+        let rules = vec![names.into_iter().map(String::into_bytes).collect::<Vec<_>>()];
+        let style = Style { targets: vec![depfile::PASS_TARGET.into()], ..Style::default() };
+        prop_assert_eq!(depfile::parse(&depfile::render(&style, &rules, &[])), rules);
+    }
+}

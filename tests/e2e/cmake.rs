@@ -1,0 +1,143 @@
+use crate::support::{Dir, each};
+
+const HIP_PROJECT: &str = "cmake_minimum_required(VERSION 3.21)
+project(p HIP)
+add_library(one SHARED k.hip)
+add_library(two STATIC k.hip)
+";
+
+/// A project in a folder with a blank, and a guard in another.
+pub fn project(lists: &str) -> Dir {
+    let mut dir = Dir::new();
+    dir.ok("mkdir 'my src' 'my $ tools'; cp k.hip *.h 'my src'; cp $BIN/hipcc-guard $BIN/hip-guard 'my $ tools'");
+    dir.write("my src/CMakeLists.txt", lists);
+    let package = dir.ok("'my $ tools/hipcc-guard' cmake-dir --to 'my package'");
+    dir.set("PACKAGE", package.trim()).set("TOOLCHAIN", format!("{}/toolchain-files/ggml-hip-linux.cmake", package.trim()));
+    dir.set("HIPFLAGS", "-nogpuinc").set("ROCM", crate::support::tools().join("rocm"));
+    dir
+}
+
+fn configure(cmake: &str) -> String {
+    format!("ROCM_PATH=$ROCM {cmake} -S 'my src' -B 'my build' -DCMAKE_HIP_ARCHITECTURES=gfx1100")
+}
+
+/// Both CMake versions, each with one generator in `crossed` and with both otherwise.
+fn cmakes(crossed: bool) -> Vec<String> {
+    let generators = [" -G Ninja", " -G 'Unix Makefiles'"];
+    let found = each(&["cmake", "recent/bin/cmake"]).into_iter().enumerate();
+    found.flat_map(|(index, cmake)| (0..2).filter(move |&at| !crossed || at != index).map(move |at| format!("{cmake}{}", generators[at]))).collect()
+}
+
+const BUILD: &str = "cmake --build 'my build'";
+
+#[test]
+fn the_toolchain_file_takes_hipcc_guard_as_compiler_and_fixes_the_settings() {
+    need!("clang++-22", "ninja", "make", "rocm/bin");
+    for cmake in cmakes(false) {
+        let dir = project(&format!("{HIP_PROJECT}message(STATUS \"mine=${{MINE}}\")\n"));
+        dir.write("mine.cmake", "set(MINE kept)\n").script("launcher", "echo >>$0.log; exec \"$@\"").ok("mkdir hipcc-guard; cp $BIN/hipcc-guard hipcc-guard");
+        let configure = configure(&cmake) + " --toolchain \"$TOOLCHAIN\" -DCMAKE_HIP_COMPILER=$PWD/hipcc-guard/hipcc-guard -DCMAKE_HIP_COMPILER_LAUNCHER=$PWD/launcher -DHIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE=$PWD/mine.cmake";
+        dir.says(&configure, 0, &["mine=kept"]);
+        dir.ok(&format!("{configure}; env -i PATH=/usr/bin:/bin HIPCC_GUARD_COMPRESS=off {BUILD}"));
+        assert_eq!((dir.versions("'my build'/lib*"), dir.text("launcher.log")), (vec![2, 2], "\n\n".into()), "{cmake}");
+        dir.ok(&format!("{configure}; {BUILD}; sleep 0.02; touch 'my src/gfx1100.h'; {BUILD}"));
+        assert_eq!(dir.text("launcher.log").len(), 4, "{cmake}");
+        dir.ok(&format!("{configure} -DHIPCC_GUARD_BUNDLE_VERSION=3; {BUILD}"));
+        assert_eq!(dir.versions("'my build'/lib*"), [3, 3], "{cmake}");
+        dir.says(&format!("{configure} -DHIPCC_GUARD_LEVEL=99"), 1, &["zstd"]);
+    }
+}
+
+#[test]
+fn the_other_ways_in_work_too() {
+    need!("clang++-22", "ninja", "make", "rocm/bin");
+    for (number, way) in [
+        "-DCMAKE_HIP_COMPILER=hip-guard",
+        "-DCMAKE_HIP_COMPILER=\"$PWD/my tools/hip-guard\"",
+        "-DCMAKE_HIP_COMPILER=hipcc-guard --toolchain $REPO/toolchain-files/ggml-hip-windows.cmake",
+        "-DCMAKE_HIP_COMPILER=clang++-22 -DCMAKE_HIP_COMPILER_LAUNCHER=hipcc-guard",
+        "-DCMAKE_HIP_COMPILER=clang++-22 -DCMAKE_PROJECT_INCLUDE=\"$PACKAGE/HipccGuard.cmake\"",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        for cmake in cmakes(false).into_iter().skip(number % 2).step_by(2) {
+            let dir = project(HIP_PROJECT);
+            dir.ok(&format!("cp -r 'my $ tools' 'my tools'; {} {way}; ROCM_PATH=$ROCM {BUILD}", configure(&cmake)));
+            assert_eq!(dir.versions("'my build'/lib*"), [2, 2], "{cmake} {way}");
+        }
+    }
+}
+
+#[test]
+fn the_toolchain_file_finds_therocks_layout() {
+    need!("clang++-22", "ninja", "rocm/bin");
+    let mut dir = project(HIP_PROJECT);
+    dir.ok("mkdir -p rock/lib/llvm/bin; ln -s $ROCM/{include,share} rock; ln -s $ROCM/lib/{cmake,lib*} rock/lib; ln -s $ROCM/lib/amdgcn rock/lib/llvm");
+    dir.ok("ln -s /usr/bin/clang++-22 rock/lib/llvm/bin/clang++");
+    dir.set("ROCM", dir.path("rock"));
+    dir.says(&format!("{} --toolchain \"$TOOLCHAIN\"; {BUILD} -v", configure("cmake -G Ninja")), 0, &["rock/lib/llvm/bin/clang++"]);
+    assert_eq!(dir.versions("'my build/libone.so'"), [2]);
+}
+
+#[test]
+fn the_package_guards_builds_embeds_and_verifies() {
+    need!("clang++-22", "ninja", "make", "rocm/bin");
+    for cmake in cmakes(true) {
+        let dir = project(
+            "cmake_minimum_required(VERSION 3.21)
+project(p C HIP)
+find_package(HipccGuard 0.1 REQUIRED)
+enable_testing()
+add_library(linked SHARED k.hip)
+target_compile_options(linked PRIVATE -fgpu-rdc)
+target_link_options(linked PRIVATE -fgpu-rdc)
+hipcc_guard_target(linked)
+hipcc_guard_verify(linked REQUIRE_ARCH gfx1100 MAX_SIZE 1MB DEEP)
+add_library(unguarded SHARED k.hip)
+hipcc_guard_verify(unguarded TEST)
+add_library(lacking SHARED EXCLUDE_FROM_ALL k.hip)
+hipcc_guard_target(lacking)
+hipcc_guard_verify(lacking REQUIRE_ARCH gfx1100 gfx942)
+hipcc_guard_add_hsaco(kernels SOURCES k.hip ARCHITECTURES gfx90a gfx1100)
+hipcc_guard_verify(kernels TEST)
+add_executable(dump dump.c)
+hipcc_guard_embed(dump HEADER code.h CODE_OBJECTS kernels)
+",
+        );
+        dir.write("my src/dump.c", "#include <stdio.h>\n#include \"code.h\"\nint main(void) { fwrite(k_hsaco, 1, k_hsaco_size, stdout); }");
+        dir.ok(&format!("{} -DCMAKE_HIP_COMPILER=clang++-22 -DHipccGuard_DIR=\"$PACKAGE\"", configure(&cmake)));
+        let build = format!("ROCM_PATH=$ROCM {BUILD}");
+        dir.ok(&format!("{build}; 'my build/dump' >first; cmp first 'my build/k.hsaco'"));
+        assert_eq!(dir.versions("'my build'/lib{linked,unguarded}.so first"), [2, 0, 2], "{cmake}");
+        assert!(!dir.ok(&build).contains("Building"), "{cmake}");
+        dir.write("my src/gfx1100.h", "#undef VALUE\n#define VALUE 7\n");
+        dir.ok(&format!("{build}; 'my build/dump' >second; cmp second 'my build/k.hsaco'"));
+        assert_ne!(dir.code("first"), dir.code("second"), "{cmake}");
+        dir.says("ctest --test-dir 'my build' || exit 1", 1, &["1 tests failed out of 2", "unguarded-verify (Failed)"]);
+        for _ in 0..2 {
+            dir.says(&format!("{build} --target lacking || exit 1"), 1, &["no code for gfx942"]);
+        }
+    }
+}
+
+#[test]
+fn an_existing_custom_command_is_mended_by_its_compiler_variable() {
+    need!("clang++-22", "ninja", "make");
+    for cmake in cmakes(false) {
+        for (compiler, rebuilds) in [("clang++-22", false), ("hip-guard", true)] {
+            let dir = project(
+                "cmake_minimum_required(VERSION 3.21)
+project(p NONE)
+add_custom_command(OUTPUT k.hsaco DEPENDS k.hip DEPFILE k.d COMMENT Kernel VERBATIM COMMAND ${CLANG} -nogpuinc -nogpulib
+  --offload-arch=gfx1100 --cuda-device-only -MD -MF k.d ${CMAKE_SOURCE_DIR}/k.hip -o ${CMAKE_BINARY_DIR}/k.hsaco)
+add_custom_target(kernels ALL DEPENDS k.hsaco)
+",
+            );
+            dir.ok(&format!("{} -DCLANG={compiler}; {BUILD}", configure(&cmake)));
+            assert!(!rebuilds || !dir.ok(BUILD).contains("Kernel"), "{cmake}");
+            let rebuilt = dir.ok(&format!("sleep 0.02; touch 'my src/gfx1100.h'; {BUILD}")).contains("Kernel");
+            assert!(rebuilt == rebuilds || (!rebuilds && cmake.contains("Make")), "{cmake} {compiler}");
+        }
+    }
+}

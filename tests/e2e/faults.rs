@@ -1,0 +1,104 @@
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::support::{Dir, each, eventually};
+
+/// Keeps cc1 busy for minutes.
+const SLOW: &str = "constexpr long spin() { long s = 0; for (long i = 0; i < 2000000000; i++) s += i; return s; }\n#define VALUE spin()\nstatic_assert(spin());\n";
+
+/// The processes that run in the test's folder with these words on their command line.
+fn processes(dir: &Dir, words: &str) -> Vec<String> {
+    let here = dir.path("").canonicalize().unwrap();
+    let all = std::fs::read_dir("/proc").unwrap().flatten().filter(|entry| entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd == here));
+    let has_words = |entry: &std::fs::DirEntry| std::fs::read(entry.path().join("cmdline")).is_ok_and(|line| String::from_utf8_lossy(&line).contains(words));
+    all.filter(has_words).map(|entry| entry.file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn signals_end_cc1_too_and_show_as_themselves() {
+    need!("clang++-22", "ccache");
+    let dir = Dir::new();
+    dir.write("common.h", SLOW);
+    for (chain, signal, number) in [("", "TERM", 15), ("", "HUP", 1), ("", "KILL", 9), ("ccache", "TERM", 15), ("ccache", "KILL", 9)] {
+        dir.write("k.o", "old");
+        let mut guard = dir.command(&format!("exec hipcc-guard {chain} $CC22 $F -fconstexpr-steps=2000000000 -c k.hip -MD")).spawn().unwrap();
+        eventually("cc1 runs", || !processes(&dir, "-emit-").is_empty());
+        dir.ok(&format!("kill -{signal} {}", guard.id()));
+        assert_eq!(guard.wait().unwrap().signal(), Some(number), "{chain} {signal}");
+        if signal == "KILL" {
+            eventually("the watchdog has cleaned up", || processes(&dir, "").is_empty());
+        }
+        assert!(processes(&dir, "-cc1").is_empty() && !dir.has("k.o"), "{chain} {signal}");
+    }
+}
+
+#[test]
+fn a_compilers_death_shows_as_that_and_takes_its_children() {
+    let dir = Dir::new();
+    dir.script("clang++", "[[ $* == *-###* ]] && exit; echo half >k.o; (trap '' TERM; exec sleep 600) & kill -SEGV $$");
+    let status = dir.command("exec hipcc-guard ./clang++ -c k.hip").status().unwrap();
+    assert_eq!((status.signal(), processes(&dir, "sleep").len(), dir.has("k.o")), (Some(11), 0, false));
+}
+
+#[test]
+fn after_a_kill_at_any_moment_the_next_build_is_right() {
+    need!("make");
+    for clang in each(&["clang-18/bin/clang++", "clang++-22"]) {
+        let dir = Dir::new();
+        dir.write("Makefile", format!("out/k.o: k.hip\n\techo $$$$ >pid; exec hipcc-guard {} $F -c $< -MD -o $@\n-include out/k.d\n", clang.replace('$', "$$")));
+        dir.ok("mkdir out; make");
+        for step in 0..12 {
+            dir.write("gfx1100.h", format!("__attribute__((device, used)) char mark[] = \"step {step}\";\n"));
+            dir.ok("rm pid; touch -d '1 minute ago' out/*");
+            let mut make = dir.command("exec make").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+            eventually("the guard starts", || std::fs::read(dir.path("pid")).is_ok_and(|text| text.ends_with(b"\n")));
+            std::thread::sleep(Duration::from_millis(step * step * 3));
+            // In turn the guard, and clang's driver.
+            dir.run(if step % 2 == 0 { "kill -KILL $(<pid)" } else { "pkill -KILL -P $(<pid) clang" });
+            make.wait().unwrap();
+            eventually("all is still", || processes(&dir, "").is_empty());
+            dir.ok(&format!("make; hipcc-guard verify --deep out/k.o; rm -rf code; hipcc-guard extract out/k.o -o code; grep -q 'step {step}' code/*"));
+            assert_eq!(dir.ok("ls -A out | grep -v 'tmp$'"), "k.d\nk.o\n");
+        }
+    }
+}
+
+/// A limit on file size stands in for a full disk: a write stops part of the way.
+#[test]
+fn a_full_disk_leaves_nothing_half_written() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.ok("$CC22 $F -c k.hip -o plain.o; cp plain.o copy.o; mkdir out; echo old >out/k.d");
+    dir.script("clang++", "[[ $* == *-###* ]] && exit; [[ $* == *' -M '* ]] && exec echo hipcc-guard-pass: {1..2000}.h; ln -f plain.o out/k.o");
+    let full = "trap '' XFSZ; ulimit -f 1;";
+    dir.says(&format!("{full} hipcc-guard ./clang++ -c k.hip -MD -o out/k.o"), 1, &["cannot write out/k.d"]);
+    dir.says(&format!("{full} hipcc-guard ./clang++ -c k.hip -o out/k.o"), 1, &["cannot write out/k.o"]);
+    dir.says(&format!("{full} hipcc-guard shrink plain.o --in-place"), 2, &["cannot write plain.o"]);
+    assert_ne!(dir.run("ulimit -f 1; hipcc-guard shrink plain.o -o out/small.o").status, 0);
+    dir.says("hipcc-guard $CC22 $F -c k.hip -MD -MF /dev/full", 1, &["No space left"]);
+    assert_eq!(dir.ok("cmp plain.o copy.o; ls -A out; cat out/k.d"), "k.d\nold\n");
+    dir.quiet("hipcc-guard ./clang++ -c k.hip -MD -o out/k.o");
+    assert_eq!(dir.versions("out/k.o"), [2]);
+}
+
+/// Not even root can write under /proc.
+#[test]
+fn unwritable_cache_and_temporary_folders_cost_nothing() {
+    need!("clang++-22", "ccache");
+    let dir = Dir::new();
+    dir.script("clang++", "TMPDIR=$PWD/.tmp exec clang++-22 \"$@\"").write("args", format!("-MD -D{}", "x".repeat(40_000)));
+    for chain in ["", "ccache"] {
+        dir.quiet(&format!("rm -rf out; mkdir out; HIPCC_GUARD_CACHE_DIR=/proc/x TMPDIR=/proc hipcc-guard {chain} ./clang++ $F -c k.hip @args -o out/k.o"));
+        assert_eq!((dir.versions("out/k.o"), dir.ok("ls -A out")), (vec![2], "k.d\nk.o\n".into()));
+    }
+}
+
+#[test]
+fn sixty_four_guards_share_one_empty_cache() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.quiet("mkdir out; seq 64 | xargs -P64 -I{} hipcc-guard $CC22 -nogpuinc -nogpulib --offload-arch=gfx1100 --cuda-device-only k.hip -MD -o out/{}.hsaco");
+    assert_eq!(dir.versions("out"), [2; 64]);
+    assert_eq!(dir.ok("grep -l gfx1100.h out/*.d | wc -l; ls -A .guard | wc -l; ls -A .tmp"), "64\n1\n");
+}

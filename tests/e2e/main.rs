@@ -1,0 +1,19 @@
+//! The programs against real compilers, build tools, caches and comgr. `scripts/test` installs those.
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+mod support;
+
+mod bad_input;
+mod caches;
+mod cmake;
+mod compression;
+mod depfiles;
+mod enforcement;
+mod faults;
+mod forwarding;
+mod gate;
+mod gather;
+mod ggml;
+mod release;
+mod shrink;

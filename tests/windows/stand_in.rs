@@ -1,0 +1,46 @@
+//! A compiler for the tests on Windows, where Wine cannot run a real clang with captured output.
+//!
+//! It logs its arguments to `calls.json`, answers `-###` and `-M`, and writes a plain bundle to `-o`.
+
+use std::io::Write;
+use std::{env, fs, process, thread, time::Duration};
+
+fn main() {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let has = |word: &str| args.iter().any(|arg| arg == word);
+    let listed: String = args.iter().filter_map(|arg| fs::read_to_string(arg.strip_prefix('@')?).ok()).collect();
+    if has("-###") {
+        return eprintln!("clang version 22.0.0");
+    } else if has("-M") || has("-clang:-M") || listed.contains("hipcc-guard-pass") {
+        return print!("k.o hipcc-guard-pass: k.hip C:\\Program\\ Files\\a.h \\\r\n  D:/b.h\r\n");
+    } else if has("--linger") {
+        loop {
+            fs::write("alive", format!("{:?}", std::time::SystemTime::now())).unwrap();
+            thread::sleep(Duration::from_millis(20));
+        }
+    } else if has("--spawn") {
+        process::Command::new(env::current_exe().unwrap()).arg("--linger").status().unwrap();
+    } else if has("--interrupt") {
+        interrupt_console();
+    }
+    let mut log = fs::File::options().create(true).append(true).open("calls.json").unwrap();
+    writeln!(log, "{}", serde_json::json!({"args": args, "listed": listed})).unwrap();
+    if let Some(output) = args.iter().skip_while(|arg| *arg != "-o").nth(1) {
+        let id = "hipv4-amdgcn-amd-amdhsa--gfx1100";
+        let numbers = [1, 88, 5000, id.len() as u64].map(u64::to_le_bytes).concat();
+        fs::write(output, [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &numbers, id.as_bytes(), &[7; 5000]].concat()).unwrap();
+    }
+    process::exit(env::var("STAND_IN_STATUS").map_or(0, |status| status.parse().unwrap()));
+}
+
+/// Presses Ctrl-C, leaves a half-written output, and dies of it.
+fn interrupt_console() {
+    fs::write("k.o", "half").unwrap();
+    #[cfg(windows)]
+    // SAFETY: no memory arguments.
+    unsafe {
+        windows_sys::Win32::System::Console::SetConsoleCtrlHandler(None, 0);
+        windows_sys::Win32::System::Console::GenerateConsoleCtrlEvent(0, 0);
+    }
+    thread::sleep(Duration::from_secs(20));
+}

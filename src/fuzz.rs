@@ -42,8 +42,17 @@ pub fn rewrite(bytes: &[u8]) {
     let (spool, zstd) = (Spool::default(), Zstd { level: 1, threads: 1 });
     let keep = crate::bundle::target::Target::parse_list("gfx90a").unwrap_or_default();
     let select = |bundle: &crate::bundle::Bundle| bundle.unpacked_size < SMALL;
-    let options = Options { zstd, version: 2, compress: true, keep: &keep, drop_signature: true, must_shrink: true, select: &select };
-    let result = Tree::read("input", &bytes.to_vec().into(), &spool).and_then(|tree| rewrite::rewrite(&tree, &options, &spool, &|_| ()));
+    let options = Options {
+        zstd,
+        version: 2,
+        compress: true,
+        keep: &keep,
+        drop_signature: true,
+        must_shrink: true,
+        select: &select,
+    };
+    let result = Tree::read("input", &bytes.to_vec().into(), &spool)
+        .and_then(|tree| rewrite::rewrite(&tree, &options, &spool, &|_| ()));
     if let Some(data) = result.ok().and_then(|result| result.data).filter(|data| data.len() < 16 * SMALL) {
         assert!(data.to_vec().is_ok());
     }
@@ -61,14 +70,22 @@ pub fn text(bytes: &[u8]) {
     depfile::render(&style, &depfile::parse(bytes), &[]);
 
     // Words that name files are left out, so that no file of the machine is read.
-    let reads_file = |word: &Vec<u8>| word.starts_with(b"@") || word.ends_with(b"config") || os::contains(word, b"--config");
-    let words: Vec<OsString> = response::split(bytes, Quoting::Gnu).into_iter().filter(|word| !reads_file(word)).map(os::from_bytes).collect();
+    let reads_file =
+        |word: &Vec<u8>| word.starts_with(b"@") || word.ends_with(b"config") || os::contains(word, b"--config");
+    let words: Vec<OsString> =
+        response::split(bytes, Quoting::Gnu).into_iter().filter(|word| !reads_file(word)).map(os::from_bytes).collect();
     if let Some((chain, args)) = Chain::split(&words) {
         let invocation: Invocation = Invocation::read(chain.family(), args, &Env::default());
-        let request = Request { chain, invocation, settings: Default::default(), env: Env::default(), reentered: false };
+        let request =
+            Request { chain, invocation, settings: Default::default(), env: Env::default(), reentered: false };
         assert!(!plan::plan(&request, &Toolchain::default()).to_string().is_empty());
     }
     let line = String::from_utf8_lossy(bytes);
-    let _ = (size::parse(&line), crate::bundle::target::Target::parse_list(&line), compare::read_report(bytes.to_vec()));
-    let _ = (kernel_folders::archs_in_name(&line), kernel_folders::blas_folder(&line), crate::report::rules::Rocm::parse(&line));
+    let _ =
+        (size::parse(&line), crate::bundle::target::Target::parse_list(&line), compare::read_report(bytes.to_vec()));
+    let _ = (
+        kernel_folders::archs_in_name(&line),
+        kernel_folders::blas_folder(&line),
+        crate::report::rules::Rocm::parse(&line),
+    );
 }

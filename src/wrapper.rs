@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use crate::driver::response::{self, Quoting};
 use crate::driver::{Chain, Invocation, Role, is_cache, is_guard};
 use crate::os::{self, Env};
-use crate::plan::{self, Action, Plan, Request};
+use crate::plan::{self, Plan, Request};
 use crate::settings::{self, FLAG_PREFIX, Settings};
 use crate::toolchain::{Toolchain, locate};
 use crate::{BAD_INPUT, RULE_BROKEN, logging, run};
@@ -40,10 +40,9 @@ pub fn main(form: Form, words: Vec<OsString>) -> ! {
     if !result.as_ref().is_ok_and(ExitStatus::success) {
         toolchain.forget();
     }
-    match (result, &plan.action) {
-        (Ok(status), _) => run::exit_like(status),
-        (Err(error), Action::Forward(_)) => crate::fail(&error, BAD_INPUT),
-        (Err(error), _) => crate::fail(&error, RULE_BROKEN),
+    match result {
+        Ok(status) => run::exit_like(status),
+        Err(error) => crate::fail(&error, if error.is::<run::CannotRun>() { BAD_INPUT } else { RULE_BROKEN }),
     }
 }
 

@@ -146,7 +146,11 @@ fn run(command: Command) -> Result<i32> {
             let env: Env = Env::capture();
             text = [os::bytes(&locate::stand_in(&Settings::read(&[], &env)?, &env)?.compiler), b"\n"].concat();
         }
-        Command::Completions { shell } => clap_complete::generate(shell, &mut Cli::command(), "hipcc-guard", &mut text),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "hipcc-guard", &mut text);
+            // For bash, clap_complete spells a program name with a hyphen in two ways that never match.
+            text = String::from_utf8_lossy(&text).replace("hipcc__subcmd__guard", "hipcc__guard").into_bytes();
+        }
         Command::Man => man_page(&mut text)?,
     }
     print(text).map(|()| 0)

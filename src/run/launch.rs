@@ -126,12 +126,18 @@ pub fn in_place(command: &Command) -> Option<std::process::Command> {
     Some(process)
 }
 
-pub fn cannot_run(command: &Command) -> String {
-    let program: &OsString = command.chain.launchers.first().unwrap_or(&command.chain.compiler);
-    format!(
-        "cannot run '{}' (a program by that path or on PATH is expected; see `hipcc-guard --help`)",
-        os::show(program)
-    )
+/// The context of an error that is a mistake in the call.
+#[derive(Debug)]
+pub struct CannotRun(String);
+
+impl std::fmt::Display for CannotRun {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "cannot run '{}' (a program by that path or on PATH is expected; see `hipcc-guard --help`)", self.0)
+    }
+}
+
+pub fn cannot_run(command: &Command) -> CannotRun {
+    CannotRun(os::show(command.chain.launchers.first().unwrap_or(&command.chain.compiler)))
 }
 
 fn length<'a>(words: impl IntoIterator<Item = &'a OsString>) -> usize {

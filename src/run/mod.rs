@@ -16,6 +16,7 @@ use std::process::{ExitStatus, Output};
 
 use anyhow::{Context, Result, bail};
 
+pub use self::launch::CannotRun;
 use self::launch::Launcher;
 pub use self::platform::{die_with_parent, exit_like};
 use crate::os;

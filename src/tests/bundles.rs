@@ -14,7 +14,9 @@ fn plain(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
     let mut offset = 32 + ids.iter().map(|id| 24 + id.len()).sum::<usize>();
     let mut bytes = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &(entries.len() as u64).to_le_bytes()].concat();
     for (id, (_, code)) in ids.iter().zip(entries) {
-        bytes.extend([offset, code.len(), id.len()].iter().flat_map(|number| (*number as u64).to_le_bytes()).chain(id.bytes()));
+        bytes.extend(
+            [offset, code.len(), id.len()].iter().flat_map(|number| (*number as u64).to_le_bytes()).chain(id.bytes()),
+        );
         offset += code.len();
     }
     bytes.into_iter().chain(entries.iter().flat_map(|(_, code)| code.clone())).collect()
@@ -26,7 +28,16 @@ fn compressed(plain: &[u8], version: u16, zstd: bool) -> Vec<u8> {
     let payload = if zstd { zstd::encode_all(plain, 1).unwrap() } else { zlib.finish().unwrap() };
     let number = |value: usize| (value as u64).to_le_bytes()[..if version == 3 { 8 } else { 4 }].to_vec();
     let total = if version == 1 { Vec::new() } else { number(payload.len() + 8 + 8 * usize::from(version)) };
-    [b"CCOB", &version.to_le_bytes()[..], &u16::from(zstd).to_le_bytes(), &total, &number(plain.len()), &Md5::digest(plain)[..8], &payload].concat()
+    [
+        b"CCOB",
+        &version.to_le_bytes()[..],
+        &u16::from(zstd).to_le_bytes(),
+        &total,
+        &number(plain.len()),
+        &Md5::digest(plain)[..8],
+        &payload,
+    ]
+    .concat()
 }
 
 fn read_all(bytes: Vec<u8>) -> anyhow::Result<Vec<Bundle>> {
@@ -109,8 +120,15 @@ fn targets_match_as_the_runtime_matches_them() {
         assert_eq!(serves(has, wanted), expected, "{has} for {wanted}");
     }
     assert_eq!(target::list(Target::parse_list(" gfx90a;GFX1100, gfx942 ").unwrap()), "gfx90a, gfx1100, gfx942");
-    assert!(["", "sm_80", "gfx11", "gfx90a:xnack", "gfx90a:xnack+:xnack-"].iter().all(|text| Target::parse_list(text).is_err()));
-    assert_eq!(["hip-amdgcn-amd-amdhsa-gfx906", "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-"].map(target::arch_of_id), ["gfx906", "gfx90a:xnack-"]);
+    assert!(
+        ["", "sm_80", "gfx11", "gfx90a:xnack", "gfx90a:xnack+:xnack-"]
+            .iter()
+            .all(|text| Target::parse_list(text).is_err())
+    );
+    assert_eq!(
+        ["hip-amdgcn-amd-amdhsa-gfx906", "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-"].map(target::arch_of_id),
+        ["gfx906", "gfx90a:xnack-"]
+    );
 }
 
 fn any_bundle() -> impl Strategy<Value = (Vec<Vec<u8>>, Vec<u8>)> {

@@ -12,7 +12,11 @@ fn words(line: &str) -> Vec<OsString> {
 
 /// The line may begin with `NAME=value` variables.
 fn plan_with(line: &str, probe: Probe) -> Plan {
-    let variables: Vec<_> = line.split(' ').map_while(|word| word.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect();
+    let variables: Vec<_> = line
+        .split(' ')
+        .map_while(|word| word.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
     let all = words(line);
     let (chain, args) = Chain::split(&all[variables.len()..]).unwrap();
     let env = Env(variables);
@@ -112,7 +116,13 @@ fn the_flag_goes_nowhere_else() {
 
 #[test]
 fn the_level_follows_the_build_type_and_the_user() {
-    let level = |line: &str| explained(line).split("--offload-compression-level=").skip(1).map(|rest| rest[..2].trim().to_owned()).collect::<Vec<_>>();
+    let level = |line: &str| {
+        explained(line)
+            .split("--offload-compression-level=")
+            .skip(1)
+            .map(|rest| rest[..2].trim().to_owned())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(level("clang++ -c k.hip -g -g0"), ["19"]);
     assert_eq!(level("clang++ -c k.hip -O3 -g"), level("clang++ -c k.hip -O0"));
     assert_ne!(level("clang++ -c k.hip -O0"), ["19"]);
@@ -132,10 +142,14 @@ fn links_depend_on_the_compilers_version() {
 
 #[test]
 fn an_old_runtime_is_refused_unless_compression_is_explicit() {
-    let refuses = |line: &str, hip_version| matches!(plan_with(line, Probe { hip_version, ..clang(22) }).action, Action::Refuse(_));
+    let refuses = |line: &str, hip_version| {
+        matches!(plan_with(line, Probe { hip_version, ..clang(22) }).action, Action::Refuse(_))
+    };
     assert!(refuses("clang++ -c k.hip", Some((6, 1))));
     assert!(!refuses("clang++ -c k.hip", Some((6, 2))) && !refuses("clang++ -c k.hip", None));
-    for line in ["HIPCC_GUARD_COMPRESS=on clang++ -c k.hip", "HIPCC_GUARD_COMPRESS=off clang++ -c k.hip", "clang++ -E k.hip"] {
+    for line in
+        ["HIPCC_GUARD_COMPRESS=on clang++ -c k.hip", "HIPCC_GUARD_COMPRESS=off clang++ -c k.hip", "clang++ -E k.hip"]
+    {
         assert!(!refuses(line, Some((5, 7))), "{line}");
     }
 }
@@ -144,7 +158,13 @@ fn an_old_runtime_is_refused_unless_compression_is_explicit() {
 fn depfiles_are_named_as_clang_names_them() {
     let depfiles = |line: &str| match plan_with(line, clang(22)).action {
         Action::Compile(job) => {
-            let name = |file: &plan::Depfile| format!("{}={}", os::show(&file.path).replace('\\', "/"), os::printable(&file.rules[0].style.targets.join(&b' ')));
+            let name = |file: &plan::Depfile| {
+                format!(
+                    "{}={}",
+                    os::show(&file.path).replace('\\', "/"),
+                    os::printable(&file.rules[0].style.targets.join(&b' '))
+                )
+            };
             job.depfiles.iter().map(name).collect::<Vec<_>>()
         }
         _ => Vec::new(),
@@ -155,14 +175,20 @@ fn depfiles_are_named_as_clang_names_them() {
     assert_eq!(depfiles("clang++ -c k.hip -Wp,-MMD,f -Wp,-MT,t"), ["f=k.o t"]);
     assert_eq!(depfiles("clang++ -c a.cpp k.hip -MD"), ["a.d=a.o", "k.d=k.o"]);
     assert_eq!(depfiles("clang-cl /c k.hip -clang:-MD -clang:-MF -clang:f /Foq"), ["f=q.obj"]);
-    for line in ["clang++ -c k.hip -MF f", "clang++ -c k.hip -MD --cuda-host-only", "clang-cl /c -MD k.hip", "HIPCC_GUARD_DEPS=device-only clang++ -c k.hip -MD"] {
+    for line in [
+        "clang++ -c k.hip -MF f",
+        "clang++ -c k.hip -MD --cuda-host-only",
+        "clang-cl /c -MD k.hip",
+        "HIPCC_GUARD_DEPS=device-only clang++ -c k.hip -MD",
+    ] {
         assert!(depfiles(line).is_empty(), "{line}");
     }
 }
 
 #[test]
 fn the_compiler_is_found_in_a_chain() {
-    let split = |line: &str| Chain::split(&words(line)).map(|(chain, _)| (os::show(&chain.compiler), chain.front())).unwrap();
+    let split =
+        |line: &str| Chain::split(&words(line)).map(|(chain, _)| (os::show(&chain.compiler), chain.front())).unwrap();
     assert_eq!(split("my-cc -o clang++ a.o"), ("my-cc".into(), Front::Plain));
     assert_eq!(split("env A=b ccache x=y my-cc -c a"), ("my-cc".into(), Front::Ccache));
     assert_eq!(split("ccache distcc /x/Clang++-22.EXE -c a"), ("/x/Clang++-22.EXE".into(), Front::Opaque));
@@ -181,7 +207,16 @@ fn only_edited_response_files_are_rewritten() {
     let call = Invocation::read(crate::driver::Family::Clang, &args, &Env::default());
     let pieces = call.edited(|arg| matches!(arg.role, crate::driver::Role::WriteDeps { .. }), &words("-new"));
     let word = |text: &str| Piece::Word(text.into());
-    assert_eq!(pieces, [Piece::Word(args[0].clone()), Piece::Listed(words("-DB")), word("-new"), Piece::Listed(words("-- k.hip")), word("@missing")]);
+    assert_eq!(
+        pieces,
+        [
+            Piece::Word(args[0].clone()),
+            Piece::Listed(words("-DB")),
+            word("-new"),
+            Piece::Listed(words("-- k.hip")),
+            word("@missing")
+        ]
+    );
 }
 
 #[test]
@@ -189,7 +224,9 @@ fn a_flag_beats_its_variable_and_bad_values_are_named() {
     let env = Env(vec![("HIPCC_GUARD_LEVEL".into(), "nonsense".into()), ("HIPCC_GUARD_DEPS".into(), " Off\r".into())]);
     let settings = Settings::read(&words("--guard-level=3"), &env).unwrap();
     assert_eq!((settings.level, settings.deps), (Some(3), Deps::Off));
-    assert!(format!("{:#}", Settings::read(&[], &env).unwrap_err()).starts_with("HIPCC_GUARD_LEVEL=nonsense: expected"));
+    assert!(
+        format!("{:#}", Settings::read(&[], &env).unwrap_err()).starts_with("HIPCC_GUARD_LEVEL=nonsense: expected")
+    );
     for flag in ["--guard-level=23", "--guard-level", "--guard-bundle-version=1", "--guard-x=1"] {
         assert!(Settings::read(&words(flag), &Env::default()).is_err(), "{flag}");
     }

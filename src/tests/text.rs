@@ -53,7 +53,15 @@ fn a_depfile_is_the_union_with_colons_escaped_but_not_drive_letters() {
 
 #[test]
 fn sizes_are_read_as_people_type_them() {
-    let cases = [("200MB", 200_000_000), ("200 mb", 200_000_000), ("1.5GiB", 3 << 29), ("2G", 2_000_000_000), ("64Ki", 65536), ("17", 17), ("9 bytes", 9)];
+    let cases = [
+        ("200MB", 200_000_000),
+        ("200 mb", 200_000_000),
+        ("1.5GiB", 3 << 29),
+        ("2G", 2_000_000_000),
+        ("64Ki", 65536),
+        ("17", 17),
+        ("9 bytes", 9),
+    ];
     for (text, bytes) in cases {
         assert_eq!(size::parse(text).unwrap(), bytes, "{text}");
     }
@@ -71,7 +79,10 @@ fn kernel_files_are_placed_and_named() {
     assert_eq!(archs("TensileLibrary_lazy_gfx1100.dat"), ["gfx1100"]);
     assert_eq!(archs("x_gfx10-3-generic.co"), ["gfx10-3-generic"]);
     assert!(archs("TensileLibrary_Type_HH_fallback.dat").is_empty());
-    assert_eq!(kernel_folders::blas_folder("a.zip!/hipBLASLt/library/gfx942/x.co").unwrap(), "a.zip!/hipBLASLt/library");
+    assert_eq!(
+        kernel_folders::blas_folder("a.zip!/hipBLASLt/library/gfx942/x.co").unwrap(),
+        "a.zip!/hipBLASLt/library"
+    );
     assert_eq!(kernel_folders::loose_folder("gfx1100.zip!/kernels/gfx942/x.co"), "gfx1100.zip!/kernels");
 }
 

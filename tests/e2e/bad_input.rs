@@ -42,14 +42,22 @@ fn seeded_damage_never_causes_a_panic() {
         }
     }
     let run = dir.run("set +e; hipcc-guard verify --deep --libs damaged; hipcc-guard inspect --kernels damaged; for f in damaged/*; do hipcc-guard shrink $f --level 1 -o out; done");
-    assert!(!run.err.contains("panicked") && run.err.contains("at offset") && run.out.contains("rewritten"), "{}", run.err);
+    assert!(
+        !run.err.contains("panicked") && run.err.contains("at offset") && run.out.contains("rewritten"),
+        "{}",
+        run.err
+    );
 }
 
 #[test]
 fn bombs_and_deep_nesting_are_refused() {
     need!("zip", "zstd");
     let dir = Dir::new();
-    dir.says("cp k.hip n; for i in {1..20}; do zip -q n.zip n; mv n.zip n; done; hipcc-guard verify n", 2, &["nested over 16 deep"]);
+    dir.says(
+        "cp k.hip n; for i in {1..20}; do zip -q n.zip n; mv n.zip n; done; hipcc-guard verify n",
+        2,
+        &["nested over 16 deep"],
+    );
     dir.says("hipcc-guard shrink n -o out", 2, &["nested over 16 deep"]);
     // The start of a tar whose one member claims 7 GB.
     dir.ok("truncate -s 7G huge; (tar c huge || true) | head -c 100000 | zstd -q >bomb; rm huge");

@@ -10,9 +10,13 @@ fn count(dir: &Dir, ccache: &str, statistic: &str) -> u32 {
 
 /// After an edit to any header, `compile` must give what a compile without a cache gives.
 fn is_never_stale(dir: &Dir, compile: &str) {
+    dir.ok("echo // | tee device.h >gfx1100.h; touch -d '1 hour ago' *.h");
     for (round, header) in ["common.h", "device.h", "gfx1100.h"].into_iter().enumerate() {
         dir.write(header, format!("#undef VALUE\n#define VALUE {}\n", 10 + round));
-        dir.ok(&format!("touch -d '{} minutes ago' {header}; rm -f k.o k.d; {compile}; $CC22 $F -cuid=k -c k.hip -o bare.o", 30 - round));
+        dir.ok(&format!(
+            "touch -d '{} minutes ago' {header}; rm -f k.o k.d; {compile}; $CC22 $F -cuid=k -c k.hip -o bare.o",
+            30 - round
+        ));
         assert_eq!((dir.versions("k.o"), dir.code("k.o")), (vec![2], dir.code("bare.o")), "{compile} after {header}");
         assert!(dir.deps("k.d").contains("gfx1100.h"));
     }
@@ -23,7 +27,10 @@ fn ccache_is_never_stale_even_with_the_users_own_flag() {
     need!("clang++-22");
     for ccache in each(&CCACHES) {
         for mode in ["", "CCACHE_DEPEND=1", "CCACHE_NODIRECT=1 OFFLOAD_BUNDLER_COMPRESS=1"] {
-            is_never_stale(&Dir::new(), &format!("{mode} hipcc-guard {ccache} $CC22 $F -cuid=k --offload-compress -c k.hip -MD"));
+            is_never_stale(
+                &Dir::new(),
+                &format!("{mode} hipcc-guard {ccache} $CC22 $F -cuid=k --offload-compress -c k.hip -MD"),
+            );
         }
     }
 }
@@ -34,13 +41,19 @@ fn a_hit_is_compressed_complete_and_runs_no_compiler() {
     for ccache in each(&CCACHES) {
         let dir = Dir::new();
         dir.script("clang++", "echo >>calls; exec clang++-22 \"$@\"");
-        let compile = |guard: &str| dir.quiet(&format!("rm -f k.o k.d calls; {guard} {ccache} ./clang++ $F -c k.hip -MD"));
+        let compile =
+            |guard: &str| dir.quiet(&format!("rm -f k.o k.d calls; {guard} {ccache} ./clang++ $F -c k.hip -MD"));
         for guard in ["", "hipcc-guard", "hipcc-guard"] {
             compile(guard);
         }
-        assert_eq!((dir.versions("k.o"), dir.has("calls"), count(&dir, &ccache, "direct_cache_hit")), (vec![2], false, 1), "{ccache}");
+        assert_eq!(
+            (dir.versions("k.o"), dir.has("calls"), count(&dir, &ccache, "direct_cache_hit")),
+            (vec![2], false, 1),
+            "{ccache}"
+        );
         assert!(dir.deps("k.d").contains("gfx1100.h"));
-        for (setting, version) in [("--guard-bundle-version=3", 3), ("--guard-compress=off", 0), ("--guard-level=1", 2)] {
+        for (setting, version) in [("--guard-bundle-version=3", 3), ("--guard-compress=off", 0), ("--guard-level=1", 2)]
+        {
             compile(&format!("hipcc-guard {setting}"));
             assert_eq!((dir.versions("k.o"), dir.has("calls")), (vec![version], true), "{ccache} {setting}");
         }
@@ -58,7 +71,10 @@ fn embedded_files_links_scripts_prefixes_and_blanks_do_not_fool_ccache() {
     dir.script("hidden", "exec ccache clang++-22 \"$@\"").script("prefix", "echo >>prefixed; exec \"$@\"");
     is_never_stale(&dir, "PATH=$PWD/links:$PATH hipcc-guard clang++-22 $F -cuid=k -c k.hip -MD");
     is_never_stale(&dir, "hipcc-guard ./hidden $F -cuid=k -c k.hip -MD");
-    is_never_stale(&dir, "CCACHE_PREFIX=$PWD/prefix 'my tools/hipcc-guard' --guard-level=2 ccache $CC22 $F -cuid=k -c k.hip -MD");
+    is_never_stale(
+        &dir,
+        "CCACHE_PREFIX=$PWD/prefix 'my tools/hipcc-guard' --guard-level=2 ccache $CC22 $F -cuid=k -c k.hip -MD",
+    );
     assert_eq!(dir.text("prefixed"), "\n\n\n");
     dir.write("e.hip", "char data[] = {\n#embed \"data\"\n};\n");
     for text in ["first", "other"] {
@@ -72,7 +88,11 @@ fn behind_ccache_the_result_is_right_and_lost_caching_is_reported() {
     for ccache in each(&CCACHES) {
         let mut dir = Dir::new();
         dir.set("HIPCC_GUARD_COMPILER", "clang++-22");
-        dir.says(&format!("{ccache} hipcc-guard /usr/bin/clang++-22 $F -c k.hip"), 0, &["ccache is not caching", "put the guard first"]);
+        dir.says(
+            &format!("{ccache} hipcc-guard /usr/bin/clang++-22 $F -c k.hip"),
+            0,
+            &["ccache is not caching", "put the guard first"],
+        );
         assert_eq!(dir.versions("k.o"), [2]);
         let compile = format!("{ccache} hip-guard $F -cuid=k --offload-compress -c k.hip -MD");
         is_never_stale(&dir, &compile);
@@ -112,7 +132,7 @@ fn sccache_is_never_stale_and_hits() {
     dir.quiet(&format!("hipcc-guard {compile} -MD"));
     assert_eq!(dir.versions("k.o"), [2]);
     is_never_stale(&dir, &format!("hipcc-guard {compile} -MD --offload-compress"));
-    dir.quiet(&format!("rm k.d; $T/recent/bin/sccache -z; hipcc-guard {compile} -MD"));
+    dir.quiet(&format!("rm k.d; $T/recent/bin/sccache -z 2>&1; hipcc-guard {compile} -MD"));
     dir.ok("$T/recent/bin/sccache -s | grep -E '^Cache hits +1$'; grep -q gfx1100.h k.d; hipcc-guard verify k.o");
 }
 
@@ -128,6 +148,9 @@ fn a_second_checkout_gets_all_hits_from_redis() {
             dir.ok(&format!("cp $BIN/hipcc-guard .; for n in a b c; do ./hipcc-guard {ccache} $CC22 $F -DNAME=$n -I$PWD -c $PWD/k.hip -MD -o $n.o; done"));
         }
         assert_eq!((count(&two, &ccache, "direct_cache_hit"), count(&two, &ccache, "cache_miss")), (3, 0), "{ccache}");
-        assert_eq!((two.versions("a.o b.o c.o"), two.deps("b.d")), (vec![2; 3], "common.h device.h gfx1100.h host.h k.hip".into()));
+        assert_eq!(
+            (two.versions("a.o b.o c.o"), two.deps("b.d")),
+            (vec![2; 3], "common.h device.h gfx1100.h host.h k.hip".into())
+        );
     }
 }

@@ -12,7 +12,8 @@ pub fn project(lists: &str) -> Dir {
     dir.ok("mkdir 'my src' 'my $ tools'; cp k.hip *.h 'my src'; cp $BIN/hipcc-guard $BIN/hip-guard 'my $ tools'");
     dir.write("my src/CMakeLists.txt", lists);
     let package = dir.ok("'my $ tools/hipcc-guard' cmake-dir --to 'my package'");
-    dir.set("PACKAGE", package.trim()).set("TOOLCHAIN", format!("{}/toolchain-files/ggml-hip-linux.cmake", package.trim()));
+    dir.set("PACKAGE", package.trim())
+        .set("TOOLCHAIN", format!("{}/toolchain-files/ggml-hip-linux.cmake", package.trim()));
     dir.set("HIPFLAGS", "-nogpuinc").set("ROCM", crate::support::tools().join("rocm"));
     dir
 }
@@ -25,7 +26,11 @@ fn configure(cmake: &str) -> String {
 fn cmakes(crossed: bool) -> Vec<String> {
     let generators = [" -G Ninja", " -G 'Unix Makefiles'"];
     let found = each(&["cmake", "recent/bin/cmake"]).into_iter().enumerate();
-    found.flat_map(|(index, cmake)| (0..2).filter(move |&at| !crossed || at != index).map(move |at| format!("{cmake}{}", generators[at]))).collect()
+    found
+        .flat_map(|(index, cmake)| {
+            (0..2).filter(move |&at| !crossed || at != index).map(move |at| format!("{cmake}{}", generators[at]))
+        })
+        .collect()
 }
 
 const BUILD: &str = "cmake --build 'my build'";
@@ -35,8 +40,11 @@ fn the_toolchain_file_takes_hipcc_guard_as_compiler_and_fixes_the_settings() {
     need!("clang++-22", "ninja", "make", "rocm/bin");
     for cmake in cmakes(false) {
         let dir = project(&format!("{HIP_PROJECT}message(STATUS \"mine=${{MINE}}\")\n"));
-        dir.write("mine.cmake", "set(MINE kept)\n").script("launcher", "echo >>$0.log; exec \"$@\"").ok("mkdir hipcc-guard; cp $BIN/hipcc-guard hipcc-guard");
-        let configure = configure(&cmake) + " --toolchain \"$TOOLCHAIN\" -DCMAKE_HIP_COMPILER=$PWD/hipcc-guard/hipcc-guard -DCMAKE_HIP_COMPILER_LAUNCHER=$PWD/launcher -DHIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE=$PWD/mine.cmake";
+        dir.write("mine.cmake", "set(MINE kept)\n")
+            .script("launcher", "echo >>$0.log; exec \"$@\"")
+            .ok("mkdir hipcc-guard; cp $BIN/hipcc-guard hipcc-guard");
+        let configure = configure(&cmake)
+            + " --toolchain \"$TOOLCHAIN\" -DCMAKE_HIP_COMPILER=$PWD/hipcc-guard/hipcc-guard -DCMAKE_HIP_COMPILER_LAUNCHER=$PWD/launcher -DHIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE=$PWD/mine.cmake";
         dir.says(&configure, 0, &["mine=kept"]);
         dir.ok(&format!("{configure}; env -i PATH=/usr/bin:/bin HIPCC_GUARD_COMPRESS=off {BUILD}"));
         assert_eq!((dir.versions("'my build'/lib*"), dir.text("launcher.log")), (vec![2, 2], "\n\n".into()), "{cmake}");
@@ -76,7 +84,11 @@ fn the_toolchain_file_finds_therocks_layout() {
     dir.ok("mkdir -p rock/lib/llvm/bin; ln -s $ROCM/{include,share} rock; ln -s $ROCM/lib/{cmake,lib*} rock/lib; ln -s $ROCM/lib/amdgcn rock/lib/llvm");
     dir.ok("ln -s /usr/bin/clang++-22 rock/lib/llvm/bin/clang++");
     dir.set("ROCM", dir.path("rock"));
-    dir.says(&format!("{} --toolchain \"$TOOLCHAIN\"; {BUILD} -v", configure("cmake -G Ninja")), 0, &["rock/lib/llvm/bin/clang++"]);
+    dir.says(
+        &format!("{} --toolchain \"$TOOLCHAIN\"; {BUILD} -v", configure("cmake -G Ninja")),
+        0,
+        &["rock/lib/llvm/bin/clang++"],
+    );
     assert_eq!(dir.versions("'my build/libone.so'"), [2]);
 }
 
@@ -105,7 +117,10 @@ add_executable(dump dump.c)
 hipcc_guard_embed(dump HEADER code.h CODE_OBJECTS kernels)
 ",
         );
-        dir.write("my src/dump.c", "#include <stdio.h>\n#include \"code.h\"\nint main(void) { fwrite(k_hsaco, 1, k_hsaco_size, stdout); }");
+        dir.write(
+            "my src/dump.c",
+            "#include <stdio.h>\n#include \"code.h\"\nint main(void) { fwrite(k_hsaco, 1, k_hsaco_size, stdout); }",
+        );
         dir.ok(&format!("{} -DCMAKE_HIP_COMPILER=clang++-22 -DHipccGuard_DIR=\"$PACKAGE\"", configure(&cmake)));
         let build = format!("ROCM_PATH=$ROCM {BUILD}");
         dir.ok(&format!("{build}; 'my build/dump' >first; cmp first 'my build/k.hsaco'"));
@@ -125,7 +140,8 @@ hipcc_guard_embed(dump HEADER code.h CODE_OBJECTS kernels)
 fn an_existing_custom_command_is_mended_by_its_compiler_variable() {
     need!("clang++-22", "ninja", "make");
     for cmake in cmakes(false) {
-        for (compiler, rebuilds) in [("clang++-22", false), ("hip-guard", true)] {
+        // Given no depfile, ninja builds every time or never, and make never.
+        for (compiler, is_right) in [("clang++-22", false), ("hip-guard", true)] {
             let dir = project(
                 "cmake_minimum_required(VERSION 3.21)
 project(p NONE)
@@ -135,9 +151,9 @@ add_custom_target(kernels ALL DEPENDS k.hsaco)
 ",
             );
             dir.ok(&format!("{} -DCLANG={compiler}; {BUILD}", configure(&cmake)));
-            assert!(!rebuilds || !dir.ok(BUILD).contains("Kernel"), "{cmake}");
+            let is_idle = !dir.ok(BUILD).contains("Kernel");
             let rebuilt = dir.ok(&format!("sleep 0.02; touch 'my src/gfx1100.h'; {BUILD}")).contains("Kernel");
-            assert!(rebuilt == rebuilds || (!rebuilds && cmake.contains("Make")), "{cmake} {compiler}");
+            assert_eq!(is_idle && rebuilt, is_right, "{cmake} {compiler}");
         }
     }
 }

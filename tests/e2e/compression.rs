@@ -60,7 +60,11 @@ fn therocks_device_libraries_are_supplied() {
     let compile = "ROCM_PATH=$PWD/rock {} $CC22 -nogpuinc --offload-arch=gfx1100 -Werror -c k.hip -MD";
     dir.says(&compile.replace("{}", ""), 1, &["cannot find ROCm device library"]);
     dir.quiet(&compile.replace("{}", "hipcc-guard"));
-    dir.says(&(compile.replace("{}", "hipcc-guard") + " --rocm-device-lib-path=/none"), 1, &["cannot find ROCm device library"]);
+    dir.says(
+        &(compile.replace("{}", "hipcc-guard") + " --rocm-device-lib-path=/none"),
+        1,
+        &["cannot find ROCm device library"],
+    );
     dir.ok("ln -s lib/llvm/amdgcn rock/amdgcn");
     assert!(!dir.ok(&compile.replace("{}", "hipcc-guard explain")).contains("device-lib"));
 }

@@ -52,7 +52,9 @@ fn the_pass_has_no_side_effects_and_repeats_no_diagnostics() {
     let dir = Dir::new();
     dir.write("host.h", "#warning once\n");
     let args = "$CC22 $F -c ../k.hip -MD -cuid=k -H -MJ entry.json --serialize-diagnostics k.dia -ftime-trace";
-    let result = |guard: &str, folder: &str| dir.run(&format!("mkdir {folder}; cd {folder}; CC_PRINT_OPTIONS=1 CC_PRINT_OPTIONS_FILE=log {guard} {args}; ls; wc -l <log; wc -l <entry.json"));
+    let result = |guard: &str, folder: &str| {
+        dir.run(&format!("mkdir {folder}; cd {folder}; CC_PRINT_OPTIONS=1 CC_PRINT_OPTIONS_FILE=log {guard} {args}; ls; wc -l <log; wc -l <entry.json"))
+    };
     assert_eq!(result("hipcc-guard", "guarded"), result("", "bare"));
 }
 
@@ -60,7 +62,10 @@ fn the_pass_has_no_side_effects_and_repeats_no_diagnostics() {
 fn a_failed_pass_or_compile_leaves_no_fresh_output() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.script("clang++", "for a; do [[ $a == -M ]] && { echo out of memory >&2; exit $PASS; }; done; exec clang++-22 \"$@\"");
+    dir.script(
+        "clang++",
+        "for a; do [[ $a == -M ]] && { echo out of memory >&2; exit $PASS; }; done; exec clang++-22 \"$@\"",
+    );
     dir.says("PASS=3 hipcc-guard ./clang++ $F -c k.hip -MD", 1, &["dependency pass failed", "out of memory"]);
     assert!(!dir.has("k.o"));
     dir.says("PASS=0 hipcc-guard ./clang++ $F -c k.hip -MD", 1, &["printed no rule"]);
@@ -79,7 +84,10 @@ fn ninja_and_make_read_odd_names_rightly() {
     names.iter().for_each(|name| _ = dir.write(name, ""));
     dir.write("gfx1100.h", names.map(|name| format!("#include \"{name}\"\n")).concat());
     let compile = "hipcc-guard clang++-22 -nogpuinc -nogpulib --offload-arch=gfx1100 --cuda-device-only k.hip -MD -MP";
-    dir.write("build.ninja", format!("rule hip\n  command = {compile} -o $out\n  depfile = n$ o.d\nbuild n$ o.hsaco: hip k.hip\n"));
+    dir.write(
+        "build.ninja",
+        format!("rule hip\n  command = {compile} -o $out\n  depfile = n$ o.d\nbuild n$ o.hsaco: hip k.hip\n"),
+    );
     dir.write("Makefile", format!("m.hsaco: k.hip\n\t{compile} -o $@\n-include m.d\n"));
     for (build, is_idle) in [("ninja", "ninja -n | grep -q 'no work'"), ("make", "make -q")] {
         for name in names {
@@ -94,7 +102,9 @@ fn of_51_kernels_exactly_the_dependents_are_rebuilt() {
     need!("ninja");
     for clang in each(&["clang++-19", "clang++-22"]) {
         let dir = Dir::new();
-        let mut plan = format!("rule hip\n  command = hipcc-guard {clang} -nogpuinc -nogpulib --offload-arch=gfx90a $archs -I../include --cuda-device-only -MD -MF $out.d $in -o $out\n  depfile = $out.d\n  deps = gcc\n");
+        let mut plan = format!(
+            "rule hip\n  command = hipcc-guard {clang} -nogpuinc -nogpulib --offload-arch=gfx90a $archs -I../include --cuda-device-only -MD -MF $out.d $in -o $out\n  depfile = $out.d\n  deps = gcc\n"
+        );
         for number in 0..51 {
             let include = match number {
                 0..47 => "#include \"shared.h\"",
@@ -102,8 +112,14 @@ fn of_51_kernels_exactly_the_dependents_are_rebuilt() {
                 49 => "#ifdef __gfx1100__\n#include \"one.h\"\n#else\n#define MARK \"other\"\n#endif",
                 _ => "#define MARK \"alone\"",
             };
-            dir.write(&format!("src/{number}.hip"), format!("{include}\n__attribute__((device, used)) char mark[] = MARK;\n"));
-            plan += &format!("build {number}.hsaco: hip {number}.hip\n{}", if number == 49 { "  archs = --offload-arch=gfx1100\n" } else { "" });
+            dir.write(
+                &format!("src/{number}.hip"),
+                format!("{include}\n__attribute__((device, used)) char mark[] = MARK;\n"),
+            );
+            plan += &format!(
+                "build {number}.hsaco: hip {number}.hip\n{}",
+                if number == 49 { "  archs = --offload-arch=gfx1100\n" } else { "" }
+            );
         }
         dir.write("src/build.ninja", plan);
         let headers = [("src/shared.h", 47), ("include/outer.h", 2), ("src/one.h", 1)];
@@ -125,7 +141,9 @@ fn of_51_kernels_exactly_the_dependents_are_rebuilt() {
 fn clang_cl_compresses_and_lists_every_side() {
     let dir = Dir::new();
     for clang in each(&["clang-cl-19", "clang-cl-22"]) {
-        let compile = format!("hipcc-guard {clang} /c /WX /O2 /GS- /MD -x hip -clang:-nogpuinc -clang:-nogpulib --offload-arch=gfx1100 --offload-arch=gfx90a");
+        let compile = format!(
+            "hipcc-guard {clang} /c /WX /O2 /GS- /MD -x hip -clang:-nogpuinc -clang:-nogpulib --offload-arch=gfx1100 --offload-arch=gfx90a"
+        );
         let notes = ["gfx1100.h", "host.h"].map(|name| format!("Note: including file: ./{name}"));
         dir.says(&format!("{compile} /showIncludes /Foout -- k.hip"), 0, &[&notes[0], &notes[1]]);
         dir.quiet(&format!("{compile} -clang:-MD -clang:-MFf -clang:-MTt k.hip"));

@@ -1,7 +1,8 @@
 use crate::support::{Dir, each, rules};
 
 /// Loses the flag after the guard has given it.
-const LOSER: &str = "exec clang++-22 \"$@\" --start-no-unused-arguments --no-offload-compress --end-no-unused-arguments";
+const LOSER: &str =
+    "exec clang++-22 \"$@\" --start-no-unused-arguments --no-offload-compress --end-no-unused-arguments";
 
 #[test]
 fn an_object_left_plain_is_compressed_and_links_with_every_linker() {
@@ -37,7 +38,11 @@ fn an_output_that_cannot_be_mended_is_removed() {
     need!("clang++-22");
     let dir = Dir::new();
     dir.script("cutter", "[[ $* == *-###* ]] || { clang++-22 \"$@\" && truncate -s 200 k.hsaco; }");
-    dir.says("hipcc-guard ./cutter $F --cuda-device-only k.hip -o k.hsaco", 1, &["k.hsaco was removed", "--guard-compress=off", "truncated"]);
+    dir.says(
+        "hipcc-guard ./cutter $F --cuda-device-only k.hip -o k.hsaco",
+        1,
+        &["k.hsaco was removed", "--guard-compress=off", "truncated"],
+    );
     assert!(!dir.has("k.hsaco"));
 }
 
@@ -54,8 +59,15 @@ fn an_old_runtime_stops_the_build_and_the_probe_follows_changes() {
     need!("clang++-22", "clang-18/bin");
     let mut dir = Dir::new();
     dir.set("ROCM_PATH", dir.path("rocm"));
-    let version = |minor: u32| _ = dir.write("rocm/share/hip/version", format!("HIP_VERSION_MAJOR=6\nHIP_VERSION_MINOR={minor}\nHIP_VERSION_PATCH=1\n"));
-    let probes = |line: &str| dir.run(&format!("HIPCC_GUARD_LOG=debug hipcc-guard {line} $F -c k.hip")).err.matches("probed").count();
+    let version = |minor: u32| {
+        _ = dir.write(
+            "rocm/share/hip/version",
+            format!("HIP_VERSION_MAJOR=6\nHIP_VERSION_MINOR={minor}\nHIP_VERSION_PATCH=1\n"),
+        )
+    };
+    let probes = |line: &str| {
+        dir.run(&format!("HIPCC_GUARD_LOG=debug hipcc-guard {line} $F -c k.hip")).err.matches("probed").count()
+    };
     version(1);
     dir.says("hipcc-guard $CC22 $F -c k.hip", 1, &["HIP 6.1", "--guard-compress=off", "--guard-compress=on"]);
     assert!(!dir.has("k.o"));
@@ -77,7 +89,13 @@ fn device_links_are_compressed_under_both_drivers() {
     need!("rocm/bin");
     let dir = Dir::new();
     for clang in each(&["clang-18/bin/clang++", "clang++-19", "clang++-22"]) {
-        for (driver, inputs) in [("", "a.o b.o"), ("", "a.o -L. -lb"), ("--offload-new-driver", "a.o b.o"), ("--offload-new-driver", "a.o -Wl,--whole-archive libb.a -Wl,--no-whole-archive"), ("-flto -fuse-ld=lld", "a.o b.o")] {
+        for (driver, inputs) in [
+            ("", "a.o b.o"),
+            ("", "a.o -L. -lb"),
+            ("--offload-new-driver", "a.o b.o"),
+            ("--offload-new-driver", "a.o -Wl,--whole-archive libb.a -Wl,--no-whole-archive"),
+            ("--offload-new-driver -flto -fuse-ld=lld", "a.o b.o"),
+        ] {
             let compile = format!("{clang} $F -fgpu-rdc {driver} -Qunused-arguments");
             dir.ok(&format!("rm -f libb.a; for n in a b; do hipcc-guard {compile} -cuid=$n -DNAME=$n -c k.hip -o $n.o; done; ar rc libb.a b.o"));
             let link = format!("{compile} --hip-link -no-hip-rt -shared {inputs}");
@@ -98,7 +116,11 @@ fn a_link_leaves_the_plain_bundles_of_its_inputs_and_says_so() {
     need!("clang++-22");
     let dir = Dir::new();
     dir.script("loser", LOSER).ok("$CC22 $F -DNAME=a -c k.hip -o a.o; $CC22 $F -fgpu-rdc -c k.hip");
-    dir.says("hipcc-guard ./loser $F -fgpu-rdc --hip-link -no-hip-rt -shared a.o k.o -o out.so", 0, &["warning", "1 uncompressed"]);
+    dir.says(
+        "hipcc-guard ./loser $F -fgpu-rdc --hip-link -no-hip-rt -shared a.o k.o -o out.so",
+        0,
+        &["warning", "1 uncompressed"],
+    );
     assert_eq!(dir.versions("out.so"), [0, 2]);
 }
 
@@ -121,7 +143,10 @@ fn debians_hipcc_is_guarded_by_its_own_rules() {
     dir.set("HIPCC_GUARD_COMPRESS", "on");
     dir.ok("hipcc-guard $HIPCC $F -c k.cpp -MMD; hipcc-guard $HIPCC $F --genco k.cpp -MMD -o g.hsaco");
     assert_eq!(dir.versions("k.o g.hsaco"), [2, 2]);
-    assert_eq!((dir.deps("k.d"), dir.deps("g.d")), ("common.h device.h gfx1100.h host.h k.cpp".into(), "common.h device.h gfx1100.h k.cpp".into()));
+    assert_eq!(
+        (dir.deps("k.d"), dir.deps("g.d")),
+        ("common.h device.h gfx1100.h host.h k.cpp".into(), "common.h device.h gfx1100.h k.cpp".into())
+    );
     dir.ok("HIPCC_COMPILE_FLAGS_APPEND=--no-offload-compress hipcc-guard $HIPCC $F -c k.cpp");
     assert_eq!(dir.versions("k.o"), [0]);
     dir.says("HIP_PLATFORM=nvidia hipcc-guard explain $HIPCC -c k.cpp", 0, &["forward:", "nvcc"]);
@@ -132,7 +157,8 @@ fn debians_hipcc_is_guarded_by_its_own_rules() {
 fn a_guard_below_a_guard_does_no_work() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.script("hipcc", "exec $HIP_CLANG_LAUNCHER ./clang++ \"$@\"").script("clang++", "echo \"$*\" >>calls; exec clang++-22 \"$@\"");
+    dir.script("hipcc", "exec $HIP_CLANG_LAUNCHER ./clang++ \"$@\"")
+        .script("clang++", "echo \"$*\" >>calls; exec clang++-22 \"$@\"");
     for outer in ["", "hipcc-guard"] {
         dir.quiet(&format!("rm -f calls; HIP_CLANG_LAUNCHER=hipcc-guard {outer} ./hipcc $F -c k.hip -MD"));
         let calls = dir.ok("grep k.hip calls");
@@ -149,8 +175,10 @@ fn a_sycl_program_is_compressed_at_the_link_and_runs() {
     dir.set("ICPX", crate::support::tools().join("icpx/bin/icpx"));
     dir.write("s.cpp", "#include <sycl/sycl.hpp>\nint main() { sycl::queue q; int *p = sycl::malloc_shared<int>(64, q);\nq.parallel_for(64, [=](sycl::id<1> i) { p[i] = i * 3; }).wait(); std::cout << p[14]; }");
     dir.quiet("hipcc-guard $ICPX -fsycl -Werror -c s.cpp; hipcc-guard $ICPX -fsycl -Werror s.o -o guarded; $ICPX -fsycl s.o -o bare");
-    dir.quiet("hipcc-guard $ICPX -fsycl -fno-sycl-rdc -fsycl-targets=spir64_x86_64 -c s.cpp -o early.o >/dev/null 2>&1");
-    dir.ok("$ICPX -fsycl -fno-sycl-rdc -fsycl-targets=spir64_x86_64 early.o -o early");
+    dir.quiet(
+        "hipcc-guard $ICPX -fsycl -fno-sycl-rdc -fsycl-targets=spir64_x86_64 -c s.cpp -o early.o >/dev/null 2>&1",
+    );
+    dir.ok("hipcc-guard $ICPX -fsycl -fno-sycl-rdc -fsycl-targets=spir64_x86_64 early.o -o early");
     dir.says("hipcc-guard verify --deep guarded early", 0, &["1 SYCL image"]);
     assert_eq!(rules(&dir.report("bare")), ["uncompressed-sycl-image"]);
     assert_eq!(dir.ok("LD_LIBRARY_PATH=$T/icpx/lib OCL_ICD_VENDORS=$T/icpx/etc/OpenCL/vendors ./guarded"), "42");

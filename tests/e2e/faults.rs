@@ -10,8 +10,13 @@ const SLOW: &str = "constexpr long spin() { long s = 0; for (long i = 0; i < 200
 /// The processes that run in the test's folder with these words on their command line.
 fn processes(dir: &Dir, words: &str) -> Vec<String> {
     let here = dir.path("").canonicalize().unwrap();
-    let all = std::fs::read_dir("/proc").unwrap().flatten().filter(|entry| entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd == here));
-    let has_words = |entry: &std::fs::DirEntry| std::fs::read(entry.path().join("cmdline")).is_ok_and(|line| String::from_utf8_lossy(&line).contains(words));
+    let all = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter(|entry| entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd == here));
+    let has_words = |entry: &std::fs::DirEntry| {
+        std::fs::read(entry.path().join("cmdline")).is_ok_and(|line| String::from_utf8_lossy(&line).contains(words))
+    };
     all.filter(has_words).map(|entry| entry.file_name().into_string().unwrap()).collect()
 }
 
@@ -20,9 +25,14 @@ fn signals_end_cc1_too_and_show_as_themselves() {
     need!("clang++-22", "ccache");
     let dir = Dir::new();
     dir.write("common.h", SLOW);
-    for (chain, signal, number) in [("", "TERM", 15), ("", "HUP", 1), ("", "KILL", 9), ("ccache", "TERM", 15), ("ccache", "KILL", 9)] {
+    for (chain, signal, number) in
+        [("", "TERM", 15), ("", "HUP", 1), ("", "KILL", 9), ("ccache", "TERM", 15), ("ccache", "KILL", 9)]
+    {
         dir.write("k.o", "old");
-        let mut guard = dir.command(&format!("exec hipcc-guard {chain} $CC22 $F -fconstexpr-steps=2000000000 -c k.hip -MD")).spawn().unwrap();
+        let mut guard = dir
+            .command(&format!("exec hipcc-guard {chain} $CC22 $F -fconstexpr-steps=2000000000 -c k.hip -MD"))
+            .spawn()
+            .unwrap();
         eventually("cc1 runs", || !processes(&dir, "-emit-").is_empty());
         dir.ok(&format!("kill -{signal} {}", guard.id()));
         assert_eq!(guard.wait().unwrap().signal(), Some(number), "{chain} {signal}");
@@ -46,7 +56,13 @@ fn after_a_kill_at_any_moment_the_next_build_is_right() {
     need!("make");
     for clang in each(&["clang-18/bin/clang++", "clang++-22"]) {
         let dir = Dir::new();
-        dir.write("Makefile", format!("out/k.o: k.hip\n\techo $$$$ >pid; exec hipcc-guard {} $F -c $< -MD -o $@\n-include out/k.d\n", clang.replace('$', "$$")));
+        dir.write(
+            "Makefile",
+            format!(
+                "out/k.o: k.hip\n\techo $$$$ >pid; exec hipcc-guard {} $F -c $< -MD -o $@\n-include out/k.d\n",
+                clang.replace('$', "$$")
+            ),
+        );
         dir.ok("mkdir out; make");
         for step in 0..12 {
             dir.write("gfx1100.h", format!("__attribute__((device, used)) char mark[] = \"step {step}\";\n"));
@@ -87,7 +103,8 @@ fn a_full_disk_leaves_nothing_half_written() {
 fn unwritable_cache_and_temporary_folders_cost_nothing() {
     need!("clang++-22", "ccache");
     let dir = Dir::new();
-    dir.script("clang++", "TMPDIR=$PWD/.tmp exec clang++-22 \"$@\"").write("args", format!("-MD -D{}", "x".repeat(40_000)));
+    dir.script("clang++", "TMPDIR=$PWD/.tmp exec clang++-22 \"$@\"")
+        .write("args", format!("-MD -D{}", "x".repeat(40_000)));
     for chain in ["", "ccache"] {
         dir.quiet(&format!("rm -rf out; mkdir out; HIPCC_GUARD_CACHE_DIR=/proc/x TMPDIR=/proc hipcc-guard {chain} ./clang++ $F -c k.hip @args -o out/k.o"));
         assert_eq!((dir.versions("out/k.o"), dir.ok("ls -A out")), (vec![2], "k.d\nk.o\n".into()));

@@ -54,12 +54,20 @@ fn every_calling_form_compresses() {
 fn a_missing_compiler_is_explained_and_the_guard_is_never_it() {
     let dir = Dir::new();
     dir.ok("mkdir links; ln -s $BIN/hipcc-guard links/clang++");
-    dir.says("ROCM_PATH=/my/rocm PATH=$PWD/links $BIN/hip-guard -c k.hip", 2, &["no HIP compiler", "/my/rocm/llvm/bin", "/links"]);
+    dir.says(
+        "ROCM_PATH=/my/rocm PATH=$PWD/links $BIN/hip-guard -c k.hip",
+        2,
+        &["no HIP compiler", "/my/rocm/llvm/bin", "/links"],
+    );
     dir.says("PATH=$PWD/links clang++ --version", 2, &["no other program of that name"]);
     dir.says("HIPCC_GUARD_COMPILER=hipcc-guard hip-guard -v", 2, &["the guard itself"]);
     dir.says("hipcc-guard no-such-compiler -c a.cpp", 2, &["cannot run 'no-such-compiler'"]);
     dir.says("hipcc-guard no-such-compiler -c k.hip", 2, &["cannot run 'no-such-compiler'"]);
-    dir.script("loop", "exec hip-guard \"$@\"").says("HIPCC_GUARD_COMPILER=./loop hip-guard -v", 2, &["calls the guard again"]);
+    dir.script("loop", "exec hip-guard \"$@\"").says(
+        "HIPCC_GUARD_COMPILER=./loop hip-guard -v",
+        2,
+        &["calls the guard again"],
+    );
 }
 
 #[test]
@@ -106,7 +114,11 @@ fn names_need_not_be_utf8() {
 fn explain_runs_no_compile_and_gives_reasons() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.says("hipcc-guard explain --guard-level=5 $CC22 $F -c k.hip -MD", 0, &["--offload-compression-level=5", "pass:", "k.d", "why:"]);
+    dir.says(
+        "hipcc-guard explain --guard-level=5 $CC22 $F -c k.hip -MD",
+        0,
+        &["--offload-compression-level=5", "pass:", "k.d", "why:"],
+    );
     dir.says("hipcc-guard explain $CC22 -E k.hip", 0, &["no compression: the output is text"]);
     assert!(!dir.has("k.o") && !dir.has("k.d"));
     dir.says("hipcc-guard --guard-log=debug $CC22 $F -c k.hip", 0, &["running", "binary HIP bundle"]);

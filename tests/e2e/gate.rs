@@ -43,13 +43,29 @@ fn the_report_holds_the_contracts_fields() {
     let dir = mixed();
     dir.ok("mkdir pkg; cp mixed.so pkg; zip -qr app.whl pkg");
     let report = dir.report("app.whl");
-    assert_eq!((&report["schema"], &report["ok"], rules(&report)), (&json!(1), &json!(false), vec!["uncompressed-bundle"]));
+    assert_eq!(
+        (&report["schema"], &report["ok"], rules(&report)),
+        (&json!(1), &json!(false), vec!["uncompressed-bundle"])
+    );
     let (file, path) = (&report["files"][0], json!("app.whl!/pkg/mixed.so"));
-    assert_eq!((&file["path"], &file["size"], &report["violations"][0]["path"]), (&path, &json!(dir.bytes("mixed.so").len()), &path));
+    assert_eq!(
+        (&file["path"], &file["size"], &report["violations"][0]["path"]),
+        (&path, &json!(dir.bytes("mixed.so").len()), &path)
+    );
     let plain = &file["bundles"][0];
-    assert_eq!((&plain["compressed"], &plain["version"], &plain["archs"]), (&json!(false), &Value::Null, &json!(["gfx1100", "gfx90a"])));
-    assert!(plain["stored_size"] == plain["unpacked_size"] && file["bundles"][1]["stored_size"].as_u64() < plain["stored_size"].as_u64());
-    dir.says("echo before >summary; GITHUB_STEP_SUMMARY=summary hipcc-guard verify mixed.so", 1, &["CMAKE_CXX_COMPILER_LAUNCHER"]);
+    assert_eq!(
+        (&plain["compressed"], &plain["version"], &plain["archs"]),
+        (&json!(false), &Value::Null, &json!(["gfx1100", "gfx90a"]))
+    );
+    assert!(
+        plain["stored_size"] == plain["unpacked_size"]
+            && file["bundles"][1]["stored_size"].as_u64() < plain["stored_size"].as_u64()
+    );
+    dir.says(
+        "echo before >summary; GITHUB_STEP_SUMMARY=summary hipcc-guard verify mixed.so",
+        1,
+        &["CMAKE_CXX_COMPILER_LAUNCHER"],
+    );
     assert!(dir.text("summary").starts_with("before\n") && dir.text("summary").contains("| 2 | 1 | mixed.so |"));
 }
 
@@ -57,15 +73,24 @@ fn the_report_holds_the_contracts_fields() {
 fn what_is_no_bundle_is_reported_as_what_it_is() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.write("magic.c", "const char a[] = \"__CLANG_OFFLOAD_BUNDLE__\", b[] = \"CCOB\\2\\0\\1\";").ok("cc -shared magic.c -o magic.so");
+    dir.write("magic.c", "const char a[] = \"__CLANG_OFFLOAD_BUNDLE__\", b[] = \"CCOB\\2\\0\\1\";")
+        .ok("cc -shared magic.c -o magic.so");
     assert_eq!(rules(&dir.report("magic.so")), ["no-gpu-code"]);
     dir.write("kpack.c", "__attribute__((section(\".rocm_kpack_ref\"), used)) const char ref[] = \"x.kpack\";");
     dir.says("cc -shared kpack.c -o kpack.so; hipcc-guard verify kpack.so magic.so", 0, &["kpack", "no GPU code"]);
     for flags in ["", "--offload-new-driver", "-flto"] {
-        dir.says(&format!("$CC22 $F -fgpu-rdc {flags} -c k.hip; hipcc-guard verify k.o --require-arch gfx90a"), 0, &["unlinked device code"]);
+        dir.says(
+            &format!("$CC22 $F -fgpu-rdc {flags} -c k.hip; hipcc-guard verify k.o --require-arch gfx90a"),
+            0,
+            &["unlinked device code"],
+        );
         assert_eq!(rules(&dir.report("k.o --require-arch gfx942")), ["missing-arch"]);
     }
-    dir.says(&format!("{HSACO} --offload-arch=gfx90a:xnack+ --no-gpu-bundle-output -o bare; hipcc-guard verify bare"), 0, &["1 bare code object"]);
+    dir.says(
+        &format!("{HSACO} --offload-arch=gfx90a:xnack+ --no-gpu-bundle-output -o bare; hipcc-guard verify bare"),
+        0,
+        &["1 bare code object"],
+    );
     assert_eq!(dir.report("bare")["files"][0]["other_code"][0]["archs"], json!(["gfx90a:xnack+"]));
     dir.says("hipcc-guard verify bare missing", 2, &["missing: No such file"]);
     dir.says("mkdir d; cp bare d; ln -s gone d/link; hipcc-guard verify d", 2, &["leads nowhere"]);
@@ -75,10 +100,19 @@ fn what_is_no_bundle_is_reported_as_what_it_is() {
 fn architectures_are_required_of_every_bundle_and_kernel_folder() {
     need!("clang++-22");
     let dir = Dir::new();
-    let build = |archs: &str, name: &str| _ = dir.ok(&format!("mkdir -p $(dirname {name}); hipcc-guard {HSACO} --offload-arch={archs} -o {name}"));
+    let build = |archs: &str, name: &str| {
+        _ = dir.ok(&format!("mkdir -p $(dirname {name}); hipcc-guard {HSACO} --offload-arch={archs} -o {name}"))
+    };
     build("gfx90a:xnack+,gfx11-generic", "r/one");
     build("gfx90a,gfx1151", "r/two");
-    let missing = |archs: &str| dir.report(&format!("r --require-arch '{archs}'"))["violations"].as_array().unwrap().iter().map(|v| v["path"].as_str().unwrap().to_owned()).collect::<Vec<_>>();
+    let missing = |archs: &str| {
+        dir.report(&format!("r --require-arch '{archs}'"))["violations"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|v| v["path"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
     assert!(missing("GFX1151; gfx90a:xnack+").is_empty());
     assert_eq!(missing("gfx90a gfx1100"), ["r/one", "r/two"]);
     build("gfx1151", "r/rocblas/library/TensileLibrary_gfx1151.co");
@@ -94,12 +128,16 @@ fn size_runtime_and_hash_rules_hold() {
     let dir = mixed();
     let broken = |arguments: &str| rules(&dir.report(arguments)).join(" ");
     let size = dir.bytes("b.o").len();
-    assert_eq!([broken(&format!("b.o --max-size {size}")), broken(&format!("b.o --max-size {}", size - 1))], ["", "max-size"]);
+    assert_eq!(
+        [broken(&format!("b.o --max-size {size}")), broken(&format!("b.o --max-size {}", size - 1))],
+        ["", "max-size"]
+    );
     assert_eq!(["6.1", "6.2"].map(|rocm| broken(&format!("b.o --rocm {rocm}"))), ["unloadable-bundle", ""]);
     assert_eq!(["6.3", "7.0"].map(|rocm| broken(&format!("c.o --rocm {rocm}"))), ["unloadable-bundle", ""]);
     assert_eq!(["6.2", "6.3"].map(|rocm| broken(&format!("b.o --deep --rocm {rocm}"))), ["unloadable-code-object", ""]);
     dir.says("hipcc-guard verify c.o --rocm 6.4", 0, &["not known"]);
-    let (mut bytes, offset) = (dir.bytes("b.o"), dir.report("b.o")["files"][0]["bundles"][0]["offset"].as_u64().unwrap());
+    let (mut bytes, offset) =
+        (dir.bytes("b.o"), dir.report("b.o")["files"][0]["bundles"][0]["offset"].as_u64().unwrap());
     bytes[offset as usize + 16] ^= 1;
     dir.write("b.o", bytes);
     assert_eq!([broken("b.o"), broken("b.o --deep")], ["", "corrupt-bundle"]);
@@ -109,16 +147,28 @@ fn size_runtime_and_hash_rules_hold() {
 fn inspect_shows_kernels_and_compares() {
     need!("clang++-22");
     let dir = mixed();
-    dir.says("hipcc-guard inspect mixed.so b.o --kernels", 0, &["█", "gfx90a", "b(int*)", "Compression would save", "2.15 GB", "Total"]);
+    dir.says(
+        "hipcc-guard inspect mixed.so b.o --kernels",
+        0,
+        &["█", "gfx90a", "b(int*)", "Compression would save", "2.15 GB", "Total"],
+    );
     dir.says("hipcc-guard inspect k.hip", 0, &["No GPU code"]);
     dir.ok("hipcc-guard inspect a.o --kernels --format json >old.json; iconv -t UTF-16 old.json >old16.json");
     for old in ["a.o", "old.json", "old16.json"] {
-        let report: Value = serde_json::from_str(&dir.ok(&format!("hipcc-guard inspect b.o --kernels --against {old} --format json"))).unwrap();
+        let report: Value =
+            serde_json::from_str(&dir.ok(&format!("hipcc-guard inspect b.o --kernels --against {old} --format json")))
+                .unwrap();
         let comparison = &report["comparison"];
-        assert_eq!(comparison["files"], json!([{"name": "b.o", "old": dir.bytes("a.o").len(), "new": dir.bytes("b.o").len()}]));
+        assert_eq!(
+            comparison["files"],
+            json!([{"name": "b.o", "old": dir.bytes("a.o").len(), "new": dir.bytes("b.o").len()}])
+        );
         assert_eq!(comparison["kernels"].as_array().unwrap().len(), 2);
     }
-    dir.write("least.json", r#"{"schema": 1, "files": [{"path": "x", "size": 5, "bundles": [{"compressed": false, "stored_size": 3}]}]}"#);
+    dir.write(
+        "least.json",
+        r#"{"schema": 1, "files": [{"path": "x", "size": 5, "bundles": [{"compressed": false, "stored_size": 3}]}]}"#,
+    );
     dir.says("hipcc-guard inspect b.o --against least.json --format markdown", 0, &["| 3 B |"]);
     dir.says("hipcc-guard inspect b.o --against k.hip", 2, &["neither a JSON report"]);
     dir.quiet("hipcc-guard inspect mixed.so --format json | true");
@@ -130,7 +180,10 @@ fn extract_matches_the_bundler_and_stays_in_its_folder() {
     let dir = Dir::new();
     dir.ok("hipcc-guard $CC22 $F --cuda-device-only k.hip -o k.co; mkdir out; echo safe >victim; ln -s ../victim out/k.co.0.gfx90a.hsaco");
     dir.ok("clang-offload-bundler-22 --unbundle --type=o --targets=hipv4-amdgcn-amd-amdhsa--gfx90a --input=k.co --output=expected");
-    assert_eq!(dir.ok("hipcc-guard extract k.co -o out --arch gfx90a; cmp expected out/*; cat victim"), "out/k.co.0.gfx90a.hsaco\nsafe\n");
+    assert_eq!(
+        dir.ok("hipcc-guard extract k.co -o out --arch gfx90a; cmp expected out/*; cat victim"),
+        "out/k.co.0.gfx90a.hsaco\nsafe\n"
+    );
     dir.says("hipcc-guard extract k.co -o out --arch gfx942", 1, &["no code object for gfx942"]);
     dir.ok("$CC22 $F --cuda-device-only k.hip -o k.co; sed -i '0,/--gfx1100/s,--gfx1100,--/../../,' k.co; hipcc-guard extract k.co -o deep/er");
     assert_eq!(dir.ok("find deep -type f -path 'deep/er/*' | wc -l; find deep -type f | wc -l"), "2\n2\n");
@@ -149,7 +202,9 @@ fn shipped_packages_are_counted_rightly() {
     assert_eq!(summary("$T/real/cyllama"), (140, 0, Some(3), Some(3)));
     assert_eq!(summary("--deep $T/real/bnb-linux"), (12, 12, Some(14), Some(25)));
     assert_eq!(summary("$T/real/bnb-win").1, 6);
-    for (folder, wheel) in [("cyllama", "cyllama*"), ("bnb-linux", "bitsandbytes*linux*"), ("bnb-win", "bitsandbytes*win*")] {
+    for (folder, wheel) in
+        [("cyllama", "cyllama*"), ("bnb-linux", "bitsandbytes*linux*"), ("bnb-win", "bitsandbytes*win*")]
+    {
         assert_eq!(summary(&format!("$T/real/wheels/{wheel}")), summary(&format!("$T/real/{folder}")));
     }
     assert_eq!(rules(&dir.report("$T/real/cyllama --require-arch gfx90a,gfx942,gfx1100")), ["uncompressed-bundle"]);

@@ -11,13 +11,25 @@ fn a_real_hip_program_runs_from_its_gathered_folder() {
     dir.ok("mkdir app; ROCM_PATH=$T/rocm hipcc-guard $CC22 --offload-arch=gfx1100 -c main.hip");
     dir.ok("cc main.o $T/rocm/lib/libamdhip64.so.6 -Wl,--allow-shlib-undefined,-rpath,'$ORIGIN' -o app/main");
     dir.says("LD_LIBRARY_PATH=$T/rocm/lib hipcc-guard verify --libs app", 1, &["missing-library", "libamdhip64.so.6"]);
-    dir.says("hipcc-guard gather app/main --from $T/rocm", 0, &["libhsa-runtime64", "libamd_comgr", "will find its libraries"]);
+    dir.says(
+        "hipcc-guard gather app/main --from $T/rocm",
+        0,
+        &["libhsa-runtime64", "libamd_comgr", "will find its libraries"],
+    );
     assert!(!dir.has("app/libc.so.6"));
     dir.ok("mv app moved; hipcc-guard verify --libs moved");
     let run = dir.run("env -i LD_DEBUG=libs moved/main");
     assert_eq!((run.status, &*run.out), (0, "603"));
-    assert!(run.err.lines().filter(|line| line.contains("calling init")).all(|line| !line.contains("/rocm/")), "{}", run.err);
-    dir.says("rm moved/libhsa-runtime64*; hipcc-guard verify --libs moved", 1, &["moved/libamdhip64.so.6: it needs libhsa-runtime64"]);
+    assert!(
+        run.err.lines().filter(|line| line.contains("calling init")).all(|line| !line.contains("/rocm/")),
+        "{}",
+        run.err
+    );
+    dir.says(
+        "rm moved/libhsa-runtime64*; hipcc-guard verify --libs moved",
+        1,
+        &["moved/libamdhip64.so.6: it needs libhsa-runtime64"],
+    );
 }
 
 #[test]
@@ -46,7 +58,11 @@ fn back_ends_kernel_files_twins_and_conflicts_are_handled() {
     assert_eq!(dir.text("app/libdep.so.1"), "mine\n");
     dir.says(&format!("{gather} --arch gfx1100 --force"), 0, &["replaced"]);
     dir.says(&format!("{gather} --to elsewhere"), 0, &["will NOT find", "patchelf"]);
-    dir.says(&format!("{LIB} lib app/libggml-hip.so gone/libgone.so; {gather}"), 1, &["missing: libgone.so: needed by libggml-hip.so"]);
+    dir.says(
+        &format!("{LIB} lib app/libggml-hip.so gone/libgone.so; {gather}"),
+        1,
+        &["missing: libgone.so: needed by libggml-hip.so"],
+    );
 }
 
 #[test]

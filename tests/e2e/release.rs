@@ -8,7 +8,7 @@ const STEPS: &str = "$T/python/bin/python $REPO/tests/e2e/steps.py";
 
 #[test]
 fn the_demo_shows_both_failures_mended() {
-    need!("clang++-22", "cmake", "ninja");
+    need!("clang++-22", "cmake", "make");
     let shown = ["GPU code, stored", "Passed.", "bare:    scale.hsaco is STALE", "guarded: scale.hsaco was rebuilt"];
     Dir::new().says("HIPCC_GUARD_EXECUTABLE=$BIN/hipcc-guard $REPO/scripts/demo", 0, &shown);
 }
@@ -58,14 +58,32 @@ fn the_action_annotates_and_takes_its_inputs_as_data() {
     let dir = repository();
     dir.ok("hipcc-guard $CC22 $F -c k.hip -o 'good $(touch run) 1.o'; $CC22 $F -c k.hip -o ./-100%.o");
     let gate = |inputs: serde_json::Value| {
-        dir.write("gate.yml", json!({"jobs": {"gate": {"steps": [{"uses": "./.github/actions/hipcc-guard", "with": inputs}]}}}).to_string());
+        dir.write(
+            "gate.yml",
+            json!({"jobs": {"gate": {"steps": [{"uses": "./.github/actions/hipcc-guard", "with": inputs}]}}})
+                .to_string(),
+        );
         format!("GITHUB_STEP_SUMMARY=summary {STEPS} gate.yml gate {{}}")
     };
-    dir.says(&gate(json!({"paths": "good $(touch run) 1.o\r\n\n good*.o\n", "require-arch": "gfx90a;gfx1100", "deep": true})), 0, &["Passed."]);
-    dir.says(&gate(json!({"paths": "-100%.o", "max-size": "1kB"})), 1, &["::error title=uncompressed-bundle::-100%25.o: ", "::error title=max-size::"]);
+    dir.says(
+        &gate(
+            json!({"paths": "good $(touch run) 1.o\r\n\n good*.o\n", "require-arch": "gfx90a;gfx1100", "deep": true}),
+        ),
+        0,
+        &["Passed."],
+    );
+    dir.says(
+        &gate(json!({"paths": "-100%.o", "max-size": "1kB"})),
+        1,
+        &["::error title=uncompressed-bundle::-100%25.o: ", "::error title=max-size::"],
+    );
     dir.says(&gate(json!({"paths": "good*\nnone*`touch run`"})), 2, &["::error title=unreadable::none*"]);
     dir.says(&gate(json!({"paths": "good*", "rocm": "6; touch run"})), 2, &["expected a ROCm version"]);
-    assert!(!dir.has("run") && dir.text("summary").contains("verify: passed") && dir.text("summary").contains("verify: failed"));
+    assert!(
+        !dir.has("run")
+            && dir.text("summary").contains("verify: passed")
+            && dir.text("summary").contains("verify: failed")
+    );
 }
 
 #[test]
@@ -80,9 +98,17 @@ fn the_nightly_workflow_passes_actionlint_and_its_steps_run() {
         "matrix.platform.name": "linux", "matrix.platform.suffix": "", "matrix.gpu.family": "gfx110X", "matrix.gpu.archs": "gfx1100;gfx1101",
         "vars.ROCM_URL": format!("file://{}", dir.path("rocm-PLATFORM-FAMILY.tgz").display()), "github.token": "none",
     });
-    dir.says(&format!("{STEPS} .github/workflows/nightly.yml build '{context}'"), 0, &["will find its libraries", "Passed.", "runtime 603"]);
+    dir.says(
+        &format!("{STEPS} .github/workflows/nightly.yml build '{context}'"),
+        0,
+        &["will find its libraries", "Passed.", "runtime 603"],
+    );
     dir.script("bin/gh", "echo \"$*\"");
-    dir.says(&format!("PATH=$PWD/bin:$PATH GITHUB_RUN_ID=7 {STEPS} .github/workflows/nightly.yml alert '{context}'"), 0, &["issue create", "/runs/7"]);
+    dir.says(
+        &format!("PATH=$PWD/bin:$PATH GITHUB_RUN_ID=7 {STEPS} .github/workflows/nightly.yml alert '{context}'"),
+        0,
+        &["issue create", "/runs/7"],
+    );
 }
 
 #[test]

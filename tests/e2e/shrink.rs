@@ -18,13 +18,23 @@ fn linked_elf_files_shrink_and_survive_strip_and_patchelf() {
         "$CC22 $F -fgpu-rdc --hip-link -no-hip-rt -shared a.o b.o rdc.o -o in.so",
         "cc -shared a.o b.o c.o -o in.so; patchelf --set-rpath $(printf %05000d 0) in.so",
     ] {
-        dir.ok(&format!("{link}; chmod 751 in.so; cp in.so copy.so; hipcc-guard shrink in.so -o out.so; cmp in.so copy.so"));
+        dir.ok(&format!(
+            "{link}; chmod 751 in.so; cp in.so copy.so; hipcc-guard shrink in.so -o out.so; cmp in.so copy.so"
+        ));
         assert!(dir.bytes("out.so").len() + 8192 <= dir.bytes("in.so").len(), "{link}");
         assert_eq!(dir.versions("out.so"), [2; 3], "{link}");
-        let host = |file: &str| dir.ok(&format!("stat -c %a {file}; readelf -n -x .text -x .eh_frame {file}; nm {file} | grep -v ' __hip_fatbin'"));
+        let host = |file: &str| {
+            dir.ok(&format!(
+                "stat -c %a {file}; readelf -n -x .text -x .eh_frame {file}; nm {file} | grep -v ' __hip_fatbin'"
+            ))
+        };
         assert_eq!(host("out.so"), host("in.so"), "{link}");
         dir.ok("hipcc-guard shrink out.so -o again.so; cmp out.so again.so; hipcc-guard shrink in.so -j1 -o again.so; cmp out.so again.so");
-        for later in ["true", "strip x.so", "patchelf --set-rpath $(printf %06000d 0) --add-needed libm.so.6 x.so"] {
+        for later in [
+            "true",
+            "strip x.so",
+            "patchelf --set-rpath $(printf %06000d 0) x.so; patchelf --add-needed libm.so.6 x.so",
+        ] {
             // GNU strip breaks some files that patchelf has changed, shrunk or not.
             if !(link.contains("patchelf") && later.contains("strip")) {
                 dir.quiet(&format!("cp out.so x.so; {later}"));
@@ -39,11 +49,16 @@ fn a_shrunk_program_runs_and_still_unwinds() {
     need!("clang++-22", "ld.lld-22");
     let dir = Dir::new();
     dir.objects("");
-    dir.write("main.cpp", "int main() { try { throw 0; } catch (int status) { return status; } }").ok("cc -c runtime.c; $CC22 -fPIC -c main.cpp");
+    dir.write("main.cpp", "int main() { try { throw 0; } catch (int status) { return status; } }")
+        .ok("cc -c runtime.c; $CC22 -fPIC -c main.cpp");
     for flags in ["", "-no-pie", "-static", "-fuse-ld=lld", "-fuse-ld=lld -no-pie"] {
         dir.ok(&format!("$CC22 {flags} main.o runtime.o a.o b.o c.o -o program"));
         let before = (dir.bytes("program").len(), dir.code("program"));
-        assert_eq!(dir.ok("hipcc-guard shrink program --in-place >/dev/null; ./program; strip program -o s; ./s"), "CCOB\n".repeat(6), "{flags}");
+        assert_eq!(
+            dir.ok("hipcc-guard shrink program --in-place >/dev/null; ./program; strip program -o s; ./s"),
+            "CCOB\n".repeat(6),
+            "{flags}"
+        );
         assert!(dir.bytes("program").len() < before.0 && dir.code("program") == before.1, "{flags}");
     }
 }
@@ -54,7 +69,9 @@ fn objects_and_static_archives_still_link() {
     let dir = Dir::new();
     dir.objects("");
     dir.ok("cc -c runtime.c; cc -shared a.o b.o c.o -o bare.so; ld -r a.o b.o -o a-long-name-for-two.o; ar rcs in.a a-long-name-for-two.o runtime.o c.o");
-    dir.ok("hipcc-guard shrink in.a -o out.a; cc -shared -Wl,-u,_Z1aPi,-u,_Z1cPi out.a -Wl,--exclude-libs,none -o out.so");
+    dir.ok(
+        "hipcc-guard shrink in.a -o out.a; cc -shared -Wl,-u,_Z1aPi,-u,_Z1cPi out.a -Wl,--exclude-libs,none -o out.so",
+    );
     assert_eq!((dir.versions("out.so"), dir.code("out.so")), (vec![2; 3], dir.code("bare.so")));
     assert_eq!(dir.ok("nm -s out.a | grep ' in '"), dir.ok("nm -s in.a | grep ' in '"));
     dir.ok("hipcc-guard shrink a-long-name-for-two.o -o two.o; cc -shared two.o c.o -o out.so");
@@ -69,7 +86,10 @@ fn compressed_input_is_converted_and_pruned() {
         dir.ok(&format!("{clang} $F -cuid=k --cuda-device-only k.hip -o plain; {clang} $F -cuid=k --cuda-device-only --offload-compress k.hip -o in"));
         dir.ok("hipcc-guard shrink in -o out; hipcc-guard shrink in --keep-arch GFX90A -o one");
         assert_eq!(dir.versions("out one"), [2, 2]);
-        assert_eq!((dir.loaded("out", ARCHS), dir.loaded("one", "gfx90a")), (dir.loaded("plain", ARCHS), dir.loaded("plain", "gfx90a")));
+        assert_eq!(
+            (dir.loaded("out", ARCHS), dir.loaded("one", "gfx90a")),
+            (dir.loaded("plain", ARCHS), dir.loaded("plain", "gfx90a"))
+        );
         assert_eq!(bundles(&dir.report("one")).next().unwrap()["archs"], json!(["gfx90a"]));
     }
     dir.ok("$CC22 -nogpuinc -nogpulib --offload-arch=gfx90a:xnack+,gfx90a:xnack-,gfx11-generic,gfx1030 --cuda-device-only k.hip -o many");
@@ -92,7 +112,10 @@ fn refusals_give_their_reason_and_no_output() {
     let dir = Dir::new();
     dir.objects("");
     dir.ok("cc -shared a.o b.o -o in.so; cc -shared runtime.c -Wl,-soname,libamdhip64.so.5 -o hip5.so; cc -shared a.o b.o hip5.so -o old.so");
-    dir.write("inside.s", ".section .hip_fatbin,\"a\"\n.byte 0\nhere:\n.data\n.quad here - 100\n.section .note.GNU-stack\n");
+    dir.write(
+        "inside.s",
+        ".section .hip_fatbin,\"a\"\n.byte 0\nhere:\n.data\n.quad here - 100\n.section .note.GNU-stack\n",
+    );
     for (make, reason) in [
         ("cp old.so x", "needs ROCm 6.2"),
         ("cp k.hip x", "no GPU code"),
@@ -118,14 +141,20 @@ fn refusals_give_their_reason_and_no_output() {
 fn a_shrunk_wheel_has_a_true_record_and_installs() {
     need!("clang++-22", "zip", "python/bin/pip");
     let dir = Dir::new();
-    dir.write("w/demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n").write("w/demo/__init__.py", "");
+    dir.write("w/demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
+        .write("w/demo/__init__.py", "");
     dir.write("w/demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n");
-    dir.write("w/demo-1.dist-info/RECORD", "demo/__init__.py,,\r\n\"demo/a,b.so\",sha256=old,1\r\ndemo-1.dist-info/RECORD,,\r\n");
+    dir.write(
+        "w/demo-1.dist-info/RECORD",
+        "demo/__init__.py,,\r\n\"demo/a,b.so\",sha256=old,1\r\ndemo-1.dist-info/RECORD,,\r\n",
+    );
     dir.ok("$CC22 $F -c k.hip; cc -shared k.o -o w/demo/a,b.so; ln -s a,b.so w/demo/link; cd w; zip -qry ../demo-1-py3-none-any.whl .");
     let modes = "unzip -Z *.whl | awk '/^[-dl]r/ { print $1, $7, $8, $9 }'";
     let before = dir.ok(modes);
     dir.ok("hipcc-guard shrink *.whl --in-place; hipcc-guard shrink *.whl -o again; cmp again *.whl; $T/python/bin/pip install -q --no-index --target site *.whl");
-    let hash = dir.ok("sha256sum site/demo/a,b.so | cut -c1-64 | tr a-f A-F | basenc -d --base16 | basenc --base64url | tr -d '=\n'");
+    let hash = dir.ok(
+        "sha256sum site/demo/a,b.so | cut -c1-64 | tr a-f A-F | basenc -d --base16 | basenc --base64url | tr -d '=\n'",
+    );
     let row = format!("\r\n\"demo/a,b.so\",sha256={hash},{}\r\n", dir.bytes("site/demo/a,b.so").len());
     assert!(dir.ok("unzip -p *.whl '*/RECORD'").contains(&row));
     assert_eq!((dir.versions("site"), dir.ok(modes)), (vec![2], before));
@@ -170,7 +199,9 @@ fn a_shrunk_dll_hands_the_same_code_to_a_runtime_under_wine() {
     need!("clang++-22", "lld-link-22", "llvm-lib-22", "x86_64-w64-mingw32-gcc", "windows/env");
     let mut dir = Dir::new();
     dir.set("F", "-nogpuinc -nogpulib --offload-arch=gfx1100,gfx90a -O2 --target=x86_64-pc-windows-msvc").objects("");
-    dir.write("hip.c", WINDOWS_RUNTIME).write("entry.c", WINDOWS_ENTRY).write("load.c", "#include <windows.h>\nint main(int n, char **v) { return !LoadLibraryA(v[1]); }");
+    dir.write("hip.c", WINDOWS_RUNTIME)
+        .write("entry.c", WINDOWS_ENTRY)
+        .write("load.c", "#include <windows.h>\nint main(int n, char **v) { return !LoadLibraryA(v[1]); }");
     dir.ok("x86_64-w64-mingw32-gcc -shared hip.c -o amdhip64_6.dll -Wl,--out-implib,hip.lib; x86_64-w64-mingw32-gcc load.c -o load.exe");
     dir.ok("clang-22 --target=x86_64-pc-windows-msvc -c entry.c; llvm-lib-22 /out:in.lib a.o b.o c.o; hipcc-guard shrink in.lib -o out.lib");
     let link = "lld-link-22 /dll /entry:entry /nodefaultlib /debug /release /lldmingw entry.o hip.lib";
@@ -181,13 +212,20 @@ fn a_shrunk_dll_hands_the_same_code_to_a_runtime_under_wine() {
         let sorted = |file: &str| dir.code(file).lines().map(String::from).collect::<std::collections::BTreeSet<_>>();
         assert_eq!((dir.versions("handed"), sorted("handed")), (vec![version; 3], sorted("in.dll")), "{dll}");
     }
-    assert_eq!(dir.ok("llvm-readobj-22 --coff-debug-directory out.dll | grep PDB"), dir.ok("llvm-readobj-22 --coff-debug-directory in.dll | grep PDB"));
+    assert_eq!(
+        dir.ok("llvm-readobj-22 --coff-debug-directory out.dll | grep PDB"),
+        dir.ok("llvm-readobj-22 --coff-debug-directory in.dll | grep PDB")
+    );
 
     // A certificate is a block at the end, named by the fifth directory.
     let mut signed = dir.bytes("in.dll");
     let (entry, end) = (usize::from(signed[0x3C]) + 24 + 112 + 32, signed.len() as u32);
     signed[entry..entry + 8].copy_from_slice(&[end.to_le_bytes(), 16_u32.to_le_bytes()].concat());
-    dir.write("signed.dll", [signed, vec![1; 16]].concat()).says("hipcc-guard shrink signed.dll -o x.dll", 1, &["Authenticode"]);
+    dir.write("signed.dll", [signed, vec![1; 16]].concat()).says(
+        "hipcc-guard shrink signed.dll -o x.dll",
+        1,
+        &["Authenticode"],
+    );
     dir.ok("hipcc-guard shrink signed.dll -o x.dll --drop-signature; cmp x.dll out.dll");
 }
 

@@ -51,7 +51,8 @@ macro_rules! need {
 }
 
 pub fn tools() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(|| Path::new(&env::var_os("HOME").unwrap()).join(".cache"), PathBuf::from);
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map_or_else(|| Path::new(&env::var_os("HOME").unwrap()).join(".cache"), PathBuf::from);
     env::var_os("HIPCC_GUARD_TOOLS").map_or_else(|| cache.join("hipcc-guard-tools"), PathBuf::from)
 }
 
@@ -68,13 +69,22 @@ pub fn has(tool: &str) -> bool {
 
 /// Those of the tools that are there, as bash words.
 pub fn each(tools: &[&str]) -> Vec<String> {
-    tools.iter().filter(|tool| has(tool)).map(|tool| if tool.contains('/') { format!("$T/{tool}") } else { tool.to_string() }).collect()
+    tools
+        .iter()
+        .filter(|tool| has(tool))
+        .map(|tool| if tool.contains('/') { format!("$T/{tool}") } else { tool.to_string() })
+        .collect()
 }
 
 /// clang 18, 19, 22 and 23. The last has no linker that reads its bitcode, which its new driver needs.
 pub fn clangs() -> Vec<String> {
     let found = each(&["clang-18/bin/clang++", "clang++-19", "clang++-22", "clang-23/bin/clang++"]);
-    found.into_iter().map(|clang| if clang.contains("23") { format!("{clang} --no-offload-new-driver -B/usr/lib/llvm-22/bin") } else { clang }).collect()
+    found
+        .into_iter()
+        .map(|clang| {
+            if clang.contains("23") { format!("{clang} --no-offload-new-driver -B/usr/lib/llvm-22/bin") } else { clang }
+        })
+        .collect()
 }
 
 pub struct Dir {
@@ -147,7 +157,9 @@ impl Dir {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new("bash");
         command.args(["-eo", "pipefail", "-c", line]).current_dir(self.folder.path());
-        let steers = |name: &str| ["HIP", "ROCM", "CCACHE", "GITHUB_", "CMAKE_", "MAKEFLAGS"].iter().any(|start| name.starts_with(start));
+        let steers = |name: &str| {
+            ["HIP", "ROCM", "CCACHE", "GITHUB_", "CMAKE_", "MAKEFLAGS"].iter().any(|start| name.starts_with(start))
+        };
         for (name, _) in env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())) {
             command.env_remove(name);
         }
@@ -181,7 +193,11 @@ impl Dir {
     pub fn says(&self, line: &str, status: i32, phrases: &[&str]) {
         let run = self.run(line);
         let said = run.out + &run.err;
-        assert!(run.status == status && phrases.iter().all(|phrase| said.contains(phrase)), "{line}\nstatus {}\n{said}", run.status);
+        assert!(
+            run.status == status && phrases.iter().all(|phrase| said.contains(phrase)),
+            "{line}\nstatus {}\n{said}",
+            run.status
+        );
     }
 
     #[track_caller]
@@ -214,7 +230,16 @@ impl Dir {
     #[track_caller]
     pub fn deps(&self, depfile: &str) -> String {
         let text = self.text(depfile).replace("\\\n", " ");
-        let mut names: Vec<_> = text.lines().next().unwrap().split_once(':').unwrap().1.split_whitespace().filter(|name| !name.starts_with('/')).collect();
+        let mut names: Vec<_> = text
+            .lines()
+            .next()
+            .unwrap()
+            .split_once(':')
+            .unwrap()
+            .1
+            .split_whitespace()
+            .filter(|name| !name.starts_with('/'))
+            .collect();
         names.sort_unstable();
         names.join(" ")
     }

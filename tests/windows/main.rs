@@ -18,7 +18,8 @@ impl Dir {
     fn new() -> Dir {
         let dir = Dir(tempfile::tempdir().unwrap());
         fs::create_dir(dir.path("my tools")).unwrap();
-        fs::copy(Path::new(GUARD).with_file_name("examples").join("stand-in.exe"), dir.path("my tools/clang++.exe")).unwrap();
+        fs::copy(Path::new(GUARD).with_file_name("examples").join("stand-in.exe"), dir.path("my tools/clang++.exe"))
+            .unwrap();
         dir
     }
 
@@ -28,7 +29,11 @@ impl Dir {
 
     fn guard(&self, args: &[&str]) -> Command {
         let mut command = Command::new(GUARD);
-        command.args(args).current_dir(self.0.path()).env("PATH", self.path("my tools")).env("HIPCC_GUARD_CACHE_DIR", self.path("cache"));
+        command
+            .args(args)
+            .current_dir(self.0.path())
+            .env("PATH", self.path("my tools"))
+            .env("HIPCC_GUARD_CACHE_DIR", self.path("cache"));
         command.env_remove("ROCM_PATH");
         command
     }
@@ -68,9 +73,16 @@ fn all_bits_of_an_exit_code_are_kept() {
 fn plain_output_is_compressed_and_drive_letters_stay() {
     let dir = Dir::new();
     dir.ok(&["-c", "k.hip", "-MD", "-o", "k.o"]);
-    assert_eq!(fs::read_to_string(dir.path("k.d")).unwrap(), "k.o: k.hip \\\n  C:\\Program\\ Files\\a.h \\\n  D:/b.h\n");
+    assert_eq!(
+        fs::read_to_string(dir.path("k.d")).unwrap(),
+        "k.o: k.hip \\\n  C:\\Program\\ Files\\a.h \\\n  D:/b.h\n"
+    );
     assert!(fs::read(dir.path("k.o")).unwrap().starts_with(b"CCOB\x02\0"));
-    for tool in [&["verify", "--deep", "k.o"][..], &["shrink", "k.o", "--in-place", "--bundle-version", "3"], &["extract", "k.o", "-o", "out"]] {
+    for tool in [
+        &["verify", "--deep", "k.o"][..],
+        &["shrink", "k.o", "--in-place", "--bundle-version", "3"],
+        &["extract", "k.o", "-o", "out"],
+    ] {
         assert!(dir.guard(tool).output().unwrap().status.success(), "{tool:?}");
     }
     assert_eq!(fs::read(dir.path("out/k.o.0.gfx1100.hsaco")).unwrap(), [7; 5000]);
@@ -98,7 +110,12 @@ fn a_line_near_the_limit_goes_into_a_response_file() {
 fn killing_the_guard_ends_its_descendants() {
     for source in ["a.cpp", "k.hip"] {
         let dir = Dir::new();
-        let mut guard = dir.guard(&["clang++", "-c", source, "--spawn"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut guard = dir
+            .guard(&["clang++", "-c", source, "--spawn"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let beat = || {
             thread::sleep(Duration::from_millis(400));
             fs::read(dir.path("alive")).ok()
@@ -114,7 +131,8 @@ fn killing_the_guard_ends_its_descendants() {
 fn ctrl_c_reaches_the_compiler_and_leaves_no_output() {
     const CREATE_NO_WINDOW: u32 = 0x0800_0000;
     let dir = Dir::new();
-    let status = dir.guard(&["clang++", "-c", "k.hip", "--interrupt"]).creation_flags(CREATE_NO_WINDOW).output().unwrap().status;
+    let status =
+        dir.guard(&["clang++", "-c", "k.hip", "--interrupt"]).creation_flags(CREATE_NO_WINDOW).output().unwrap().status;
     assert!(!dir.path("calls.json").exists(), "the compiler ran on: {status}");
     assert!(!status.success() && !dir.path("k.o").exists(), "{status}");
 }

@@ -51,7 +51,7 @@ pub fn rewrite(bytes: &[u8]) {
         must_shrink: true,
         select: &select,
     };
-    let result = Tree::read("input", &bytes.to_vec().into(), &spool)
+    let result = Tree::read("input", bytes.to_vec().into(), &spool)
         .and_then(|tree| rewrite::rewrite(&tree, &options, &spool, &|_| ()));
     if let Some(data) = result.ok().and_then(|result| result.data).filter(|data| data.len() < 16 * SMALL) {
         assert!(data.to_vec().is_ok());

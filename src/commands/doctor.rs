@@ -34,6 +34,9 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
+/// A name, what a failure counts as, and the trial itself.
+type Trial<'a> = (&'a str, &'a str, &'a dyn Fn() -> Result<String>);
+
 struct Bench<'a> {
     folder: TempDir,
     /// The guard's flags, and the compiler if one is named.
@@ -52,7 +55,7 @@ pub fn run(args: &Args) -> Result<i32> {
     let mut is_well: bool =
         say("compiler", "FAILED", probe.as_ref().map(|(name, _)| name.clone()).map_err(|error| format!("{error:#}")))?;
     if let Ok((_, probe)) = &probe {
-        let checks: [(&str, &str, &dyn Fn() -> Result<String>); 6] = [
+        let checks: [Trial; 6] = [
             ("runtime", "warning", &|| runtime(probe)),
             ("compression", "FAILED", &|| bench.compression(probe)),
             ("depfile", "FAILED", &|| bench.depfile()),

@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<i32> {
         os::show(destination)
     );
     let spool: Spool = Spool::beside(destination);
-    let tree: Tree = Tree::read(&name, &data, &spool)?;
+    let tree: Tree = Tree::read(&name, data, &spool)?;
     let leaves: Vec<&Leaf> = tree.leaves();
     if leaves.is_empty() {
         let reason: &str = tree.skipped.first().map_or("it holds no GPU code", |(_, reason)| reason);
@@ -104,13 +104,15 @@ pub fn run(args: &Args) -> Result<i32> {
     let total: u64 = leaves.iter().flat_map(|leaf| &leaf.bundles).map(|bundle| bundle.unpacked_size).sum();
     let bar: ProgressBar = progress::bar("shrinking", Some(total));
     let result: Rewritten = rewrite::rewrite(&tree, &options, &spool, &|bytes| bar.inc(bytes))?;
+    let summary: String = summary(&tree, &result, args.dry_run, destination);
+    notices.extend_from_slice(&result.notices);
     if !args.dry_run && (result.data.is_some() || !args.in_place) {
         bar.set_prefix("checking");
-        rewrite::store(&tree, &result, &options, destination, fs::metadata(&args.file)?.permissions())?;
+        rewrite::store(tree, result, &options, destination, fs::metadata(&args.file)?.permissions())?;
     }
     drop(bar);
-    notices.iter().chain(&result.notices).for_each(|notice| os::say("notice", os::printable(notice.as_bytes())));
-    super::print(summary(&tree, &result, args.dry_run, destination)).map(|()| 0)
+    notices.iter().for_each(|notice| os::say("notice", os::printable(notice.as_bytes())));
+    super::print(summary).map(|()| 0)
 }
 
 /// Compressing plain code raises the runtime that it needs to ROCm 6.2.

@@ -179,7 +179,8 @@ impl Invocation {
         let ends_options =
             |arg: &&Arg| matches!(arg.role, Role::EndOfOptions | Role::LinkerRest) && !arg.words.is_empty();
         let at: usize = self.args.iter().find(ends_options).map_or(dropped.len(), |arg| arg.words.start);
-        self.line.edited(&dropped, at, added)
+        // hipcc treats a word in a file differently from one on the command line.
+        self.line.edited(&dropped, at, added, self.family != Family::Hipcc)
     }
 
     /// The words of the options that `pick` chooses, as they were spelled.

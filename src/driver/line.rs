@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::response::{self, Quoting};
 use crate::os;
@@ -12,20 +13,22 @@ use crate::os;
 const MAX_DEPTH: usize = 100;
 const MAX_FILES: usize = 100_000;
 const MAX_BYTES: u64 = 64 << 20;
+/// What is left of an edited response file goes into a new one if it is longer than this.
+const INLINE_LIMIT: usize = if cfg!(windows) { 2_000 } else { 32_000 };
 
 /// One part of a command to run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
     Word(OsString),
-    /// What is left of an edited response file. It may have to go into a new one.
-    Listed(Vec<OsString>),
+    /// The text of a response file that is yet to be written.
+    File(Arc<[u8]>),
 }
 
 impl Piece {
-    pub fn words(&self) -> &[OsString] {
+    pub fn word(&self) -> Option<&OsString> {
         match self {
-            Piece::Word(word) => std::slice::from_ref(word),
-            Piece::Listed(words) => words,
+            Piece::Word(word) => Some(word),
+            Piece::File(_) => None,
         }
     }
 }
@@ -79,28 +82,33 @@ impl CommandLine {
     }
 
     /// The line without the words marked in `dropped`, and with `added` before word `at`.
-    /// A response file that neither touches stays as it was given.
-    pub fn edited(&self, dropped: &[bool], at: usize, added: &[OsString]) -> Vec<Piece> {
-        let kept = |range: Range<usize>| range.filter(|&index| !dropped[index]).map(|index| self.words[index].clone());
+    /// A response file that neither touches stays as it was given. Unless `may_inline`, the words
+    /// of one that is touched stay in a file.
+    pub fn edited(&self, dropped: &[bool], at: usize, added: &[OsString], may_inline: bool) -> Vec<Piece> {
+        let remains = |range: Range<usize>| -> Vec<Piece> {
+            let kept = range.filter(|&index| !dropped[index]).map(|index| &self.words[index]);
+            match kept.clone().map(|word| word.len() + 1).sum::<usize>() {
+                length if length == 0 || (may_inline && length <= INLINE_LIMIT) => {
+                    kept.cloned().map(Piece::Word).collect()
+                }
+                _ => vec![Piece::File(response::join(kept.map(os::bytes), self.quoting).into())],
+            }
+        };
         let mut pending = added.iter().cloned().map(Piece::Word);
         let mut pieces: Vec<Piece> = Vec::new();
         for Given { text, words, consumed } in &self.given {
             if at <= words.start {
                 pieces.extend(&mut pending);
             }
-            let is_split: bool = words.contains(&at) && pending.len() > 0;
-            if !(*consumed || is_split || dropped[words.clone()].contains(&true)) {
-                pieces.push(Piece::Word(text.clone()));
-            } else if is_split {
-                pieces.push(Piece::Listed(kept(words.start..at).collect()));
-                pieces.extend(&mut pending);
-                pieces.push(Piece::Listed(kept(at..words.end).collect()));
+            if words.contains(&at) && pending.len() > 0 {
+                pieces.extend(remains(words.start..at).into_iter().chain(&mut pending).chain(remains(at..words.end)));
+            } else if *consumed || dropped[words.clone()].contains(&true) {
+                pieces.extend(remains(words.clone()));
             } else {
-                pieces.push(Piece::Listed(kept(words.clone()).collect()));
+                pieces.push(Piece::Word(text.clone()));
             }
         }
         pieces.extend(pending);
-        pieces.retain(|piece| !piece.words().is_empty());
         pieces
     }
 }
@@ -140,8 +148,10 @@ impl Reader {
         }
         self.bytes_left -= raw.len() as u64;
         let text: Vec<u8> = response::decode(raw).ok_or_else(|| Unexpandable::Invalid(about("is invalid UTF-16")))?;
+        let words: Vec<Vec<u8>> = response::split(&text, self.quoting);
+        drop(text);
         self.open.push(path);
-        for word in response::split(&text, self.quoting) {
+        for word in words {
             self.push(os::from_bytes(word))?;
         }
         self.open.pop();

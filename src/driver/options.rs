@@ -295,16 +295,18 @@ pub fn match_cl(word: &[u8]) -> Option<Match> {
 fn longest(table: Table, word: &[u8]) -> Option<Match> {
     let rows =
         table.iter().flat_map(|&(role, shape, names)| names.iter().map(move |name| (role, shape, name.as_bytes())));
-    rows.filter_map(|(role, shape, name)| {
-        let (value_at, following) = match (shape, word.strip_prefix(name)?) {
-            (Flag, []) | (Joined, _) | (Either, [_, ..]) => (name.len(), 0),
-            (Either | Long, []) | (JoinedAndSeparate, _) => (word.len(), 1),
-            (Long, [b'=', ..]) => (name.len() + 1, 0),
-            (Separate(count), []) => (word.len(), count),
-            _ => return None,
-        };
-        Some((name.len(), Match { role, value_at, following }))
-    })
-    .max_by_key(|(length, _)| *length)
-    .map(|(_, found)| found)
+    // One byte rules out most names, and a response file may hold 100,000 options.
+    rows.filter(|(.., name)| word.get(name.len() - 1) == name.last())
+        .filter_map(|(role, shape, name)| {
+            let (value_at, following) = match (shape, word.strip_prefix(name)?) {
+                (Flag, []) | (Joined, _) | (Either, [_, ..]) => (name.len(), 0),
+                (Either | Long, []) | (JoinedAndSeparate, _) => (word.len(), 1),
+                (Long, [b'=', ..]) => (name.len() + 1, 0),
+                (Separate(count), []) => (word.len(), count),
+                _ => return None,
+            };
+            Some((name.len(), Match { role, value_at, following }))
+        })
+        .max_by_key(|(length, _)| *length)
+        .map(|(_, found)| found)
 }

@@ -65,9 +65,9 @@ pub fn looks_like_input(word: &OsStr) -> bool {
     Language::of_file(word) != Language::Other || others.contains(&extension(word))
 }
 
-/// `Err` holds the option that lacks its value.
+/// Options that mean nothing to the guard are left out. `Err` holds an option that lacks its value.
 pub fn parse(words: &[OsString], cl: bool) -> Result<Vec<Arg>, OsString> {
-    let mut args: Vec<Arg> = Vec::with_capacity(words.len());
+    let mut args: Vec<Arg> = Vec::new();
     let mut rest: Option<Role> = None;
     let mut index: usize = 0;
     while let Some(given) = words.get(index) {
@@ -91,6 +91,7 @@ pub fn parse(words: &[OsString], cl: bool) -> Result<Vec<Arg>, OsString> {
         let arg = Arg { role: found.role, value: os::from_bytes(value), words: index..end };
         match preprocessor_dep_options(&arg) {
             Some(translated) => args.extend(translated),
+            None if arg.role == Role::Other => {}
             None => args.push(arg),
         }
         index = end;

@@ -3,7 +3,6 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Action, Check, Command, Depfile, Plan};
-use crate::driver::Piece;
 use crate::os;
 
 impl Display for Plan {
@@ -56,8 +55,8 @@ impl Display for Command {
         for (name, value) in self.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
             write!(out, "{name}={} ", shell_words::quote(&os::show(value)))?;
         }
-        let words = self.chain.words().chain(self.args.iter().flat_map(Piece::words)).map(|word| {
-            let word: String = os::show(word);
+        let args = self.args.iter().map(|piece| piece.word().map_or("@EDITED-RESPONSE-FILE".to_owned(), os::show));
+        let words = self.chain.words().map(os::show).chain(args).map(|word| {
             // An `=` needs no quotes in an option.
             let is_plain: bool = word.starts_with('-') && !shell_words::quote(&word.replace('=', "")).starts_with('\'');
             if is_plain { word } else { shell_words::quote(&word).into_owned() }

@@ -92,7 +92,10 @@ fn in_image(
     let old_size: u64 = header.raw.size_of_raw_data.get(LE).into();
     // Below a page, the loader maps the file as it lies.
     let page: u32 = file.data.u32(field(offset_of!(ImageOptionalHeader64, section_alignment)), "the PE header")?;
-    if !alignment.is_power_of_two() || old_size % alignment != 0 || page < 4096 || header.raw.virtual_size.get(LE) == 0
+    if !alignment.is_power_of_two()
+        || !old_size.is_multiple_of(alignment)
+        || page < 4096
+        || header.raw.virtual_size.get(LE) == 0
     {
         return Err(not_understood("its sections are aligned in an unusual way"));
     }

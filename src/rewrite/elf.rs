@@ -114,7 +114,7 @@ fn repoint_stored(file: &Elf, section: &Section, layout: &Layout, layouts: &Layo
         for word in file.bytes_of(table)?.records::<[u8; 8]>() {
             // An even word is an address. An odd one is a bitmap of the 63 slots after the last.
             let word: u64 = u64::from_le_bytes(word?.1);
-            let (first, bits, count) = if word % 2 == 0 { (word, 1, 1) } else { (next, word >> 1, 63) };
+            let (first, bits, count) = if word.is_multiple_of(2) { (word, 1, 1) } else { (next, word >> 1, 63) };
             for index in (0..count).filter(|index| bits >> index & 1 == 1) {
                 repoint_slot(file.at_address(first.wrapping_add(8 * index)), section, layout, edits)?;
             }

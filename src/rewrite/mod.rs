@@ -92,8 +92,8 @@ pub fn rewrite(tree: &Tree, options: &Options, spool: &Spool, advance: &(dyn Fn(
 
 /// Writes the result, reads it back and proves it, and only then gives it its name.
 pub fn store(
-    tree: &Tree,
-    result: &Rewritten,
+    tree: Tree,
+    result: Rewritten,
     options: &Options,
     destination: &Path,
     permissions: Permissions,
@@ -107,8 +107,10 @@ pub fn store(
     write().with_context(|| atomic::cannot_write(destination))?;
     if result.data.is_some() {
         let written: Span = Span::of_file(output.file.try_clone()?)?;
-        proof::prove(tree, &written, &result.bundles, options, &Spool::beside(destination))
+        proof::prove(&tree, written, &result.bundles, options, &Spool::beside(destination))
             .map_err(|error| Refusal(format!("the result failed its own check, and was discarded: {error:#}")))?;
     }
+    // Windows does not replace a file that is open.
+    drop((tree, result));
     output.commit(Some(permissions))
 }

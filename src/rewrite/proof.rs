@@ -10,7 +10,7 @@ use crate::span::{self, Span, Spool};
 
 pub fn prove(
     before: &Tree,
-    written: &Span,
+    written: Span,
     replaced: &[Vec<Option<Span>>],
     options: &Options,
     spool: &Spool,

@@ -39,15 +39,9 @@ pub struct Leaf {
 type Replacements<'a, 'b> = &'a mut dyn Iterator<Item = &'b Vec<Option<Span>>>;
 
 impl Tree {
-    pub fn read(path: &str, data: &Span, spool: &Spool) -> Result<Tree> {
-        Tree::read_nested(
-            path.to_owned(),
-            Format::of_span(data)?,
-            data.clone(),
-            &Budget::for_size(data.len()),
-            spool,
-            0,
-        )
+    pub fn read(path: &str, data: Span, spool: &Spool) -> Result<Tree> {
+        let budget: Budget = Budget::for_size(data.len());
+        Tree::read_nested(path.to_owned(), Format::of_span(&data)?, data, &budget, spool, 0)
     }
 
     fn read_nested(

@@ -22,7 +22,7 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
         return Ok(());
     }
     let result: Result<()> = Span::open(output).and_then(|data| match check {
-        Check::Bundles { level, version, linked } => bundles(output, &data, *level, *version, linked.as_ref()),
+        Check::Bundles { level, version, linked } => bundles(output, data, *level, *version, linked.as_ref()),
         Check::SyclImages => sycl_images(output, &data),
     });
     let remedy: &str =
@@ -35,7 +35,7 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
     })
 }
 
-fn bundles(output: &Path, data: &Span, level: i32, version: u16, linked: Option<&LinkInputs>) -> Result<()> {
+fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&LinkInputs>) -> Result<()> {
     let spool: Spool = Spool::beside(output);
     let tree: Tree = Tree::read(&os::show(output), data, &spool)?;
     let is_wrong = |bundle: &Bundle| match bundle.version() {
@@ -76,7 +76,7 @@ fn bundles(output: &Path, data: &Span, level: i32, version: u16, linked: Option<
     if result.data.is_some() {
         tracing::info!("compressing {} after the compiler", tree.path);
         result.notices.iter().for_each(|notice| os::say("notice", notice));
-        rewrite::store(&tree, &result, &options, output, fs::metadata(output)?.permissions())?;
+        rewrite::store(tree, result, &options, output, fs::metadata(output)?.permissions())?;
     }
     Ok(())
 }

@@ -16,9 +16,6 @@ use crate::driver::{Family, Piece, response};
 use crate::plan::Command;
 use crate::{atomic, os};
 
-/// An edited response file longer than this goes into a new file and not onto the command line.
-const INLINE_LIMIT: usize = if cfg!(windows) { 2_000 } else { 32_000 };
-
 pub struct Launcher {
     /// Declared first, so that the processes are gone before their files.
     supervisor: Supervisor,
@@ -83,16 +80,16 @@ impl Launcher {
     fn expression(&self, command: &Command) -> Result<duct::Expression> {
         let mut words: Vec<OsString> = command.chain.words().cloned().collect();
         for piece in fitted(command) {
-            match (piece, &self.scratch) {
-                (Piece::Listed(listed), Some(folder)) => {
+            words.push(match piece {
+                Piece::Word(word) => word,
+                Piece::File(text) => {
+                    let name: String = format!("{}.rsp", self.response_files.fetch_add(1, Ordering::Relaxed));
                     let path: PathBuf =
-                        folder.path().join(format!("{}.rsp", self.response_files.fetch_add(1, Ordering::Relaxed)));
-                    let text: Vec<u8> = response::join(listed.iter().map(os::bytes), command.quoting);
+                        self.scratch.as_ref().context("there is no temporary folder")?.path().join(name);
                     fs::write(&path, text).with_context(|| atomic::cannot_write(&path))?;
-                    words.push(os::concat("@", path));
+                    os::concat("@", path)
                 }
-                (piece, _) => words.extend_from_slice(piece.words()),
-            }
+            });
         }
         let mut process: duct::Expression = duct::cmd(platform::program(&words[0]), &words[1..]).unchecked();
         // duct lets the innermost setting win; here the last one does.
@@ -114,7 +111,7 @@ pub fn in_place(command: &Command) -> Option<std::process::Command> {
     if needs_files(command) {
         return None;
     }
-    let mut words = command.chain.words().chain(command.args.iter().flat_map(Piece::words));
+    let mut words = words(command);
     let mut process = std::process::Command::new(platform::program(words.next()?));
     process.args(words);
     for (name, value) in &command.env {
@@ -140,53 +137,39 @@ pub fn cannot_run(command: &Command) -> CannotRun {
     CannotRun(os::show(command.chain.launchers.first().unwrap_or(&command.chain.compiler)))
 }
 
-fn length<'a>(words: impl IntoIterator<Item = &'a OsString>) -> usize {
-    // Room for a blank and two quotes, and for escapes.
-    words
-        .into_iter()
-        .map(|word| word.len() + 3 + 2 * os::bytes(word).iter().filter(|&&byte| byte == b'"').count())
-        .sum()
+fn words(command: &Command) -> impl Iterator<Item = &OsString> {
+    command.chain.words().chain(command.args.iter().filter_map(Piece::word))
 }
 
 fn is_too_long(command: &Command) -> bool {
-    length(command.chain.words().chain(command.args.iter().flat_map(Piece::words)))
-        > platform::line_limit(&command.chain)
-}
-
-/// hipcc treats a word in a file differently from one on the command line.
-fn stays_listed(command: &Command, piece: &Piece) -> bool {
-    matches!(piece, Piece::Listed(words) if length(words) > INLINE_LIMIT || command.chain.family() == Family::Hipcc)
+    // Room for a blank and two quotes, and for escapes.
+    let length = |word: &OsString| word.len() + 3 + 2 * os::bytes(word).iter().filter(|&&byte| byte == b'"').count();
+    words(command).map(length).sum::<usize>() > platform::line_limit(&command.chain)
 }
 
 fn needs_files(command: &Command) -> bool {
-    is_too_long(command) || command.args.iter().any(|piece| stays_listed(command, piece))
+    is_too_long(command) || command.args.iter().any(|piece| piece.word().is_none())
 }
 
-/// The arguments, where each `Listed` piece is to become a response file.
+/// The arguments, with as many as possible in response files if the line is too long.
 fn fitted(command: &Command) -> Vec<Piece> {
-    let too_long: bool = is_too_long(command);
-    let is_hipcc: bool = command.chain.family() == Family::Hipcc;
-    let must_show = |word: &OsString| {
-        let starts = |prefix: &[u8]| os::bytes(word).starts_with(prefix);
-        // hipcc has to see sources and modes; the long part of its line is -I and -D.
-        let hipcc_reads: bool = is_hipcc && !(word.len() > 2 && (starts(b"-I") || starts(b"-D")));
-        word.is_empty() || starts(b"--driver-mode=") || starts(b"--rsp-quoting=") || hipcc_reads
-    };
-    let mut pieces: Vec<Piece> = Vec::new();
-    for piece in &command.args {
-        if stays_listed(command, piece) {
-            pieces.push(piece.clone());
-            continue;
-        }
-        for word in piece.words().iter().cloned() {
-            match pieces.last_mut() {
-                _ if !too_long || must_show(&word) => pieces.push(Piece::Word(word)),
-                Some(Piece::Listed(words)) => words.push(word),
-                _ => pieces.push(Piece::Listed(vec![word])),
-            }
-        }
+    if !is_too_long(command) {
+        return command.args.clone();
     }
-    pieces
+    let is_hipcc: bool = command.chain.family() == Family::Hipcc;
+    let can_move = |piece: &Piece| {
+        piece.word().is_some_and(|word| {
+            let starts = |prefix: &[u8]| os::bytes(word).starts_with(prefix);
+            // hipcc has to see sources and modes; the long part of its line is -I and -D.
+            let hipcc_reads: bool = is_hipcc && !(word.len() > 2 && (starts(b"-I") || starts(b"-D")));
+            !(word.is_empty() || starts(b"--driver-mode=") || starts(b"--rsp-quoting=") || hipcc_reads)
+        })
+    };
+    let file = |run: &[Piece]| {
+        Piece::File(response::join(run.iter().filter_map(Piece::word).map(os::bytes), command.quoting).into())
+    };
+    let runs = command.args.chunk_by(|one, other| can_move(one) && can_move(other));
+    runs.map(|run| if can_move(&run[0]) { file(run) } else { run[0].clone() }).collect()
 }
 
 /// In the temporary folder, or failing that beside the output.

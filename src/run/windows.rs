@@ -6,6 +6,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::os::windows::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -47,7 +48,14 @@ impl Supervisor {
         if INTERRUPTED.load(SeqCst) || self.failed.load(SeqCst) {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        process.run()
+        let output: Output = process.run()?;
+        // A batch file may end with status 0 after Ctrl-C, whatever it has left behind.
+        let is_cut_short: bool = INTERRUPTED.load(SeqCst) && output.status.success();
+        Ok(if is_cut_short {
+            Output { status: ExitStatus::from_raw(STATUS_CONTROL_C_EXIT as u32), ..output }
+        } else {
+            output
+        })
     }
 
     pub fn cancel(&self) {

@@ -206,17 +206,8 @@ fn only_edited_response_files_are_rewritten() {
     let args = [file("kept", "-DA"), file("edited", "-MD -DB -- k.hip"), "@missing".into()];
     let call = Invocation::read(crate::driver::Family::Clang, &args, &Env::default());
     let pieces = call.edited(|arg| matches!(arg.role, crate::driver::Role::WriteDeps { .. }), &words("-new"));
-    let word = |text: &str| Piece::Word(text.into());
-    assert_eq!(
-        pieces,
-        [
-            Piece::Word(args[0].clone()),
-            Piece::Listed(words("-DB")),
-            word("-new"),
-            Piece::Listed(words("-- k.hip")),
-            word("@missing")
-        ]
-    );
+    let expected = args[..1].iter().cloned().chain(words("-DB -new -- k.hip @missing"));
+    assert_eq!(pieces, expected.map(Piece::Word).collect::<Vec<_>>());
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn numbers(version: &str) -> Option<(u32, u32)> {
 /// The probe's command, with those options of the user's that choose the installation.
 pub fn command(request: &Request) -> Command {
     let call = &request.invocation;
-    let mut command: Command = request.command(request.chain.direct(), |_| true, &[]);
+    let mut command: Command = request.command(request.chain.direct(), |_| false, &[]);
     let own: &[&str] =
         if call.is_on(Role::Sycl) { &["-fsycl", "-x", "c++"] } else { &["-c", "--offload-arch=gfx900", "-x", "hip"] };
     let locating: Vec<OsString> =
@@ -125,6 +125,6 @@ fn ask_driver(command: &Command, sycl: bool) -> Probe {
     }
     // After an unknown argument the driver reports nothing about its installation.
     let mut plain: Command = command.clone();
-    plain.args.retain(|piece| !FLAGS.iter().any(|flag| piece.words() == [*flag]));
+    plain.args.retain(|piece| !FLAGS.iter().any(|flag| *piece == Piece::Word(flag.into())));
     Probe { compresses: false, ..Probe::read(&run::ask(&plain)) }
 }

@@ -211,3 +211,19 @@ fn shipped_packages_are_counted_rightly() {
     dir.says("hipcc-guard verify --deep $T/real/bnb-linux $T/real/bnb-win", 0, &["SYCL images"]);
     assert_eq!(rules(&dir.report("$T/rocm/lib/libamdhip64.so.6")), ["no-gpu-code"]);
 }
+
+#[test]
+fn a_bare_code_objects_arch_is_the_one_clang_names() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    let archs = dir.ok("$CC22 --target=amdgcn-amd-amdhsa -nogpulib --print-supported-cpus 2>&1 | grep -oE 'gfx(9|1)[-a-z0-9]+' | sort -u");
+    dir.ok(&format!(
+        "{HSACO} --offload-arch={} -o all; hipcc-guard extract all -o bare",
+        archs.trim().replace('\n', ",")
+    ));
+    let report = dir.report("bare");
+    assert_eq!(report["files"].as_array().unwrap().len(), archs.lines().count());
+    for file in report["files"].as_array().unwrap() {
+        assert_eq!(file["path"], format!("bare/all.0.{}.hsaco", file["other_code"][0]["archs"][0].as_str().unwrap()));
+    }
+}

@@ -62,7 +62,7 @@ pub fn has(tool: &str) -> bool {
     if !found {
         assert!(env::var_os("CI").is_none(), "{tool} is missing; run scripts/setup test");
         // Not through eprintln, which the test harness would hide.
-        writeln!(std::io::stderr(), "SKIPPED {}: {tool} is missing", thread::current().name().unwrap_or("")).unwrap();
+        let _ = writeln!(std::io::stderr(), "SKIPPED {}: {tool} is missing", thread::current().name().unwrap_or(""));
     }
     found
 }

@@ -4,14 +4,14 @@ use std::ffi::OsString;
 
 use crate::bundle::Zstd;
 use crate::container::walk::{Event, File, Walker};
-use crate::container::{self, Binary, Budget, Code, Format};
+use crate::container::{self, Binary, Budget, Code, Format, kernel_folders};
 use crate::depfile::{self, Style};
 use crate::driver::response::{self, Quoting};
 use crate::driver::{Chain, Invocation};
 use crate::imports::Imports;
 use crate::os::{self, Env};
 use crate::plan::{self, Request};
-use crate::report::{compare, kernel_folders, size};
+use crate::report::{compare, size};
 use crate::rewrite::{self, Options, Tree};
 use crate::span::{Span, Spool};
 use crate::toolchain::Toolchain;

@@ -18,6 +18,7 @@ mod os;
 mod parallel;
 mod plan;
 mod progress;
+mod refusal;
 mod report;
 mod rewrite;
 mod run;

@@ -68,6 +68,12 @@ pub fn lossless(bytes: &[u8]) -> String {
     text
 }
 
+/// A path as reports hold it: whole, and with forward slashes on Windows too.
+pub fn slashed(path: &Path) -> String {
+    let text: String = lossless(bytes(path));
+    if cfg!(windows) { text.replace('\\', "/") } else { text }
+}
+
 pub fn show<T: AsRef<OsStr> + ?Sized>(text: &T) -> String {
     printable(bytes(text))
 }

@@ -1,7 +1,5 @@
 //! Progress on stderr, drawn only if that is a terminal, and erased when done.
 
-use std::io::{self, Write};
-
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Counts bytes. Without a total it is a spinner.
@@ -14,19 +12,4 @@ pub fn bar(verb: &'static str, total: Option<u64>) -> ProgressBar {
     };
     let style: ProgressStyle = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     bar.with_style(style.progress_chars("=> ")).with_prefix(verb).with_finish(ProgressFinish::AndClear)
-}
-
-/// A writer that shows each chunk to `observe` as it passes.
-pub struct Tap<W, F>(pub W, pub F);
-
-impl<W: Write, F: FnMut(&[u8])> Write for Tap<W, F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count: usize = self.0.write(bytes)?;
-        self.1(&bytes[..count]);
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
 }

@@ -15,8 +15,7 @@ pub use self::code_object::{CodeObject, kernels};
 pub use self::compressed::{Method, Packing, zstd_frame_length};
 pub use self::plain::Entry;
 pub use self::write::{Contents, Zstd, version_for};
-use crate::progress::Tap;
-use crate::span::{self, Span};
+use crate::span::{self, Span, Tap};
 
 pub const PLAIN_MAGIC: &[u8; 24] = b"__CLANG_OFFLOAD_BUNDLE__";
 pub const TOO_LARGE_FOR_VERSION_2: &str =

@@ -8,8 +8,7 @@ use zstd::zstd_safe::CParameter;
 
 use super::plain::{self, ALIGNMENT, Entry};
 use super::{Bundle, Method, Packing};
-use crate::progress::Tap;
-use crate::span::{self, Span, Spool};
+use crate::span::{self, Span, Spool, Tap};
 
 /// A bundle from this size on is cut into jobs. The cut depends on the size alone, so the output
 /// is the same for any number of threads.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use md5::{Digest, Md5};
 
-use crate::container::walk::display;
 use crate::os::{self, Env};
 use crate::{atomic, toolchain};
 
@@ -41,7 +40,7 @@ pub fn run(args: &Args) -> Result<i32> {
         None => in_cache(&program)?,
     };
     // CMake wants forward slashes, on Windows too.
-    let name: Vec<u8> = if cfg!(windows) { display(&folder).into_bytes() } else { os::bytes(&folder).to_vec() };
+    let name: Vec<u8> = if cfg!(windows) { os::slashed(&folder).into_bytes() } else { os::bytes(&folder).to_vec() };
     super::print([&name[..], b"\n"].concat()).map(|()| 0)
 }
 

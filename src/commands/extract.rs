@@ -13,7 +13,7 @@ use crate::atomic::{self, AtomicFile};
 use crate::bundle::target::{self, Target};
 use crate::container::walk::{Event, File, Walker};
 use crate::container::{self, Code};
-use crate::rewrite::Refusal;
+use crate::refusal::Refusal;
 use crate::{BAD_INPUT, os, progress};
 
 const MAX_NAME_PART: usize = 100;

@@ -7,14 +7,13 @@ use anyhow::Result;
 
 use super::Archs;
 use crate::bundle::target;
-use crate::container::walk::display;
 use crate::imports::closure::{Closure, Index, Search};
 use crate::imports::copies::{self, Copies, State};
 use crate::imports::folder::{Folder, Trouble, Unresolved};
+use crate::refusal::Refusal;
 use crate::report::size::human;
 use crate::report::table::{Page, Style};
 use crate::report::verdict::count;
-use crate::rewrite::Refusal;
 use crate::{RULE_BROKEN, atomic, os};
 
 #[derive(clap::Args)]
@@ -96,8 +95,8 @@ fn table(copies: &Copies, is_forecast: bool, page: &mut Page) {
             };
             let name: String = match (&group[0].kernel_folder, &group[0].link_to) {
                 (Some(folder), _) => format!("{folder} ({})", count(group.len() as u64, "file")),
-                (_, Some(target)) => format!("{} (a link to {target})", display(&group[0].to)),
-                _ => display(&group[0].to),
+                (_, Some(target)) => format!("{} (a link to {target})", os::slashed(&group[0].to)),
+                _ => os::slashed(&group[0].to),
             };
             vec![human(group.iter().map(|copy| copy.size).sum()), action.to_owned(), name]
         });
@@ -108,7 +107,7 @@ fn table(copies: &Copies, is_forecast: bool, page: &mut Page) {
 }
 
 fn once_moved(closure: &Closure, destination: &Path, extra_system: &[String], page: &mut Page) {
-    let absolute = |path: &Path| display(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
+    let absolute = |path: &Path| os::slashed(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
     let mut folder = Folder::default();
     closure.own.iter().for_each(|(path, imports)| folder.add_binary(&absolute(path), imports.clone()));
     closure

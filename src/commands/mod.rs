@@ -17,9 +17,9 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::bundle::target::Target;
 use crate::os::Env;
+use crate::refusal::Refusal;
 use crate::report::Report;
 use crate::report::table::Style;
-use crate::rewrite::Refusal;
 use crate::settings::Settings;
 use crate::toolchain::locate;
 use crate::{BAD_INPUT, RULE_BROKEN, os, wrapper};

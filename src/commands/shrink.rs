@@ -10,13 +10,14 @@ use indicatif::ProgressBar;
 use super::Archs;
 use crate::bundle::Zstd;
 use crate::bundle::target::Target;
-use crate::container::{Binary, Format, walk};
+use crate::container::{Binary, Format};
 use crate::imports::Imports;
 use crate::plan::OPTIMIZED_LEVEL;
+use crate::refusal::Refusal;
 use crate::report::size::{change, human};
 use crate::report::table::{Page, Style};
 use crate::report::verdict::count;
-use crate::rewrite::{self, Leaf, Options, Refusal, Rewritten, Tree};
+use crate::rewrite::{self, Leaf, Options, Rewritten, Tree};
 use crate::span::{Span, Spool};
 use crate::{os, parallel, progress};
 
@@ -61,7 +62,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<i32> {
-    let (name, destination): (String, &Path) = (walk::display(&args.file), args.output.as_ref().unwrap_or(&args.file));
+    let (name, destination): (String, &Path) = (os::slashed(&args.file), args.output.as_ref().unwrap_or(&args.file));
     let data: Span = Span::open(&args.file).with_context(|| name.clone())?;
     ensure!(
         fs::metadata(destination).ok().is_none_or(|file| file.is_file()),
@@ -153,7 +154,7 @@ fn summary(tree: &Tree, result: &Rewritten, is_forecast: bool, destination: &Pat
             code_after,
             format!("GPU code ({changed} of {} rewritten)", count(pairs().count() as u64, "bundle")),
         ),
-        row(tree.data.len(), result.data.as_ref().unwrap_or(&tree.data).len(), walk::display(destination)),
+        row(tree.data.len(), result.data.as_ref().unwrap_or(&tree.data).len(), os::slashed(destination)),
     ];
     let mut page = Page::new(Style::Text);
     page.table(&["Before", "After", "Change", ""], 3, &rows);

@@ -5,6 +5,7 @@ mod binary;
 mod budget;
 pub mod coff;
 pub mod elf;
+pub mod kernel_folders;
 mod pointers;
 mod stream;
 mod sycl;

@@ -45,11 +45,6 @@ pub fn member_path(archive: &str, name: &[u8]) -> String {
     format!("{archive}!/{}", os::lossless(name).trim_start_matches("./"))
 }
 
-pub fn display(path: &Path) -> String {
-    let text: String = os::lossless(os::bytes(path));
-    if cfg!(windows) { text.replace('\\', "/") } else { text }
-}
-
 pub(super) fn link(path: String, target: &[u8]) -> Event {
     let target: String = os::lossless(target);
     let folder: &str = path.rfind('/').filter(|_| !target.starts_with('/')).map_or("", |slash| &path[..=slash]);
@@ -93,12 +88,12 @@ impl<'a> Walker<'a> {
                 Ok(entry) if entry.path_is_symlink() => links.push(entry.into_path()),
                 Ok(entry) if entry.file_type().is_file() => self.on_disk(entry.path(), false, is_outside),
                 Ok(entry) => _ = self.is_new(entry.path()),
-                Err(error) => self.report(&display(error.path().unwrap_or(root)), Err(anyhow!("{error}"))),
+                Err(error) => self.report(&os::slashed(error.path().unwrap_or(root)), Err(anyhow!("{error}"))),
             }
         }
         // Last, so that a file is reported under its own name.
         for path in links {
-            (self.visit)(link(display(&path), os::bytes(&std::fs::read_link(&path).unwrap_or_default())));
+            (self.visit)(link(os::slashed(&path), os::bytes(&std::fs::read_link(&path).unwrap_or_default())));
             let is_above = |real: PathBuf| dunce::canonicalize(root).is_ok_and(|root| root.starts_with(real));
             match std::fs::metadata(&path) {
                 Ok(target) if target.is_file() => self.on_disk(&path, false, true),
@@ -106,9 +101,8 @@ impl<'a> Walker<'a> {
                     self.folder(&path, true)
                 }
                 Ok(_) => {}
-                Err(error) => {
-                    self.report(&display(&path), Err(anyhow!("the link leads nowhere ({error}); mend or remove it")))
-                }
+                Err(error) => self
+                    .report(&os::slashed(&path), Err(anyhow!("the link leads nowhere ({error}); mend or remove it"))),
             }
         }
     }
@@ -117,7 +111,7 @@ impl<'a> Walker<'a> {
         if !self.is_new(path) {
             return;
         }
-        let name: String = display(path);
+        let name: String = os::slashed(path);
         let result: Result<()> = Span::open(path).and_then(|data| {
             let (format, budget) = (Format::of_span(&data)?, Budget::for_size(data.len()));
             self.file(File { path: name.clone(), format, data, is_named, is_outside }, Some(path), &budget, 0)

@@ -175,9 +175,7 @@ impl Search<'_> {
     /// `home` is empty for a library of ROCm's, whose neighbours there count for nothing.
     fn needs(&self, path: &Path, imports: &Imports, home: &[PathBuf]) -> Vec<Need> {
         let (needer, platform) = (file_name(path), imports.platform);
-        let relative = folder::relative_folders(&crate::container::walk::display(path), imports)
-            .into_iter()
-            .filter(|_| !home.is_empty());
+        let relative = folder::relative_folders(&os::slashed(path), imports).into_iter().filter(|_| !home.is_empty());
         let folders: Vec<PathBuf> =
             home.iter().cloned().chain(relative.map(|folder| Path::new(".").join(folder))).collect();
         let lower: String = needer.to_lowercase();

@@ -11,8 +11,7 @@ use walkdir::WalkDir;
 use super::closure::{Closure, Index, file_name};
 use crate::atomic::{self, AtomicFile};
 use crate::bundle::target::{self, Target};
-use crate::container::walk::display;
-use crate::report::kernel_folders::{BLAS_LIBRARIES, archs_in_name};
+use crate::container::kernel_folders::{BLAS_LIBRARIES, archs_in_name};
 use crate::span::{self, Span};
 use crate::{os, progress};
 
@@ -111,12 +110,12 @@ fn kernel_files(
     for entry in source.iter().flat_map(|source| WalkDir::new(source).follow_links(true).sort_by_file_name()) {
         let entry = entry?;
         let relative: PathBuf = entry.path().iter().skip(entry.path().iter().count() - entry.depth()).collect();
-        let named: Vec<String> = archs_in_name(&display(&relative));
+        let named: Vec<String> = archs_in_name(&os::slashed(&relative));
         let is_usable: bool = named.iter().any(|arch| archs.iter().any(|target| target.can_use(arch)));
         if entry.file_type().is_file() {
             if is_usable || named.is_empty() || archs.is_empty() {
                 files.push(Copy {
-                    kernel_folder: Some(display(&folder)),
+                    kernel_folder: Some(os::slashed(&folder)),
                     ..Copy::new(entry.path(), folder.join(relative))?
                 });
             }
@@ -132,6 +131,9 @@ fn kernel_files(
     };
     match library {
         _ if lacking.is_empty() && source.is_some() => {}
+        "rocblas" if archs.is_empty() => {
+            copies.notices.push(format!("ROCm has no {what}, which {needer} needs if it is called"))
+        }
         "rocblas" => copies.missing.push((what, format!("needed by {needer}, which aborts without them"))),
         _ => copies.notices.push(format!(
             "ROCm has no {what}; {needer} supports fewer GPUs than rocBLAS, and fails only if it is called"

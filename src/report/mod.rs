@@ -3,7 +3,6 @@
 mod analysis;
 pub mod compare;
 pub mod inspection;
-pub mod kernel_folders;
 pub mod rules;
 pub mod scan;
 pub mod size;

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 
 use super::scan::Scan;
 use super::size::human;
-use super::{FileReport, Kind, Report, Traits, kernel_folders};
+use super::{FileReport, Kind, Report, Traits};
 use crate::bundle::Method;
 use crate::bundle::target::{self, Target};
-use crate::container::Format;
+use crate::container::{Format, kernel_folders};
 use crate::imports::folder::{Trouble, Unresolved};
 
 const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hipcc-guard shrink`. Common causes: on Linux, \

@@ -7,9 +7,9 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::analysis::{Analysis, analyse};
-use super::{FileReport, Kind, Message, Report, SCHEMA, kernel_folders};
+use super::{FileReport, Kind, Message, Report, SCHEMA};
 use crate::container::walk::{Event, File, Walker};
-use crate::container::{self, Binary, Code, Format};
+use crate::container::{self, Binary, Code, Format, kernel_folders};
 use crate::imports::Imports;
 use crate::imports::folder::Folder;
 use crate::{os, parallel, progress};

@@ -23,6 +23,7 @@ pub use self::tree::{Leaf, Tree};
 use crate::atomic::{self, AtomicFile};
 use crate::bundle::target::Target;
 use crate::bundle::{Bundle, Entry, Zstd};
+use crate::refusal::Refusal;
 use crate::span::{Span, Spool};
 
 pub struct Options<'a> {
@@ -49,18 +50,6 @@ impl Options<'_> {
             || self.keep.iter().any(|target| target.can_use(&arch))
     }
 }
-
-/// The file is sound, but rewriting it would not be.
-#[derive(Debug)]
-pub struct Refusal(pub String);
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 fn not_understood(what: impl fmt::Display) -> anyhow::Error {
     Refusal(format!("its layout is not fully understood: {what}; rebuild it through hipcc-guard instead")).into()

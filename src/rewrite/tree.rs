@@ -7,8 +7,7 @@ use super::{Options, archive, coff, elf, zip};
 use crate::bundle::Bundle;
 use crate::container::walk::member_path;
 use crate::container::zip::{Content, Zip};
-use crate::container::{self, Binary, Budget, Code, Format};
-use crate::report::kernel_folders;
+use crate::container::{self, Binary, Budget, Code, Format, kernel_folders};
 use crate::span::{Span, Spool};
 
 pub struct Tree {

@@ -11,8 +11,7 @@ use zip::ZipWriter;
 use super::tree::Change;
 use super::{Options, signed};
 use crate::container::zip::Zip;
-use crate::progress::Tap;
-use crate::span::{Span, Spool};
+use crate::span::{Span, Spool, Tap};
 
 const MAX_RECORD: u64 = 256 << 20;
 

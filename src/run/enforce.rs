@@ -13,9 +13,8 @@ use crate::container::walk::{Event, Walker};
 use crate::container::{self, Code, Format, SyclImage};
 use crate::os;
 use crate::plan::{Check, LinkInputs};
-use crate::progress::Tap;
 use crate::rewrite::{self, Options, Rewritten, Tree};
-use crate::span::{Span, Spool};
+use crate::span::{Span, Spool, Tap};
 
 pub fn check(output: &Path, check: &Check) -> Result<()> {
     if !output.is_file() {

@@ -5,10 +5,11 @@
 
 mod positioned;
 mod spool;
+mod streams;
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 use object::pod::{self, Pod};
 
 pub use self::spool::Spool;
+pub use self::streams::{Tap, copy, same};
 
 const BUFFER: usize = 128 << 10;
 
@@ -196,34 +198,6 @@ impl Span {
             }
         }
         Ok(count)
-    }
-}
-
-/// `io::copy` through the reader's own buffer.
-pub fn copy(input: &mut dyn BufRead, output: &mut dyn Write) -> io::Result<u64> {
-    let mut total: u64 = 0;
-    loop {
-        let chunk: &[u8] = input.fill_buf()?;
-        let count: usize = chunk.len();
-        if count == 0 {
-            return Ok(total);
-        }
-        output.write_all(chunk)?;
-        input.consume(count);
-        total += count as u64;
-    }
-}
-
-/// Whether two streams hold the same bytes.
-pub fn same(one: &mut dyn BufRead, other: &mut dyn BufRead) -> io::Result<bool> {
-    loop {
-        let (left, right) = (one.fill_buf()?, other.fill_buf()?);
-        let count: usize = left.len().min(right.len());
-        if count == 0 || left[..count] != right[..count] {
-            return Ok(left.is_empty() && right.is_empty());
-        }
-        one.consume(count);
-        other.consume(count);
     }
 }
 

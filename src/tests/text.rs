@@ -1,9 +1,10 @@
 use proptest::prelude::*;
 
+use crate::container::kernel_folders;
 use crate::depfile::{self, Style};
 use crate::driver::response::{self, Quoting};
+use crate::report::size;
 use crate::report::table::{self, Page};
-use crate::report::{kernel_folders, size};
 
 fn strings(words: Vec<Vec<u8>>) -> Vec<String> {
     words.into_iter().map(|word| String::from_utf8(word).unwrap()).collect()

@@ -1,0 +1,46 @@
+//! Copying, comparing and watching streams.
+
+use std::io::{self, BufRead, Write};
+
+/// `io::copy` through the reader's own buffer.
+pub fn copy(input: &mut dyn BufRead, output: &mut dyn Write) -> io::Result<u64> {
+    let mut total: u64 = 0;
+    loop {
+        let chunk: &[u8] = input.fill_buf()?;
+        let count: usize = chunk.len();
+        if count == 0 {
+            return Ok(total);
+        }
+        output.write_all(chunk)?;
+        input.consume(count);
+        total += count as u64;
+    }
+}
+
+/// Whether two streams hold the same bytes.
+pub fn same(one: &mut dyn BufRead, other: &mut dyn BufRead) -> io::Result<bool> {
+    loop {
+        let (left, right) = (one.fill_buf()?, other.fill_buf()?);
+        let count: usize = left.len().min(right.len());
+        if count == 0 || left[..count] != right[..count] {
+            return Ok(left.is_empty() && right.is_empty());
+        }
+        one.consume(count);
+        other.consume(count);
+    }
+}
+
+/// A writer that shows each chunk to `observe` as it passes.
+pub struct Tap<W, F>(pub W, pub F);
+
+impl<W: Write, F: FnMut(&[u8])> Write for Tap<W, F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count: usize = self.0.write(bytes)?;
+        self.1(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

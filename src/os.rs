@@ -43,9 +43,13 @@ pub fn program_name(path: impl AsRef<OsStr>) -> String {
 
 /// Whether the name stands for a stream or device, which is never replaced, removed or read back.
 pub fn is_stream(path: &Path) -> bool {
+    let is_in = |folder: &Path| {
+        folder == Path::new("/dev")
+            || folder == Path::new("/dev/fd")
+            || (folder.starts_with("/proc") && folder.ends_with("fd"))
+    };
     path == Path::new("-")
-        || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
-        || path.starts_with("/proc")
+        || path.parent().is_some_and(is_in)
         || (cfg!(windows) && path.as_os_str().eq_ignore_ascii_case("nul"))
 }
 

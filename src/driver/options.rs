@@ -58,6 +58,8 @@ pub enum Role {
     HipLink,
     OffloadLink,
     OffloadTriple,
+    /// Shows that a link is of CUDA code.
+    Cuda,
     Sycl(bool),
     SyclRdc(bool),
     SyclTargets,
@@ -157,6 +159,7 @@ const GNU: Table = &[
     (HipLink, Flag, &["--hip-link"]),
     (OffloadLink, Flag, &["--offload-link"]),
     (OffloadTriple, Joined, &["--offload="]),
+    (Cuda, Joined, &["--offload-arch=sm_", "--cuda-gpu-arch=sm_", "--cuda-path="]),
     (Sycl(true), Flag, &["-fsycl"]),
     (Sycl(false), Flag, &["-fno-sycl"]),
     (SyclRdc(true), Flag, &["-fsycl-rdc"]),

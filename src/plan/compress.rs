@@ -11,7 +11,7 @@ use crate::toolchain::{Identity, Probe, Toolchain};
 
 /// The measurements behind these two are in docs/benchmarks.md.
 pub const OPTIMIZED_LEVEL: i32 = 19;
-const DEBUG_LEVEL: i32 = 16;
+const DEBUG_LEVEL: i32 = 17;
 
 const COMPRESS_VARIABLE: &str = "OFFLOAD_BUNDLER_COMPRESS";
 const LEVEL_VARIABLE: &str = "OFFLOAD_BUNDLER_COMPRESSION_LEVEL";
@@ -98,7 +98,8 @@ fn model(call: &Invocation, new_driver_by_default: bool) -> Result<Model, &'stat
     }
     let hip_link: bool = call.has(Role::HipLink) || call.family == Family::Hipcc;
     let links_device_code: bool = call.phase() == Phase::Link
-        && (uses_new_driver(call, false) || (hip_link && (rdc || uses_new_driver(call, new_driver_by_default))));
+        && ((uses_new_driver(call, false) && !call.has(Role::Cuda))
+            || (hip_link && (rdc || uses_new_driver(call, new_driver_by_default))));
     if !call.compiles_hip() && !links_device_code {
         Err("no HIP source is compiled and no device code is linked")
     } else if call.phase() == Phase::Object && rdc {

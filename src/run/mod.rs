@@ -116,7 +116,7 @@ fn append(path: &Path, bytes: &[u8]) -> Result<()> {
     let written = if path == Path::new("-") {
         std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush())
     } else {
-        File::options().append(true).open(path).and_then(|mut file| file.write_all(bytes))
+        File::options().create(true).append(true).open(path).and_then(|mut file| file.write_all(bytes))
     };
     match written {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

@@ -92,6 +92,7 @@ fn the_flag_goes_nowhere_else() {
         "clang++ --cuda-device-only --no-gpu-bundle-output k.hip",
         "clang++ -fgpu-rdc -c k.hip",
         "clang++ --hip-link a.o",
+        "clang++ --offload-new-driver --offload-arch=sm_80 a.cu",
         "clang++ -c k.hip --offload=spirv64",
         "clang++ -c k.hip --no-offload-compress",
         "OFFLOAD_BUNDLER_COMPRESS=0 clang++ -c k.hip",

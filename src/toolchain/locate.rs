@@ -99,7 +99,7 @@ pub fn behind_link(name: &OsStr, env: &Env) -> Result<Chain> {
     }
 }
 
-/// The chain with the compiler's full path, and with links to the guard or to a cache seen through.
+/// The chain with the compiler's path, and with links to the guard or to a cache seen through.
 pub fn resolve(chain: Chain) -> Result<Chain> {
     let mut found: Vec<PathBuf> = candidates(&chain.compiler);
     if found.is_empty() || !chain.direct().launchers.is_empty() {
@@ -107,6 +107,9 @@ pub fn resolve(chain: Chain) -> Result<Chain> {
     }
     if is_this_program(&found[0]) || cache_behind(&found[0]).is_some() {
         found.extend(Path::new(&chain.compiler).file_name().map(candidates).unwrap_or_default());
+    } else if Path::new(&chain.compiler).components().count() > 1 && Path::new(&chain.compiler).is_file() {
+        // Under -no-canonical-prefixes, the spelling of this path reaches the output.
+        return Ok(chain);
     }
     match first_real(found) {
         Some(real) if chain.launchers.iter().any(|word| is_cache(word)) => {

@@ -53,6 +53,18 @@ fn default_names_several_inputs_and_stdin_are_covered() {
 }
 
 #[test]
+fn paths_keep_their_meaning_and_spelling() {
+    need!("clang-18/bin");
+    let dir = Dir::new();
+    dir.write("host.h", "#include <stddef.h>\n").ok("ln -s $T/clang-18 llvm; mkdir sub; cp k.hip *.h sub");
+    let compile = "hipcc-guard llvm/bin/clang++ -no-canonical-prefixes $F -c k.hip -MD";
+    dir.quiet(&format!("{compile} -o /proc/self/cwd/k.o; {compile} -o /proc/self/cwd/k.o"));
+    assert!(dir.deps("k.d").contains(" llvm/lib/clang/") && dir.text("k.d").matches("k.hip").count() == 1);
+    dir.quiet("hipcc-guard $T/clang-18/bin/clang++ -working-directory $PWD/sub $F -c k.hip -MD");
+    assert_eq!((dir.versions("k.o sub/k.o"), dir.has("sub/k.d")), (vec![2, 2], true));
+}
+
+#[test]
 fn therocks_device_libraries_are_supplied() {
     need!("clang++-22", "rocm/bin");
     let dir = Dir::new();

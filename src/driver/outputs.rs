@@ -9,16 +9,12 @@ use super::parse::Language;
 use crate::os;
 
 impl Invocation {
-    /// The files that the command writes from HIP sources, or by linking.
+    /// The files that the command writes from its sources, or by linking.
     pub fn outputs(&self) -> Vec<PathBuf> {
         let mut outputs: Vec<PathBuf> = if self.links_host() {
             self.inputs.first().map(|first| self.program_name(first)).into_iter().collect()
         } else {
-            let sycl: bool = self.is_on(Role::Sycl);
-            let sources = self
-                .inputs
-                .iter()
-                .filter(|input| input.language.is_hip() || (sycl && input.language == Language::Host));
+            let sources = self.inputs.iter().filter(|input| input.language != Language::Other);
             sources.filter_map(|source| self.output_of(source)).collect()
         };
         outputs.dedup();
@@ -45,7 +41,7 @@ impl Invocation {
             Some(name) if self.cl => Some(cl_name(name, &source.path, ".obj")),
             Some(name) => Some(name.into()),
             None if phase < Phase::Object || self.has(Role::EmitLlvm) => None,
-            None if self.side() == Side::Device => {
+            None if self.side() == Side::Device && source.language.is_hip() => {
                 let mut name: OsString = source.path.file_name()?.to_owned();
                 name.push("-hip-amdgcn-amd-amdhsa.hipfb");
                 Some(name.into())

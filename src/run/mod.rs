@@ -24,12 +24,14 @@ use crate::plan::{Action, Command, Depfile, Job};
 
 /// Returns the compiler's status, unless the guard has become the compiler.
 pub fn run(action: &Action) -> Result<ExitStatus> {
-    match action {
+    let result: Result<ExitStatus> = match action {
         Action::Refuse(message) => bail!("{message}"),
         Action::Forward(command) => forward(command),
         Action::Compile(job) => compile(job),
         Action::List { depfiles, bare, bare_is_silent } => list(depfiles, bare, *bare_is_silent),
-    }
+    };
+    // A signal that comes after the compile and ends only the pass is still the cause.
+    result.inspect_err(|_| platform::die_if_signalled())
 }
 
 /// All that a command prints. One that cannot be run prints nothing.

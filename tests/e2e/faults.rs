@@ -52,6 +52,18 @@ fn a_compilers_death_shows_as_that_and_takes_its_children() {
 }
 
 #[test]
+fn a_signal_during_the_pass_alone_shows_too_and_removes_every_output() {
+    let dir = Dir::new();
+    dir.script("clang++", "[[ $* == *-###* ]] && exit; [[ $* == *' -M '* ]] && exec sleep 600; touch a.o k.o");
+    let mut guard = dir.command("exec hipcc-guard ./clang++ -c a.cpp k.hip -MD").spawn().unwrap();
+    eventually("only the pass runs", || {
+        dir.has("k.o") && !processes(&dir, "sleep").is_empty() && processes(&dir, "bash").is_empty()
+    });
+    dir.ok(&format!("kill {}", guard.id()));
+    assert_eq!((guard.wait().unwrap().signal(), dir.has("a.o"), dir.has("k.o")), (Some(15), false, false));
+}
+
+#[test]
 fn after_a_kill_at_any_moment_the_next_build_is_right() {
     need!("make");
     for clang in each(&["clang-18/bin/clang++", "clang++-22"]) {

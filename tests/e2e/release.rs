@@ -113,7 +113,7 @@ fn the_nightly_workflow_passes_actionlint_and_its_steps_run() {
 
 #[test]
 #[ignore = "rebuilds the programs under the other tests' feet: scripts/test runs it last"]
-fn installed_from_the_crate_from_git_and_from_a_wheel_it_does_the_main_job() {
+fn installed_from_the_crate_git_a_wheel_or_the_action_it_does_the_main_job() {
     need!("clang++-22", "cmake", "rocm/bin", "python/bin/maturin", "git");
     let target = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     for install in [
@@ -122,8 +122,12 @@ fn installed_from_the_crate_from_git_and_from_a_wheel_it_does_the_main_job() {
          git -C clone -c user.name=test -c user.email=test commit -qm test; cargo install --debug --locked --root root --git file://$PWD/clone hipcc-guard",
         "$T/python/bin/maturin build --profile dev -m $REPO/Cargo.toml -o dist; $T/python/bin/python -m venv --without-pip root
          $T/python/bin/pip --python root/bin/python install --no-index dist/*.whl",
+        // The action's own step, with a cargo that spares the optimizer.
+        &format!("ln -s $REPO action; PATH=$PWD/shim:${{PATH#*:}} {STEPS} install.yml job {{}}; mv hipcc-guard root"),
     ] {
         let mut dir = Dir::new();
+        dir.script("shim/cargo", &format!("exec {} \"$@\" --debug", env!("CARGO")));
+        dir.write("install.yml", "jobs: {job: {steps: [uses: ./action]}}");
         dir.set("CARGO_TARGET_DIR", target).ok(install);
         dir.set("PATH", format!("{}:/usr/bin:/bin", dir.path("root/bin").display()));
         dir.says("hip-guard --version", 0, &["clang version"]);

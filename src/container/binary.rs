@@ -87,7 +87,11 @@ impl Binary {
 
     pub fn gpu_code(&self, visit: Visit) -> Result<()> {
         let sections: Vec<Section> = self.gpu_sections()?;
-        if sections.iter().any(|section| matches!(&section.name[..], b".rocm_kpack_ref" | b".kpackrf")) {
+        let is_kpack = |section: &Section| {
+            matches!(&section.name[..], b".rocm_kpack_ref" | b".kpackrf")
+                || (section.is_records() && section.data.head(4).is_ok_and(|magic| magic == b"HIPK"))
+        };
+        if sections.iter().any(is_kpack) {
             visit(Code::Kpack)?;
         }
         match self {

@@ -28,29 +28,24 @@ pub fn cut(
     let mut table: Vec<Segment> = file.segments.clone();
     let alignment: u64 = file.loads().map(|load| load.alignment).fold(PAGE, u64::max);
     let mut dropped: u64 = (section.data.len() - content.len()) / alignment * alignment;
-    if dropped > 0 {
-        match (tail_of(file, &table[home], section), spare_entry(file)) {
-            (Some(_), None) if options.must_shrink => {
-                let cause: &str =
-                    "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id";
-                return Err(Refusal(cause.to_owned()).into());
-            }
-            (Some(_), None) => dropped = 0,
-            (tail, spare) => {
-                let head: &mut Segment = &mut table[home];
-                head.file_size = section.data.origin() + content.len() - head.offset;
-                head.memory_size = head.file_size;
-                if let (Some(tail), Some(spare)) = (tail, spare) {
-                    if has_build_id(file, &file.segments[spare]) {
-                        notice(
-                            "its build id is now found through its section only, as readelf and debuggers do; a core dump will lack it",
-                        );
-                    }
-                    table.insert(home + 1, tail);
-                    table.remove(if spare > home { spare + 1 } else { spare });
-                }
-            }
+    let tail: Option<Segment> = tail_of(file, &table[home], section).filter(|_| dropped > 0);
+    let spare: Option<usize> = tail.as_ref().and_then(|_| free_entry(file, home, &mut table, notice));
+    if tail.is_some() && spare.is_none() {
+        if options.must_shrink {
+            let cause: &str =
+                "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id";
+            return Err(Refusal(cause.to_owned()).into());
         }
+        dropped = 0;
+    }
+    if dropped > 0 {
+        let head: &mut Segment = &mut table[home];
+        head.file_size = section.data.origin() + content.len() - head.offset;
+        head.memory_size = head.file_size;
+    }
+    if let (Some(tail), Some(spare)) = (tail, spare) {
+        table.insert(home + 1, tail);
+        table.remove(if spare > home { spare + 1 } else { spare });
     }
     let padding: Span = Span::zeros(section.data.len() - content.len() - dropped);
     edits.replace(section.data.origin(), section.data.len(), Span::join([content.clone(), padding]));
@@ -97,6 +92,34 @@ fn tail_of(file: &Elf, load: &Segment, section: &Section) -> Option<Segment> {
         memory_size: load.memory_size - skipped,
         ..*load
     })
+}
+
+/// An entry that can go, if need be because the one after it has taken over its range.
+fn free_entry(file: &Elf, home: usize, table: &mut [Segment], notice: &mut dyn FnMut(&str)) -> Option<usize> {
+    if let Some(spare) = spare_entry(file) {
+        if has_build_id(file, &table[spare]) {
+            notice(
+                "its build id is now found through its section only, as readelf and debuggers do; a core dump will lack it",
+            );
+        }
+        return Some(spare);
+    }
+    // GNU ld's first segment holds only headers and tables, and the code comes next.
+    let [headers, code, ..] = &mut table[..home] else { return None };
+    let can_join: bool =
+        [&*headers, &*code].iter().all(|load| load.kind == abi::PT_LOAD && load.file_size == load.memory_size)
+            && (headers.flags.0, code.flags.0) == (abi::PF_R.0, abi::PF_R.0 | abi::PF_X.0)
+            && code
+                .offset
+                .checked_sub(headers.offset)
+                .is_some_and(|gap| gap >= headers.file_size && Some(gap) == code.address.checked_sub(headers.address));
+    if !can_join {
+        return None;
+    }
+    notice("its headers now share the code's segment, as with -z noseparate-code");
+    let size: u64 = (code.offset - headers.offset).saturating_add(code.file_size);
+    *code = Segment { flags: code.flags, file_size: size, memory_size: size, ..*headers };
+    Some(0)
 }
 
 /// The entry whose loss costs least.

@@ -78,6 +78,7 @@ fn what_is_no_bundle_is_reported_as_what_it_is() {
     assert_eq!(rules(&dir.report("magic.so")), ["no-gpu-code"]);
     dir.write("kpack.c", "__attribute__((section(\".rocm_kpack_ref\"), used)) const char ref[] = \"x.kpack\";");
     dir.says("cc -shared kpack.c -o kpack.so; hipcc-guard verify kpack.so magic.so", 0, &["kpack", "no GPU code"]);
+    dir.says("$CC22 $F -c k.hip; LC_ALL=C sed -i s/FPIH/HIPK/ k.o; hipcc-guard inspect k.o", 0, &["kpack"]);
     for flags in ["", "--offload-new-driver", "-flto"] {
         dir.says(
             &format!("$CC22 $F -fgpu-rdc {flags} -c k.hip; hipcc-guard verify k.o --require-arch gfx90a"),

@@ -13,6 +13,7 @@ fn linked_elf_files_shrink_and_survive_strip_and_patchelf() {
     for link in [
         "cc -shared a.o b.o c.o -o in.so",
         "cc -shared a.o b.o c.o -o in.so -Wl,-z,pack-relative-relocs,--emit-relocs,-z,noseparate-code",
+        "cc -shared a.o b.o c.o -o in.so -Wl,--build-id=none",
         "clang-22 -fuse-ld=lld -shared a.o b.o c.o -o in.so",
         "clang-22 -fuse-ld=lld -shared a.o b.o c.o -o in.so -Wl,-z,pack-relative-relocs,--build-id=none",
         "$CC22 $F -fgpu-rdc --hip-link -no-hip-rt -shared a.o b.o rdc.o -o in.so",
@@ -122,7 +123,7 @@ fn refusals_give_their_reason_and_no_output() {
         ("tar c in.so >x", "unpack it first"),
         ("llvm-strip-22 --strip-sections in.so -o x", "section table is stripped"),
         ("cc -shared a.o inside.s b.o -o x", "middle of its GPU code"),
-        ("cc -shared a.o b.o -Wl,--build-id=none -o x", "no spare program header"),
+        ("cc -shared a.o b.o -Wl,--build-id=none,-z,noseparate-code -o x", "no spare program header"),
         ("mkdir -p META-INF; touch META-INF/A.RSA; zip -qr x.zip in.so META-INF; mv x.zip x", "--drop-signature"),
     ] {
         dir.says(&format!("rm -f x; {make}; hipcc-guard shrink x -o out"), 1, &[reason]);

@@ -105,7 +105,9 @@ pub fn quote(name: &[u8]) -> Name {
                 quoted.extend(std::iter::repeat_n(b'\\', slashes + 1));
             }
             b':' if has_drive && index == 1 => {}
-            b'#' | b':' | b';' | b'|' => quoted.push(b'\\'),
+            b'#' | b':' | b'|' => quoted.push(b'\\'),
+            // make looks for a recipe twice, and takes one level of escapes off each time.
+            b';' => quoted.extend_from_slice(br"\\\"),
             b'$' => quoted.push(b'$'),
             _ => {}
         }

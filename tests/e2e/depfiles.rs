@@ -95,6 +95,9 @@ fn ninja_and_make_read_odd_names_rightly() {
             assert_ne!(dir.run(is_idle).status, 0, "{build} missed {name}");
         }
     }
+    // ninja has no way to spell these.
+    dir.write("k;l|m.h", "").write("gfx1100.h", "#include \"k;l|m.h\"\n");
+    assert_eq!(dir.run("make; make -q || exit 9; sleep 0.02; touch 'k;l|m.h'; make -q").status, 1);
 }
 
 #[test]

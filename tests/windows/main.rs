@@ -134,5 +134,5 @@ fn ctrl_c_reaches_the_compiler_and_leaves_no_output() {
     let status =
         dir.guard(&["clang++", "-c", "k.hip", "--interrupt"]).creation_flags(CREATE_NO_WINDOW).output().unwrap().status;
     assert!(!dir.path("calls.json").exists(), "the compiler ran on: {status}");
-    assert!(!status.success() && !dir.path("k.o").exists(), "{status}");
+    assert!(status.code() == Some(0xC000_013A_u32 as i32) && !dir.path("k.o").exists(), "{status}");
 }

@@ -37,10 +37,19 @@ fn main() {
 fn interrupt_console() {
     fs::write("k.o", "half").unwrap();
     #[cfg(windows)]
-    // SAFETY: no memory arguments.
-    unsafe {
-        windows_sys::Win32::System::Console::SetConsoleCtrlHandler(None, 0);
-        windows_sys::Win32::System::Console::GenerateConsoleCtrlEvent(0, 0);
+    {
+        use windows_sys::Win32::{Foundation::STATUS_CONTROL_C_EXIT, System::Console};
+
+        /// What Windows does by default. Wine 8 would end with status 0.
+        extern "system" fn die(_event: u32) -> i32 {
+            process::exit(STATUS_CONTROL_C_EXIT)
+        }
+        // SAFETY: the handler has the right signature, and there are no memory arguments.
+        unsafe {
+            Console::SetConsoleCtrlHandler(None, 0);
+            Console::SetConsoleCtrlHandler(Some(die), 1);
+            Console::GenerateConsoleCtrlEvent(0, 0);
+        }
     }
     thread::sleep(Duration::from_secs(20));
 }

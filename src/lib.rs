@@ -15,6 +15,7 @@ pub mod fuzz;
 mod imports;
 mod logging;
 mod os;
+mod output;
 mod parallel;
 mod plan;
 mod progress;

@@ -12,11 +12,12 @@ mod verify;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::bundle::target::Target;
 use crate::os::Env;
+use crate::output::print;
 use crate::refusal::Refusal;
 use crate::report::Report;
 use crate::report::table::Style;
@@ -176,15 +177,6 @@ fn man_page(page: &mut Vec<u8>) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Writes to stdout, where a closed pipe is no error.
-fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other.context("cannot write to stdout"),
-    }
 }
 
 /// Prints a report in the chosen format, and its unreadable inputs on stderr.

@@ -1,17 +1,16 @@
 //! `verify`
 
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{Archs, Format};
 use crate::report::rules::{self, Policy, Rocm};
 use crate::report::scan::{self, Wanted};
 use crate::report::table::Style;
 use crate::report::{Report, size, verdict};
-use crate::{BAD_INPUT, RULE_BROKEN, atomic, os};
+use crate::{BAD_INPUT, RULE_BROKEN, atomic, os, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,22 +66,14 @@ pub fn run(args: Args) -> Result<i32> {
         atomic::write(path, super::json(&report)?.as_bytes())?;
     }
     if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+        let summary: String = format!("\n{}", verdict::render(&report, Style::Markdown));
         // The verdict stands without it.
-        append_summary(Path::new(&path), &report).unwrap_or_else(|error| os::say("warning", format_args!("{error:#}")));
+        output::append(Path::new(&path), summary.as_bytes())
+            .unwrap_or_else(|error| os::say("warning", format_args!("{error:#}")));
     }
     Ok(match (report.errors.is_empty(), report.ok) {
         (false, _) => BAD_INPUT,
         (_, false) => RULE_BROKEN,
         _ => 0,
     })
-}
-
-fn append_summary(path: &Path, report: &Report) -> Result<()> {
-    let text: String = format!("\n{}", verdict::render(report, Style::Markdown));
-    File::options()
-        .create(true)
-        .append(true)
-        .open(path)
-        .and_then(|mut file| file.write_all(text.as_bytes()))
-        .with_context(|| atomic::cannot_write(path))
 }

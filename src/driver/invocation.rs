@@ -184,8 +184,8 @@ impl Invocation {
     }
 
     /// The words of the options that `pick` chooses, as they were spelled.
-    pub fn spelled(&self, pick: impl Fn(Role) -> bool) -> Vec<OsString> {
-        let picked = self.args.iter().filter(|arg| pick(arg.role));
+    pub fn spelled(&self, pick: impl Fn(&Arg) -> bool) -> Vec<OsString> {
+        let picked = self.args.iter().filter(|arg| pick(arg));
         picked.flat_map(|arg| self.line.words[arg.words.clone()].iter().cloned()).collect()
     }
 }

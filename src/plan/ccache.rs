@@ -37,7 +37,7 @@ pub fn route(
     log: &mut Log,
 ) -> Job {
     log.reasons.push("ccache: calls the guard back on a miss, with the guard's settings in its key".to_owned());
-    let withheld: Vec<OsString> = request.invocation.spelled(|role| matches!(role, Role::Compress(_) | Role::Level));
+    let withheld: Vec<OsString> = request.invocation.spelled(compress::is_compress_option);
     let key: String =
         key(request, &(&compression.flags, &withheld, &toolchain.probe.version_line, &toolchain.probe.hip_version));
     let added: Vec<OsString> = [quietly(device_libs), vec![os::concat(KEY_FLAG, key)]].concat();

@@ -9,8 +9,7 @@ mod relay;
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
 
@@ -19,8 +18,8 @@ use anyhow::{Context, Result, bail};
 pub use self::launch::CannotRun;
 use self::launch::Launcher;
 pub use self::platform::{die_with_parent, exit_like};
-use crate::os;
 use crate::plan::{Action, Command, Depfile, Job};
+use crate::{os, output};
 
 /// Returns the compiler's status, unless the guard has become the compiler.
 pub fn run(action: &Action) -> Result<ExitStatus> {
@@ -113,17 +112,9 @@ fn list(depfiles: &[Depfile], bare: &Command, bare_is_silent: bool) -> Result<Ex
     }
 }
 
-/// Writes to a stream, or to the end of a file. `-` is stdout, where a closed pipe is no error.
+/// To a compiler, `-` is stdout.
 fn append(path: &Path, bytes: &[u8]) -> Result<()> {
-    let written = if path == Path::new("-") {
-        std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush())
-    } else {
-        File::options().create(true).append(true).open(path).and_then(|mut file| file.write_all(bytes))
-    };
-    match written {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        other => other.with_context(|| crate::atomic::cannot_write(path)),
-    }
+    if path == Path::new("-") { output::print(bytes) } else { output::append(path, bytes) }
 }
 
 /// Leaves nothing that a build tool could take for up to date. Devices and pipes are left alone.

@@ -92,7 +92,7 @@ pub fn command(request: &Request) -> Command {
     let own: &[&str] =
         if call.is_on(Role::Sycl) { &["-fsycl", "-x", "c++"] } else { &["-c", "--offload-arch=gfx900", "-x", "hip"] };
     let locating: Vec<OsString> =
-        call.spelled(|role| matches!(role, Role::RocmRoot | Role::Config | Role::Locates | Role::WorkingDirectory));
+        call.spelled(|arg| matches!(arg.role, Role::RocmRoot | Role::Config | Role::Locates | Role::WorkingDirectory));
     let words =
         locating.into_iter().chain(["-###", "-v"].iter().chain(&FLAGS).chain(own).chain(&["-"]).map(OsString::from));
     command.args = words.map(Piece::Word).collect();

@@ -2,19 +2,19 @@
 
 use std::ffi::OsString;
 
-use crate::bundle::Zstd;
-use crate::container::walk::{Event, File, Walker};
-use crate::container::{self, Binary, Budget, Code, Format, kernel_folders};
-use crate::depfile::{self, Style};
-use crate::driver::response::{self, Quoting};
-use crate::driver::{Chain, Invocation};
-use crate::imports::Imports;
-use crate::os::{self, Env};
-use crate::plan::{self, Request};
-use crate::report::{compare, size};
+use crate::formats::archive::walk::{Event, File, Walker};
+use crate::formats::binary::imports::Imports;
+use crate::formats::bundle::Zstd;
+use crate::formats::{self, Binary, Budget, Code, Format, kernel_folders};
+use crate::release::{compare, size};
 use crate::rewrite::{self, Options, Tree};
-use crate::span::{Span, Spool};
-use crate::toolchain::Toolchain;
+use crate::support::os::{self, Env};
+use crate::support::span::{Span, Spool};
+use crate::wrapper::depfile::{self, Style};
+use crate::wrapper::driver::response::{self, Quoting};
+use crate::wrapper::driver::{Chain, Invocation};
+use crate::wrapper::plan::{self, Request};
+use crate::wrapper::toolchain::Toolchain;
 
 /// Unpacking more than this only slows a fuzzer down.
 const SMALL: u64 = 1 << 20;
@@ -26,9 +26,9 @@ pub fn read(bytes: &[u8]) {
         if matches!(file.format, Format::Elf | Format::Pe) {
             let _ = Binary::read(file.format, &file.data).and_then(|binary| Imports::read(&binary));
         }
-        let _ = container::gpu_code(file.format, &file.data, &mut |code| match code {
+        let _ = formats::gpu_code(file.format, &file.data, &mut |code| match code {
             Code::Bundle(bundle) if bundle.unpacked_size < SMALL => bundle.check().map(drop),
-            Code::Bare(_, data) => crate::bundle::kernels(&data.to_vec()?).map(drop),
+            Code::Bare(_, data) => crate::formats::bundle::kernels(&data.to_vec()?).map(drop),
             _ => Ok(()),
         });
     };
@@ -40,8 +40,8 @@ pub fn read(bytes: &[u8]) {
 /// Any file is rewritten or refused, and a result can be put together in full.
 pub fn rewrite(bytes: &[u8]) {
     let (spool, zstd) = (Spool::default(), Zstd { level: 1, threads: 1 });
-    let keep = crate::bundle::target::Target::parse_list("gfx90a").unwrap_or_default();
-    let select = |bundle: &crate::bundle::Bundle| bundle.unpacked_size < SMALL;
+    let keep = crate::formats::bundle::target::Target::parse_list("gfx90a").unwrap_or_default();
+    let select = |bundle: &crate::formats::bundle::Bundle| bundle.unpacked_size < SMALL;
     let options = Options {
         zstd,
         version: 2,
@@ -81,11 +81,14 @@ pub fn text(bytes: &[u8]) {
         assert!(!plan::plan(&request, &Toolchain::default()).to_string().is_empty());
     }
     let line = String::from_utf8_lossy(bytes);
-    let _ =
-        (size::parse(&line), crate::bundle::target::Target::parse_list(&line), compare::read_report(bytes.to_vec()));
+    let _ = (
+        size::parse(&line),
+        crate::formats::bundle::target::Target::parse_list(&line),
+        compare::read_report(bytes.to_vec()),
+    );
     let _ = (
         kernel_folders::archs_in_name(&line),
         kernel_folders::blas_folder(&line),
-        crate::report::rules::Rocm::parse(&line),
+        crate::release::rules::Rocm::parse(&line),
     );
 }

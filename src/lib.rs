@@ -3,37 +3,23 @@
 //! The product is the two programs. This library exists so that they can share their code, and its
 //! only interface is [`main`].
 
-mod atomic;
-mod bundle;
-mod commands;
-mod container;
-mod depfile;
-mod driver;
+mod cli;
+mod formats;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
-mod imports;
-mod logging;
-mod os;
-mod output;
-mod parallel;
-mod plan;
-mod progress;
-mod refusal;
-mod report;
+mod release;
 mod rewrite;
-mod run;
-mod settings;
-mod span;
+mod support;
 #[cfg(test)]
 mod tests;
-mod toolchain;
 mod wrapper;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use wrapper::Form;
+use support::os;
+use wrapper::{Form, driver};
 
 const RULE_BROKEN: i32 = 1;
 const BAD_INPUT: i32 = 2;
@@ -46,7 +32,7 @@ pub fn main() -> ! {
     // Decided by hand: no argument parser is built in front of a compile.
     match form(&name, &words) {
         Some(form) => wrapper::main(form, words),
-        None => commands::main(words),
+        None => cli::main(words),
     }
 }
 
@@ -62,7 +48,7 @@ fn form(name: &OsStr, words: &[OsString]) -> Option<Form> {
     let first: &OsString = rest.first()?;
     // After one of the guard's flags, --version is a question for the compiler.
     let is_own_option: bool = flags.is_empty() && ["--help", "-h", "--version", "-V"].iter().any(|own| first == own);
-    (!is_own_option && !commands::is_name(first)).then(|| compiler_form(rest))
+    (!is_own_option && !cli::is_name(first)).then(|| compiler_form(rest))
 }
 
 /// Whether `words` begin with the compiler or with its arguments.

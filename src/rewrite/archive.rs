@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::edits::Edits;
 use super::not_understood;
 use super::tree::Change;
-use crate::span::Span;
+use crate::support::span::Span;
 
 const HEADER_SIZE: u64 = 60;
 /// In a member's header, the decimal size; then comes the header's end mark.

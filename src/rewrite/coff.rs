@@ -12,9 +12,9 @@ use object::pe::{self, ImageDebugDirectory, ImageExportDirectory, ImageOptionalH
 use super::edits::Edits;
 use super::layout::{Layout, Layouts};
 use super::{Options, not_understood, signed};
-use crate::container::Section;
-use crate::container::coff::{Coff, Image, Symbol};
-use crate::span::Span;
+use crate::formats::Section;
+use crate::formats::binary::coff::{Coff, Image, Symbol};
+use crate::support::span::Span;
 
 const RAW_SIZE: u64 = offset_of!(ImageSectionHeader, size_of_raw_data) as u64;
 /// The fields of a section's header that are file offsets.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::not_understood;
-use crate::span::Span;
+use crate::support::span::Span;
 
 pub struct Edits {
     source: Span,

@@ -10,9 +10,9 @@ use object::elf::{self as abi, FileHeader64, Rela64, SectionHeader64, Sym64};
 use super::edits::Edits;
 use super::layout::{Layout, Layouts};
 use super::{Options, not_understood, segments, signed};
-use crate::container::Section;
-use crate::container::elf::{self, Elf, Relocation, Symbol};
-use crate::span::Span;
+use crate::formats::Section;
+use crate::formats::binary::elf::{self, Elf, Relocation, Symbol};
+use crate::support::span::Span;
 
 /// Ends a file that is signed as Linux modules are, after a 12-byte descriptor.
 const SIGNATURE_MARK: &[u8; 28] = b"~Module signature appended~\n";

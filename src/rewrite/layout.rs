@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::{Refusal, not_understood};
-use crate::container::{self, Binary, Registration, Section};
-use crate::span::Span;
+use crate::formats::{self, Binary, Registration, Section};
+use crate::support::span::Span;
 
 /// New content, by the file offset of the bundle that it replaces.
 pub type Replaced = BTreeMap<u64, Span>;
@@ -26,7 +26,7 @@ pub struct Layouts {
 impl Layout {
     /// In a linked file the content must fit the `room` that there was.
     pub fn new(old: &Span, replaced: &Replaced, room: Option<u64>) -> Result<Layout> {
-        let pieces: Vec<(u64, Span)> = container::pieces_in(old)?
+        let pieces: Vec<(u64, Span)> = formats::pieces_in(old)?
             .into_iter()
             .map(|piece| (piece.origin() - old.origin(), replaced.get(&piece.origin()).cloned().unwrap_or(piece)))
             .collect();
@@ -64,7 +64,7 @@ impl Layout {
 
 pub fn for_binary(binary: &Binary, replaced: &Replaced) -> Result<Layouts> {
     let records: Vec<Registration> =
-        container::registered(binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
+        formats::registered(binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
     let targets: BTreeSet<u64> = records.iter().map(|record| record.target.origin()).collect();
     let mut sections: Vec<(Section, Layout)> = Vec::new();
     for section in binary.gpu_sections()?.into_iter().filter(Section::is_fatbin) {

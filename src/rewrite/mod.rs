@@ -20,11 +20,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub use self::tree::{Leaf, Tree};
-use crate::atomic::{self, AtomicFile};
-use crate::bundle::target::Target;
-use crate::bundle::{Bundle, Entry, Zstd};
-use crate::refusal::Refusal;
-use crate::span::{Span, Spool};
+use crate::formats::bundle::target::Target;
+use crate::formats::bundle::{Bundle, Entry, Zstd};
+use crate::support::atomic::{self, AtomicFile};
+use crate::support::refusal::Refusal;
+use crate::support::span::{Span, Spool};
 
 pub struct Options<'a> {
     pub zstd: Zstd,

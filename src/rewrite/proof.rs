@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Leaf, Options, Tree};
-use crate::bundle::{Bundle, Entry};
-use crate::container::{self, Binary, Format, Section};
-use crate::parallel;
-use crate::span::{self, Span, Spool};
+use crate::formats::bundle::{Bundle, Entry};
+use crate::formats::{self, Binary, Format, Section};
+use crate::support::parallel;
+use crate::support::span::{self, Span, Spool};
 
 pub fn prove(
     before: &Tree,
@@ -42,7 +42,7 @@ fn pointers(leaf: &Leaf) -> Result<Vec<usize>> {
     let binary: Binary = Binary::read(leaf.format, &leaf.data)?;
     let mut pieces: Vec<Span> = Vec::new();
     for section in binary.gpu_sections()?.into_iter().filter(Section::is_fatbin) {
-        pieces.extend(container::pieces_in(&section.data)?);
+        pieces.extend(formats::pieces_in(&section.data)?);
     }
     let number = |target: &Span| {
         let index: Option<usize> = pieces.binary_search_by_key(&target.origin(), Span::origin).ok();
@@ -50,7 +50,7 @@ fn pointers(leaf: &Leaf) -> Result<Vec<usize>> {
             .filter(|&index| pieces[index].len() <= target.len())
             .ok_or_else(|| target.fault(0, "a pointer leads to no whole bundle"))
     };
-    container::registered(&binary)?.iter().map(|record| number(&record.target)).collect()
+    formats::registered(&binary)?.iter().map(|record| number(&record.target)).collect()
 }
 
 fn same_code(leaf: &Leaf, old: &Bundle, new: &Bundle, options: &Options) -> Result<()> {

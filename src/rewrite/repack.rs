@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 
 use super::{Leaf, Options, Refusal};
-use crate::bundle::target::{self, Target};
-use crate::bundle::{self, Bundle, Contents, Entry, Method, Packing};
-use crate::parallel;
-use crate::span::{Span, Spool};
+use crate::formats::bundle::target::{self, Target};
+use crate::formats::bundle::{self, Bundle, Contents, Entry, Method, Packing};
+use crate::support::parallel;
+use crate::support::span::{Span, Spool};
 
 /// Refuses a list that would leave a bundle empty, and says where it names more than there is.
 pub fn check_archs(leaves: &[&Leaf], options: &Options) -> Result<Vec<String>> {

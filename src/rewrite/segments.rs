@@ -10,9 +10,9 @@ use object::elf as abi;
 
 use super::edits::Edits;
 use super::{Options, Refusal, not_understood};
-use crate::container::Section;
-use crate::container::elf::{Elf, Segment};
-use crate::span::Span;
+use crate::formats::Section;
+use crate::formats::binary::elf::{Elf, Segment};
+use crate::support::span::Span;
 
 const PAGE: u64 = 4096;
 

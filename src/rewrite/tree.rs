@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 
 use super::layout::Layout;
 use super::{Options, archive, coff, elf, zip};
-use crate::bundle::Bundle;
-use crate::container::walk::member_path;
-use crate::container::zip::{Content, Zip};
-use crate::container::{self, Binary, Budget, Code, Format, kernel_folders};
-use crate::span::{Span, Spool};
+use crate::formats::archive::walk::member_path;
+use crate::formats::archive::zip::{Content, Zip};
+use crate::formats::bundle::Bundle;
+use crate::formats::{self, Binary, Budget, Code, Format, kernel_folders};
+use crate::support::span::{Span, Spool};
 
 pub struct Tree {
     pub path: String,
@@ -62,7 +62,7 @@ impl Tree {
         };
         let kind: Kind = match format {
             Format::Archive => {
-                for member in container::archive::members(&data).with_context(|| path.clone())? {
+                for member in crate::formats::archive::ar::members(&data).with_context(|| path.clone())? {
                     let thin = || super::Refusal(format!("{path} is a thin archive; shrink the objects that it names"));
                     let content: Span = member.data.ok_or_else(thin)?;
                     add(member.offset, &member.name, Format::of_span(&content)?, content)?;
@@ -140,7 +140,7 @@ impl Leaf {
         let mut bundles: Vec<Bundle> = Vec::new();
         let mut reason: Option<&'static str> =
             format.holds_files().then_some("tar and compressed streams are not rewritten; unpack it first");
-        container::gpu_code(format, data, &mut |code| {
+        formats::gpu_code(format, data, &mut |code| {
             match code {
                 Code::Bundle(bundle) => bundles.push(bundle),
                 Code::Bare(..) => reason = Some("a bare code object cannot be compressed"),

@@ -10,8 +10,8 @@ use zip::ZipWriter;
 
 use super::tree::Change;
 use super::{Options, signed};
-use crate::container::zip::Zip;
-use crate::span::{Span, Spool, Tap};
+use crate::formats::archive::zip::Zip;
+use crate::support::span::{Span, Spool, Tap};
 
 const MAX_RECORD: u64 = 256 << 20;
 

@@ -3,10 +3,10 @@ use std::io::Write;
 use md5::{Digest, Md5};
 use proptest::prelude::*;
 
-use crate::bundle::target::{self, Target};
-use crate::bundle::{self, Bundle, Contents, Zstd};
-use crate::container::{self, Code, Format};
-use crate::span::{Span, Spool};
+use crate::formats::bundle::target::{self, Target};
+use crate::formats::bundle::{self, Bundle, Contents, Zstd};
+use crate::formats::{self, Code, Format};
+use crate::support::span::{Span, Spool};
 
 /// Written from the format's description, and not with the code under test.
 fn plain(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
@@ -42,7 +42,7 @@ fn compressed(plain: &[u8], version: u16, zstd: bool) -> Vec<u8> {
 
 fn read_all(bytes: Vec<u8>) -> anyhow::Result<Vec<Bundle>> {
     let mut found = Vec::new();
-    container::gpu_code(Format::Bundle, &bytes.into(), &mut |code| {
+    formats::gpu_code(Format::Bundle, &bytes.into(), &mut |code| {
         let Code::Bundle(bundle) = code else { panic!("{code:?}") };
         found.push(bundle);
         Ok(())

@@ -1,10 +1,10 @@
 use std::ffi::OsString;
 
-use crate::driver::{Chain, Front, Invocation, Piece};
-use crate::os::{self, Env};
-use crate::plan::{self, Action, Plan, Request};
-use crate::settings::{Deps, Settings};
-use crate::toolchain::{Identity, Probe, Toolchain};
+use crate::support::os::{self, Env};
+use crate::wrapper::driver::{Chain, Front, Invocation, Piece};
+use crate::wrapper::plan::{self, Action, Plan, Request};
+use crate::wrapper::settings::{Deps, Settings};
+use crate::wrapper::toolchain::{Identity, Probe, Toolchain};
 
 fn words(line: &str) -> Vec<OsString> {
     line.split(' ').map(OsString::from).collect()
@@ -205,8 +205,8 @@ fn only_edited_response_files_are_rewritten() {
         os::concat("@", folder.path().join(name))
     };
     let args = [file("kept", "-DA"), file("edited", "-MD -DB -- k.hip"), "@missing".into()];
-    let call = Invocation::read(crate::driver::Family::Clang, &args, &Env::default());
-    let pieces = call.edited(|arg| matches!(arg.role, crate::driver::Role::WriteDeps { .. }), &words("-new"));
+    let call = Invocation::read(crate::wrapper::driver::Family::Clang, &args, &Env::default());
+    let pieces = call.edited(|arg| matches!(arg.role, crate::wrapper::driver::Role::WriteDeps { .. }), &words("-new"));
     let expected = args[..1].iter().cloned().chain(words("-DB -new -- k.hip @missing"));
     assert_eq!(pieces, expected.map(Piece::Word).collect::<Vec<_>>());
 }

@@ -1,10 +1,10 @@
 use proptest::prelude::*;
 
-use crate::container::kernel_folders;
-use crate::depfile::{self, Style};
-use crate::driver::response::{self, Quoting};
-use crate::report::size;
-use crate::report::table::{self, Page};
+use crate::formats::kernel_folders;
+use crate::release::size;
+use crate::release::views::table::{self, Page};
+use crate::wrapper::depfile::{self, Style};
+use crate::wrapper::driver::response::{self, Quoting};
 
 fn strings(words: Vec<Vec<u8>>) -> Vec<String> {
     words.into_iter().map(|word| String::from_utf8(word).unwrap()).collect()

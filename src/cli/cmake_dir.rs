@@ -1,0 +1,69 @@
+//! `cmake-dir`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use md5::{Digest, Md5};
+
+use crate::support::atomic;
+use crate::support::os::{self, Env};
+use crate::wrapper::toolchain;
+
+macro_rules! carried {
+    ($folder:literal, $name:literal) => {
+        ($name, include_str!(concat!("../../", $folder, $name)))
+    };
+}
+
+const FILES: [(&str, &str); 8] = [
+    carried!("cmake/", "HipccGuardConfig.cmake"),
+    carried!("cmake/", "HipccGuardConfigVersion.cmake"),
+    carried!("cmake/", "HipccGuard.cmake"),
+    carried!("cmake/", "HipccGuardCore.cmake"),
+    carried!("cmake/", "HipccGuardEmbed.cmake"),
+    carried!("cmake/", "HipccGuardToolchain.cmake"),
+    carried!("", "toolchain-files/ggml-hip-linux.cmake"),
+    carried!("", "toolchain-files/ggml-hip-windows.cmake"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write the files to this folder, and not to the user's cache folder
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<i32> {
+    let program: PathBuf = std::env::current_exe().context("cannot tell where this program is")?;
+    let folder: PathBuf = match &args.to {
+        Some(folder) => unpack(&std::path::absolute(folder)?, &program)?,
+        None => in_cache(&program)?,
+    };
+    // CMake wants forward slashes, on Windows too.
+    let name: Vec<u8> = if cfg!(windows) { os::slashed(&folder).into_bytes() } else { os::bytes(&folder).to_vec() };
+    super::print([&name[..], b"\n"].concat()).map(|()| 0)
+}
+
+/// One folder for each installed guard, so that a build tree's path to it survives an upgrade.
+fn in_cache(program: &Path) -> Result<PathBuf> {
+    let name: String = format!("cmake-{}", os::hex(&Md5::digest(os::bytes(program))[..8]));
+    let cached: Option<PathBuf> = toolchain::cache_folder(&Env::capture())
+        .and_then(|cache| unpack(&std::path::absolute(cache.join(&name)).ok()?, program).ok());
+    // A fresh name, because CMake runs what it finds there, and others can write to that folder.
+    let temporary = || unpack(&tempfile::Builder::new().prefix("hipcc-guard-cmake-").tempdir()?.keep(), program);
+    cached.map_or_else(temporary, Ok).context("no folder can be written; name one with --to or HIPCC_GUARD_CACHE_DIR")
+}
+
+/// A file that is right already keeps its date, or CMake would configure again.
+fn unpack(folder: &Path, program: &Path) -> Result<PathBuf> {
+    let location: (&str, &[u8]) = ("program.txt", os::bytes(program));
+    for (name, content) in FILES.into_iter().map(|(name, text)| (name, text.as_bytes())).chain([location]) {
+        let path: PathBuf = folder.join(name);
+        if fs::read(&path).ok().as_deref() != Some(content) {
+            fs::create_dir_all(atomic::folder_of(&path)).with_context(|| atomic::cannot_write(&path))?;
+            atomic::write(&path, content)?;
+        }
+    }
+    Ok(folder.to_owned())
+}

@@ -1,0 +1,127 @@
+//! `extract`
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use super::Archs;
+use crate::BAD_INPUT;
+use crate::formats::archive::walk::{Event, File, Walker};
+use crate::formats::bundle::target::{self, Target};
+use crate::formats::{self, Code};
+use crate::support::atomic::{self, AtomicFile};
+use crate::support::refusal::Refusal;
+use crate::support::{os, progress};
+
+const MAX_NAME_PART: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A library, program, object, bundle, folder or archive
+    file: PathBuf,
+    /// The folder for the code objects, named FILE.BUNDLE.ARCH.hsaco
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Only the code that these GPUs can use
+    #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
+    arch: Vec<Archs>,
+}
+
+struct Extraction<'a> {
+    folder: &'a Path,
+    wanted: Vec<Target>,
+    /// In lower case, as a file system may compare them.
+    names: HashSet<String>,
+    bar: ProgressBar,
+}
+
+pub fn run(args: &Args) -> Result<i32> {
+    let mut extraction = Extraction {
+        folder: &args.output,
+        wanted: Archs::flatten(&args.arch),
+        names: HashSet::new(),
+        bar: progress::bar("extracting", None),
+    };
+    let mut status: i32 = 0;
+    let mut visit = |event: Event| {
+        let (path, result) = match event {
+            Event::File(file) => (file.path.clone(), extraction.file(&file)),
+            Event::Unreadable { path, error } => (path, Err(error)),
+            _ => return,
+        };
+        if let Err(error) = result {
+            os::say("error", os::printable(format!("{path}: {error:#}").as_bytes()));
+            status = BAD_INPUT;
+        }
+    };
+    Walker::new(&mut visit).input(&args.file);
+    if status == 0 && extraction.names.is_empty() {
+        let which: String =
+            if args.arch.is_empty() { String::new() } else { format!(" for {}", target::list(&extraction.wanted)) };
+        return Err(Refusal(format!(
+            "{} has no code object{which}; `hipcc-guard inspect` shows what it has",
+            os::show(&args.file)
+        ))
+        .into());
+    }
+    Ok(status)
+}
+
+impl Extraction<'_> {
+    fn file(&mut self, file: &File) -> Result<()> {
+        let (stem, mut index) = (file.path.rsplit('/').next().unwrap_or_default(), 0_usize);
+        formats::gpu_code(file.format, &file.data, &mut |code| {
+            match code {
+                Code::Bundle(bundle) => {
+                    let mut payloads = bundle.payloads();
+                    for entry in bundle.by_position().into_iter().filter(|entry| !entry.is_host() && entry.size > 0) {
+                        self.write(stem, index, &entry.arch(), |output| payloads.copy(entry, output))?;
+                    }
+                }
+                Code::Bare(object, data) => {
+                    self.write(stem, index, &object.arch, |output| Ok(data.write_to(output)?))?
+                }
+                _ => return Ok(()),
+            }
+            index += 1;
+            Ok(())
+        })
+    }
+
+    fn write(
+        &mut self,
+        stem: &str,
+        index: usize,
+        arch: &str,
+        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        if !self.wanted.is_empty() && !self.wanted.iter().any(|target| target.can_use(arch)) {
+            return Ok(());
+        }
+        let base: String = format!("{}.{index}.{}", safe(stem), safe(arch));
+        let mut name: String = format!("{base}.hsaco");
+        if self.names.contains(&name.to_lowercase()) {
+            name = format!("{base}~{}.hsaco", self.names.len());
+        }
+        self.names.insert(name.to_lowercase());
+        let path: PathBuf = self.folder.join(name);
+        fs::create_dir_all(self.folder).with_context(|| atomic::cannot_write(&path))?;
+        let output: AtomicFile = AtomicFile::replacing(&path)?;
+        let mut writer = BufWriter::new(self.bar.wrap_write(&output.file));
+        fill(&mut writer)?;
+        writer.into_inner().map_err(|error| error.into_error()).with_context(|| atomic::cannot_write(&path))?;
+        output.commit(None)?;
+        self.bar.suspend(|| super::print(format!("{}\n", os::show(&path))))
+    }
+}
+
+/// Names come from the input, so only characters that mean nothing in a path are kept.
+fn safe(part: &str) -> String {
+    let keep =
+        |character: char| if character.is_ascii_alphanumeric() || "+-.".contains(character) { character } else { '_' };
+    part.trim_start_matches('.').chars().take(MAX_NAME_PART).map(keep).collect::<String>().replace("..", "__")
+}

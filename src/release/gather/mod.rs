@@ -1,0 +1,4 @@
+//! Bringing the libraries that a release needs.
+
+pub mod closure;
+pub mod copies;

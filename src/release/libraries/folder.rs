@@ -1,0 +1,123 @@
+//! Whether the programs in a folder or archive find their libraries wherever it is put. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::system;
+use crate::formats::binary::imports::{Imports, Platform};
+
+const MAX_LINK_STEPS: usize = 40;
+
+/// Paths are separated by `/`.
+#[derive(Debug, Default)]
+pub struct Folder {
+    binaries: BTreeMap<String, (String, Imports)>,
+    links: BTreeMap<String, String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Trouble {
+    Missing,
+    /// It is in the folder, where the loader will not look.
+    NotSearched,
+}
+
+#[derive(Debug)]
+pub struct Unresolved {
+    pub needer: String,
+    pub name: String,
+    pub trouble: Trouble,
+    pub platform: Platform,
+}
+
+/// Resolves `.` and `..` by the text alone.
+fn normal(path: &str) -> String {
+    let mut parts: Vec<&str> = Vec::new();
+    for part in path.split('/') {
+        match (part, parts.last()) {
+            (".", _) | ("", Some(_)) => {}
+            ("..", Some(last)) if !["..", ""].contains(last) => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
+/// The folder, and the file's name.
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or((".", path))
+}
+
+/// The folders of a search path that move with the file.
+pub fn relative_folders(path: &str, imports: &Imports) -> Vec<String> {
+    let rests = imports
+        .search_path
+        .iter()
+        .filter_map(|entry| entry.strip_prefix("$ORIGIN").or(entry.strip_prefix("${ORIGIN}")));
+    rests.map(|rest| normal(&format!("{}{rest}", split(path).0))).collect()
+}
+
+impl Folder {
+    pub fn add_binary(&mut self, path: &str, imports: Imports) {
+        self.binaries.insert(normal(path), (path.to_owned(), imports));
+    }
+
+    pub fn add_link(&mut self, path: &str, target: &str) {
+        self.links.insert(normal(path), normal(target));
+    }
+
+    fn platform_at<'a>(&'a self, mut path: &'a String) -> Option<Platform> {
+        for _ in 0..MAX_LINK_STEPS {
+            path = self.links.get(path).unwrap_or(path);
+        }
+        self.binaries.get(path).map(|(_, imports)| imports.platform)
+    }
+
+    /// Every import that is not the system's and that the loader would not find.
+    pub fn unresolved(&self, extra_system: &[String]) -> Vec<Unresolved> {
+        // For each library's name, the folders that hold it.
+        let mut homes: BTreeMap<(Platform, String), BTreeSet<String>> = BTreeMap::new();
+        for path in self.binaries.keys().chain(self.links.keys()) {
+            if let Some(platform) = self.platform_at(path) {
+                homes.entry((platform, platform.key(split(path).1))).or_default().insert(normal(split(path).0));
+            }
+        }
+        let programs = || self.binaries.iter().filter(|(_, (_, imports))| imports.is_program);
+        let inherited: Vec<String> = programs()
+            .filter(|(_, (_, imports))| imports.path_is_inherited)
+            .flat_map(|(path, (_, imports))| relative_folders(path, imports))
+            .collect();
+        let mut found: Vec<Unresolved> = Vec::new();
+        for (path, (shown, imports)) in &self.binaries {
+            let mut searched: Vec<String> = relative_folders(path, imports);
+            searched.extend(inherited.iter().filter(|_| imports.path_is_inherited && !imports.is_program).cloned());
+            for name in imports.needed.iter().filter(|name| !system::is_system(imports.platform, name, extra_system)) {
+                // What a program has loaded itself is not searched for again.
+                let is_loaded =
+                    || !imports.is_program && programs().any(|(_, (_, program))| program.needed.contains(name));
+                let trouble: Trouble = match homes.get(&(imports.platform, imports.platform.key(name))) {
+                    None => Trouble::Missing,
+                    Some(folders) if searched.iter().any(|folder| folders.contains(folder)) || is_loaded() => continue,
+                    Some(_) => Trouble::NotSearched,
+                };
+                found.push(Unresolved {
+                    needer: shown.clone(),
+                    name: name.clone(),
+                    trouble,
+                    platform: imports.platform,
+                });
+            }
+        }
+        found
+    }
+}
+
+impl Unresolved {
+    /// How to make the loader look where the library is.
+    pub fn search_remedy(&self) -> &'static str {
+        if self.platform.is_windows() {
+            "put it beside the program, or its folder on PATH"
+        } else {
+            "give it a relative search path (patchelf --set-rpath '$ORIGIN'), or set LD_LIBRARY_PATH"
+        }
+    }
+}

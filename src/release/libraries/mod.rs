@@ -1,0 +1,4 @@
+//! Where a loader finds libraries.
+
+pub mod folder;
+pub mod system;

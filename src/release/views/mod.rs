@@ -1,0 +1,5 @@
+//! Reports as people read them.
+
+pub mod inspection;
+pub mod table;
+pub mod verdict;

@@ -1,0 +1,9 @@
+//! Plumbing that knows nothing of compilers or GPU code.
+
+pub mod atomic;
+pub mod os;
+pub mod output;
+pub mod parallel;
+pub mod progress;
+pub mod refusal;
+pub mod span;

@@ -1,0 +1,168 @@
+//! A command line with its response files expanded, which remembers how it was given.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::response::{self, Quoting};
+use crate::support::os;
+
+const MAX_DEPTH: usize = 100;
+const MAX_FILES: usize = 100_000;
+const MAX_BYTES: u64 = 64 << 20;
+/// What is left of an edited response file goes into a new one if it is longer than this.
+const INLINE_LIMIT: usize = if cfg!(windows) { 2_000 } else { 32_000 };
+
+/// One part of a command to run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Word(OsString),
+    /// The text of a response file that is yet to be written.
+    File(Arc<[u8]>),
+}
+
+impl Piece {
+    pub fn word(&self) -> Option<&OsString> {
+        match self {
+            Piece::Word(word) => Some(word),
+            Piece::File(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Unexpandable {
+    /// The compiler refuses it too, in its own words.
+    Invalid(String),
+    /// The compiler may accept it, but it is past the guard's limits.
+    TooLarge(String),
+}
+
+#[derive(Debug)]
+struct Given {
+    text: OsString,
+    words: Range<usize>,
+    /// Reading it emptied a pipe, so the compiler cannot read it again.
+    consumed: bool,
+}
+
+#[derive(Debug)]
+pub struct CommandLine {
+    pub words: Vec<OsString>,
+    pub quoting: Quoting,
+    given: Vec<Given>,
+}
+
+impl CommandLine {
+    pub fn expand(args: &[OsString], quoting: Quoting) -> Result<CommandLine, Unexpandable> {
+        let mut reader =
+            Reader { quoting, words: Vec::new(), open: Vec::new(), files: 0, bytes_left: MAX_BYTES, consumed: false };
+        let mut given: Vec<Given> = Vec::with_capacity(args.len());
+        for arg in args {
+            let start: usize = reader.words.len();
+            reader.push(arg.clone())?;
+            let consumed: bool = std::mem::take(&mut reader.consumed);
+            given.push(Given { text: arg.clone(), words: start..reader.words.len(), consumed });
+        }
+        Ok(CommandLine { words: reader.words, quoting, given })
+    }
+
+    pub fn unexpanded(args: &[OsString]) -> CommandLine {
+        let given =
+            |(index, arg): (usize, &OsString)| Given { text: arg.clone(), words: index..index + 1, consumed: false };
+        CommandLine { words: args.to_vec(), quoting: Quoting::Gnu, given: args.iter().enumerate().map(given).collect() }
+    }
+
+    pub fn is_from_file(&self, word: usize) -> bool {
+        let index: usize = self.given.partition_point(|given| given.words.end <= word);
+        self.given.get(index).is_some_and(|given| given.text != self.words[word])
+    }
+
+    /// The line without the words marked in `dropped`, and with `added` before word `at`.
+    /// A response file that neither touches stays as it was given. Unless `may_inline`, the words
+    /// of one that is touched stay in a file.
+    pub fn edited(&self, dropped: &[bool], at: usize, added: &[OsString], may_inline: bool) -> Vec<Piece> {
+        let remains = |range: Range<usize>| -> Vec<Piece> {
+            let kept = range.filter(|&index| !dropped[index]).map(|index| &self.words[index]);
+            match kept.clone().map(|word| word.len() + 1).sum::<usize>() {
+                length if length == 0 || (may_inline && length <= INLINE_LIMIT) => {
+                    kept.cloned().map(Piece::Word).collect()
+                }
+                _ => vec![Piece::File(response::join(kept.map(os::bytes), self.quoting).into())],
+            }
+        };
+        let mut pending = added.iter().cloned().map(Piece::Word);
+        let mut pieces: Vec<Piece> = Vec::new();
+        for Given { text, words, consumed } in &self.given {
+            if at <= words.start {
+                pieces.extend(&mut pending);
+            }
+            if words.contains(&at) && pending.len() > 0 {
+                pieces.extend(remains(words.start..at).into_iter().chain(&mut pending).chain(remains(at..words.end)));
+            } else if *consumed || dropped[words.clone()].contains(&true) {
+                pieces.extend(remains(words.clone()));
+            } else {
+                pieces.push(Piece::Word(text.clone()));
+            }
+        }
+        pieces.extend(pending);
+        pieces
+    }
+}
+
+struct Reader {
+    quoting: Quoting,
+    words: Vec<OsString>,
+    open: Vec<PathBuf>,
+    files: usize,
+    bytes_left: u64,
+    consumed: bool,
+}
+
+impl Reader {
+    fn push(&mut self, word: OsString) -> Result<(), Unexpandable> {
+        let Some(name) = os::bytes(&word).strip_prefix(b"@") else {
+            self.words.push(word);
+            return Ok(());
+        };
+        let path = PathBuf::from(os::from_bytes(name));
+        let about = |cause: &str| format!("response file {} {cause}", os::show(&path));
+        if self.open.contains(&path) {
+            return Err(Unexpandable::Invalid(about("includes itself")));
+        }
+        let raw: Vec<u8> = match self.read(&path) {
+            Ok(raw) => raw,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.words.push(word);
+                return Ok(());
+            }
+            Err(error) => return Err(Unexpandable::Invalid(about(&format!("cannot be read: {error}")))),
+        };
+        self.files += 1;
+        if raw.len() as u64 > self.bytes_left || self.files > MAX_FILES || self.open.len() == MAX_DEPTH {
+            let limits: String = format!("{} MiB, {MAX_FILES} files, {MAX_DEPTH} levels", MAX_BYTES >> 20);
+            return Err(Unexpandable::TooLarge(about(&format!("is past the limits for one command ({limits})"))));
+        }
+        self.bytes_left -= raw.len() as u64;
+        let text: Vec<u8> = response::decode(raw).ok_or_else(|| Unexpandable::Invalid(about("is invalid UTF-16")))?;
+        let words: Vec<Vec<u8>> = response::split(&text, self.quoting);
+        drop(text);
+        self.open.push(path);
+        for word in words {
+            self.push(os::from_bytes(word))?;
+        }
+        self.open.pop();
+        Ok(())
+    }
+
+    fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        let file: File = File::open(path)?;
+        self.consumed |= !file.metadata()?.is_file();
+        let mut raw: Vec<u8> = Vec::new();
+        file.take(self.bytes_left + 1).read_to_end(&mut raw)?;
+        Ok(raw)
+    }
+}

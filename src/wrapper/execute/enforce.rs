@@ -1,0 +1,132 @@
+//! Reads what the compiler wrote, and compresses whatever it left plain or unloadable.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use md5::{Digest, Md5};
+
+use crate::formats::archive::walk::{Event, Walker};
+use crate::formats::bundle::{self, Bundle, Zstd};
+use crate::formats::{self, Code, Format, SyclImage};
+use crate::rewrite::{self, Options, Rewritten, Tree};
+use crate::support::os;
+use crate::support::span::{Span, Spool, Tap};
+use crate::wrapper::plan::{Check, LinkInputs};
+
+pub fn check(output: &Path, check: &Check) -> Result<()> {
+    if !output.is_file() {
+        return Ok(());
+    }
+    let result: Result<()> = Span::open(output).and_then(|data| match check {
+        Check::Bundles { level, version, linked } => bundles(output, data, *level, *version, linked.as_ref()),
+        Check::SyclImages => sycl_images(output, &data),
+    });
+    let remedy: &str =
+        "use a compiler that compresses (clang 19 or later), or accept plain code with --guard-compress=off";
+    result.with_context(|| {
+        format!(
+            "{} was removed, because its GPU code could not be left compressed; {remedy}. The cause",
+            os::show(output)
+        )
+    })
+}
+
+fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&LinkInputs>) -> Result<()> {
+    let spool: Spool = Spool::beside(output);
+    let tree: Tree = Tree::read(&os::show(output), data, &spool)?;
+    let is_wrong = |bundle: &Bundle| match bundle.version() {
+        // A linked file has no room for a longer header, and every runtime that loads 3 loads 2.
+        Some(2) if linked.is_some() => false,
+        found => found != Some(bundle::version_for(version, bundle.unpacked_size)),
+    };
+    let wrong: Vec<&Bundle> =
+        tree.leaves().into_iter().flat_map(|leaf| &leaf.bundles).filter(|bundle| is_wrong(bundle)).collect();
+    if wrong.is_empty() {
+        return Ok(());
+    }
+    // Those were compiled by other commands, whose user may have wanted them as they are.
+    let foreign: HashSet<Vec<u8>> = linked.map(bundles_in_inputs).unwrap_or_default();
+    let is_foreign = |bundle: &Bundle| !foreign.is_empty() && foreign.contains(&digest(bundle));
+    let unloadable: usize =
+        wrong.iter().filter(|bundle| bundle.version().is_none_or(|version| version < 2) && is_foreign(bundle)).count();
+    if unloadable > 0 {
+        let remedy: &str = "compile those through the guard, or run `hipcc-guard shrink`";
+        os::say(
+            "warning",
+            format_args!("{} has {unloadable} uncompressed or version 1 bundles from its inputs; {remedy}", tree.path),
+        );
+    }
+    let select = |bundle: &Bundle| is_wrong(bundle) && !is_foreign(bundle);
+    // The build tool runs one of these per core already.
+    let zstd = Zstd { level, threads: 1 };
+    let options = Options {
+        zstd,
+        version,
+        compress: true,
+        keep: &[],
+        drop_signature: false,
+        must_shrink: false,
+        select: &select,
+    };
+    let result: Rewritten = rewrite::rewrite(&tree, &options, &spool, &|_| ())?;
+    if result.data.is_some() {
+        tracing::info!("compressing {} after the compiler", tree.path);
+        result.notices.iter().for_each(|notice| os::say("notice", notice));
+        rewrite::store(tree, result, &options, output, fs::metadata(output)?.permissions())?;
+    }
+    Ok(())
+}
+
+fn digest(bundle: &Bundle) -> Vec<u8> {
+    let mut hash = Md5::new();
+    let _ = bundle.data.write_to(&mut Tap(io::sink(), |chunk: &[u8]| hash.update(chunk)));
+    hash.finalize().to_vec()
+}
+
+/// An input that cannot be read was the linker's to complain about.
+fn bundles_in_inputs(inputs: &LinkInputs) -> HashSet<Vec<u8>> {
+    let file_name = |library: &std::ffi::OsString| match os::bytes(library).strip_prefix(b":") {
+        Some(exact) => os::from_bytes(exact),
+        None => os::from_bytes([b"lib", os::bytes(library), b".a"].concat()),
+    };
+    let libraries = inputs
+        .libraries
+        .iter()
+        .flat_map(|library| inputs.folders.iter().map(move |folder| folder.join(file_name(library))));
+    let paths: Vec<PathBuf> = inputs.files.iter().cloned().chain(libraries).filter(|path| path.is_file()).collect();
+    let mut digests: HashSet<Vec<u8>> = HashSet::new();
+    let mut visit = |event: Event| {
+        let Event::File(file) = event else { return };
+        let _ = formats::gpu_code(file.format, &file.data, &mut |code| {
+            if let Code::Bundle(bundle) = code {
+                digests.insert(digest(&bundle));
+            }
+            Ok(())
+        });
+    };
+    let mut walker = Walker::new(&mut visit);
+    paths.iter().for_each(|path| walker.input(path));
+    digests
+}
+
+fn sycl_images(output: &Path, data: &Span) -> Result<()> {
+    let mut images: Vec<SyclImage> = Vec::new();
+    formats::gpu_code(Format::of_span(data)?, data, &mut |code| {
+        images.extend(if let Code::Sycl(image) = code { Some(image) } else { None });
+        Ok(())
+    })?;
+    match images.iter().filter(|image| image.should_be_compressed()).count() {
+        0 => {}
+        plain if images.iter().any(|image| image.compressed) => {
+            let cause: &str = "objects built with -fno-sycl-rdc must be compiled through the guard too";
+            os::say("warning", format_args!("{} has {plain} uncompressed SYCL images; {cause}", os::show(output)));
+        }
+        _ => bail!(
+            "no SYCL image was compressed: this compiler was built without zstd, or its -fno-sycl-rdc objects without the guard"
+        ),
+    }
+    Ok(())
+}

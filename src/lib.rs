@@ -17,6 +17,7 @@ mod wrapper;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use support::message;
 
 use support::os;
 use wrapper::{Form, driver};
@@ -61,6 +62,6 @@ fn compiler_form(words: &[OsString]) -> Form {
 }
 
 fn fail(error: &anyhow::Error, status: i32) -> ! {
-    os::say("error", format_args!("{error:#}"));
+    message::error(format_args!("{error:#}"));
     std::process::exit(status)
 }

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use md5::{Digest, Md5};
 
+use super::status::Status;
 use crate::support::atomic;
-use crate::support::os::{self, Env};
+use crate::support::env::Env;
+use crate::support::os;
 use crate::wrapper::toolchain;
 
 macro_rules! carried {
@@ -34,7 +36,7 @@ pub struct Args {
     to: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> Result<i32> {
+pub fn run(args: &Args) -> Result<Status> {
     let program: PathBuf = std::env::current_exe().context("cannot tell where this program is")?;
     let folder: PathBuf = match &args.to {
         Some(folder) => unpack(&std::path::absolute(folder)?, &program)?,
@@ -42,7 +44,7 @@ pub fn run(args: &Args) -> Result<i32> {
     };
     // CMake wants forward slashes, on Windows too.
     let name: Vec<u8> = if cfg!(windows) { os::slashed(&folder).into_bytes() } else { os::bytes(&folder).to_vec() };
-    super::print([&name[..], b"\n"].concat()).map(|()| 0)
+    crate::support::output::print([&name[..], b"\n"].concat()).map(|()| Status::Fine)
 }
 
 /// One folder for each installed guard, so that a build tree's path to it survives an upgrade.

@@ -8,7 +8,7 @@ use std::process::Output;
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::RULE_BROKEN;
+use super::status::Status;
 use crate::release::model::{FileReport, Traits};
 use crate::release::scan::{self, Wanted};
 use crate::support::os;
@@ -44,7 +44,7 @@ struct Bench<'a> {
     words: &'a [OsString],
 }
 
-pub fn run(args: &Args) -> Result<i32> {
+pub fn run(args: &Args) -> Result<Status> {
     let bench = Bench {
         folder: tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?,
         words: &args.words,
@@ -68,14 +68,17 @@ pub fn run(args: &Args) -> Result<i32> {
             is_well &= say(name, severity, check().map_err(|error| format!("{error:#}")))? || severity == "warning";
         }
     }
-    Ok(if is_well { 0 } else { RULE_BROKEN })
+    Ok(if is_well { Status::Fine } else { Status::RuleBroken })
 }
 
 fn say(name: &str, severity: &str, result: Result<String, String>) -> Result<bool> {
     let (Ok(text) | Err(text)) = &result;
     let state: &str = if result.is_ok() { "ok" } else { severity };
-    super::print(format!("{state:<8} {name:<12} {}\n", text.trim().replace('\n', &format!("\n{:22}", ""))))
-        .map(|()| result.is_ok())
+    crate::support::output::print(format!(
+        "{state:<8} {name:<12} {}\n",
+        text.trim().replace('\n', &format!("\n{:22}", ""))
+    ))
+    .map(|()| result.is_ok())
 }
 
 fn runtime(probe: &Probe) -> Result<String> {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
+use super::status::Status;
 use crate::wrapper;
 
 #[derive(clap::Args)]
@@ -13,8 +14,8 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
-pub fn run(args: &Args) -> Result<i32> {
+pub fn run(args: &Args) -> Result<Status> {
     let form = crate::compiler_form(wrapper::split_leading_flags(&args.words).1);
     let (plan, _) = wrapper::prepare(form, &args.words, false)?;
-    super::print(plan.to_string()).map(|()| 0)
+    crate::support::output::print(plan.to_string()).map(|()| Status::Fine)
 }

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
-use super::Archs;
-use crate::BAD_INPUT;
+use super::common::Archs;
+use super::status::Status;
 use crate::formats::archive::walk::{Event, File, Walker};
 use crate::formats::bundle::target::{self, Target};
 use crate::formats::{self, Code};
 use crate::support::atomic::{self, AtomicFile};
+use crate::support::message;
 use crate::support::refusal::Refusal;
 use crate::support::{os, progress};
 
@@ -39,14 +40,14 @@ struct Extraction<'a> {
     bar: ProgressBar,
 }
 
-pub fn run(args: &Args) -> Result<i32> {
+pub fn run(args: &Args) -> Result<Status> {
     let mut extraction = Extraction {
         folder: &args.output,
         wanted: Archs::flatten(&args.arch),
         names: HashSet::new(),
         bar: progress::bar("extracting", None),
     };
-    let mut status: i32 = 0;
+    let mut status = Status::Fine;
     let mut visit = |event: Event| {
         let (path, result) = match event {
             Event::File(file) => (file.path.clone(), extraction.file(&file)),
@@ -54,12 +55,12 @@ pub fn run(args: &Args) -> Result<i32> {
             _ => return,
         };
         if let Err(error) = result {
-            os::say("error", os::printable(format!("{path}: {error:#}").as_bytes()));
-            status = BAD_INPUT;
+            message::error(os::printable(format!("{path}: {error:#}").as_bytes()));
+            status = Status::BadInput;
         }
     };
     Walker::new(&mut visit).input(&args.file);
-    if status == 0 && extraction.names.is_empty() {
+    if status == Status::Fine && extraction.names.is_empty() {
         let which: String =
             if args.arch.is_empty() { String::new() } else { format!(" for {}", target::list(&extraction.wanted)) };
         return Err(Refusal(format!(
@@ -115,7 +116,7 @@ impl Extraction<'_> {
         fill(&mut writer)?;
         writer.into_inner().map_err(|error| error.into_error()).with_context(|| atomic::cannot_write(&path))?;
         output.commit(None)?;
-        self.bar.suspend(|| super::print(format!("{}\n", os::show(&path))))
+        self.bar.suspend(|| crate::support::output::print(format!("{}\n", os::show(&path))))
     }
 }
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Archs;
-use crate::RULE_BROKEN;
+use super::common::Archs;
+use super::status::Status;
 use crate::formats::bundle::target;
 use crate::release::gather::closure::{Closure, Index, Search};
 use crate::release::gather::copies::{self, Copies, State};
@@ -14,6 +14,7 @@ use crate::release::libraries::folder::{Folder, Trouble, Unresolved};
 use crate::release::size::human;
 use crate::release::views::table::{Page, Style};
 use crate::release::views::verdict::count;
+use crate::support::message;
 use crate::support::refusal::Refusal;
 use crate::support::{atomic, os};
 
@@ -45,7 +46,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(args: &Args) -> Result<i32> {
+pub fn run(args: &Args) -> Result<Status> {
     let destination: &Path = args.to.as_deref().unwrap_or_else(|| atomic::folder_of(&args.programs[0]));
     let index: Index = Index::build(&args.from, destination)?;
     let closure: Closure =
@@ -60,11 +61,7 @@ pub fn run(args: &Args) -> Result<i32> {
     if !args.dry_run {
         copies::carry_out(&copies.files)?;
     }
-    closure
-        .notices
-        .iter()
-        .chain(&copies.notices)
-        .for_each(|notice| os::say("notice", os::printable(notice.as_bytes())));
+    closure.notices.iter().chain(&copies.notices).for_each(|notice| message::notice(os::printable(notice.as_bytes())));
     let needed =
         closure.missing.iter().map(|(name, needers)| (name.as_str(), format!("needed by {}", target::list(needers))));
     let missing: Vec<(&str, String)> =
@@ -77,7 +74,8 @@ pub fn run(args: &Args) -> Result<i32> {
     } else {
         page.paragraph("The folder is incomplete. Add a --from that has what is missing, or name a library with --system if your users have it.");
     }
-    super::print(page.text).map(|()| if missing.is_empty() { 0 } else { RULE_BROKEN })
+    crate::support::output::print(page.text)
+        .map(|()| if missing.is_empty() { Status::Fine } else { Status::RuleBroken })
 }
 
 /// Kernel files come by the thousand, so each kernel folder gets one row.

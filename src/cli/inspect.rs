@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::Format;
-use crate::BAD_INPUT;
+use super::common::Format;
+use super::status::Status;
 use crate::formats;
 use crate::release::compare;
 use crate::release::model::Report;
@@ -33,7 +33,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: &Args) -> Result<i32> {
+pub fn run(args: &Args) -> Result<Status> {
     let read_old =
         |path: &PathBuf| old_report(path, args.kernels).with_context(|| format!("--against {}", os::show(path)));
     let old: Option<Report> = args.against.as_ref().map(read_old).transpose()?;
@@ -45,8 +45,8 @@ pub fn run(args: &Args) -> Result<i32> {
         .zip(args.against.as_ref())
         .map(|(old, path)| compare::compare(&old, &report, os::lossless(os::bytes(path))));
     let top: usize = if args.top == 0 { usize::MAX } else { args.top };
-    super::print_report(&report, args.format, |style| inspection::render(&report, style, top))?;
-    Ok(if report.ok { 0 } else { BAD_INPUT })
+    super::common::print_report(&report, args.format, |style| inspection::render(&report, style, top))?;
+    Ok(if report.ok { Status::Fine } else { Status::BadInput })
 }
 
 fn old_report(path: &Path, kernels: bool) -> Result<Report> {

@@ -1,30 +1,30 @@
 //! The subcommands. Each file parses its arguments, calls the library and prints.
 
 mod cmake_dir;
+mod common;
 mod doctor;
 mod explain;
 mod extract;
 mod gather;
 mod inspect;
 mod shrink;
+pub mod status;
 mod verify;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::formats::bundle::target::Target;
-use crate::release::model::Report;
-use crate::release::views::table::Style;
+use self::status::Status;
+use crate::support::env::Env;
 use crate::support::os;
-use crate::support::os::Env;
 use crate::support::output::print;
 use crate::support::refusal::Refusal;
+use crate::wrapper;
 use crate::wrapper::settings::Settings;
 use crate::wrapper::toolchain::locate;
-use crate::{BAD_INPUT, RULE_BROKEN, wrapper};
 
 /// Kept by hand, because it is asked before every compile. A test holds it against the parser.
 const NAMES: [&str; 12] = [
@@ -92,32 +92,6 @@ enum Command {
     Man,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    #[value(alias = "md")]
-    Markdown,
-}
-
-/// One `--arch` argument, which may name several.
-#[derive(Clone)]
-struct Archs(Vec<Target>);
-
-impl Archs {
-    fn parse(text: &str) -> Result<Archs> {
-        Target::parse_list(text).map(Archs)
-    }
-
-    fn flatten(lists: &[Archs]) -> Vec<Target> {
-        let mut all: Vec<Target> = Vec::new();
-        for target in lists.iter().flat_map(|list| &list.0) {
-            all.extend((!all.contains(target)).then(|| target.clone()));
-        }
-        all
-    }
-}
-
 pub fn is_name(word: &OsStr) -> bool {
     NAMES.iter().any(|name| word == *name)
 }
@@ -128,12 +102,12 @@ pub fn main(words: Vec<OsString>) -> ! {
     let (name, rest) = rest.split_at(rest.len().min(1));
     let cli = Cli::parse_from([OsString::from("hipcc-guard")].iter().chain(name).chain(flags).chain(rest));
     match run(cli.command) {
-        Ok(status) => std::process::exit(status),
-        Err(error) => crate::fail(&error, if error.is::<Refusal>() { RULE_BROKEN } else { BAD_INPUT }),
+        Ok(status) => status.exit(),
+        Err(error) => if error.is::<Refusal>() { Status::RuleBroken } else { Status::BadInput }.fail(&error),
     }
 }
 
-fn run(command: Command) -> Result<i32> {
+fn run(command: Command) -> Result<Status> {
     let mut text: Vec<u8> = Vec::new();
     match command {
         Command::Explain(args) => return explain::run(&args),
@@ -155,7 +129,7 @@ fn run(command: Command) -> Result<i32> {
         }
         Command::Man => man_page(&mut text)?,
     }
-    print(text).map(|()| 0)
+    print(text).map(|()| Status::Fine)
 }
 
 /// One page, with a section for each subcommand.
@@ -178,22 +152,6 @@ fn man_page(page: &mut Vec<u8>) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Prints a report in the chosen format, and its unreadable inputs on stderr.
-fn print_report(report: &Report, format: Format, render: impl Fn(Style) -> String) -> Result<()> {
-    for error in &report.errors {
-        os::say("error", os::printable(format!("{}: {}", error.path, error.message).as_bytes()));
-    }
-    match format {
-        Format::Text => print(render(Style::Text)),
-        Format::Markdown => print(render(Style::Markdown)),
-        Format::Json => print(json(report)?),
-    }
-}
-
-fn json(report: &Report) -> Result<String> {
-    Ok(serde_json::to_string_pretty(report)? + "\n")
 }
 
 #[cfg(test)]

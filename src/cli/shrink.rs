@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use indicatif::ProgressBar;
 
-use super::Archs;
+use super::common::Archs;
+use super::status::Status;
 use crate::formats::binary::imports::Imports;
 use crate::formats::bundle::Zstd;
 use crate::formats::bundle::target::Target;
@@ -16,10 +17,10 @@ use crate::release::size::{change, human};
 use crate::release::views::table::{Page, Style};
 use crate::release::views::verdict::count;
 use crate::rewrite::{self, Leaf, Options, Rewritten, Tree};
+use crate::support::message;
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 use crate::support::{os, parallel, progress};
-use crate::wrapper::plan::OPTIMIZED_LEVEL;
 
 /// A wheel may hold thousands of loose code objects.
 const MAX_SKIP_NOTICES: usize = 5;
@@ -39,7 +40,7 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     /// zstd level
-    #[arg(long, value_name = "N", default_value_t = OPTIMIZED_LEVEL, value_parser = clap::value_parser!(i32).range(1..=22))]
+    #[arg(long, value_name = "N", default_value_t = Zstd::RELEASE_LEVEL, value_parser = clap::value_parser!(i32).range(1..=22))]
     level: i32,
     /// Keep only the code that these GPUs can use
     #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
@@ -61,7 +62,7 @@ pub struct Args {
     jobs: Option<u16>,
 }
 
-pub fn run(args: &Args) -> Result<i32> {
+pub fn run(args: &Args) -> Result<Status> {
     let (name, destination): (String, &Path) = (os::slashed(&args.file), args.output.as_ref().unwrap_or(&args.file));
     let data: Span = Span::open(&args.file).with_context(|| name.clone())?;
     ensure!(
@@ -112,8 +113,8 @@ pub fn run(args: &Args) -> Result<i32> {
         rewrite::store(tree, result, &options, destination, fs::metadata(&args.file)?.permissions())?;
     }
     drop(bar);
-    notices.iter().for_each(|notice| os::say("notice", os::printable(notice.as_bytes())));
-    super::print(summary).map(|()| 0)
+    notices.iter().for_each(|notice| message::notice(os::printable(notice.as_bytes())));
+    crate::support::output::print(summary).map(|()| Status::Fine)
 }
 
 /// Compressing plain code raises the runtime that it needs to ROCm 6.2.

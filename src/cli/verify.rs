@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Archs, Format};
+use super::common::{Archs, Format};
+use super::status::Status;
 use crate::release::model::Report;
 use crate::release::rules::{self, Policy, Rocm};
 use crate::release::scan::{self, Wanted};
 use crate::release::size;
 use crate::release::views::table::Style;
 use crate::release::views::verdict;
+use crate::support::message;
 use crate::support::{atomic, os, output};
-use crate::{BAD_INPUT, RULE_BROKEN};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +50,7 @@ pub struct Args {
     annotate: bool,
 }
 
-pub fn run(args: Args) -> Result<i32> {
+pub fn run(args: Args) -> Result<Status> {
     let items: bool = args.format == Format::Json || args.report.is_some();
     let wanted = Wanted { items, deep: args.deep, imports: args.libs, size_over: args.max_size, ..Wanted::default() };
     let policy = Policy {
@@ -61,22 +62,22 @@ pub fn run(args: Args) -> Result<i32> {
     let inputs: String =
         args.paths.iter().map(|path| os::lossless(os::bytes(path))).collect::<Vec<String>>().join(", ");
     let report: Report = rules::judge(scan::scan(&args.paths, wanted)?, &policy, &inputs);
-    super::print_report(&report, args.format, |style| verdict::render(&report, style))?;
+    super::common::print_report(&report, args.format, |style| verdict::render(&report, style))?;
     if args.annotate {
         let _ = std::io::stderr().write_all(verdict::annotations(&report).as_bytes());
     }
     if let Some(path) = &args.report {
-        atomic::write(path, super::json(&report)?.as_bytes())?;
+        atomic::write(path, super::common::json(&report)?.as_bytes())?;
     }
     if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
         let summary: String = format!("\n{}", verdict::render(&report, Style::Markdown));
         // The verdict stands without it.
         output::append(Path::new(&path), summary.as_bytes())
-            .unwrap_or_else(|error| os::say("warning", format_args!("{error:#}")));
+            .unwrap_or_else(|error| message::warning(format_args!("{error:#}")));
     }
     Ok(match (report.errors.is_empty(), report.ok) {
-        (false, _) => BAD_INPUT,
-        (_, false) => RULE_BROKEN,
-        _ => 0,
+        (false, _) => Status::BadInput,
+        (_, false) => Status::RuleBroken,
+        _ => Status::Fine,
     })
 }

@@ -4,6 +4,7 @@ pub mod archive;
 pub mod binary;
 pub mod bundle;
 pub mod kernel_folders;
+pub mod runtime;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::model::{FileReport, Group, Report, SCHEMA};
 use super::views::inspection::summed;
-use crate::wrapper::driver::response;
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
@@ -34,7 +33,7 @@ pub fn starts_json(head: &[u8]) -> bool {
 
 pub fn read_report(raw: Vec<u8>) -> Result<Report> {
     const REMEDY: &str = "expected the output of `hipcc-guard inspect --format json`";
-    let text: Vec<u8> = response::decode(raw).context(REMEDY)?;
+    let text: Vec<u8> = crate::support::text::decode(raw).context(REMEDY)?;
     let mut report: Report = serde_json::from_slice(&text).context(REMEDY)?;
     ensure!(
         report.schema <= SCHEMA,

@@ -1,9 +1,12 @@
 //! Plumbing that knows nothing of compilers or GPU code.
 
 pub mod atomic;
+pub mod env;
+pub mod message;
 pub mod os;
 pub mod output;
 pub mod parallel;
 pub mod progress;
 pub mod refusal;
 pub mod span;
+pub mod text;

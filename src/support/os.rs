@@ -1,8 +1,6 @@
 //! Arguments, paths and variables as bytes, on every platform.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
-use std::io::Write;
 use std::path::Path;
 
 pub fn bytes<T: AsRef<OsStr> + ?Sized>(text: &T) -> &[u8] {
@@ -80,38 +78,4 @@ pub fn slashed(path: &Path) -> String {
 
 pub fn show<T: AsRef<OsStr> + ?Sized>(text: &T) -> String {
     printable(bytes(text))
-}
-
-/// Prints one message on stderr, in one write so that parallel builds do not interleave it.
-pub fn say(severity: &str, message: impl Display) {
-    // With stderr closed or full there is nobody left to tell.
-    let _ = std::io::stderr().write_all(format!("hipcc-guard: {severity}: {message}\n").as_bytes());
-}
-
-/// A snapshot of the environment, so that decisions are functions of their arguments.
-#[derive(Clone, Debug, Default)]
-pub struct Env(pub Vec<(OsString, OsString)>);
-
-impl Env {
-    pub fn capture() -> Env {
-        Env(std::env::vars_os().collect())
-    }
-
-    /// An empty variable counts as unset.
-    pub fn get(&self, name: &str) -> Option<&OsStr> {
-        let named = |key: &OsStr| key == name || (cfg!(windows) && key.eq_ignore_ascii_case(name));
-        self.0.iter().find(|(key, value)| named(key) && !value.is_empty()).map(|(_, value)| &**value)
-    }
-
-    pub fn text(&self, name: &str) -> Option<&str> {
-        self.get(name)?.to_str().map(str::trim)
-    }
-
-    pub fn path(&self, name: &str) -> Option<&Path> {
-        self.get(name).map(Path::new)
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.get(name).is_some()
-    }
 }

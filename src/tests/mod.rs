@@ -2,6 +2,7 @@
 
 mod bundles;
 mod planning;
+mod release;
 mod text;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -1,6 +1,7 @@
 use std::ffi::OsString;
 
-use crate::support::os::{self, Env};
+use crate::support::env::Env;
+use crate::support::os;
 use crate::wrapper::driver::{Chain, Front, Invocation, Piece};
 use crate::wrapper::plan::{self, Action, Plan, Request};
 use crate::wrapper::settings::{Deps, Settings};

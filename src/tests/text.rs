@@ -1,8 +1,5 @@
 use proptest::prelude::*;
 
-use crate::formats::kernel_folders;
-use crate::release::size;
-use crate::release::views::table::{self, Page};
 use crate::wrapper::depfile::{self, Style};
 use crate::wrapper::driver::response::{self, Quoting};
 
@@ -31,10 +28,10 @@ fn response_files_split_as_llvm_splits_them() {
 #[test]
 fn response_files_are_decoded() {
     for raw in [&b"\xEF\xBB\xBF-\xC3\xA9"[..], b"\xFF\xFE-\0\xE9\0", b"\xFE\xFF\0-\0\xE9"] {
-        assert_eq!(response::decode(raw.to_vec()).unwrap(), "-é".as_bytes());
+        assert_eq!(crate::support::text::decode(raw.to_vec()).unwrap(), "-é".as_bytes());
     }
-    assert_eq!(response::decode(b"\xFF\xFE-".to_vec()), None);
-    assert_eq!(response::decode(b"\xE9".to_vec()).unwrap(), b"\xE9");
+    assert_eq!(crate::support::text::decode(b"\xFF\xFE-".to_vec()), None);
+    assert_eq!(crate::support::text::decode(b"\xE9".to_vec()).unwrap(), b"\xE9");
 }
 
 #[test]
@@ -50,48 +47,6 @@ fn a_depfile_is_the_union_with_colons_escaped_but_not_drive_letters() {
     let style = Style { targets: vec![b"k.o".to_vec()], phony: true, nmake: false };
     let text = String::from_utf8(depfile::render(&style, &rules, &[b"./k.hip".to_vec()])).unwrap();
     assert_eq!(text, "k.o: k.hip \\\n  C:\\inc\\a.h \\\n  x\\:y\\ \\#$$.h\nC:\\inc\\a.h:\nx\\:y\\ \\#$$.h:\n");
-}
-
-#[test]
-fn sizes_are_read_as_people_type_them() {
-    let cases = [
-        ("200MB", 200_000_000),
-        ("200 mb", 200_000_000),
-        ("1.5GiB", 3 << 29),
-        ("2G", 2_000_000_000),
-        ("64Ki", 65536),
-        ("17", 17),
-        ("9 bytes", 9),
-    ];
-    for (text, bytes) in cases {
-        assert_eq!(size::parse(text).unwrap(), bytes, "{text}");
-    }
-    for text in ["", "MB", "-1", "1,5GB", "1.2.3", "5 furlongs", "99999999999TB", "1i"] {
-        assert!(size::parse(text).is_err(), "{text}");
-    }
-    assert_eq!([999, 999_949, 999_950, 1_310_000_000].map(size::human), ["999 B", "999.9 kB", "1.0 MB", "1.31 GB"]);
-    assert_eq!(size::percent(0, 0), "0.0%");
-}
-
-#[test]
-fn kernel_files_are_placed_and_named() {
-    let archs = kernel_folders::archs_in_name;
-    assert_eq!(archs("Kernels.so-000-gfx90a-xnack-.hsaco"), ["gfx90a:xnack-"]);
-    assert_eq!(archs("TensileLibrary_lazy_gfx1100.dat"), ["gfx1100"]);
-    assert_eq!(archs("x_gfx10-3-generic.co"), ["gfx10-3-generic"]);
-    assert!(archs("TensileLibrary_Type_HH_fallback.dat").is_empty());
-    assert_eq!(
-        kernel_folders::blas_folder("a.zip!/hipBLASLt/library/gfx942/x.co").unwrap(),
-        "a.zip!/hipBLASLt/library"
-    );
-    assert_eq!(kernel_folders::loose_folder("gfx1100.zip!/kernels/gfx942/x.co"), "gfx1100.zip!/kernels");
-}
-
-#[test]
-fn names_stay_text_in_markdown() {
-    let mut page = Page::new(table::Style::Markdown);
-    page.table(&["File"], 0, &[vec!["a|b *c* <i>\n[x](y) _z_ a_b".to_owned()]]);
-    assert_eq!(page.text.lines().last().unwrap(), r"| a\|b \*c\* &lt;i&gt;\\n\[x\](y) \_z\_ a_b |");
 }
 
 proptest! {

@@ -14,7 +14,9 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result, bail};
 
-use crate::support::os::{self, Env};
+use crate::support::env::Env;
+use crate::support::message;
+use crate::support::os;
 use crate::wrapper::driver::response::{self, Quoting};
 use crate::wrapper::driver::{Chain, Invocation, Role, is_cache, is_guard};
 use crate::wrapper::plan::{Plan, Request};
@@ -44,7 +46,7 @@ pub fn main(form: Form, words: Vec<OsString>) -> ! {
             Err(error) => crate::fail(&error, BAD_INPUT),
         };
     plan.reasons.iter().for_each(|reason| tracing::info!("{reason}"));
-    plan.notices.iter().for_each(|notice| os::say("notice", notice));
+    plan.notices.iter().for_each(|notice| message::notice(notice));
     let result: Result<ExitStatus> = execute::run(&plan.action);
     if !result.as_ref().is_ok_and(ExitStatus::success) {
         toolchain.forget();

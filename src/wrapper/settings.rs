@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use crate::support::os::{self, Env};
+use crate::support::env::Env;
+use crate::support::os;
 
 pub const FLAG_PREFIX: &str = "--guard-";
 pub const LEVELS: RangeInclusive<i32> = 1..=22;

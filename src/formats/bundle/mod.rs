@@ -4,6 +4,7 @@ mod code_object;
 mod compressed;
 mod plain;
 pub mod target;
+mod version;
 mod write;
 
 use std::io::{self, BufRead, BufReader, Read};
@@ -14,6 +15,7 @@ use md5::{Digest, Md5};
 pub use self::code_object::{CodeObject, kernels};
 pub use self::compressed::{Method, Packing, zstd_frame_length};
 pub use self::plain::Entry;
+pub use self::version::BundleVersion;
 pub use self::write::{Contents, Zstd, version_for};
 use crate::support::span::{self, Span, Tap};
 

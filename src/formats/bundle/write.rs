@@ -23,6 +23,11 @@ pub struct Zstd {
     pub threads: usize,
 }
 
+impl Zstd {
+    /// The level for code that ships. The measurements behind it are in docs/benchmarks.md.
+    pub const RELEASE_LEVEL: i32 = 19;
+}
+
 /// The format version that a bundle gets when `wanted` is asked for.
 pub fn version_for(wanted: u16, unpacked_size: u64) -> u16 {
     // The margin is for the stored size of data that does not compress.

@@ -8,7 +8,8 @@ use super::line::{CommandLine, Piece, Unexpandable};
 use super::options::{Phase, Role, Side};
 use super::parse::{self, Arg, Language};
 use super::response::{self, Quoting};
-use crate::support::os::{self, Env};
+use crate::support::env::Env;
+use crate::support::os;
 
 #[derive(Debug)]
 pub struct Input {
@@ -66,7 +67,7 @@ impl Invocation {
     fn add_implied(&mut self, env: &Env) {
         let configs =
             self.values(Role::Config).map(Path::new).filter(|path| path.components().count() > 1 && path.is_file());
-        let texts = configs.filter_map(|path| response::decode(std::fs::read(self.resolve(path)).ok()?));
+        let texts = configs.filter_map(|path| crate::support::text::decode(std::fs::read(self.resolve(path)).ok()?));
         let before: Vec<OsString> = texts.flat_map(|text| response::split_config(&text)).map(os::from_bytes).collect();
         let variables = self.hipcc_variables().iter().filter_map(|name| shell_words::split(env.text(name)?).ok());
         let after: Vec<OsString> = variables.flatten().map(OsString::from).collect();

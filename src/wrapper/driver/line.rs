@@ -147,7 +147,8 @@ impl Reader {
             return Err(Unexpandable::TooLarge(about(&format!("is past the limits for one command ({limits})"))));
         }
         self.bytes_left -= raw.len() as u64;
-        let text: Vec<u8> = response::decode(raw).ok_or_else(|| Unexpandable::Invalid(about("is invalid UTF-16")))?;
+        let text: Vec<u8> =
+            crate::support::text::decode(raw).ok_or_else(|| Unexpandable::Invalid(about("is invalid UTF-16")))?;
         let words: Vec<Vec<u8>> = response::split(&text, self.quoting);
         drop(text);
         self.open.push(path);

@@ -8,19 +8,6 @@ pub enum Quoting {
     Windows,
 }
 
-/// Removes a byte order mark and turns UTF-16 into UTF-8. `None` where LLVM reports an error.
-pub fn decode(raw: Vec<u8>) -> Option<Vec<u8>> {
-    let unit: fn([u8; 2]) -> u16 = match raw[..] {
-        [0xFF, 0xFE, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] => u16::from_be_bytes,
-        [0xEF, 0xBB, 0xBF, ..] => return Some(raw[3..].to_vec()),
-        _ => return Some(raw),
-    };
-    let (pairs, []) = raw[2..].as_chunks::<2>() else { return None };
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok().map(String::into_bytes)
-}
-
 pub fn split(text: &[u8], quoting: Quoting) -> Vec<Vec<u8>> {
     match quoting {
         Quoting::Gnu => split_gnu(text),

@@ -12,6 +12,7 @@ use crate::formats::archive::walk::{Event, Walker};
 use crate::formats::bundle::{self, Bundle, Zstd};
 use crate::formats::{self, Code, Format, SyclImage};
 use crate::rewrite::{self, Options, Rewritten, Tree};
+use crate::support::message;
 use crate::support::os;
 use crate::support::span::{Span, Spool, Tap};
 use crate::wrapper::plan::{Check, LinkInputs};
@@ -54,10 +55,10 @@ fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&
         wrong.iter().filter(|bundle| bundle.version().is_none_or(|version| version < 2) && is_foreign(bundle)).count();
     if unloadable > 0 {
         let remedy: &str = "compile those through the guard, or run `hipcc-guard shrink`";
-        os::say(
-            "warning",
-            format_args!("{} has {unloadable} uncompressed or version 1 bundles from its inputs; {remedy}", tree.path),
-        );
+        message::warning(format_args!(
+            "{} has {unloadable} uncompressed or version 1 bundles from its inputs; {remedy}",
+            tree.path
+        ));
     }
     let select = |bundle: &Bundle| is_wrong(bundle) && !is_foreign(bundle);
     // The build tool runs one of these per core already.
@@ -74,7 +75,7 @@ fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&
     let result: Rewritten = rewrite::rewrite(&tree, &options, &spool, &|_| ())?;
     if result.data.is_some() {
         tracing::info!("compressing {} after the compiler", tree.path);
-        result.notices.iter().for_each(|notice| os::say("notice", notice));
+        result.notices.iter().for_each(|notice| message::notice(notice));
         rewrite::store(tree, result, &options, output, fs::metadata(output)?.permissions())?;
     }
     Ok(())
@@ -122,7 +123,7 @@ fn sycl_images(output: &Path, data: &Span) -> Result<()> {
         0 => {}
         plain if images.iter().any(|image| image.compressed) => {
             let cause: &str = "objects built with -fno-sycl-rdc must be compiled through the guard too";
-            os::say("warning", format_args!("{} has {plain} uncompressed SYCL images; {cause}", os::show(output)));
+            message::warning(format_args!("{} has {plain} uncompressed SYCL images; {cause}", os::show(output)));
         }
         _ => bail!(
             "no SYCL image was compressed: this compiler was built without zstd, or its -fno-sycl-rdc objects without the guard"

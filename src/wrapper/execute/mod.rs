@@ -13,7 +13,8 @@ pub use super::process::launch::CannotRun;
 use super::process::launch::{self, Launcher};
 use super::process::platform;
 pub use super::process::platform::{die_with_parent, exit_like};
-use crate::support::{os, output};
+use crate::support::message;
+use crate::support::output;
 use crate::wrapper::plan::{Action, Command, Depfile, Job};
 
 /// Returns the compiler's status, unless the guard has become the compiler.
@@ -88,7 +89,7 @@ fn run_compiler(launcher: &Launcher, job: &Job) -> Result<ExitStatus> {
     if status.success() || !too_large || job.command.reads_stdin {
         return Ok(status);
     }
-    os::say("notice", crate::formats::bundle::TOO_LARGE_FOR_VERSION_2);
+    message::notice(crate::formats::bundle::TOO_LARGE_FOR_VERSION_2);
     launcher.run(retry)
 }
 

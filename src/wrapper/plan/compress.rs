@@ -10,7 +10,7 @@ use crate::wrapper::settings::LEVELS;
 use crate::wrapper::toolchain::{Identity, Probe, Toolchain};
 
 /// The measurements behind these two are in docs/benchmarks.md.
-pub const OPTIMIZED_LEVEL: i32 = 19;
+const OPTIMIZED_LEVEL: i32 = crate::formats::bundle::Zstd::RELEASE_LEVEL;
 const DEBUG_LEVEL: i32 = 17;
 
 const COMPRESS_VARIABLE: &str = "OFFLOAD_BUNDLER_COMPRESS";

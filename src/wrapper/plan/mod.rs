@@ -9,10 +9,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use ccache::{REENTRY, SAVED_PREFIX, is_key_flag};
-pub use compress::{Check, LinkInputs, OPTIMIZED_LEVEL};
+pub use compress::{Check, LinkInputs};
 pub use deps::Depfile;
 
-use crate::support::os::{self, Env};
+use crate::support::env::Env;
+use crate::support::os;
 use crate::wrapper::driver::response::Quoting;
 use crate::wrapper::driver::{Arg, Chain, Family, Front, Invocation, Phase, Piece, Role, Side};
 use crate::wrapper::settings::Settings;

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::probe::{self, Identity, Probe};
 use crate::support::atomic;
+use crate::support::env::Env;
+use crate::support::os;
 use crate::support::os::show;
-use crate::support::os::{self, Env};
 use crate::wrapper::driver::Role;
 use crate::wrapper::plan::{Command, Request};
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::support::os::{self, Env};
+use crate::support::env::Env;
+use crate::support::os;
 use crate::wrapper::driver::{Chain, is_cache, is_guard};
 use crate::wrapper::settings::Settings;
 

@@ -1,6 +1,4 @@
-//! Entry points for cargo-fuzz and the seeded property tests. Each panics if a property fails.
-
-use std::ffi::OsString;
+//! Properties of the readers and the rewriter.
 
 use crate::formats::archive::walk::{Event, File, Walker};
 use crate::formats::binary::imports::Imports;
@@ -8,13 +6,7 @@ use crate::formats::bundle::Zstd;
 use crate::formats::{self, Binary, Budget, Code, Format, kernel_folders};
 use crate::release::{compare, size};
 use crate::rewrite::{self, Options, Tree};
-use crate::support::os::{self, Env};
 use crate::support::span::{Span, Spool};
-use crate::wrapper::depfile::{self, Style};
-use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Chain, Invocation};
-use crate::wrapper::plan::{self, Request};
-use crate::wrapper::toolchain::Toolchain;
 
 /// Unpacking more than this only slows a fuzzer down.
 const SMALL: u64 = 1 << 20;
@@ -58,28 +50,7 @@ pub fn rewrite(bytes: &[u8]) {
     }
 }
 
-/// Response files, depfiles, command lines and option values.
-pub fn text(bytes: &[u8]) {
-    let decoded: Vec<u8> = response::decode(bytes.to_vec()).unwrap_or_default();
-    for quoting in [Quoting::Gnu, Quoting::Windows] {
-        let mut words: Vec<Vec<u8>> = response::split(&decoded, quoting);
-        words.retain(|word| quoting == Quoting::Windows || !word.is_empty());
-        assert_eq!(response::split(&response::join(words.iter().map(Vec::as_slice), quoting), quoting), words);
-    }
-    let style = Style { targets: vec![b"t".to_vec()], phony: true, nmake: false };
-    depfile::render(&style, &depfile::parse(bytes), &[]);
-
-    // Words that name files are left out, so that no file of the machine is read.
-    let reads_file =
-        |word: &Vec<u8>| word.starts_with(b"@") || word.ends_with(b"config") || os::contains(word, b"--config");
-    let words: Vec<OsString> =
-        response::split(bytes, Quoting::Gnu).into_iter().filter(|word| !reads_file(word)).map(os::from_bytes).collect();
-    if let Some((chain, args)) = Chain::split(&words) {
-        let invocation: Invocation = Invocation::read(chain.family(), args, &Env::default());
-        let request =
-            Request { chain, invocation, settings: Default::default(), env: Env::default(), reentered: false };
-        assert!(!plan::plan(&request, &Toolchain::default()).to_string().is_empty());
-    }
+pub fn option_values(bytes: &[u8]) {
     let line = String::from_utf8_lossy(bytes);
     let _ = (
         size::parse(&line),

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use crate::support::Dir;
 
 /// A real file of each kind.
@@ -21,7 +23,7 @@ fn a_truncated_file_is_refused_by_name_and_offset() {
 
 /// The debug build also stops at any arithmetic overflow.
 #[test]
-fn seeded_damage_never_causes_a_panic() {
+fn seeded_damage_never_causes_a_crash() {
     need!("clang++-22", "zip", "lld-link-22");
     let (dir, names) = samples();
     let mut state = 0x9E37_79B9_7F4A_7C15_u64;
@@ -41,12 +43,18 @@ fn seeded_damage_never_causes_a_panic() {
             dir.write(&format!("damaged/{name}.{round}"), bytes);
         }
     }
-    let run = dir.run("set +e; hipcc-guard verify --deep --libs damaged; hipcc-guard inspect --kernels damaged; for f in damaged/*; do hipcc-guard shrink $f --level 1 -o out; done");
-    assert!(
-        !run.err.contains("panicked") && run.err.contains("at offset") && run.out.contains("rewritten"),
-        "{}",
-        run.err
-    );
+    // A panic ends with status 101, and a signal with more than 128.
+    dir.says("hipcc-guard verify --deep --libs damaged", 2, &["at offset"]);
+    dir.says("hipcc-guard inspect --kernels damaged", 2, &["at offset"]);
+    let mut statuses = BTreeSet::new();
+    for file in dir.ok("ls damaged").lines() {
+        let run = dir.run(&format!("hipcc-guard shrink damaged/{file} --level 1 -o out")).ends_with(&[0, 1, 2]);
+        assert!(!run.err.contains("panicked"), "expected no thread to panic\n{run}");
+        if run.status != 0 || run.out.contains("rewritten") {
+            statuses.insert(run.status);
+        }
+    }
+    assert_eq!(statuses, BTreeSet::from([0, 1, 2]), "expected files that are rewritten, refused and unreadable");
 }
 
 #[test]

@@ -5,7 +5,7 @@ fn every_clang_gives_version_2_with_the_same_code_and_no_warning() {
     need!("rocm/bin");
     let dir = Dir::new();
     for clang in clangs() {
-        for (mode, link) in [("-c", "cc -shared out -o out.so && mv out.so out"), ("--cuda-device-only", "true")] {
+        for (mode, link) in [("-c", "cc -shared out -o out.so; mv out.so out"), ("--cuda-device-only", "true")] {
             dir.quiet(&format!("{clang} $F -cuid=k {mode} k.hip -o out; {link}; mv out bare"));
             dir.quiet(&format!("hipcc-guard {clang} $F -Werror -cuid=k {mode} k.hip -o out; {link}"));
             assert_eq!((dir.versions("bare"), dir.versions("out")), (vec![0], vec![2]), "{clang} {mode}");

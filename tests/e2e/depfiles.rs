@@ -53,9 +53,12 @@ fn the_pass_has_no_side_effects_and_repeats_no_diagnostics() {
     dir.write("host.h", "#warning once\n");
     let args = "$CC22 $F -c ../k.hip -MD -cuid=k -H -MJ entry.json --serialize-diagnostics k.dia -ftime-trace";
     let result = |guard: &str, folder: &str| {
-        dir.run(&format!("mkdir {folder}; cd {folder}; CC_PRINT_OPTIONS=1 CC_PRINT_OPTIONS_FILE=log {guard} {args}; ls; wc -l <log; wc -l <entry.json"))
+        dir.run(&format!("mkdir {folder}; cd {folder}; CC_PRINT_OPTIONS=1 CC_PRINT_OPTIONS_FILE=log {guard} {args}; ls; wc -l <log; wc -l <entry.json")).ends_with(&[0])
     };
-    assert_eq!(result("hipcc-guard", "guarded"), result("", "bare"));
+    let (guarded, bare) = (result("hipcc-guard", "guarded"), result("", "bare"));
+    assert_eq!(guarded.seen(), bare.seen());
+    assert_eq!(guarded.err.matches("warning: once").count(), 1, "{guarded}");
+    assert!(dir.text("guarded/k.d").contains("gfx1100.h"), "expected the pass to have run\n{guarded}");
 }
 
 #[test]
@@ -72,7 +75,8 @@ fn a_failed_pass_or_compile_leaves_no_fresh_output() {
     dir.says("hipcc-guard $CC22 $F -c k.hip -MD -MF no/folder.d", 1, &["cannot write no/folder.d"]);
     assert!(!dir.has("k.o"));
     dir.ok("hipcc-guard $CC22 $F -c k.hip -MD; echo '#error broken' >gfx1100.h");
-    assert_eq!(dir.run("hipcc-guard $CC22 $F -c k.hip -MD").err.matches("error: broken").count(), 1);
+    let broken = dir.run("hipcc-guard $CC22 $F -c k.hip -MD").ends_with(&[1]);
+    assert_eq!(broken.err.matches("error: broken").count(), 1, "{broken}");
     assert!(!dir.has("k.o"));
 }
 
@@ -89,15 +93,15 @@ fn ninja_and_make_read_odd_names_rightly() {
         format!("rule hip\n  command = {compile} -o $out\n  depfile = n$ o.d\nbuild n$ o.hsaco: hip k.hip\n"),
     );
     dir.write("Makefile", format!("m.hsaco: k.hip\n\t{compile} -o $@\n-include m.d\n"));
-    for (build, is_idle) in [("ninja", "ninja -n | grep -q 'no work'"), ("make", "make -q")] {
+    for (build, is_idle) in [("ninja", "ninja -n >plan; grep -q 'no work' plan"), ("make", "make -q")] {
         for name in names {
             dir.ok(&format!("{build}; {is_idle}; sleep 0.02; touch '{name}'"));
-            assert_ne!(dir.run(is_idle).status, 0, "{build} missed {name}");
+            assert_eq!(dir.run(is_idle).ends_with(&[0, 1]).status, 1, "{build} missed {name}");
         }
     }
     // ninja has no way to spell these.
     dir.write("k;l|m.h", "").write("gfx1100.h", "#include \"k;l|m.h\"\n");
-    assert_eq!(dir.run("make; make -q || exit 9; sleep 0.02; touch 'k;l|m.h'; make -q").status, 1);
+    dir.says("make; make -q; sleep 0.02; touch 'k;l|m.h'; make -q", 1, &[]);
 }
 
 #[test]

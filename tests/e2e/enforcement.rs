@@ -49,9 +49,29 @@ fn an_output_that_cannot_be_mended_is_removed() {
 /// The real case takes over 4 GiB of code. The message is that of LLVM 22's bundler.
 #[test]
 fn a_bundle_too_large_for_version_2_is_compiled_again_as_3() {
+    need!("clang++-22");
     let dir = Dir::new();
-    dir.script("clang++", "[[ $* == *-###* || $COMPRESSED_BUNDLE_FORMAT_VERSION == 3 ]] || { echo 'uncompressed size (5) exceeds version 2 unsigned 32-bit integer limit' >&2; exit 1; }");
-    dir.says("hipcc-guard ./clang++ -c k.hip", 0, &["notice: a bundle is too large for format version 2"]);
+    dir.script(
+        "clang++",
+        "if [[ $* != *-###* && $* != *' -M '* ]]; then
+            echo $COMPRESSED_BUNDLE_FORMAT_VERSION >>tried
+            if [[ $COMPRESSED_BUNDLE_FORMAT_VERSION != 3 ]]; then
+                echo 'uncompressed size (5) exceeds version 2 unsigned 32-bit integer limit' >&2
+                exit 1
+            fi
+        fi
+        exec clang++-22 \"$@\"",
+    );
+    dir.says(
+        "hipcc-guard ./clang++ $F -cuid=k -c k.hip -MD",
+        0,
+        &["notice: a bundle is too large for format version 2"],
+    );
+    assert_eq!(dir.text("tried"), "2\n3\n");
+    dir.ok("$CC22 $F -cuid=k -c k.hip -o bare.o");
+    // The guard checks the second output too, and stores in version 2 each bundle that fits, as this small one does.
+    assert_eq!((dir.versions("k.o"), dir.code("k.o")), (vec![2], dir.code("bare.o")));
+    assert_eq!(dir.deps("k.d"), "common.h device.h gfx1100.h host.h k.hip");
 }
 
 #[test]
@@ -66,7 +86,11 @@ fn an_old_runtime_stops_the_build_and_the_probe_follows_changes() {
         )
     };
     let probes = |line: &str| {
-        dir.run(&format!("HIPCC_GUARD_LOG=debug hipcc-guard {line} $F -c k.hip")).err.matches("probed").count()
+        dir.run(&format!("HIPCC_GUARD_LOG=debug hipcc-guard {line} $F -c k.hip"))
+            .ends_with(&[0])
+            .err
+            .matches("probed")
+            .count()
     };
     version(1);
     dir.says("hipcc-guard $CC22 $F -c k.hip", 1, &["HIP 6.1", "--guard-compress=off", "--guard-compress=on"]);

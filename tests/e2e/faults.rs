@@ -2,7 +2,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::support::{Dir, each, eventually};
+use crate::support::{Dir, each, eventually, killed_by};
+
+/// The signal for a write past the limit on file size.
+const SIGXFSZ: i32 = 25;
 
 /// Keeps cc1 busy for minutes.
 const SLOW: &str = "constexpr long spin() { long s = 0; for (long i = 0; i < 2000000000; i++) s += i; return s; }\n#define VALUE spin()\nstatic_assert(spin());\n";
@@ -103,7 +106,7 @@ fn a_full_disk_leaves_nothing_half_written() {
     dir.says(&format!("{full} hipcc-guard ./clang++ -c k.hip -MD -o out/k.o"), 1, &["cannot write out/k.d"]);
     dir.says(&format!("{full} hipcc-guard ./clang++ -c k.hip -o out/k.o"), 1, &["cannot write out/k.o"]);
     dir.says(&format!("{full} hipcc-guard shrink plain.o --in-place"), 2, &["cannot write plain.o"]);
-    assert_ne!(dir.run("ulimit -f 1; hipcc-guard shrink plain.o -o out/small.o").status, 0);
+    dir.says("ulimit -f 1; hipcc-guard shrink plain.o -o out/small.o", killed_by(SIGXFSZ), &[]);
     dir.says("hipcc-guard $CC22 $F -c k.hip -MD -MF /dev/full", 1, &["No space left"]);
     assert_eq!(dir.ok("cmp plain.o copy.o; ls -A out; cat out/k.d"), "k.d\nold\n");
     dir.quiet("hipcc-guard ./clang++ -c k.hip -MD -o out/k.o");

@@ -5,23 +5,25 @@ fn with_nothing_to_do_the_result_is_the_bare_compilers() {
     let dir = Dir::new();
     dir.write("a.cpp", "#warning hello\nint main() {}\n").write("bad.cpp", "no");
     for clang in clangs() {
-        for args in [
-            "--version",
-            "-c a.cpp -MD -o out",
-            "-c bad.cpp",
-            "$F -E k.hip",
-            "$F -S k.hip -o out",
-            "$F -Werror -fsyntax-only k.hip",
-            "$F -Werror --cuda-host-only -c k.hip -o out",
-            "$F -c k.hip -o",
-            "-c missing.cpp @missing ''",
-            "-x c++ - -c -o out <a.cpp",
+        for (args, status) in [
+            ("--version", 0),
+            ("-c a.cpp -MD -o out", 0),
+            ("-c bad.cpp", 1),
+            ("$F -E k.hip", 0),
+            ("$F -S k.hip -o out", 0),
+            ("$F -Werror -fsyntax-only k.hip", 0),
+            ("$F -Werror --cuda-host-only -c k.hip -o out", 0),
+            ("$F -c k.hip -o", 1),
+            ("-c missing.cpp @missing ''", 1),
+            ("-x c++ - -c -o out <a.cpp", 0),
         ] {
             let result = |guard: &str| {
-                let run = dir.run(&format!("rm -f out out.d; {guard} {clang} {args}"));
-                (run, std::fs::read(dir.path("out")).ok(), std::fs::read(dir.path("out.d")).ok())
+                let run = dir.run(&format!("rm -f out out.d; {guard} {clang} {args}")).ends_with(&[status]);
+                (run, ["out", "out.d"].map(|name| std::fs::read(dir.path(name)).ok()))
             };
-            assert_eq!(result("hipcc-guard"), result(""), "{clang} {args}");
+            let (guarded, guarded_files) = result("hipcc-guard");
+            let (bare, bare_files) = result("");
+            assert_eq!((guarded.seen(), guarded_files), (bare.seen(), bare_files), "{clang} {args}");
         }
     }
 }
@@ -87,7 +89,9 @@ fn response_files_are_read_in_every_encoding_and_style() {
     dir.quiet("hipcc-guard $CC22 $F @<(echo -c k.hip -o piped.o)");
     assert_eq!(dir.versions("piped.o"), [2]);
     dir.write("inner", "@sub/outer");
-    assert_eq!(dir.run("hipcc-guard $CC22 @inner"), dir.run("$CC22 @inner"));
+    let cycle = dir.run("hipcc-guard $CC22 @inner");
+    assert_eq!(cycle.seen(), dir.run("$CC22 @inner").seen());
+    cycle.says(1, &["recursive expansion"]);
 }
 
 #[test]

@@ -18,13 +18,11 @@ fn a_real_hip_program_runs_from_its_gathered_folder() {
     );
     assert!(!dir.has("app/libc.so.6"));
     dir.ok("mv app moved; hipcc-guard verify --libs moved");
-    let run = dir.run("env -i LD_DEBUG=libs moved/main");
-    assert_eq!((run.status, &*run.out), (0, "603"));
-    assert!(
-        run.err.lines().filter(|line| line.contains("calling init")).all(|line| !line.contains("/rocm/")),
-        "{}",
-        run.err
-    );
+    let run = dir.run("env -i LD_DEBUG=libs moved/main").ends_with(&[0]);
+    assert_eq!(run.out, "603");
+    let started: Vec<_> = run.err.lines().filter(|line| line.contains("calling init")).collect();
+    assert!(started.iter().any(|line| line.contains("moved/libamdhip64")), "{started:#?}");
+    assert!(started.iter().all(|line| !line.contains("/rocm/")), "{started:#?}");
     dir.says(
         "rm moved/libhsa-runtime64*; hipcc-guard verify --libs moved",
         1,

@@ -18,7 +18,7 @@ fn the_makefile_recipe_works() {
     need!("clang++-22", "make");
     let dir = Dir::new();
     dir.ok("cp -r $REPO/examples .; cd examples/recipes/make; make HIPCXX=hip-guard; make -q; hipcc-guard verify scale.hsaco");
-    assert_eq!(dir.run("sleep 0.02; touch examples/kernels/factor.h; make -qC examples/recipes/make").status, 1);
+    dir.says("sleep 0.02; touch examples/kernels/factor.h; make -qC examples/recipes/make", 1, &[]);
 }
 
 /// Also what an installed guard has to be able to do.

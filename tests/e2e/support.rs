@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fmt, fs, thread};
 
 use serde_json::Value;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -92,11 +93,63 @@ pub struct Dir {
     variables: BTreeMap<String, OsString>,
 }
 
-#[derive(Debug, PartialEq)]
+/// Goes before a bash line, and notes in `$STEPS_FILE` which command failed and which one that kept from running.
+/// To see the latter it takes over from `set -e`, and ends the shell just before the next command.
+const TRACE: &str = r#"
+set -E
+note_failure() {
+    failure=$? statuses=("${PIPESTATUS[@]}")
+    echo "failed:  ${statuses[1]+... | }$BASH_COMMAND (status ${statuses[*]})" >>"$STEPS_FILE"
+}
+stop_before_next() { echo "not run: $BASH_COMMAND" >>"$STEPS_FILE"; exit $failure; }
+trap 'note_failure; if ((BASH_SUBSHELL == 0)); then set +e -T; trap stop_before_next DEBUG; fi' ERR
+"#;
+
+/// How a bash line ended.
 pub struct Run {
+    line: String,
+    /// As bash gives it: see [`killed_by`].
     pub status: i32,
     pub out: String,
     pub err: String,
+    /// What [`TRACE`] noted.
+    steps: String,
+}
+
+/// The status of a command that a signal ended.
+pub fn killed_by(signal: i32) -> i32 {
+    128 + signal
+}
+
+impl Run {
+    /// The line got as far as its last command, and that ended with one of these statuses.
+    #[track_caller]
+    pub fn ends_with(self, statuses: &[i32]) -> Run {
+        assert!(statuses.contains(&self.status), "expected a status in {statuses:?}\n{self}");
+        assert!(!self.steps.contains("not run: "), "expected only the last command to fail\n{self}");
+        self
+    }
+
+    /// Its last command ended with this status, and it said each of these things, on either stream.
+    #[track_caller]
+    pub fn says(self, status: i32, phrases: &[&str]) {
+        let was_said = |phrase: &str| self.out.contains(phrase) || self.err.contains(phrase);
+        let missing: Vec<_> = phrases.iter().filter(|phrase| !was_said(phrase)).collect();
+        assert!(missing.is_empty(), "expected status {status}, and these missing phrases: {missing:?}\n{self}");
+        self.ends_with(&[status]);
+    }
+
+    /// All that a user sees of it, to compare with another run.
+    pub fn seen(&self) -> (i32, &str, &str) {
+        (self.status, &self.out, &self.err)
+    }
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Run { line, status, out, err, steps } = self;
+        write!(formatter, "line:    {line}\n{steps}status:  {status}\n--- stdout\n{out}--- stderr\n{err}")
+    }
 }
 
 impl Dir {
@@ -167,43 +220,49 @@ impl Dir {
         command
     }
 
+    /// Runs a line up to its first failing command. The caller must check the status.
     pub fn run(&self, line: &str) -> Run {
-        let output = self.command(line).output().unwrap();
+        let steps = NamedTempFile::new().unwrap();
+        let output = self.command(&format!("{TRACE} {line}")).env("STEPS_FILE", steps.path()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Run { status: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+        Run {
+            line: line.to_owned(),
+            status: output.status.code().unwrap_or_else(|| killed_by(output.status.signal().unwrap())),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+            steps: text(&fs::read(steps.path()).unwrap()),
+        }
     }
 
-    /// Its stdout.
+    /// It succeeds. Returns its stdout.
     #[track_caller]
     pub fn ok(&self, line: &str) -> String {
-        let run = self.run(line);
-        assert_eq!(run.status, 0, "{line}\n{}{}", run.out, run.err);
-        run.out
+        self.run(line).ends_with(&[0]).out
     }
 
     /// It succeeds, and says nothing on stderr.
     #[track_caller]
     pub fn quiet(&self, line: &str) {
-        let run = self.run(line);
-        assert_eq!((run.status, &*run.err), (0, ""), "{line}");
+        let run = self.run(line).ends_with(&[0]);
+        assert!(run.err.is_empty(), "expected nothing on stderr\n{run}");
     }
 
-    /// It ends with this status, and says each of these things.
+    /// Its last command ends with this status, and the line says each of these things.
     #[track_caller]
     pub fn says(&self, line: &str, status: i32, phrases: &[&str]) {
-        let run = self.run(line);
-        let said = run.out + &run.err;
-        assert!(
-            run.status == status && phrases.iter().all(|phrase| said.contains(phrase)),
-            "{line}\nstatus {}\n{said}",
-            run.status
-        );
+        self.run(line).says(status, phrases);
     }
 
+    /// The JSON report of `verify`, whose status must agree with it.
     #[track_caller]
     pub fn report(&self, arguments: &str) -> Value {
         let run = self.run(&format!("hipcc-guard verify --format json {arguments}"));
-        serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("{run:?}"))
+        let report: Value = match serde_json::from_str(&run.out) {
+            Ok(report) => report,
+            Err(error) => panic!("expected JSON: {error}\n{run}"),
+        };
+        run.ends_with(if report["ok"] == true { &[0] } else { &[1, 2] });
+        report
     }
 
     /// The format version of each bundle, 0 for a plain one. Hashes and sizes must be true.
@@ -214,7 +273,7 @@ impl Dir {
         bundles(&report).map(|bundle| bundle["version"].as_u64().unwrap_or(0)).collect()
     }
 
-    /// What AMD's comgr unpacks from a library or bundle.
+    /// A digest of each code object that AMD's comgr unpacks from a library or bundle.
     #[track_caller]
     pub fn loaded(&self, file: &str, archs: &str) -> String {
         self.ok(&format!("$T/rocm/bin/hip-load {file} {archs}"))
@@ -266,4 +325,24 @@ pub fn eventually(what: &str, happened: impl Fn() -> bool) {
         assert!(start.elapsed() < Duration::from_secs(60), "waited in vain until {what}");
         thread::sleep(Duration::from_millis(10));
     }
+}
+
+#[test]
+fn a_failure_names_its_command_and_ends_the_line() {
+    let dir = Dir::new();
+    for line in [
+        "true; ls missing; touch after",
+        "ls missing; (touch after)",
+        "(ls missing; true); touch after",
+        "f() { ls missing; touch after; }; f",
+    ] {
+        let run = dir.run(line);
+        assert!(run.status == 2 && run.steps.starts_with("failed:  ls missing ") && !dir.has("after"), "{run}");
+    }
+}
+
+#[test]
+#[should_panic(expected = "expected only the last command to fail")]
+fn an_earlier_commands_failure_does_not_satisfy_says() {
+    Dir::new().says("ls missing; ls missing", 2, &["missing"]);
 }

@@ -1,4 +1,4 @@
-//! The programs against real compilers, build tools, caches and comgr. `scripts/test` installs those.
+//! The programs against real compilers, build tools, caches and the HIP runtime. `scripts/test` installs those.
 #![cfg(target_os = "linux")]
 
 #[macro_use]
@@ -16,4 +16,5 @@ mod gate;
 mod gather;
 mod ggml;
 mod release;
+mod runtime;
 mod shrink;

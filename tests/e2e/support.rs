@@ -273,6 +273,27 @@ impl Dir {
         bundles(&report).map(|bundle| bundle["version"].as_u64().unwrap_or(0)).collect()
     }
 
+    /// Runs a program with AMD's own runtime on an emulated GPU, such as `gfx1100`. Needs `fake-gpu/fake-gpu.so`.
+    ///
+    /// `command` is one program and its arguments, after any `NAME=value`. It must not start a compiler, since the
+    /// preloaded library brings an LLVM of its own. The time limit only keeps a failure from hanging.
+    pub fn on_gpu(&self, gpu: &str, command: &str) -> Run {
+        let libraries = "LD_PRELOAD=$T/fake-gpu/fake-gpu.so LD_LIBRARY_PATH=$T/rocm/lib";
+        self.run(&format!("timeout 300 env FAKE_GPU={gpu} {libraries} {command}"))
+    }
+
+    /// The command, a build of `probe.hip`, gets the right answers on this GPU from the code for it.
+    #[track_caller]
+    pub fn runs_probe(&self, gpu: &str, command: &str) {
+        self.on_gpu(gpu, command).says(0, &[&format!("ran {gpu}\n")]);
+    }
+
+    /// The runtime loads every kernel of a library. Returns their number and a digest of their attributes, as a line.
+    #[track_caller]
+    pub fn loads_all_kernels(&self, gpu: &str, library: &str) -> String {
+        self.on_gpu(gpu, &format!("$T/fake-gpu/load-all ./{library}")).ends_with(&[0]).out
+    }
+
     /// A digest of each code object that AMD's comgr unpacks from a library or bundle.
     #[track_caller]
     pub fn loaded(&self, file: &str, archs: &str) -> String {

@@ -1,0 +1,73 @@
+"""What the guard adds to a compile."""
+
+import os
+from pathlib import Path
+
+from inputs import CLANG, GUARD, KERNEL, TOOLS, bundler_command, extract, write_source
+from measure import Command, compare, megabytes, once, output, own_peak_megabytes
+
+GGML = TOOLS / "real/ggml/vendor/llama.cpp/ggml"
+GGML_FLAGS = [f"-I{GGML}/include", f"-I{GGML}/src", "-DGGML_USE_HIP", "-D__HIP_PLATFORM_AMD__", "-std=gnu++17"]
+GGML_UNITS = ["scale", "norm", "rope", "softmax", "getrows", "unary", "convert", "cpy", "pad", "ssm-conv"]
+LEVELS = [3, 9, 16, 17, 18, 19]
+TWENTY_ARCHS = (
+    "gfx900,gfx906,gfx908,gfx90a,gfx942,gfx950,gfx1010,gfx1012,gfx1030,gfx1031,"
+    "gfx1032,gfx1100,gfx1101,gfx1102,gfx1103,gfx1150,gfx1151,gfx1152,gfx1200,gfx1201"
+).split(",")
+
+
+def forwarding() -> None:
+    """A call with nothing to do, against ccache with nothing to do."""
+    os.environ["CCACHE_DISABLE"] = "1"
+    args: Command = ["/bin/true", "-O2", "-Iinclude", "-MD", "-MF", "a.d", "-c", "a.cpp", "-o", "a.o"]
+    bare, guard, ccache = compare(2000, args, [GUARD, *args], ["ccache", *args])
+    del os.environ["CCACHE_DISABLE"]
+    ours, theirs = guard.wall - bare.wall, ccache.wall - bare.wall
+    print(f"added to a call: guard {ours * 1e3:.2f} ms, ccache {theirs * 1e3:.2f} ms, ratio {ours / theirs:.2f}")
+
+
+def kernel() -> None:
+    """The smallest real compile, against bare clang."""
+    args: Command = [CLANG, "-O3", "--offload-arch=gfx1100", "--cuda-device-only", "k.hip", "-o", "k.hsaco", "-MD"]
+    bare, guard, no_pass = compare(30, args, [GUARD, *args], [GUARD, "--guard-deps=off", *args])
+    print(
+        f"bare {bare.wall:.2f} s; guard: wall ratio {guard.wall / bare.wall:.3f}, CPU ratio {guard.cpu / bare.cpu:.3f}"
+    )
+    print(f"without the -M pass: CPU ratio {no_pass.cpu / bare.cpu:.3f}")
+    print(f"the guard's own memory: {own_peak_megabytes([GUARD, *args]):.1f} MB")
+
+
+def cache() -> None:
+    """A ccache hit through the guard, against a bare hit."""
+    # The device libraries at hand lack some of the twenty, so this kernel calls none.
+    write_source("k.hip", KERNEL.replace("out[threadIdx.x] = sinf(*out)", "*out += 1"))
+    for ccache in ("/usr/bin/ccache", TOOLS / "recent/bin/ccache"):
+        name = output([ccache, "--version"]).splitlines()[0]
+        for archs in (TWENTY_ARCHS[:1], TWENTY_ARCHS):
+            arch_flags = [f"--offload-arch={arch}" for arch in archs]
+            args: Command = [ccache, CLANG, "-O3", *arch_flags, "-nogpulib", "-c", "k.hip", "-MD"]
+            bare, guard = compare(100, args, [GUARD, *args])
+            print(
+                f"{name}, {len(archs)} archs: a bare hit {bare.wall * 1e3:.1f} ms, ratio {guard.wall / bare.wall:.2f}"
+            )
+
+
+def levels() -> None:
+    """What each zstd level saves on real units, and its share of their compile time."""
+    for build in (["-O3", "-DNDEBUG"], ["-O0", "-g"]):
+        clang: Command = [CLANG, *build, *GGML_FLAGS, "--offload-arch=gfx1030,gfx1100", "-c", "-x", "hip"]
+        compiling = 0.0
+        sizes = dict.fromkeys(LEVELS, 0.0)
+        times = dict.fromkeys(LEVELS, 0.0)
+        for unit in GGML_UNITS:
+            compiling += once([*clang, GGML / f"src/ggml-cuda/{unit}.cu", "-o", "unit.o"]).cpu
+            [code_objects] = extract(Path("unit.o"))
+            plain = once(bundler_command(code_objects)).cpu
+            for level in LEVELS:
+                times[level] += once(bundler_command(code_objects, level)).cpu - plain
+                sizes[level] += megabytes("bundle")
+        units = f"{' '.join(build)}: {len(GGML_UNITS)} units"
+        print(f"{units} compile in {compiling:.0f} s, and take {sizes[3]:.2f} MB at level 3")
+        for level in LEVELS:
+            share = times[level] / (compiling + times[level])
+            print(f"  level {level}: {1 - sizes[level] / sizes[3]:.1%} smaller, {share:.1%} of the CPU time")

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::status::Status;
+use crate::formats::bundle::BundleVersion;
 use crate::release::model::{FileReport, Traits};
 use crate::release::scan::{self, Wanted};
 use crate::support::os;
@@ -131,7 +132,7 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn compressed_version(&self, name: &str) -> Result<u16> {
+    fn compressed_version(&self, name: &str) -> Result<BundleVersion> {
         let found = scan::scan(&[self.path(name)], Wanted { deep: true, ..Wanted::default() })?;
         if let Some(fault) = found.report.errors.iter().chain(&found.corrupt).next() {
             bail!("the output cannot be read: {}", fault.message);

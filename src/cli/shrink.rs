@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use clap::ArgGroup;
 use indicatif::ProgressBar;
 
 use super::common::Archs;
 use super::status::Status;
 use crate::formats::binary::imports::Imports;
-use crate::formats::bundle::Zstd;
 use crate::formats::bundle::target::Target;
+use crate::formats::bundle::{BundleVersion, Zstd};
 use crate::formats::{Binary, Format};
 use crate::release::size::{change, human};
 use crate::release::views::table::{Page, Style};
@@ -96,7 +96,7 @@ pub fn run(args: &Args) -> Result<Status> {
     let keep: Vec<Target> = Archs::flatten(&args.keep_arch);
     let options = Options {
         zstd: Zstd { level: args.level, threads: args.jobs.map_or_else(parallel::cores, usize::from) },
-        version: args.bundle_version,
+        version: BundleVersion::try_from(args.bundle_version).map_err(Error::msg)?,
         compress: !args.no_compress,
         keep: &keep,
         drop_signature: args.drop_signature,

@@ -7,8 +7,9 @@ use anyhow::Result;
 
 use super::common::{Archs, Format};
 use super::status::Status;
+use crate::formats::runtime::Rocm;
 use crate::release::model::Report;
-use crate::release::rules::{self, Policy, Rocm};
+use crate::release::rules::{self, Policy};
 use crate::release::scan::{self, Wanted};
 use crate::release::size;
 use crate::release::views::table::Style;

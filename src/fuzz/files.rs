@@ -2,7 +2,7 @@
 
 use crate::formats::archive::walk::{Event, File, Walker};
 use crate::formats::binary::imports::Imports;
-use crate::formats::bundle::Zstd;
+use crate::formats::bundle::{BundleVersion, Zstd};
 use crate::formats::{self, Binary, Budget, Code, Format, kernel_folders};
 use crate::release::{compare, size};
 use crate::rewrite::{self, Options, Tree};
@@ -36,7 +36,7 @@ pub fn rewrite(bytes: &[u8]) {
     let select = |bundle: &crate::formats::bundle::Bundle| bundle.unpacked_size < SMALL;
     let options = Options {
         zstd,
-        version: 2,
+        version: BundleVersion::V2,
         compress: true,
         keep: &keep,
         drop_signature: true,
@@ -60,6 +60,6 @@ pub fn option_values(bytes: &[u8]) {
     let _ = (
         kernel_folders::archs_in_name(&line),
         kernel_folders::blas_folder(&line),
-        crate::release::rules::Rocm::parse(&line),
+        crate::formats::runtime::Rocm::parse(&line),
     );
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::formats::Format;
-use crate::formats::bundle::Method;
+use crate::formats::bundle::{BundleVersion, Method};
 
 pub const SCHEMA: u32 = 1;
 
@@ -82,7 +82,7 @@ pub struct Item {
 pub struct Traits {
     pub kind: Kind,
     pub compressed: bool,
-    pub version: Option<u16>,
+    pub version: Option<BundleVersion>,
     pub method: Option<Method>,
     pub archs: Vec<String>,
     /// Known with `--deep`.

@@ -21,14 +21,14 @@ use anyhow::{Context, Result};
 
 pub use self::tree::{Leaf, Tree};
 use crate::formats::bundle::target::Target;
-use crate::formats::bundle::{Bundle, Entry, Zstd};
+use crate::formats::bundle::{Bundle, BundleVersion, Entry, Zstd};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 
 pub struct Options<'a> {
     pub zstd: Zstd,
-    pub version: u16,
+    pub version: BundleVersion,
     /// If not, plain bundles stay plain.
     pub compress: bool,
     /// Empty keeps all.

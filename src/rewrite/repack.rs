@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Leaf, Options, Refusal};
 use crate::formats::bundle::target::{self, Target};
-use crate::formats::bundle::{self, Bundle, Contents, Entry, Method, Packing};
+use crate::formats::bundle::{self, Bundle, BundleVersion, Contents, Entry, Method, Packing};
 use crate::support::parallel;
 use crate::support::span::{Span, Spool};
 
@@ -35,7 +35,7 @@ pub fn check_archs(leaves: &[&Leaf], options: &Options) -> Result<Vec<String>> {
 pub fn stand_ins(leaf: &Leaf, options: &Options) -> Vec<Option<Span>> {
     let changes = |bundle: &Bundle| {
         let converts: bool =
-            options.compress && bundle.version() != Some(bundle::version_for(options.version, bundle.unpacked_size));
+            options.compress && bundle.version() != Some(options.version.fitted_to(bundle.unpacked_size));
         (options.select)(bundle) && (converts || !bundle.entries.iter().all(|entry| options.keeps(leaf, entry)))
     };
     leaf.bundles.iter().map(|bundle| changes(bundle).then(|| Span::zeros(1))).collect()
@@ -66,9 +66,7 @@ pub fn all(
             });
         }
     }
-    if options.compress
-        && tasks.iter().any(|task| bundle::version_for(options.version, task.contents.size) != options.version)
-    {
+    if options.compress && tasks.iter().any(|task| options.version.fitted_to(task.contents.size) != options.version) {
         notices.push(bundle::TOO_LARGE_FOR_VERSION_2.to_owned());
     }
     // Largest first, so that the threads finish together.
@@ -92,10 +90,10 @@ pub fn all(
 /// `None` if the bundle is best left as it is.
 fn one(task: &Task, options: &Options, spool: &Spool, advance: &dyn Fn(u64)) -> Result<Option<Span>> {
     let (contents, old) = (&task.contents, task.bundle.packing.as_ref());
-    let version: u16 = match old {
+    let version = match old {
         _ if options.compress => options.version,
         _ if !contents.is_pruned() => return Ok(None),
-        Some(old) => old.version.max(2),
+        Some(old) => old.version.max(BundleVersion::V2),
         None => return contents.plain(spool).map(Some),
     };
     let new: Packing = contents.compressed(version, options.zstd, spool, advance)?;

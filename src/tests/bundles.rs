@@ -4,7 +4,7 @@ use md5::{Digest, Md5};
 use proptest::prelude::*;
 
 use crate::formats::bundle::target::{self, Target};
-use crate::formats::bundle::{self, Bundle, Contents, Zstd};
+use crate::formats::bundle::{Bundle, BundleVersion, Contents, Zstd};
 use crate::formats::{self, Code, Format};
 use crate::support::span::{Span, Spool};
 
@@ -94,7 +94,10 @@ fn a_deep_check_sees_a_wrong_hash_or_size() {
 
 #[test]
 fn version_2_gives_way_at_4_gib() {
-    assert_eq!([1 << 31, 1 << 32].map(|size| bundle::version_for(2, size)), [2, 3]);
+    assert_eq!(
+        [1 << 31, 1 << 32].map(|size| BundleVersion::V2.fitted_to(size)),
+        [BundleVersion::V2, BundleVersion::V3]
+    );
 }
 
 #[test]
@@ -151,6 +154,7 @@ proptest! {
 
     #[test]
     fn pruning_and_compressing_keep_the_code((payloads, bytes) in any_bundle(), version in 2..4_u16) {
+        let version = BundleVersion::try_from(version).unwrap();
         let source = Bundle::read(&Span::from(bytes)).unwrap();
         let contents = Contents::of(&source, |entry| entry.arch() == "gfx1100");
         let packing = contents.compressed(version, Zstd { level: 3, threads: 1 }, &Spool::default(), &|_| ()).unwrap();

@@ -6,7 +6,7 @@ use anyhow::Result;
 use flate2::bufread::ZlibDecoder;
 use serde::{Deserialize, Serialize};
 
-use super::{Bundle, plain};
+use super::{Bundle, BundleVersion, plain};
 use crate::support::span::Span;
 
 pub const MAGIC: &[u8] = b"CCOB";
@@ -25,7 +25,7 @@ pub enum Method {
 
 #[derive(Clone, Debug)]
 pub struct Packing {
-    pub version: u16,
+    pub version: BundleVersion,
     pub method: Method,
     /// The first 8 bytes of the plain bundle's MD5.
     pub hash: [u8; 8],
@@ -50,13 +50,13 @@ impl Packing {
 
     /// The whole stored bundle. Version 2 must be able to hold the sizes.
     pub fn stored(&self, unpacked_size: u64) -> Span {
-        let width: usize = if self.version == 2 { 4 } else { 8 };
+        let width: usize = if self.version == BundleVersion::V2 { 4 } else { 8 };
         let total: u64 = 16 + 2 * width as u64 + self.payload.len();
         let method: u16 = if self.method == Method::Zstd { 1 } else { 0 };
         let (total, unpacked) = (total.to_le_bytes(), unpacked_size.to_le_bytes());
         let fields: [&[u8]; 6] = [
             MAGIC,
-            &self.version.to_le_bytes(),
+            &u16::from(self.version).to_le_bytes(),
             &method.to_le_bytes(),
             &total[..width],
             &unpacked[..width],
@@ -74,15 +74,11 @@ pub fn read(data: &Span) -> Result<Bundle> {
         1 => Method::Zstd,
         _ => return Err(data.fault(6, format_args!("a bundle has the unknown compression method {method}"))),
     };
+    let version = BundleVersion::try_from(version).map_err(|cause| data.fault(4, cause))?;
     let (total, unpacked_size, header_size): (Option<u64>, u64, u64) = match version {
-        1 => (None, data.u32(8, HEADER)?.into(), 20),
-        2 => (Some(data.u32(8, HEADER)?.into()), data.u32(12, HEADER)?.into(), 24),
-        3 => (Some(data.u64(8, HEADER)?), data.u64(16, HEADER)?, 32),
-        _ => {
-            return Err(
-                data.fault(4, format_args!("a bundle has format version {version}, and this program knows 1 to 3"))
-            );
-        }
+        BundleVersion::V1 => (None, data.u32(8, HEADER)?.into(), 20),
+        BundleVersion::V2 => (Some(data.u32(8, HEADER)?.into()), data.u32(12, HEADER)?.into(), 24),
+        BundleVersion::V3 => (Some(data.u64(8, HEADER)?), data.u64(16, HEADER)?, 32),
     };
     let hash: [u8; 8] = data.get(header_size - 8, HEADER)?;
     let total: u64 = match (total, method) {

@@ -16,7 +16,7 @@ pub use self::code_object::{CodeObject, kernels};
 pub use self::compressed::{Method, Packing, zstd_frame_length};
 pub use self::plain::Entry;
 pub use self::version::BundleVersion;
-pub use self::write::{Contents, Zstd, version_for};
+pub use self::write::{Contents, Zstd};
 use crate::support::span::{self, Span, Tap};
 
 pub const PLAIN_MAGIC: &[u8; 24] = b"__CLANG_OFFLOAD_BUNDLE__";
@@ -53,7 +53,8 @@ impl Bundle {
         Ok(Bundle { data: data.part(0, size, "a bundle")?, packing: None, unpacked_size: size, entries })
     }
 
-    pub fn version(&self) -> Option<u16> {
+    /// The format version of a compressed bundle; `None` if it is plain.
+    pub fn version(&self) -> Option<BundleVersion> {
         self.packing.as_ref().map(|packing| packing.version)
     }
 

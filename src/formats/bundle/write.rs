@@ -7,7 +7,7 @@ use md5::{Digest, Md5};
 use zstd::zstd_safe::CParameter;
 
 use super::plain::{self, ALIGNMENT, Entry};
-use super::{Bundle, Method, Packing};
+use super::{Bundle, BundleVersion, Method, Packing};
 use crate::support::span::{self, Span, Spool, Tap};
 
 /// A bundle from this size on is cut into jobs. The cut depends on the size alone, so the output
@@ -26,12 +26,6 @@ pub struct Zstd {
 impl Zstd {
     /// The level for code that ships. The measurements behind it are in docs/benchmarks.md.
     pub const RELEASE_LEVEL: i32 = 19;
-}
-
-/// The format version that a bundle gets when `wanted` is asked for.
-pub fn version_for(wanted: u16, unpacked_size: u64) -> u16 {
-    // The margin is for the stored size of data that does not compress.
-    if unpacked_size + (unpacked_size >> 7) > u64::from(u32::MAX) { 3 } else { wanted }
 }
 
 /// A plain bundle that is yet to be written.
@@ -101,7 +95,13 @@ impl<'a> Contents<'a> {
     }
 
     /// One zstd frame and the true hash. `advance` is told of the bytes taken in.
-    pub fn compressed(&self, version: u16, zstd: Zstd, spool: &Spool, advance: &dyn Fn(u64)) -> Result<Packing> {
+    pub fn compressed(
+        &self,
+        version: BundleVersion,
+        zstd: Zstd,
+        spool: &Spool,
+        advance: &dyn Fn(u64),
+    ) -> Result<Packing> {
         let mut encoder = self.encoder(zstd, Vec::<u8>::new())?;
         let mut hash = Md5::new();
         self.write_to(&mut Tap(&mut encoder, |chunk: &[u8]| {
@@ -111,7 +111,7 @@ impl<'a> Contents<'a> {
         let payload: Span = spool.keep(&encoder.finish()?[..])?;
         let digest = hash.finalize();
         let hash: [u8; 8] = std::array::from_fn(|index| digest[index]);
-        Ok(Packing { version: version_for(version, self.size), method: Method::Zstd, hash, payload })
+        Ok(Packing { version: version.fitted_to(self.size), method: Method::Zstd, hash, payload })
     }
 
     /// What [`Contents::compressed`] would store, less the header.

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
-
 use super::model::{FileReport, Kind, Report, Traits};
 use super::scan::Scan;
 use super::size::human;
-use crate::formats::bundle::Method;
 use crate::formats::bundle::target::{self, Target};
+use crate::formats::bundle::{BundleVersion, Method};
+use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::formats::{Format, kernel_folders};
 use crate::release::libraries::folder::{Trouble, Unresolved};
 
@@ -22,51 +21,6 @@ pub struct Policy {
     pub max_size: Option<u64>,
     pub rocm: Option<Rocm>,
     pub extra_system: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Rocm(u32, u32);
-
-impl Rocm {
-    /// `6.2`, `6.2.4`, `7` or `rocm-6.2`.
-    pub fn parse(text: &str) -> Result<Rocm> {
-        let lower: String = text.trim().to_lowercase();
-        let parts: Option<Vec<u32>> = lower
-            .trim_start_matches("rocm")
-            .trim_start_matches(['-', ' ', 'v'])
-            .split('.')
-            .map(|part| part.parse().ok())
-            .collect();
-        parts
-            .map(|parts| Rocm(parts[0], parts.get(1).copied().unwrap_or(0)))
-            .context("expected a ROCm version such as 6.2")
-    }
-
-    /// `None` where it is not known.
-    fn loads_bundle(self, version: u16, method: Method) -> Option<bool> {
-        match (version, method) {
-            _ if self < Rocm(6, 2) => Some(false),
-            (3, _) if self < Rocm(6, 4) => Some(false),
-            (3, _) if self < Rocm(7, 0) => None,
-            (_, Method::Zlib) => None,
-            _ => Some(true),
-        }
-    }
-
-    fn loads_code_object(self, version: u8) -> Option<bool> {
-        match version {
-            4 if self >= Rocm(5, 0) => Some(true),
-            5 if self >= Rocm(6, 0) => Some(true),
-            6 => Some(self >= Rocm(6, 3)),
-            _ => None,
-        }
-    }
-}
-
-impl std::fmt::Display for Rocm {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "ROCm {}.{}", self.0, self.1)
-    }
 }
 
 /// `inputs` names them all, for a rule about the whole.
@@ -128,7 +82,7 @@ fn compression(file: &FileReport, report: &mut Report) {
             format!("{count} SYCL images ({size}) are uncompressed. {remedy}"),
         );
     }
-    if let Some((count, _)) = share(Kind::Bundle, |traits| traits.version == Some(1)) {
+    if let Some((count, _)) = share(Kind::Bundle, |traits| traits.version == Some(BundleVersion::V1)) {
         let remedy: &str =
             "Compile through hipcc-guard or with clang 19 or later, or convert it with `hipcc-guard shrink`.";
         report.violate(
@@ -192,11 +146,11 @@ fn loose_kernels(files: &[FileReport], blas_folders: BTreeSet<String>, required:
 }
 
 fn runtime(file: &FileReport, rocm: Rocm, report: &mut Report) {
-    let formats: BTreeSet<(u16, Method)> =
+    let formats: BTreeSet<(BundleVersion, Method)> =
         file.groups.keys().filter_map(|traits| traits.version.zip(traits.method)).collect();
     // Version 1 has a rule of its own.
-    let bundles = formats.into_iter().filter(|(version, _)| *version > 1).map(|(version, method)| {
-        let remedy: &str = if rocm < Rocm(6, 2) {
+    let bundles = formats.into_iter().filter(|(version, _)| *version != BundleVersion::V1).map(|(version, method)| {
+        let remedy: &str = if !rocm.loads_compressed_code() {
             "Compressed code needs ROCm 6.2: require that, or build with --guard-compress=off."
         } else {
             "Compile through hipcc-guard, which writes version 2, or convert it with `hipcc-guard shrink`."
@@ -205,7 +159,7 @@ fn runtime(file: &FileReport, rocm: Rocm, report: &mut Report) {
         (
             "unloadable-bundle",
             format!("bundles of format version {version}{how}"),
-            rocm.loads_bundle(version, method),
+            rocm.loads(Feature::CompressedBundle(version, method)),
             remedy,
         )
     });
@@ -216,19 +170,19 @@ fn runtime(file: &FileReport, rocm: Rocm, report: &mut Report) {
         (
             "unloadable-code-object",
             format!("code objects of version {version}"),
-            rocm.loads_code_object(version),
+            rocm.loads(Feature::CodeObject(version)),
             remedy,
         )
     });
     for (rule, what, loads, remedy) in bundles.chain(objects) {
         match loads {
-            Some(true) => {}
-            Some(false) => report.violate(rule, &file.path, format!("{rocm} cannot load its {what}. {remedy}")),
-            None => report.note(&file.path, format!("it is not known whether {rocm} loads its {what}")),
+            Loads::Yes => {}
+            Loads::No => report.violate(rule, &file.path, format!("ROCm {rocm} cannot load its {what}. {remedy}")),
+            Loads::Unknown => report.note(&file.path, format!("it is not known whether ROCm {rocm} loads its {what}")),
         }
     }
     if file.total(|traits| traits.kind == Kind::Kpack).count > 0 {
-        report.note(&file.path, format!("it is not known whether {rocm} loads kpack code"));
+        report.note(&file.path, format!("it is not known whether ROCm {rocm} loads kpack code"));
     }
 }
 

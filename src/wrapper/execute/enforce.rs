@@ -5,11 +5,11 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use md5::{Digest, Md5};
 
 use crate::formats::archive::walk::{Event, Walker};
-use crate::formats::bundle::{self, Bundle, Zstd};
+use crate::formats::bundle::{Bundle, BundleVersion, Zstd};
 use crate::formats::{self, Code, Format, SyclImage};
 use crate::rewrite::{self, Options, Rewritten, Tree};
 use crate::support::message;
@@ -36,12 +36,13 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
 }
 
 fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&LinkInputs>) -> Result<()> {
+    let version = BundleVersion::try_from(version).map_err(Error::msg)?;
     let spool: Spool = Spool::beside(output);
     let tree: Tree = Tree::read(&os::show(output), data, &spool)?;
     let is_wrong = |bundle: &Bundle| match bundle.version() {
         // A linked file has no room for a longer header, and every runtime that loads 3 loads 2.
-        Some(2) if linked.is_some() => false,
-        found => found != Some(bundle::version_for(version, bundle.unpacked_size)),
+        Some(BundleVersion::V2) if linked.is_some() => false,
+        found => found != Some(version.fitted_to(bundle.unpacked_size)),
     };
     let wrong: Vec<&Bundle> =
         tree.leaves().into_iter().flat_map(|leaf| &leaf.bundles).filter(|bundle| is_wrong(bundle)).collect();
@@ -51,8 +52,10 @@ fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&
     // Those were compiled by other commands, whose user may have wanted them as they are.
     let foreign: HashSet<Vec<u8>> = linked.map(bundles_in_inputs).unwrap_or_default();
     let is_foreign = |bundle: &Bundle| !foreign.is_empty() && foreign.contains(&digest(bundle));
-    let unloadable: usize =
-        wrong.iter().filter(|bundle| bundle.version().is_none_or(|version| version < 2) && is_foreign(bundle)).count();
+    let unloadable: usize = wrong
+        .iter()
+        .filter(|bundle| bundle.version().is_none_or(|version| version == BundleVersion::V1) && is_foreign(bundle))
+        .count();
     if unloadable > 0 {
         let remedy: &str = "compile those through the guard, or run `hipcc-guard shrink`";
         message::warning(format_args!(

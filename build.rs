@@ -1,7 +1,7 @@
 //! Links the programs statically against glibc, so that they start faster.
 //!
-//! The guard starts once for each compiler call, and when it has nothing to do, loading shared libraries is a large
-//! part of its cost (see `forwarding` in docs/benchmarks.md). `HIPCC_GUARD_LINK=dynamic` opts out.
+//! The guard starts once for each compiler call. With nothing to do it should add at most half of the time that ccache
+//! adds, and only a static link does (`forwarding` in docs/benchmarks.md). `HIPCC_GUARD_LINK=dynamic` opts out.
 //!
 //! # Why there is no plainer way
 //!

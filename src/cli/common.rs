@@ -5,12 +5,12 @@ use clap::ValueEnum;
 
 use crate::formats::bundle::target::Target;
 use crate::release::model::Report;
-use crate::release::views::table::Style;
-use crate::support::output::print;
-use crate::support::{message, os};
+use crate::release::views::{Document, markdown, text};
+use crate::support::{message, os, output};
 
+/// The value of `--format`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
+pub enum ReportFormat {
     Text,
     Json,
     #[value(alias = "md")]
@@ -26,24 +26,34 @@ impl Archs {
         Target::parse_list(text).map(Archs)
     }
 
+    /// The targets of all arguments, each once, in the order given.
     pub fn flatten(lists: &[Archs]) -> Vec<Target> {
-        let mut all: Vec<Target> = Vec::new();
+        let mut all = Vec::new();
         for target in lists.iter().flat_map(|list| &list.0) {
-            all.extend((!all.contains(target)).then(|| target.clone()));
+            if !all.contains(target) {
+                all.push(target.clone());
+            }
         }
         all
     }
 }
 
-/// Prints a report in the chosen format, and its unreadable inputs on stderr.
-pub fn print_report(report: &Report, format: Format, render: impl Fn(Style) -> String) -> Result<()> {
+/// Prints a report in the chosen format, and its unreadable inputs on stderr. `view` lays it out for people.
+pub fn print_report(report: &Report, format: ReportFormat, view: impl Fn() -> Document) -> Result<()> {
     for error in &report.errors {
         message::error(os::printable(format!("{}: {}", error.path, error.message).as_bytes()));
     }
-    match format {
-        Format::Text => print(render(Style::Text)),
-        Format::Markdown => print(render(Style::Markdown)),
-        Format::Json => print(json(report)?),
+    output::print(match format {
+        ReportFormat::Text => text::render(&view()),
+        ReportFormat::Markdown => markdown::render(&view()),
+        ReportFormat::Json => json(report)?,
+    })
+}
+
+/// Prints notices on stderr. They hold names from files, so control characters are escaped.
+pub fn print_notices(notices: &[String]) {
+    for notice in notices {
+        message::notice(os::printable(notice.as_bytes()));
     }
 }
 

@@ -1,4 +1,4 @@
-//! `extract`
+//! `extract`: writes each code object to a file of its own.
 
 use std::collections::HashSet;
 use std::fs;
@@ -10,13 +10,12 @@ use indicatif::ProgressBar;
 
 use super::common::Archs;
 use super::status::Status;
-use crate::formats::archive::walk::{Event, File, Walker};
 use crate::formats::bundle::target::{self, Target};
+use crate::formats::walk::{Event, File, Walker};
 use crate::formats::{self, Code};
 use crate::support::atomic::{self, AtomicFile};
-use crate::support::message;
 use crate::support::refusal::Refusal;
-use crate::support::{os, progress};
+use crate::support::{message, os, output, progress};
 
 const MAX_NAME_PART: usize = 100;
 
@@ -35,7 +34,7 @@ pub struct Args {
 struct Extraction<'a> {
     folder: &'a Path,
     wanted: Vec<Target>,
-    /// In lower case, as a file system may compare them.
+    /// The names that are taken, in lower case, as a file system may compare them.
     names: HashSet<String>,
     bar: ProgressBar,
 }
@@ -52,7 +51,7 @@ pub fn run(args: &Args) -> Result<Status> {
         let (path, result) = match event {
             Event::File(file) => (file.path.clone(), extraction.file(&file)),
             Event::Unreadable { path, error } => (path, Err(error)),
-            _ => return,
+            Event::Input(_) | Event::Link { .. } => return,
         };
         if let Err(error) = result {
             message::error(os::printable(format!("{path}: {error:#}").as_bytes()));
@@ -74,25 +73,27 @@ pub fn run(args: &Args) -> Result<Status> {
 
 impl Extraction<'_> {
     fn file(&mut self, file: &File) -> Result<()> {
-        let (stem, mut index) = (file.path.rsplit('/').next().unwrap_or_default(), 0_usize);
+        let stem = file.path.rsplit('/').next().unwrap_or_default();
+        let mut index = 0;
         formats::gpu_code(file.format, &file.data, &mut |code| {
             match code {
                 Code::Bundle(bundle) => {
                     let mut payloads = bundle.payloads();
-                    for entry in bundle.by_position().into_iter().filter(|entry| !entry.is_host() && entry.size > 0) {
+                    for entry in bundle.code_by_position() {
                         self.write(stem, index, &entry.arch(), |output| payloads.copy(entry, output))?;
                     }
                 }
                 Code::Bare(object, data) => {
                     self.write(stem, index, &object.arch, |output| Ok(data.write_to(output)?))?
                 }
-                _ => return Ok(()),
+                Code::Sycl(_) | Code::Unlinked(_) | Code::Kpack => return Ok(()),
             }
             index += 1;
             Ok(())
         })
     }
 
+    /// Writes one code object through `fill`, if its architecture is wanted.
     fn write(
         &mut self,
         stem: &str,
@@ -103,25 +104,26 @@ impl Extraction<'_> {
         if !self.wanted.is_empty() && !self.wanted.iter().any(|target| target.can_use(arch)) {
             return Ok(());
         }
-        let base: String = format!("{}.{index}.{}", safe(stem), safe(arch));
-        let mut name: String = format!("{base}.hsaco");
+        let base = format!("{}.{index}.{}", safe_name(stem), safe_name(arch));
+        let mut name = format!("{base}.hsaco");
         if self.names.contains(&name.to_lowercase()) {
             name = format!("{base}~{}.hsaco", self.names.len());
         }
         self.names.insert(name.to_lowercase());
-        let path: PathBuf = self.folder.join(name);
+        let path = self.folder.join(name);
         fs::create_dir_all(self.folder).with_context(|| atomic::cannot_write(&path))?;
-        let output: AtomicFile = AtomicFile::replacing(&path)?;
-        let mut writer = BufWriter::new(self.bar.wrap_write(&output.file));
+        let file = AtomicFile::replacing(&path)?;
+        let mut writer = BufWriter::new(self.bar.wrap_write(&file.file));
         fill(&mut writer)?;
         writer.into_inner().map_err(|error| error.into_error()).with_context(|| atomic::cannot_write(&path))?;
-        output.commit(None)?;
-        self.bar.suspend(|| crate::support::output::print(format!("{}\n", os::show(&path))))
+        file.commit(None)?;
+        self.bar.suspend(|| output::print(format!("{}\n", os::show(&path))))
     }
 }
 
-/// Names come from the input, so only characters that mean nothing in a path are kept.
-fn safe(part: &str) -> String {
+/// A part of a file's name. Names come from the input, so only characters that mean nothing in a path are
+/// kept.
+fn safe_name(part: &str) -> String {
     let keep =
         |character: char| if character.is_ascii_alphanumeric() || "+-.".contains(character) { character } else { '_' };
     part.trim_start_matches('.').chars().take(MAX_NAME_PART).map(keep).collect::<String>().replace("..", "__")

@@ -1,12 +1,12 @@
-//! `inspect`
+//! `inspect`: shows where the bytes of a release are.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::common::Format;
+use super::common::{self, ReportFormat};
 use super::status::Status;
-use crate::formats;
+use crate::formats::{Format, HEAD_SIZE};
 use crate::release::compare;
 use crate::release::model::Report;
 use crate::release::scan::{self, Wanted};
@@ -30,35 +30,38 @@ pub struct Args {
     top: usize,
     /// How to print the report
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: ReportFormat,
 }
 
 pub fn run(args: &Args) -> Result<Status> {
-    let read_old =
-        |path: &PathBuf| old_report(path, args.kernels).with_context(|| format!("--against {}", os::show(path)));
-    let old: Option<Report> = args.against.as_ref().map(read_old).transpose()?;
+    let read_old = |path: &PathBuf| {
+        old_report(path, Wanted { kernels: args.kernels, ..Wanted::default() })
+            .with_context(|| format!("--against {}", os::show(path)))
+    };
+    let old = args.against.as_ref().map(read_old).transpose()?;
     let wanted =
-        Wanted { items: args.format == Format::Json, savings: true, kernels: args.kernels, ..Wanted::default() };
-    let mut report: Report = scan::scan(&args.paths, wanted)?.report;
+        Wanted { items: args.format == ReportFormat::Json, savings: true, kernels: args.kernels, ..Wanted::default() };
+    let mut report = scan::scan(&args.paths, wanted)?.report;
     report.ok = report.errors.is_empty();
-    report.comparison = old
-        .zip(args.against.as_ref())
-        .map(|(old, path)| compare::compare(&old, &report, os::lossless(os::bytes(path))));
-    let top: usize = if args.top == 0 { usize::MAX } else { args.top };
-    super::common::print_report(&report, args.format, |style| inspection::render(&report, style, top))?;
+    if let (Some(old), Some(path)) = (&old, &args.against) {
+        report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path))));
+    }
+    let top = if args.top == 0 { usize::MAX } else { args.top };
+    common::print_report(&report, args.format, || inspection::document(&report, top))?;
     Ok(if report.ok { Status::Fine } else { Status::BadInput })
 }
 
-fn old_report(path: &Path, kernels: bool) -> Result<Report> {
+/// The report to compare with: a stored one, or else a scan of the older files.
+fn old_report(path: &Path, wanted: Wanted) -> Result<Report> {
     if let Ok(data) = Span::open(path)
-        && formats::Format::of_span(&data)? == formats::Format::Other
+        && Format::of_span(&data)? == Format::Other
     {
-        if !compare::starts_json(&data.head(formats::HEAD)?) {
+        if !compare::starts_json(&data.head(HEAD_SIZE)?) {
             bail!("it is neither a JSON report nor a kind of file that can hold GPU code");
         }
         return compare::read_report(data.to_vec()?);
     }
-    let report: Report = scan::scan(&[path.to_owned()], Wanted { kernels, ..Wanted::default() })?.report;
+    let report = scan::scan(&[path.to_owned()], wanted)?.report;
     match report.errors.first() {
         Some(error) => bail!("{}: {}", error.path, error.message),
         None => Ok(report),

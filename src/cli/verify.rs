@@ -1,21 +1,23 @@
-//! `verify`
+//! `verify`: holds a release to the gate's rules.
 
-use std::io::Write;
+use std::env;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::common::{Archs, Format};
+use super::common::{self, Archs, ReportFormat};
 use super::status::Status;
 use crate::formats::runtime::Rocm;
 use crate::release::model::Report;
 use crate::release::rules::{self, Policy};
 use crate::release::scan::{self, Wanted};
 use crate::release::size;
-use crate::release::views::table::Style;
-use crate::release::views::verdict;
-use crate::support::message;
-use crate::support::{atomic, os, output};
+use crate::release::views::{annotations, markdown, verdict};
+use crate::support::{atomic, message, os, output};
+
+/// GitHub takes a job summary of at most 1 MiB, and a kernel folder has thousands of files.
+const MAX_MARKDOWN_ROWS: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +44,7 @@ pub struct Args {
     deep: bool,
     /// How to print the report
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: ReportFormat,
     /// Also write the JSON report to this file
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -52,7 +54,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let items: bool = args.format == Format::Json || args.report.is_some();
+    let items = args.format == ReportFormat::Json || args.report.is_some();
     let wanted = Wanted { items, deep: args.deep, imports: args.libs, size_over: args.max_size, ..Wanted::default() };
     let policy = Policy {
         archs: Archs::flatten(&args.require_arch),
@@ -60,25 +62,28 @@ pub fn run(args: Args) -> Result<Status> {
         rocm: args.rocm,
         extra_system: args.system,
     };
-    let inputs: String =
-        args.paths.iter().map(|path| os::lossless(os::bytes(path))).collect::<Vec<String>>().join(", ");
-    let report: Report = rules::judge(scan::scan(&args.paths, wanted)?, &policy, &inputs);
-    super::common::print_report(&report, args.format, |style| verdict::render(&report, style))?;
+    let inputs = args.paths.iter().map(|path| os::lossless(os::bytes(path))).collect::<Vec<String>>().join(", ");
+    let report = rules::judge(scan::scan(&args.paths, wanted)?, &policy, &inputs);
+    let max_rows = if args.format == ReportFormat::Markdown { MAX_MARKDOWN_ROWS } else { usize::MAX };
+    common::print_report(&report, args.format, || verdict::document(&report, max_rows))?;
     if args.annotate {
-        let _ = std::io::stderr().write_all(verdict::annotations(&report).as_bytes());
+        let _ = io::stderr().write_all(annotations::render(&report).as_bytes());
     }
     if let Some(path) = &args.report {
-        atomic::write(path, super::common::json(&report)?.as_bytes())?;
+        atomic::write(path, common::json(&report)?.as_bytes())?;
     }
-    if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-        let summary: String = format!("\n{}", verdict::render(&report, Style::Markdown));
-        // The verdict stands without it.
-        output::append(Path::new(&path), summary.as_bytes())
-            .unwrap_or_else(|error| message::warning(format_args!("{error:#}")));
+    add_job_summary(&report);
+    if !report.errors.is_empty() {
+        return Ok(Status::BadInput);
     }
-    Ok(match (report.errors.is_empty(), report.ok) {
-        (false, _) => Status::BadInput,
-        (_, false) => Status::RuleBroken,
-        _ => Status::Fine,
-    })
+    Ok(if report.ok { Status::Fine } else { Status::RuleBroken })
+}
+
+/// Adds the verdict to the summary of a GitHub Actions job. The verdict stands even if that fails.
+fn add_job_summary(report: &Report) {
+    let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
+    let summary = format!("\n{}", markdown::render(&verdict::document(report, MAX_MARKDOWN_ROWS)));
+    if let Err(error) = output::append(Path::new(&path), summary.as_bytes()) {
+        message::warning(format_args!("{error:#}"));
+    }
 }

@@ -71,6 +71,11 @@ impl Rocm {
         Rocm { major, minor }
     }
 
+    /// The newest release that a major version can have, for when the minor version is not known.
+    pub const fn newest_of(major: u32) -> Rocm {
+        Rocm::new(major, u32::MAX)
+    }
+
     /// Reads `6.2`, `6.2.4`, `7` or `rocm-6.2`.
     pub fn parse(text: &str) -> Result<Rocm> {
         let lower = text.trim().to_lowercase();

@@ -1,11 +1,13 @@
 //! Properties of the readers and the rewriter.
 
-use crate::formats::archive::walk::{Event, File, Walker};
 use crate::formats::binary::imports::Imports;
-use crate::formats::bundle::{BundleVersion, Zstd};
-use crate::formats::{self, Binary, Budget, Code, Format, kernel_folders};
+use crate::formats::bundle::target::Target;
+use crate::formats::bundle::{self, BundleVersion, Zstd};
+use crate::formats::runtime::Rocm;
+use crate::formats::walk::{Event, File, Origin, Walker};
+use crate::formats::{self, Code, Format, kernel_folders};
 use crate::release::{compare, size};
-use crate::rewrite::{self, Options, Tree};
+use crate::rewrite::{self, Compression, FreedPages, Options, Signature, Tree};
 use crate::support::span::{Span, Spool};
 
 /// Unpacking more than this only slows a fuzzer down.
@@ -15,51 +17,49 @@ const SMALL: u64 = 1 << 20;
 pub fn read(bytes: &[u8]) {
     let mut visit = |event: Event| {
         let Event::File(file) = event else { return };
-        if matches!(file.format, Format::Elf | Format::Pe) {
-            let _ = Binary::read(file.format, &file.data).and_then(|binary| Imports::read(&binary));
-        }
+        let _ = Imports::of_file(file.format, &file.data);
         let _ = formats::gpu_code(file.format, &file.data, &mut |code| match code {
             Code::Bundle(bundle) if bundle.unpacked_size < SMALL => bundle.check().map(drop),
-            Code::Bare(_, data) => crate::formats::bundle::kernels(&data.to_vec()?).map(drop),
+            Code::Bare(_, data) => bundle::kernels(&data.to_vec()?).map(drop),
             _ => Ok(()),
         });
     };
     let data = Span::from(bytes.to_vec());
-    let file = File { path: "input".to_owned(), format: Format::of(bytes), data, is_named: true, is_outside: false };
-    let _ = Walker::new(&mut visit).file(file, None, &Budget::for_size(0), 0);
+    let file = File { path: "input".to_owned(), format: Format::of(bytes), data, origin: Origin::Named };
+    Walker::new(&mut visit).in_memory(file);
 }
 
-/// Any file is rewritten or refused, and a result can be put together in full.
+/// Any file is refused, or else rewritten to a result that passes the proof.
 pub fn rewrite(bytes: &[u8]) {
-    let (spool, zstd) = (Spool::default(), Zstd { level: 1, threads: 1 });
-    let keep = crate::formats::bundle::target::Target::parse_list("gfx90a").unwrap_or_default();
-    let select = |bundle: &crate::formats::bundle::Bundle| bundle.unpacked_size < SMALL;
+    let spool = Spool::default();
+    let Ok(tree) = Tree::read("input", bytes.to_vec().into(), &spool) else { return };
+    if tree.leaves().iter().flat_map(|leaf| &leaf.bundles).any(|bundle| bundle.unpacked_size >= SMALL) {
+        return;
+    }
+    let keep = Target::parse_list("gfx90a").expect("gfx90a is a target");
     let options = Options {
-        zstd,
-        version: BundleVersion::V2,
-        compress: true,
+        zstd: Zstd { level: 1, threads: 1 },
+        compression: Compression::To(BundleVersion::V2),
         keep: &keep,
-        drop_signature: true,
-        must_shrink: true,
-        select: &select,
+        signature: Signature::Drop,
+        freed_pages: FreedPages::MustBeDropped,
+        select: &|_| true,
     };
-    let result = Tree::read("input", bytes.to_vec().into(), &spool)
-        .and_then(|tree| rewrite::rewrite(&tree, &options, &spool, &|_| ()));
-    if let Some(data) = result.ok().and_then(|result| result.data).filter(|data| data.len() < 16 * SMALL) {
-        assert!(data.to_vec().is_ok());
+    let Ok(result) = rewrite::rewrite(&tree, &options, &spool, &|_| ()) else { return };
+    let Some(data) = result.data.filter(|data| data.len() < 16 * SMALL) else { return };
+    let written = data.to_vec().expect("the result can be put together");
+    if let Err(error) = rewrite::prove(&tree, written.into(), &result.bundles, &options, &spool) {
+        panic!("the result fails its proof: {error:#}");
     }
 }
 
+/// Any text is accepted or refused as an option's value, a report or a kernel file's name.
 pub fn option_values(bytes: &[u8]) {
-    let line = String::from_utf8_lossy(bytes);
-    let _ = (
-        size::parse(&line),
-        crate::formats::bundle::target::Target::parse_list(&line),
-        compare::read_report(bytes.to_vec()),
-    );
-    let _ = (
-        kernel_folders::archs_in_name(&line),
-        kernel_folders::blas_folder(&line),
-        crate::formats::runtime::Rocm::parse(&line),
-    );
+    let text = String::from_utf8_lossy(bytes);
+    let _ = size::parse(&text);
+    let _ = Target::parse_list(&text);
+    let _ = Rocm::parse(&text);
+    let _ = compare::read_report(bytes.to_vec());
+    kernel_folders::archs_in_name(&text);
+    kernel_folders::blas_folder(&text);
 }

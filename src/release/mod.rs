@@ -1,4 +1,7 @@
 //! Judging and completing a release.
+//!
+//! [`scan`] reads files into the [`model`], [`rules`] adds what is wrong with them, and [`views`] shows the
+//! result. [`gather`] brings the libraries that a release needs.
 
 pub mod compare;
 pub mod gather;

@@ -1,15 +1,22 @@
-//! What `verify` and `inspect` find: the model, which is also the JSON; the rules; and the views.
+//! What `verify` and `inspect` find. These types are also the JSON report.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::iter::Sum;
+use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
 use crate::formats::Format;
 use crate::formats::bundle::{BundleVersion, Method};
 
+/// The version of the JSON report's layout.
 pub const SCHEMA: u32 = 1;
+/// The size that one linked x86-64 file cannot pass: its code and data must lie within a signed 32-bit distance.
+pub const LINK_LIMIT: u64 = 1 << 31;
 
-/// Fields are only ever added, and each has a default, so that every older report opens.
+/// All that is known of the inputs. Fields are only ever added, and each has a default, so that every older
+/// report opens.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub schema: u32,
@@ -25,9 +32,10 @@ pub struct Report {
     #[serde(default)]
     pub errors: Vec<Message>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
-    pub comparison: Option<super::compare::Comparison>,
+    pub comparison: Option<Comparison>,
 }
 
+/// The GPU code in one file.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileReport {
@@ -37,7 +45,7 @@ pub struct FileReport {
     /// HIP bundles, in file order.
     pub bundles: Vec<Item>,
     pub other_code: Vec<Item>,
-    /// Unpacked bytes of code.
+    /// Unpacked bytes of code, by architecture.
     pub arch_sizes: BTreeMap<String, u64>,
     /// Bytes left to the link limit, for a library or program.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +61,7 @@ pub struct FileReport {
     pub groups: BTreeMap<Traits, Group>,
 }
 
+/// The form that a piece of GPU code has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
@@ -77,6 +86,7 @@ pub struct Item {
     pub unpacked_size: u64,
 }
 
+/// What the rules ask about a piece of GPU code. Most pieces of one file have the same traits.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traits {
@@ -85,11 +95,12 @@ pub struct Traits {
     pub version: Option<BundleVersion>,
     pub method: Option<Method>,
     pub archs: Vec<String>,
-    /// Known with `--deep`.
+    /// The versions of its code objects, which only `--deep` finds out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub code_object_versions: Vec<u8>,
 }
 
+/// A number of pieces of GPU code, and their sizes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Group {
     pub count: u64,
@@ -97,22 +108,69 @@ pub struct Group {
     pub unpacked_size: u64,
 }
 
+/// A broken rule.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Violation {
-    pub rule: String,
+    pub rule: Rule,
     pub path: String,
     pub message: String,
 }
 
+/// The rules of the gate. Reports show them by their names in kebab case.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    UncompressedBundle,
+    UncompressedSyclImage,
+    #[serde(rename = "bundle-version-1")]
+    BundleVersion1,
+    CorruptBundle,
+    MissingArch,
+    MaxSize,
+    UnloadableBundle,
+    UnloadableCodeObject,
+    MissingLibrary,
+    NoGpuCode,
+    /// A rule in a report from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// A remark about one path.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Message {
     pub path: String,
     pub message: String,
 }
 
+/// How the inputs differ from older ones. Its last three lists hold what has changed, the largest change first.
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    /// The path of the older inputs.
+    pub against: String,
+    pub totals: Vec<Difference>,
+    pub files: Vec<Difference>,
+    pub archs: Vec<Difference>,
+    pub kernels: Vec<Difference>,
+}
+
+/// One size, before and after.
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub name: String,
+    pub old: u64,
+    pub new: u64,
+}
+
 impl Report {
-    pub fn violate(&mut self, rule: &str, path: &str, message: String) {
-        self.violations.push(Violation { rule: rule.to_owned(), path: path.to_owned(), message });
+    pub fn violate(&mut self, rule: Rule, path: &str, message: String) {
+        self.violations.push(Violation { rule, path: path.to_owned(), message });
     }
 
     pub fn note(&mut self, path: &str, message: String) {
@@ -120,22 +178,29 @@ impl Report {
     }
 }
 
-impl std::iter::Sum for Group {
+impl Add for Group {
+    type Output = Group;
+
+    fn add(self, other: Group) -> Group {
+        Group {
+            count: self.count + other.count,
+            stored_size: self.stored_size.saturating_add(other.stored_size),
+            unpacked_size: self.unpacked_size.saturating_add(other.unpacked_size),
+        }
+    }
+}
+
+impl Sum for Group {
     fn sum<I: Iterator<Item = Group>>(groups: I) -> Group {
-        groups.fold(Group::default(), |sum, group| Group {
-            count: sum.count + group.count,
-            stored_size: sum.stored_size.saturating_add(group.stored_size),
-            unpacked_size: sum.unpacked_size.saturating_add(group.unpacked_size),
-        })
+        groups.fold(Group::default(), Group::add)
     }
 }
 
 impl FileReport {
+    /// Adds an item to the file's groups.
     pub fn count(&mut self, item: &Item) {
-        let group: &mut Group = self.groups.entry(item.traits.clone()).or_default();
-        *group = [*group, Group { count: 1, stored_size: item.stored_size, unpacked_size: item.unpacked_size }]
-            .into_iter()
-            .sum();
+        let group = self.groups.entry(item.traits.clone()).or_default();
+        *group = *group + Group { count: 1, stored_size: item.stored_size, unpacked_size: item.unpacked_size };
     }
 
     /// The sum of the items with some traits.
@@ -145,8 +210,23 @@ impl FileReport {
 }
 
 impl Traits {
-    /// It could be compressed, and is not.
+    /// Whether it could be compressed, and is not.
     pub fn is_uncompressed(&self) -> bool {
         !self.compressed && matches!(self.kind, Kind::Bundle | Kind::SyclImage)
     }
+}
+
+/// Adds to the size that is kept under a name. Sizes come from files, so the sum stops at the largest number.
+pub fn add_size<Name: Ord>(sizes: &mut BTreeMap<Name, u64>, name: Name, size: u64) {
+    let sum = sizes.entry(name).or_default();
+    *sum = sum.saturating_add(size);
+}
+
+/// The sum for each name over several files' sizes.
+pub fn sum_by_name<'a>(sizes: impl Iterator<Item = &'a BTreeMap<String, u64>>) -> BTreeMap<&'a str, u64> {
+    let mut sums = BTreeMap::new();
+    for (name, size) in sizes.flatten() {
+        add_size(&mut sums, name.as_str(), *size);
+    }
+    sums
 }

@@ -2,43 +2,56 @@
 
 use anyhow::{Context, Result};
 
-/// `200MB`, `200 mb`, `1.5GiB`, `2G` or plain bytes. K, M, G and T are powers of 1000 unless an `i` follows.
+/// Reads `200MB`, `200 mb`, `1.5GiB`, `2G` or plain bytes. K, M, G and T are powers of 1000 unless an `i` follows.
 pub fn parse(text: &str) -> Result<u64> {
-    let parsed = || -> Option<u64> {
-        let lower: String = text.trim().to_lowercase().replace('_', "");
-        let (number, unit) = lower.split_at(
-            lower.find(|character: char| !character.is_ascii_digit() && character != '.').unwrap_or(lower.len()),
-        );
-        let unit: &str = unit.trim_start().trim_end_matches("ytes");
-        let unit: &str = unit.strip_suffix('b').unwrap_or(unit);
-        let (prefix, base) = unit
-            .strip_suffix('i')
-            .filter(|prefix| !prefix.is_empty())
-            .map_or((unit, 1000), |prefix| (prefix, 1024_u128));
-        let scale: u128 = base.pow(["", "k", "m", "g", "t"].iter().position(|known| *known == prefix)? as u32);
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-        (digits.checked_mul(scale)? / 10_u128.checked_pow(fraction.len() as u32)?).try_into().ok()
-    };
-    parsed().context("expected a size such as 200MB, 1.5GiB or 500000")
+    exact_bytes(&text.trim().to_lowercase().replace('_', "")).context("expected a size such as 200MB, 1.5GiB or 500000")
 }
 
-/// In powers of 1000.
-pub fn human(bytes: u64) -> String {
-    let units: [(u64, &str, usize); 3] = [(999_950_000, "GB", 2), (999_950, "MB", 1), (1000, "kB", 1)];
-    match units.into_iter().zip([1e9, 1e6, 1e3]).find(|((from, ..), _)| bytes >= *from) {
-        Some(((_, unit, digits), scale)) => format!("{:.digits$} {unit}", bytes as f64 / scale),
-        None => format!("{bytes} B"),
+/// A limit must be exact to the byte, so no floating-point number is used.
+fn exact_bytes(text: &str) -> Option<u64> {
+    let unit = text.trim_start_matches(|character: char| character.is_ascii_digit() || character == '.');
+    let number = text.strip_suffix(unit)?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let bytes = digits.checked_mul(unit_size(unit)?)? / 10_u128.checked_pow(fraction.len() as u32)?;
+    bytes.try_into().ok()
+}
+
+fn unit_size(unit: &str) -> Option<u128> {
+    let unit = unit.trim_start().trim_end_matches("ytes");
+    match unit.strip_suffix('b').unwrap_or(unit) {
+        "" => Some(1),
+        "k" => Some(1_000),
+        "m" => Some(1_000_000),
+        "g" => Some(1_000_000_000),
+        "t" => Some(1_000_000_000_000),
+        "ki" => Some(1 << 10),
+        "mi" => Some(1 << 20),
+        "gi" => Some(1 << 30),
+        "ti" => Some(1 << 40),
+        _ => None,
     }
 }
 
+/// A size in powers of 1000, such as `1.2 MB`. What would round to `1000.0` goes to the next unit.
+pub fn human(bytes: u64) -> String {
+    match bytes {
+        0..1000 => format!("{bytes} B"),
+        1000..999_950 => format!("{:.1} kB", bytes as f64 / 1e3),
+        999_950..999_950_000 => format!("{:.1} MB", bytes as f64 / 1e6),
+        999_950_000.. => format!("{:.2} GB", bytes as f64 / 1e9),
+    }
+}
+
+/// Like [`human`], for a size that may be negative.
 pub fn signed(bytes: i64) -> String {
-    format!("{}{}", if bytes < 0 { "-" } else { "" }, human(bytes.unsigned_abs()))
+    let sign = if bytes < 0 { "-" } else { "" };
+    format!("{sign}{}", human(bytes.unsigned_abs()))
 }
 
 /// The step from one size to another, such as `-1.2 MB (-40.0%)`.
 pub fn change(old: u64, new: u64) -> String {
-    let sign: char = if new < old { '-' } else { '+' };
+    let sign = if new < old { '-' } else { '+' };
     match old {
         _ if old == new => "0".to_owned(),
         0 => format!("+{} (new)", human(new)),

@@ -4,15 +4,29 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::not_understood;
+use super::refusals::not_understood;
 use crate::support::span::Span;
 
+/// The changes to one file, all by offsets in the original.
 pub struct Edits {
     source: Span,
-    /// By offset: how many bytes go, and what comes.
-    edits: BTreeMap<u64, (u64, Span)>,
-    /// For each edit that changes the length, in order: its start, its end, and where that end goes.
-    shifts: Vec<(u64, u64, u64)>,
+    /// Every edit, by its offset.
+    edits: BTreeMap<u64, Edit>,
+    /// The edits that may change the length, in file order.
+    shifts: Vec<Shift>,
+}
+
+struct Edit {
+    /// How many bytes go.
+    removed: u64,
+    inserted: Span,
+}
+
+/// A replaced range, and where its end goes.
+struct Shift {
+    start: u64,
+    end: u64,
+    new_end: u64,
 }
 
 impl Edits {
@@ -20,20 +34,22 @@ impl Edits {
         Edits { source: source.clone(), edits: BTreeMap::new(), shifts: Vec::new() }
     }
 
-    /// Replacements that change the length must be made in file order, before [`Edits::moved`] is used.
+    /// Replaces `removed` bytes with any number of others. Such edits must be made in file order, and before
+    /// [`Edits::moved`] is asked about what follows them.
     pub fn replace(&mut self, at: u64, removed: u64, inserted: Span) {
-        self.shifts.push((at, at + removed, self.moved(at) + inserted.len()));
-        self.edits.insert(at, (removed, inserted));
+        self.shifts.push(Shift { start: at, end: at + removed, new_end: self.moved(at) + inserted.len() });
+        self.edits.insert(at, Edit { removed, inserted });
     }
 
     /// Like [`Edits::replace`], with padding so that what follows keeps its alignment.
     pub fn replace_aligned(&mut self, old: &Span, new: &Span, alignment: u64) {
-        let padding: u64 = old.len().wrapping_sub(new.len()) % alignment;
+        let padding = old.len().wrapping_sub(new.len()) % alignment;
         self.replace(old.origin(), old.len(), Span::join([new.clone(), Span::zeros(padding)]));
     }
 
+    /// Overwrites bytes in place.
     pub fn put(&mut self, at: u64, bytes: &[u8]) {
-        self.edits.insert(at, (bytes.len() as u64, bytes.to_vec().into()));
+        self.edits.insert(at, Edit { removed: bytes.len() as u64, inserted: bytes.to_vec().into() });
     }
 
     pub fn put_u64(&mut self, at: u64, value: u64) {
@@ -53,16 +69,24 @@ impl Edits {
 
     /// Where the byte at `offset` will be. An offset inside a replaced range goes no further than its end.
     pub fn moved(&self, offset: u64) -> u64 {
-        let passed: usize = self.shifts.partition_point(|&(_, end, _)| end <= offset);
-        let (end, new_end) = passed.checked_sub(1).map_or((0, 0), |last| (self.shifts[last].1, self.shifts[last].2));
-        let moved: u64 = new_end.saturating_add(offset - end);
-        self.shifts.get(passed).filter(|&&(start, ..)| offset > start).map_or(moved, |&(.., limit)| moved.min(limit))
+        let passed = self.shifts.partition_point(|shift| shift.end <= offset);
+        let (before, after) = self.shifts.split_at(passed);
+        let moved = match before.last() {
+            Some(shift) => shift.new_end.saturating_add(offset - shift.end),
+            None => offset,
+        };
+        match after.first() {
+            Some(shift) if offset > shift.start => moved.min(shift.new_end),
+            _ => moved,
+        }
     }
 
+    /// The file with all edits made.
     pub fn apply(&self) -> Result<Span> {
-        let (mut parts, mut position) = (Vec::<Span>::new(), 0_u64);
-        for (&at, (removed, inserted)) in &self.edits {
-            let kept: u64 = at
+        let mut parts = Vec::new();
+        let mut position = 0;
+        for (&at, Edit { removed, inserted }) in &self.edits {
+            let kept = at
                 .checked_sub(position)
                 .ok_or_else(|| not_understood("its tables overlap each other or the GPU code"))?;
             parts.extend([self.source.part(position, kept, "a table")?, inserted.clone()]);

@@ -9,14 +9,19 @@ use object::elf::{self as abi, FileHeader64, Rela64, SectionHeader64, Sym64};
 
 use super::edits::Edits;
 use super::layout::{Layout, Layouts};
-use super::{Options, not_understood, segments, signed};
-use crate::formats::Section;
-use crate::formats::binary::elf::{self, Elf, Relocation, Symbol};
+use super::options::{Options, Signature};
+use super::refusals::{check_may_drop, not_understood};
+use super::segments;
+use crate::formats::binary::Section;
+use crate::formats::binary::elf::{self, Elf, Symbol};
 use crate::support::span::Span;
 
-/// Ends a file that is signed as Linux modules are, after a 12-byte descriptor.
+/// The last bytes of a file that is signed as Linux modules are.
 const SIGNATURE_MARK: &[u8; 28] = b"~Module signature appended~\n";
+/// What lies between such a signature and its mark. It ends with the signature's length.
+const SIGNATURE_DESCRIPTOR_SIZE: u64 = 12;
 
+/// The file with these layouts in its sections, and with every reference to them mended.
 pub fn assemble(file: &Elf, layouts: &Layouts, options: &Options, notice: &mut dyn FnMut(&str)) -> Result<Span> {
     if file.is_linked() && file.machine() != abi::EM_X86_64 {
         return Err(not_understood("it is not for x86-64"));
@@ -25,7 +30,7 @@ pub fn assemble(file: &Elf, layouts: &Layouts, options: &Options, notice: &mut d
     let header_of = |index: usize| file.header.e_shoff.get(LE) + (index * size_of::<SectionHeader64<LE>>()) as u64;
     for (section, layout) in &layouts.sections {
         if file.is_linked() {
-            segments::cut(file, section, &layout.content, &mut edits, options, notice)?;
+            segments::cut(file, section, &layout.content, &mut edits, options.freed_pages, notice)?;
             repoint_stored(file, section, layout, layouts, &mut edits)?;
         } else {
             edits.replace_aligned(&section.data, &layout.content, 64);
@@ -33,7 +38,7 @@ pub fn assemble(file: &Elf, layouts: &Layouts, options: &Options, notice: &mut d
         repoint_tables(file, section, layout, &mut edits)?;
         edits.put_u64(header_of(section.index) + offset_of!(SectionHeader64<LE>, sh_size) as u64, layout.content.len());
     }
-    drop_signature(file, options, &mut edits)?;
+    drop_signature(file, options.signature, &mut edits)?;
     for (index, section) in file.sections.iter().enumerate() {
         if edits.moved(section.offset) != section.offset {
             edits.put_u64(
@@ -47,35 +52,30 @@ pub fn assemble(file: &Elf, layouts: &Layouts, options: &Options, notice: &mut d
     edits.apply()
 }
 
-fn drop_signature(file: &Elf, options: &Options, edits: &mut Edits) -> Result<()> {
-    let Some(mark_at) = file.data.len().checked_sub(28).filter(|&at| at >= file.extent()) else { return Ok(()) };
-    if file.data.get::<[u8; 28]>(mark_at, "a signature")? != *SIGNATURE_MARK {
+fn drop_signature(file: &Elf, signature: Signature, edits: &mut Edits) -> Result<()> {
+    let Some(mark_at) = file.data.len().checked_sub(SIGNATURE_MARK.len() as u64) else { return Ok(()) };
+    if mark_at < file.extent() || file.data.get::<[u8; 28]>(mark_at, "a signature")? != *SIGNATURE_MARK {
         return Ok(());
-    } else if !options.drop_signature {
-        return Err(signed("an appended signature"));
     }
+    check_may_drop(signature, "an appended signature")?;
     let length: u64 = u32::from_be_bytes(file.data.get(mark_at - 4, "a signature")?).into();
-    let start: u64 = mark_at.saturating_sub(12 + length).max(file.extent());
+    let start = mark_at.saturating_sub(SIGNATURE_DESCRIPTOR_SIZE + length).max(file.extent());
     edits.replace(start, file.data.len() - start, Span::zeros(0));
     Ok(())
-}
-
-/// The offset in the section of an address, if it is there.
-fn inside(section: &Section, address: u64) -> Option<u64> {
-    address.checked_sub(section.address).filter(|&offset| offset < section.data.len())
 }
 
 /// Mends symbols, and the addends of relocations.
 fn repoint_tables(file: &Elf, section: &Section, layout: &Layout, edits: &mut Edits) -> Result<()> {
     let is_ours = |symbol: &Symbol| symbol.section == Some(section.index);
     let mut tables: BTreeMap<usize, Vec<Symbol>> = BTreeMap::new();
-    for (index, _) in
-        file.sections.iter().enumerate().filter(|(_, table)| [abi::SHT_SYMTAB, abi::SHT_DYNSYM].contains(&table.kind))
-    {
-        let symbols: Vec<Symbol> = file.symbols(index)?;
+    for (index, table) in file.sections.iter().enumerate() {
+        if table.kind != abi::SHT_SYMTAB && table.kind != abi::SHT_DYNSYM {
+            continue;
+        }
+        let symbols = file.symbols(index)?;
         for symbol in symbols.iter().filter(|symbol| is_ours(symbol) && !symbol.is_section) {
-            if let Some(offset) = inside(section, symbol.value) {
-                let address: u64 = section.address.wrapping_add(layout.moved(offset, "a symbol")?);
+            if let Some(offset) = section.offset_of(symbol.value) {
+                let address = section.address.wrapping_add(layout.moved(offset, "a symbol")?);
                 edits.put_u64(symbol.at + offset_of!(Sym64<LE>, st_value) as u64, address);
             }
         }
@@ -83,9 +83,9 @@ fn repoint_tables(file: &Elf, section: &Section, layout: &Layout, edits: &mut Ed
     }
     for table in file.sections.iter().filter(|table| table.kind == abi::SHT_RELA) {
         for relocation in elf::relocations(&file.bytes_of(table)?) {
-            let relocation: Relocation = relocation?;
-            let symbol: Option<&Symbol> = tables.get(&table.link).and_then(|symbols| symbols.get(relocation.symbol));
-            let addend: u64 = match (symbol.filter(|symbol| is_ours(symbol)), inside(section, relocation.addend)) {
+            let relocation = relocation?;
+            let symbol = tables.get(&table.link).and_then(|symbols| symbols.get(relocation.symbol));
+            let addend = match (symbol.filter(|symbol| is_ours(symbol)), section.offset_of(relocation.addend)) {
                 (Some(symbol), _) if symbol.is_section => layout.moved(relocation.addend, "a relocation")?,
                 // A negative addend only allows for the length of an instruction.
                 (Some(_), _) if (relocation.addend as i64) <= 0 => continue,
@@ -110,23 +110,30 @@ fn repoint_stored(file: &Elf, section: &Section, layout: &Layout, layouts: &Layo
         repoint_slot(Some(file.data.rest(record.slot, "a record")?), section, layout, edits)?;
     }
     for table in file.sections.iter().filter(|table| table.kind == abi::SHT_RELR) {
-        let mut next: u64 = 0;
+        let mut next_slot = 0_u64;
         for word in file.bytes_of(table)?.records::<[u8; 8]>() {
             // An even word is an address. An odd one is a bitmap of the 63 slots after the last.
-            let word: u64 = u64::from_le_bytes(word?.1);
-            let (first, bits, count) = if word.is_multiple_of(2) { (word, 1, 1) } else { (next, word >> 1, 63) };
-            for index in (0..count).filter(|index| bits >> index & 1 == 1) {
-                repoint_slot(file.at_address(first.wrapping_add(8 * index)), section, layout, edits)?;
+            let word = u64::from_le_bytes(word?.value);
+            if word.is_multiple_of(2) {
+                repoint_slot(file.at_address(word), section, layout, edits)?;
+                next_slot = word.wrapping_add(8);
+                continue;
             }
-            next = first.wrapping_add(8 * count);
+            for bit in 1..64 {
+                if (word >> bit) & 1 == 1 {
+                    repoint_slot(file.at_address(next_slot), section, layout, edits)?;
+                }
+                next_slot = next_slot.wrapping_add(8);
+            }
         }
     }
     Ok(())
 }
 
+/// Mends the pointer that `slot` begins with, if it leads into the section.
 fn repoint_slot(slot: Option<Span>, section: &Section, layout: &Layout, edits: &mut Edits) -> Result<()> {
     let Some(slot) = slot else { return Ok(()) };
-    if let Some(offset) = inside(section, slot.u64(0, "a pointer")?) {
+    if let Some(offset) = section.offset_of(slot.u64(0, "a pointer")?) {
         edits.put_u64(slot.origin(), section.address + layout.moved(offset, "a pointer")?);
     }
     Ok(())

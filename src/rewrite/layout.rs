@@ -4,16 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::{Refusal, not_understood};
-use crate::formats::{self, Binary, Registration, Section};
+use super::refusals::not_understood;
+use crate::formats::binary::pointers::{self, Registration};
+use crate::formats::binary::{Binary, Section, run};
+use crate::formats::bundle::ALIGNMENT;
+use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 
 /// New content, by the file offset of the bundle that it replaces.
 pub type Replaced = BTreeMap<u64, Span>;
 
+/// The new content of one section, or of a file that is only bundles.
 pub struct Layout {
     pub content: Span,
-    /// Old offset in the section to new.
+    /// For each bundle's old offset in the section, its new one.
     moves: BTreeMap<u64, u64>,
 }
 
@@ -23,32 +27,42 @@ pub struct Layouts {
     pub records: Vec<Registration>,
 }
 
+/// A bundle's new bytes, with the offset in the section that it had.
+struct Piece {
+    old_offset: u64,
+    data: Span,
+}
+
 impl Layout {
-    /// In a linked file the content must fit the `room` that there was.
+    /// Packs the bundles of `old`, with the replaced ones swapped in. In a linked file the content must fit
+    /// the `room` that there was.
     pub fn new(old: &Span, replaced: &Replaced, room: Option<u64>) -> Result<Layout> {
-        let pieces: Vec<(u64, Span)> = formats::pieces_in(old)?
-            .into_iter()
-            .map(|piece| (piece.origin() - old.origin(), replaced.get(&piece.origin()).cloned().unwrap_or(piece)))
-            .collect();
-        // As aligned as they all were, up to HIP's 4096; tighter if that is what it takes.
-        let usual: u64 = 1 << pieces.iter().fold(4096, |bits, (offset, _)| bits | offset).trailing_zeros();
-        let fits = |layout: &Layout| room.is_none_or(|room| layout.content.len() <= room);
-        let no_room =
-            || Refusal("the new bundles need more room than the old ones had; try a higher --level".to_owned()).into();
-        [usual, usual.min(8)]
-            .into_iter()
-            .map(|alignment| Layout::packed(&pieces, alignment))
-            .find(fits)
-            .ok_or_else(no_room)
+        let mut pieces = Vec::new();
+        for stored in run::stored_pieces(old)? {
+            let data = replaced.get(&stored.origin()).unwrap_or(&stored).clone();
+            pieces.push(Piece { old_offset: stored.origin() - old.origin(), data });
+        }
+        // As aligned as they all were, up to HIP's own alignment; tighter if that is what it takes.
+        let offset_bits = pieces.iter().fold(ALIGNMENT, |bits, piece| bits | piece.old_offset);
+        let old_alignment = 1 << offset_bits.trailing_zeros();
+        for alignment in [old_alignment, u64::min(old_alignment, 8)] {
+            let layout = Layout::packed(&pieces, alignment);
+            if room.is_none_or(|room| layout.content.len() <= room) {
+                return Ok(layout);
+            }
+        }
+        Err(Refusal("the new bundles need more room than the old ones had; try a higher --level".to_owned()).into())
     }
 
-    fn packed(pieces: &[(u64, Span)], alignment: u64) -> Layout {
-        let (mut parts, mut moves, mut end) = (Vec::<Span>::new(), BTreeMap::<u64, u64>::new(), 0_u64);
-        for (old, piece) in pieces {
-            let start: u64 = end.next_multiple_of(alignment);
-            parts.extend([Span::zeros(start - end), piece.clone()]);
-            moves.insert(*old, start);
-            end = start + piece.len();
+    fn packed(pieces: &[Piece], alignment: u64) -> Layout {
+        let mut parts = Vec::new();
+        let mut moves = BTreeMap::new();
+        let mut end = 0_u64;
+        for piece in pieces {
+            let start = end.next_multiple_of(alignment);
+            parts.extend([Span::zeros(start - end), piece.data.clone()]);
+            moves.insert(piece.old_offset, start);
+            end = start + piece.data.len();
         }
         Layout { content: Span::join(parts), moves }
     }
@@ -62,13 +76,14 @@ impl Layout {
     }
 }
 
+/// Lays out each section of bundles. Refuses a binary in which a bundle could not be moved safely.
 pub fn for_binary(binary: &Binary, replaced: &Replaced) -> Result<Layouts> {
-    let records: Vec<Registration> =
-        formats::registered(binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
+    let records = pointers::registered(binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
     let targets: BTreeSet<u64> = records.iter().map(|record| record.target.origin()).collect();
     let mut sections: Vec<(Section, Layout)> = Vec::new();
-    for section in binary.gpu_sections()?.into_iter().filter(Section::is_fatbin) {
-        let layout: Layout = Layout::new(&section.data, replaced, binary.is_linked().then_some(section.data.len()))?;
+    for section in binary.gpu_sections()?.into_iter().filter(Section::holds_bundles) {
+        let room = if binary.is_linked() { Some(section.data.len()) } else { None };
+        let layout = Layout::new(&section.data, replaced, room)?;
         // In a linked file, code can hold a bundle's address with no trace in any table.
         if binary.is_linked() && layout.moves.keys().any(|old| !targets.contains(&(section.data.origin() + old))) {
             return Err(not_understood("no record points to one of its bundles"));

@@ -9,71 +9,81 @@ use object::LittleEndian as LE;
 use object::elf as abi;
 
 use super::edits::Edits;
-use super::{Options, Refusal, not_understood};
-use crate::formats::Section;
+use super::options::FreedPages;
+use super::refusals::not_understood;
+use crate::formats::binary::Section;
 use crate::formats::binary::elf::{Elf, Segment};
+use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 
 const PAGE: u64 = 4096;
 
+/// Gives a section its shorter content, and drops the whole pages that this frees.
 pub fn cut(
     file: &Elf,
     section: &Section,
     content: &Span,
     edits: &mut Edits,
-    options: &Options,
+    freed_pages: FreedPages,
     notice: &mut dyn FnMut(&str),
 ) -> Result<()> {
-    let home: usize = home_of(file, section)?;
-    let mut table: Vec<Segment> = file.segments.clone();
-    let alignment: u64 = file.loads().map(|load| load.alignment).fold(PAGE, u64::max);
-    let mut dropped: u64 = (section.data.len() - content.len()) / alignment * alignment;
-    let tail: Option<Segment> = tail_of(file, &table[home], section).filter(|_| dropped > 0);
-    let spare: Option<usize> = tail.as_ref().and_then(|_| free_entry(file, home, &mut table, notice));
-    if tail.is_some() && spare.is_none() {
-        if options.must_shrink {
-            let cause: &str =
-                "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id";
-            return Err(Refusal(cause.to_owned()).into());
-        }
-        dropped = 0;
-    }
+    let home = home_of(file, section)?;
+    let mut table = file.segments.clone();
+    let alignment = file.loads().map(|load| load.alignment).fold(PAGE, u64::max);
+    let mut dropped = (section.data.len() - content.len()) / alignment * alignment;
     if dropped > 0 {
-        let head: &mut Segment = &mut table[home];
-        head.file_size = section.data.origin() + content.len() - head.offset;
-        head.memory_size = head.file_size;
+        let tail = tail_of(file, &table[home], section);
+        let spare = if tail.is_some() { free_entry(file, home, &mut table, notice) } else { None };
+        let new_end = section.data.origin() + content.len();
+        match (tail, spare) {
+            (None, _) => end_at(&mut table[home], new_end),
+            (Some(tail), Some(spare)) => {
+                end_at(&mut table[home], new_end);
+                table.insert(home + 1, tail);
+                table.remove(if spare > home { spare + 1 } else { spare });
+            }
+            (Some(_), None) => match freed_pages {
+                FreedPages::MayStay => dropped = 0,
+                FreedPages::MustBeDropped => {
+                    let cause =
+                        "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id";
+                    return Err(Refusal(cause.to_owned()).into());
+                }
+            },
+        }
     }
-    if let (Some(tail), Some(spare)) = (tail, spare) {
-        table.insert(home + 1, tail);
-        table.remove(if spare > home { spare + 1 } else { spare });
-    }
-    let padding: Span = Span::zeros(section.data.len() - content.len() - dropped);
+    let padding = Span::zeros(section.data.len() - content.len() - dropped);
     edits.replace(section.data.origin(), section.data.len(), Span::join([content.clone(), padding]));
     let records: Vec<u8> = table.iter().flat_map(|segment| record(segment, edits.moved(segment.offset))).collect();
     edits.put(file.header.e_phoff.get(LE), &records);
     Ok(())
 }
 
+/// Makes a segment end at this file offset.
+fn end_at(segment: &mut Segment, end: u64) {
+    segment.file_size = end - segment.offset;
+    segment.memory_size = segment.file_size;
+}
+
 /// The one segment that touches the section, which must hold all of it and nothing else there.
 fn home_of(file: &Elf, section: &Section) -> Result<usize> {
-    let (start, end) = (section.data.origin(), section.data.origin() + section.data.len());
+    let start = section.data.origin();
+    let end = start + section.data.len();
     let touches = |offset: u64, size: u64| size > 0 && offset < end && offset.saturating_add(size) > start;
     let mut touching =
         file.segments.iter().enumerate().filter(|(_, segment)| touches(segment.offset, segment.file_size));
-    let is_shared: bool =
+    let is_shared =
         file.sections.iter().filter(|other| other.has_bytes() && touches(other.offset, other.size)).count() > 1;
+    let holds_section = |load: &Segment| {
+        load.kind == abi::PT_LOAD
+            && load.offset <= start
+            && load.offset.saturating_add(load.file_size) >= end
+            && load.memory_size >= load.file_size
+            && load.address.checked_add(load.memory_size).is_some()
+            && load.address + (start - load.offset) == section.address
+    };
     match (touching.next(), touching.next()) {
-        (Some((index, load)), None)
-            if load.kind == abi::PT_LOAD
-                && !is_shared
-                && load.offset <= start
-                && load.offset.saturating_add(load.file_size) >= end
-                && load.memory_size >= load.file_size
-                && load.address.checked_add(load.memory_size).is_some()
-                && load.address + (start - load.offset) == section.address =>
-        {
-            Ok(index)
-        }
+        (Some((index, load)), None) if !is_shared && holds_section(load) => Ok(index),
         _ => Err(not_understood("its GPU code is not simply a part of one segment")),
     }
 }
@@ -83,7 +93,7 @@ fn tail_of(file: &Elf, load: &Segment, section: &Section) -> Option<Segment> {
     let rest = section.address + section.data.len()..load.address + load.memory_size;
     let following =
         file.sections.iter().filter(|other| other.is_loaded && other.size > 0 && rest.contains(&other.address));
-    let skipped: u64 = (following.map(|other| other.address).min()? - load.address).min(load.file_size);
+    let skipped = (following.map(|other| other.address).min()? - load.address).min(load.file_size);
     Some(Segment {
         offset: load.offset + skipped,
         address: load.address + skipped,
@@ -106,42 +116,49 @@ fn free_entry(file: &Elf, home: usize, table: &mut [Segment], notice: &mut dyn F
     }
     // GNU ld's first segment holds only headers and tables, and the code comes next.
     let [headers, code, ..] = &mut table[..home] else { return None };
-    let can_join: bool =
-        [&*headers, &*code].iter().all(|load| load.kind == abi::PT_LOAD && load.file_size == load.memory_size)
-            && (headers.flags.0, code.flags.0) == (abi::PF_R.0, abi::PF_R.0 | abi::PF_X.0)
-            && code
-                .offset
-                .checked_sub(headers.offset)
-                .is_some_and(|gap| gap >= headers.file_size && Some(gap) == code.address.checked_sub(headers.address));
-    if !can_join {
+    let is_all_in_file = |load: &Segment| load.kind == abi::PT_LOAD && load.file_size == load.memory_size;
+    let has_usual_flags = headers.flags.0 == abi::PF_R.0 && code.flags.0 == abi::PF_R.0 | abi::PF_X.0;
+    let distance = code.offset.checked_sub(headers.offset)?;
+    let lie_alike_in_memory =
+        distance >= headers.file_size && code.address.checked_sub(headers.address) == Some(distance);
+    if !(is_all_in_file(headers) && is_all_in_file(code) && has_usual_flags && lie_alike_in_memory) {
         return None;
     }
     notice("its headers now share the code's segment, as with -z noseparate-code");
-    let size: u64 = (code.offset - headers.offset).saturating_add(code.file_size);
+    let size = distance.saturating_add(code.file_size);
     *code = Segment { flags: code.flags, file_size: size, memory_size: size, ..*headers };
     Some(0)
 }
 
-/// The entry whose loss costs least.
+/// What a file loses with a program header, from the least to the most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Loss {
+    Nothing,
+    /// A note that another header describes too.
+    RepeatedNote,
+    /// The header that describes the table itself.
+    OwnTable,
+    Note,
+    BuildId,
+}
+
+/// The index of the entry whose loss costs least.
 fn spare_entry(file: &Elf) -> Option<usize> {
-    let has = |kind: abi::ProgramType, at: Option<u64>| {
-        file.segments.iter().any(|other| other.kind == kind && at.is_none_or(|at| at == other.offset))
+    let is_property = |note: &Segment| {
+        file.segments.iter().any(|other| other.kind == abi::PT_GNU_PROPERTY && other.offset == note.offset)
     };
-    let cost = |segment: &Segment| match segment.kind {
-        abi::PT_NULL => Some(0),
-        abi::PT_NOTE if has_build_id(file, segment) => Some(4),
-        abi::PT_NOTE if has(abi::PT_GNU_PROPERTY, Some(segment.offset)) => Some(1),
-        // Only a program that has an interpreter needs to find its own table.
-        abi::PT_PHDR if !has(abi::PT_INTERP, None) && file.header.e_entry.get(LE) == 0 => Some(2),
-        abi::PT_NOTE => Some(3),
+    // Only a program needs to find its own table.
+    let is_program = file.header.e_entry.get(LE) != 0 || file.segments.iter().any(|other| other.kind == abi::PT_INTERP);
+    let loss = |segment: &Segment| match segment.kind {
+        abi::PT_NULL => Some(Loss::Nothing),
+        abi::PT_NOTE if has_build_id(file, segment) => Some(Loss::BuildId),
+        abi::PT_NOTE if is_property(segment) => Some(Loss::RepeatedNote),
+        abi::PT_NOTE => Some(Loss::Note),
+        abi::PT_PHDR if !is_program => Some(Loss::OwnTable),
         _ => None,
     };
-    file.segments
-        .iter()
-        .enumerate()
-        .filter_map(|(index, segment)| Some((cost(segment)?, index)))
-        .min()
-        .map(|(_, index)| index)
+    let candidates = file.segments.iter().enumerate().filter_map(|(index, segment)| Some((loss(segment)?, index)));
+    candidates.min().map(|(_, index)| index)
 }
 
 fn has_build_id(file: &Elf, segment: &Segment) -> bool {
@@ -149,12 +166,15 @@ fn has_build_id(file: &Elf, segment: &Segment) -> bool {
     file.sections.iter().any(|section| file.name(section) == b".note.gnu.build-id" && range.contains(&section.offset))
 }
 
+/// A segment's row in the program header table, with this file offset.
 fn record(segment: &Segment, offset: u64) -> Vec<u8> {
-    let words: [u64; 6] =
-        [offset, segment.address, segment.physical_address, segment.file_size, segment.memory_size, segment.alignment];
-    [segment.kind.0, segment.flags.0]
-        .iter()
-        .flat_map(|half| half.to_le_bytes())
-        .chain(words.iter().flat_map(|word| word.to_le_bytes()))
-        .collect()
+    let mut bytes = Vec::new();
+    bytes.extend(segment.kind.0.to_le_bytes());
+    bytes.extend(segment.flags.0.to_le_bytes());
+    for field in
+        [offset, segment.address, segment.physical_address, segment.file_size, segment.memory_size, segment.alignment]
+    {
+        bytes.extend(field.to_le_bytes());
+    }
+    bytes
 }

@@ -1,173 +1,146 @@
-//! A file as the rewriter sees it: archives down to the files that hold bundles.
+//! A file as the rewriter sees it: archives, down to the files that hold bundles.
+
+use std::ops::ControlFlow;
 
 use anyhow::{Context, Result};
 
-use super::layout::Layout;
-use super::{Options, archive, coff, elf, zip};
-use crate::formats::archive::walk::member_path;
-use crate::formats::archive::zip::{Content, Zip};
-use crate::formats::bundle::Bundle;
-use crate::formats::{self, Binary, Budget, Code, Format, kernel_folders};
+use super::leaf::{Leaf, SkipReason};
+use crate::formats::Format;
+use crate::formats::archive::{Archive, ArchiveKind, Budget, Content, Listing, Member, Storage};
+use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 
 pub struct Tree {
     pub path: String,
     pub data: Span,
-    kind: Kind,
-    /// Paths in it that may hold GPU code which is not rewritten, each with the reason.
-    pub skipped: Vec<(String, &'static str)>,
+    pub(super) node: Node,
+    /// The files in it that may hold GPU code which is not rewritten.
+    pub skipped: Vec<Skipped>,
 }
 
-enum Kind {
+pub(super) enum Node {
     Leaf(Leaf),
-    /// Members by the offset of their content.
-    Archive(Vec<(u64, Tree)>),
-    /// Members by their index.
-    Zip(Vec<(u64, Tree)>),
+    /// An archive, with those of its members that hold bundles.
+    Archive {
+        rebuilder: Rebuilder,
+        branches: Vec<Branch>,
+    },
 }
 
-pub struct Leaf {
+/// A member of an archive.
+pub(super) struct Branch {
+    /// Its [position](Member::position) in the archive.
+    pub position: u64,
+    pub tree: Tree,
+}
+
+pub struct Skipped {
     pub path: String,
-    pub format: Format,
-    pub data: Span,
-    pub bundles: Vec<Bundle>,
-    pub is_blas_kernel: bool,
+    pub reason: SkipReason,
 }
 
-/// For each leaf in order, what each of its bundles becomes.
-type Replacements<'a, 'b> = &'a mut dyn Iterator<Item = &'b Vec<Option<Span>>>;
+/// The ways to put an archive together again.
+#[derive(Clone, Copy)]
+pub(super) enum Rebuilder {
+    Ar,
+    Zip,
+}
+
+impl Rebuilder {
+    /// How this kind of archive is rebuilt; `None` if it cannot be, and so is not opened.
+    fn for_kind(kind: ArchiveKind) -> Option<Rebuilder> {
+        match kind {
+            ArchiveKind::Ar => Some(Rebuilder::Ar),
+            ArchiveKind::Zip => Some(Rebuilder::Zip),
+            ArchiveKind::Tar | ArchiveKind::Compressed(_) => None,
+        }
+    }
+}
 
 impl Tree {
+    /// Reads a file. Members that have to be unpacked are kept in `spool`.
     pub fn read(path: &str, data: Span, spool: &Spool) -> Result<Tree> {
-        let budget: Budget = Budget::for_size(data.len());
-        Tree::read_nested(path.to_owned(), Format::of_span(&data)?, data, &budget, spool, 0)
+        let reader = Reader { budget: &Budget::for_size(data.len()), spool, depth: 0 };
+        reader.file(path.to_owned(), Format::of_span(&data)?, data)
     }
 
-    fn read_nested(
-        path: String,
-        format: Format,
-        data: Span,
-        budget: &Budget,
-        spool: &Spool,
-        depth: usize,
-    ) -> Result<Tree> {
-        Budget::check_depth(depth).with_context(|| path.clone())?;
-        let mut skipped: Vec<(String, &'static str)> = Vec::new();
-        let mut members: Vec<(u64, Tree)> = Vec::new();
-        let mut add = |key: u64, name: &[u8], format: Format, data: Span| -> Result<()> {
-            let mut member: Tree = Tree::read_nested(member_path(&path, name), format, data, budget, spool, depth + 1)?;
-            skipped.append(&mut member.skipped);
-            members.extend(Some((key, member)).filter(|(_, member)| !member.leaves().is_empty()));
-            Ok(())
-        };
-        let kind: Kind = match format {
-            Format::Archive => {
-                for member in crate::formats::archive::ar::members(&data).with_context(|| path.clone())? {
-                    let thin = || super::Refusal(format!("{path} is a thin archive; shrink the objects that it names"));
-                    let content: Span = member.data.ok_or_else(thin)?;
-                    add(member.offset, &member.name, Format::of_span(&content)?, content)?;
-                }
-                Kind::Archive(members)
+    /// The files that hold bundles, in file order.
+    pub fn leaves(&self) -> Vec<&Leaf> {
+        match &self.node {
+            Node::Leaf(leaf) if leaf.bundles.is_empty() => Vec::new(),
+            Node::Leaf(leaf) => vec![leaf],
+            Node::Archive { branches, .. } => branches.iter().flat_map(|branch| branch.tree.leaves()).collect(),
+        }
+    }
+}
+
+/// Reads the files at one depth of nesting.
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    budget: &'a Budget,
+    spool: &'a Spool,
+    depth: usize,
+}
+
+impl Reader<'_> {
+    fn file(self, path: String, format: Format, data: Span) -> Result<Tree> {
+        Budget::check_depth(self.depth).with_context(|| path.clone())?;
+        let mut skipped = Vec::new();
+        let node = if let Some(kind) = ArchiveKind::of(format)
+            && let Some(rebuilder) = Rebuilder::for_kind(kind)
+        {
+            let branches = self.branches(&Archive { kind, path: &path, data: &data }, &mut skipped)?;
+            Node::Archive { rebuilder, branches }
+        } else {
+            let leaf = Leaf::read(&path, format, &data).with_context(|| path.clone())?;
+            if let Some(reason) = leaf.skip_reason {
+                skipped.push(Skipped { path: path.clone(), reason });
             }
-            Format::Zip => {
-                let mut zip: Zip = Zip::open(&data).with_context(|| path.clone())?;
-                for index in 0..zip.archive.len() {
-                    let name: Vec<u8> = zip.name(index);
-                    if let Content::File(format, content) =
-                        zip.member(index, budget, spool).with_context(|| member_path(&path, &name))?
-                    {
-                        add(index as u64, &name, format, content)?;
+            Node::Leaf(leaf)
+        };
+        Ok(Tree { path, data, node, skipped })
+    }
+
+    /// The members that hold bundles. The first member that cannot be read is the error.
+    fn branches(self, archive: &Archive, skipped: &mut Vec<Skipped>) -> Result<Vec<Branch>> {
+        let mut branches = Vec::new();
+        let mut failure = None;
+        let mut visit = |member| {
+            match self.member(member, archive) {
+                Ok(Some(mut branch)) => {
+                    skipped.append(&mut branch.tree.skipped);
+                    if !branch.tree.leaves().is_empty() {
+                        branches.push(branch);
                     }
                 }
-                Kind::Zip(members)
+                Ok(None) => {}
+                Err(error) => {
+                    failure = Some(error);
+                    return ControlFlow::Break(());
+                }
             }
-            _ => Kind::Leaf(Leaf::read(&path, format, &data, &mut skipped).with_context(|| path.clone())?),
+            ControlFlow::Continue(())
         };
-        Ok(Tree { path, data, kind, skipped })
-    }
-
-    /// Those that hold bundles, in file order.
-    pub fn leaves(&self) -> Vec<&Leaf> {
-        match &self.kind {
-            Kind::Leaf(leaf) => Some(leaf).filter(|leaf| !leaf.bundles.is_empty()).into_iter().collect(),
-            Kind::Archive(members) | Kind::Zip(members) => {
-                members.iter().flat_map(|(_, member)| member.leaves()).collect()
-            }
+        let mut listing = Listing { budget: self.budget, storage: Storage::Shared(self.spool), visit: &mut visit };
+        archive.list(&mut listing).with_context(|| archive.path.to_owned())?;
+        match failure {
+            Some(error) => Err(error),
+            None => Ok(branches),
         }
     }
 
-    /// The new file, or `None` if nothing in it changes. Without a spool it is only a trial.
-    pub(super) fn assemble(
-        &self,
-        new: Replacements,
-        options: &Options,
-        spool: Option<&Spool>,
-        notices: &mut Vec<String>,
-    ) -> Result<Option<Span>> {
-        let members: &[(u64, Tree)] = match &self.kind {
-            Kind::Archive(members) | Kind::Zip(members) => members,
-            Kind::Leaf(leaf) => {
-                let changed = new.next().filter(|bundles| bundles.iter().any(Option::is_some));
-                return changed
-                    .map(|bundles| leaf.assemble(bundles, options, notices))
-                    .transpose()
-                    .with_context(|| self.path.clone());
+    /// Reads a member; `None` if it is no regular file.
+    fn member(self, member: Member, archive: &Archive) -> Result<Option<Branch>> {
+        match member.content {
+            Content::File { format, data } => {
+                let tree = Reader { depth: self.depth + 1, ..self }.file(member.path, format, data)?;
+                Ok(Some(Branch { position: member.position, tree }))
             }
-        };
-        let mut changed: Vec<Change> = Vec::new();
-        for (key, member) in members {
-            let data: Option<Span> = member.assemble(new, options, spool, notices)?;
-            changed.extend(data.map(|data| Change { key: *key, old_size: member.data.len(), data }));
-        }
-        let result: Result<Span> = match self.kind {
-            _ if changed.is_empty() => return Ok(None),
-            Kind::Zip(_) => zip::assemble(&self.data, &changed, options, spool),
-            _ => archive::assemble(&self.data, &changed),
-        };
-        result.map(Some).with_context(|| self.path.clone())
-    }
-}
-
-/// A member's new content.
-pub(super) struct Change {
-    pub key: u64,
-    pub old_size: u64,
-    pub data: Span,
-}
-
-impl Leaf {
-    fn read(path: &str, format: Format, data: &Span, skipped: &mut Vec<(String, &'static str)>) -> Result<Leaf> {
-        let mut bundles: Vec<Bundle> = Vec::new();
-        let mut reason: Option<&'static str> =
-            format.holds_files().then_some("tar and compressed streams are not rewritten; unpack it first");
-        formats::gpu_code(format, data, &mut |code| {
-            match code {
-                Code::Bundle(bundle) => bundles.push(bundle),
-                Code::Bare(..) => reason = Some("a bare code object cannot be compressed"),
-                Code::Sycl(_) => reason = Some("SYCL images are compressed only by their compiler"),
-                Code::Unlinked(_) => reason = Some("its device code is not linked yet; shrink the linked file"),
-                Code::Kpack => reason = Some("kpack code is compressed and split by architecture already"),
+            Content::NoData | Content::SymbolicLink(_) | Content::HardLink(_) => Ok(None),
+            Content::External(_) => {
+                Err(Refusal(format!("{} is a thin archive; shrink the objects that it names", archive.path)).into())
             }
-            Ok(())
-        })?;
-        skipped.extend(reason.map(|reason| (path.to_owned(), reason)));
-        let is_blas_kernel: bool = format == Format::Bundle && kernel_folders::blas_folder(path).is_some();
-        Ok(Leaf { path: path.to_owned(), format, data: data.clone(), bundles, is_blas_kernel })
-    }
-
-    fn assemble(&self, new: &[Option<Span>], options: &Options, notices: &mut Vec<String>) -> Result<Span> {
-        let replaced =
-            self.bundles.iter().zip(new).filter_map(|(old, new)| Some((old.data.origin(), new.clone()?))).collect();
-        if self.format == Format::Bundle {
-            return Ok(Layout::new(&self.data, &replaced, None)?.content);
-        }
-        let binary: Binary = Binary::read(self.format, &self.data)?;
-        let layouts = super::layout::for_binary(&binary, &replaced)?;
-        match &binary {
-            Binary::Elf(file) => {
-                elf::assemble(file, &layouts, options, &mut |notice| notices.push(format!("{}: {notice}", self.path)))
-            }
-            Binary::Coff(file) => coff::assemble(file, &layouts, options),
+            Content::Unreadable(error) => Err(error.context(member.path)),
         }
     }
 }

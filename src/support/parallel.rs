@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use anyhow::{Context, Result};
 
@@ -10,11 +11,19 @@ use anyhow::{Context, Result};
 const WINDOW: usize = 16;
 const MAX_WINDOW: usize = 256;
 
+/// The number of cores that this process may use.
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// `produce` hands items to its argument, `work` runs on the threads, and `consume` on the caller's.
+/// An item, and where its result is to go.
+struct Job<T, R> {
+    item: T,
+    reply: SyncSender<R>,
+}
+
+/// Runs `work` on several threads for each item that `produce` hands to its argument. `produce` and
+/// `consume` run on the caller's thread, and `consume` gets the results in the order of the items.
 pub fn pipeline<T: Send, R: Send>(
     threads: usize,
     produce: impl FnOnce(&mut dyn FnMut(T) -> Result<()>) -> Result<()>,
@@ -24,43 +33,48 @@ pub fn pipeline<T: Send, R: Send>(
     if threads <= 1 {
         return produce(&mut |item| consume(work(item)));
     }
-    let (sender, receiver) = mpsc::channel::<(T, SyncSender<R>)>();
-    let receiver: Mutex<Receiver<(T, SyncSender<R>)>> = Mutex::new(receiver);
-    let next = || receiver.lock().unwrap_or_else(PoisonError::into_inner).recv();
+    let (sender, receiver) = mpsc::channel::<Job<T, R>>();
+    let receiver = Mutex::new(receiver);
+    let next_job = || receiver.lock().unwrap_or_else(PoisonError::into_inner).recv();
     let worker = || {
-        // Once a result is not wanted, no later one is.
-        while next().is_ok_and(|(item, reply)| reply.send(work(item)).is_ok()) {}
+        while let Ok(job) = next_job() {
+            // Once a result is not wanted, no later one is.
+            if job.reply.send(work(job.item)).is_err() {
+                break;
+            }
+        }
     };
-    std::thread::scope(|scope| {
+    let window = (threads * WINDOW).min(MAX_WINDOW);
+    thread::scope(|scope| {
+        // Moved in here, so that it is dropped and the workers end before the scope waits for them.
         let sender = sender;
         for _ in 0..threads {
-            std::thread::Builder::new().spawn_scoped(scope, worker).context("cannot start a thread; try --jobs 1")?;
+            thread::Builder::new().spawn_scoped(scope, worker).context("cannot start a thread; try --jobs 1")?;
         }
         let mut pending: VecDeque<Receiver<R>> = VecDeque::new();
         produce(&mut |item| {
             let (reply, result) = mpsc::sync_channel(1);
-            sender.send((item, reply)).ok().context("the workers have stopped")?;
+            sender.send(Job { item, reply }).ok().context("the workers have stopped")?;
             pending.push_back(result);
-            let excess: usize = pending.len().saturating_sub((threads * WINDOW).min(MAX_WINDOW));
+            let excess = pending.len().saturating_sub(window);
             pending.drain(..excess).try_for_each(|result| consume(result.recv()?))
         })?;
         pending.into_iter().try_for_each(|result| consume(result.recv()?))
     })
 }
 
-/// Stops at the first error.
+/// Maps the items on several threads, and stops at the first error.
 pub fn try_map<T: Send, R: Send>(
     threads: usize,
     items: Vec<T>,
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let mut results: Vec<R> = Vec::with_capacity(items.len());
-    let threads: usize = threads.min(items.len());
-    pipeline(
-        threads,
-        |push| items.into_iter().try_for_each(push),
-        work,
-        |result| result.map(|value| results.push(value)),
-    )?;
+    let mut results = Vec::with_capacity(items.len());
+    let threads = threads.min(items.len());
+    let keep = |result: Result<R>| {
+        results.push(result?);
+        Ok(())
+    };
+    pipeline(threads, |push| items.into_iter().try_for_each(push), work, keep)?;
     Ok(results)
 }

@@ -2,7 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Counts bytes. Without a total it is a spinner.
+/// A bar that counts bytes. Without a total it is a spinner.
 pub fn bar(verb: &'static str, total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {
         Some(total) => {
@@ -10,6 +10,6 @@ pub fn bar(verb: &'static str, total: Option<u64>) -> ProgressBar {
         }
         None => (ProgressBar::new_spinner(), "{prefix} {spinner} {decimal_bytes} {wide_msg}"),
     };
-    let style: ProgressStyle = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     bar.with_style(style.progress_chars("=> ")).with_prefix(verb).with_finish(ProgressFinish::AndClear)
 }

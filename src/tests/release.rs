@@ -1,6 +1,7 @@
 use crate::formats::kernel_folders;
 use crate::release::size;
-use crate::release::views::table::{self, Page};
+use crate::release::views::document::{Cell, Column};
+use crate::release::views::{Document, markdown};
 
 #[test]
 fn sizes_are_read_as_people_type_them() {
@@ -39,7 +40,7 @@ fn kernel_files_are_placed_and_named() {
 
 #[test]
 fn names_stay_text_in_markdown() {
-    let mut page = Page::new(table::Style::Markdown);
-    page.table(&["File"], 0, &[vec!["a|b *c* <i>\n[x](y) _z_ a_b".to_owned()]]);
-    assert_eq!(page.text.lines().last().unwrap(), r"| a\|b \*c\* &lt;i&gt;\\n\[x\](y) \_z\_ a_b |");
+    let mut document = Document::default();
+    document.table(&[Column::Text("File")], vec![vec![Cell::Text("a|b *c* <i>\n[x](y) _z_ a_b".to_owned())]]);
+    assert_eq!(markdown::render(&document).lines().last().unwrap(), r"| a\|b \*c\* &lt;i&gt;\\n\[x\](y) \_z\_ a_b |");
 }

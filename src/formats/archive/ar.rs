@@ -1,31 +1,54 @@
-//! The members of a static archive.
+//! The members of a static library.
 
 use anyhow::Result;
 use object::ReadCache;
 use object::read::archive::ArchiveFile;
 
+use super::member::{Content, Listing, Member, member_path};
+use crate::formats::format::Format;
+use crate::support::os;
 use crate::support::span::Span;
 
-pub struct Member {
-    pub name: Vec<u8>,
+const MAGIC_SIZE: u64 = 8;
+
+/// What a member's header says.
+struct Header {
+    name: Vec<u8>,
     /// Where its content is in the archive.
-    pub offset: u64,
-    /// `None` in a thin archive, where the name is a path.
-    pub data: Option<Span>,
+    offset: u64,
+    /// Its content; `None` in a thin archive, where the name is a path.
+    data: Option<Span>,
 }
 
-/// All but the symbol index and the table of names.
-pub fn members(data: &Span) -> Result<Vec<Member>> {
+/// Lists all members but the symbol index and the table of names.
+pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
+    for header in headers(data)? {
+        // Nothing is unpacked, so a member costs no bytes.
+        listing.budget.spend_on_member(0)?;
+        let path = member_path(path, &header.name);
+        let content = match header.data {
+            Some(data) => Content::File { format: Format::of_span(&data)?, data },
+            None => Content::External(os::from_bytes(header.name).into()),
+        };
+        if (listing.visit)(Member { path, position: header.offset, content }).is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn headers(data: &Span) -> Result<Vec<Header>> {
     let cache = ReadCache::new(data.reader());
-    let archive = ArchiveFile::parse(&cache).map_err(|error| data.fault(8, error))?;
-    let (mut members, mut position) = (Vec::<Member>::new(), 8_u64);
+    let archive = ArchiveFile::parse(&cache).map_err(|error| data.fault(MAGIC_SIZE, error))?;
+    let mut headers = Vec::new();
+    let mut position = MAGIC_SIZE;
     for member in archive.members() {
         let member = member.map_err(|error| data.fault(position, error))?;
         let (offset, size) = member.file_range();
-        let content: Option<Span> =
-            (!member.is_thin()).then(|| data.part(offset, size, "an archive's member")).transpose()?;
-        members.push(Member { name: member.name().to_vec(), offset, data: content.as_ref().map(Span::as_file) });
+        let content =
+            if member.is_thin() { None } else { Some(data.part(offset, size, "an archive's member")?.as_file()) };
+        headers.push(Header { name: member.name().to_vec(), offset, data: content });
         position = offset.saturating_add(size);
     }
-    Ok(members)
+    Ok(headers)
 }

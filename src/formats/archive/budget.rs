@@ -18,6 +18,7 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// The budget for a file of this size.
     pub fn for_size(size: u64) -> Budget {
         Budget {
             bytes: Cell::new(size.saturating_mul(MAX_RATIO).saturating_add(FREE_EXPANSION)),
@@ -25,8 +26,8 @@ impl Budget {
         }
     }
 
-    /// For one more member.
-    pub fn spend(&self, bytes: u64) -> Result<()> {
+    /// Pays for one more member, which unpacks to `bytes`.
+    pub fn spend_on_member(&self, bytes: u64) -> Result<()> {
         self.members.set(self.members.get().saturating_sub(1));
         ensure!(self.members.get() > 0, "the archive has over {MAX_MEMBERS} members; unpack it and give the folder");
         Ok(self.spend_bytes(bytes)?)
@@ -34,17 +35,23 @@ impl Budget {
 
     fn spend_bytes(&self, bytes: u64) -> io::Result<()> {
         self.bytes.set(self.bytes.get().saturating_sub(bytes));
-        let limit = || format!("{} GiB and {MAX_RATIO} times its size", FREE_EXPANSION >> 30);
-        let bomb = || {
-            io::Error::other(format!("the archive unpacks to over {}, like a bomb; if it is sound, unpack it", limit()))
-        };
-        if self.bytes.get() == 0 { Err(bomb()) } else { Ok(()) }
+        if self.bytes.get() > 0 {
+            return Ok(());
+        }
+        let limit = format!("{} GiB and {MAX_RATIO} times its size", FREE_EXPANSION >> 30);
+        Err(io::Error::other(format!("the archive unpacks to over {limit}, like a bomb; if it is sound, unpack it")))
+    }
+
+    /// The same stream, paid for as it is read.
+    pub(super) fn meter(&self, stream: impl Read) -> impl Read {
+        Metered { stream, budget: self }
     }
 
     pub fn is_spent(&self) -> bool {
         self.bytes.get() == 0 || self.members.get() == 0
     }
 
+    /// Refuses a file that lies inside this many archives, if that is too many.
     pub fn check_depth(depth: usize) -> Result<()> {
         ensure!(
             depth < MAX_DEPTH,
@@ -55,11 +62,15 @@ impl Budget {
 }
 
 /// A stream that is paid for as it is read.
-pub struct Metered<'a, R>(pub R, pub &'a Budget);
+struct Metered<'a, R> {
+    stream: R,
+    budget: &'a Budget,
+}
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count: usize = self.0.read(buffer)?;
-        self.1.spend_bytes(count as u64).map(|()| count)
+        let count = self.stream.read(buffer)?;
+        self.budget.spend_bytes(count as u64)?;
+        Ok(count)
     }
 }

@@ -1,7 +1,15 @@
-//! Files that hold other files.
+//! Files that hold other files. [`Archive::list`] is the one way to their members.
 
-pub mod ar;
-pub mod budget;
-mod stream;
-pub mod walk;
+mod ar;
+mod budget;
+mod compressed;
+mod kind;
+mod list;
+mod member;
+mod tar;
 pub mod zip;
+
+pub use self::budget::Budget;
+pub use self::kind::ArchiveKind;
+pub use self::list::Archive;
+pub use self::member::{Content, Listing, Member, Storage};

@@ -4,32 +4,40 @@ use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64};
 
-use crate::formats::binary;
-use crate::support::span::Span;
+use super::section::{self, is_gpu_section, until_nul};
+use crate::support::os;
+use crate::support::span::{Record, Span};
 
 const MAX_SECTIONS: u64 = 4_000_000;
 const MAX_NAME: usize = 512;
 
+/// An ELF file with its section and segment tables read.
 pub struct Elf {
     pub data: Span,
     pub header: FileHeader64<LE>,
     pub sections: Vec<Section>,
     pub segments: Vec<Segment>,
+    /// The string table that holds the names of the sections.
     names: Vec<u8>,
 }
 
+/// One row of the section table.
 #[derive(Clone, Debug)]
 pub struct Section {
+    /// The offset of its name in the table of names.
     name: u32,
     pub kind: elf::SectionType,
     pub is_loaded: bool,
     pub address: u64,
     pub offset: u64,
     pub size: u64,
+    /// The section that it depends on, such as a relocation table's symbols.
     pub link: usize,
+    /// For a relocation table, the section that it applies to.
     pub info: usize,
 }
 
+/// One row of the program header table.
 #[derive(Clone, Debug)]
 pub struct Segment {
     pub kind: elf::ProgramType,
@@ -42,25 +50,44 @@ pub struct Segment {
     pub alignment: u64,
 }
 
+/// One row of a symbol table.
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
-    /// Of its record in the file.
+    /// The offset of this row in the file.
     pub at: u64,
-    /// `None` if it is undefined or absolute.
+    /// The index of its section; `None` if it is undefined or absolute.
     pub section: Option<usize>,
+    /// Whether it stands for its section as a whole.
     pub is_section: bool,
     pub value: u64,
 }
 
+/// One row of a relocation table.
 #[derive(Clone, Copy, Debug)]
 pub struct Relocation {
-    /// Of its record in the file.
+    /// The offset of this row in the file.
     pub at: u64,
     /// The address, or in an object the section offset, that it fills in.
     pub slot: u64,
     pub symbol: usize,
     pub kind: u32,
     pub addend: u64,
+}
+
+/// The entries of the dynamic segment, which are the loader's instructions.
+#[derive(Default)]
+pub struct Dynamic(Vec<Dyn64<LE>>);
+
+impl Dynamic {
+    /// The value of each entry with this tag.
+    pub fn values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
+        self.0.iter().filter(move |entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
+    }
+
+    /// The value of the first entry with this tag.
+    pub fn value(&self, tag: elf::DynamicTag) -> Option<u64> {
+        self.values(tag).next()
+    }
 }
 
 impl Section {
@@ -72,56 +99,36 @@ impl Section {
 impl Elf {
     pub fn read(data: &Span) -> Result<Elf> {
         let header: FileHeader64<LE> = data.get(0, "the ELF header")?;
-        let table = |at: u64, count: u64, given: u16, size: usize, what: &str| match count {
-            0 => Ok(Span::zeros(0)),
-            _ if usize::from(given) != size || count > MAX_SECTIONS => {
-                Err(data.fault(at, format_args!("{what} has an absurd size")))
-            }
-            _ => data.part(at, count * size as u64, what),
-        };
-        let sections_at: u64 = header.e_shoff.get(LE);
-        // Counts too large for the header are in the first section.
-        let first: Option<SectionHeader64<LE>> =
-            (sections_at != 0).then(|| data.get(sections_at, "the section table")).transpose()?;
-        let count: u64 = first.map_or(0, |first| {
-            Some(header.e_shnum.get(LE).into()).filter(|&count| count > 0).unwrap_or(first.sh_size.get(LE))
-        });
-        let sections = table(
-            sections_at,
-            count,
-            header.e_shentsize.get(LE),
-            size_of::<SectionHeader64<LE>>(),
-            "the section table",
-        )?;
-        let (segments_at, count) = (header.e_phoff.get(LE), header.e_phnum.get(LE).into());
-        let segments = table(
-            segments_at,
-            count,
+        let section_table = section_table(data, &header)?;
+        let segment_count = header.e_phnum.get(LE).into();
+        let segment_table = table::<ProgramHeader64<LE>>(
+            data,
+            header.e_phoff.get(LE),
+            segment_count,
             header.e_phentsize.get(LE),
-            size_of::<ProgramHeader64<LE>>(),
             "the segment table",
         )?;
         let mut file = Elf {
             data: data.clone(),
             header,
-            sections: sections.records().map(|record| Ok(section(&record?.1))).collect::<Result<_>>()?,
-            segments: segments.records().map(|record| Ok(segment(&record?.1))).collect::<Result<_>>()?,
+            sections: section_table.records().map(|record| Ok(section(&record?.value))).collect::<Result<_>>()?,
+            segments: segment_table.records().map(|record| Ok(segment(&record?.value))).collect::<Result<_>>()?,
             names: Vec::new(),
         };
         if let Some(first) = file.sections.first() {
-            let index: u16 = header.e_shstrndx.get(LE).0;
+            let index = header.e_shstrndx.get(LE).0;
             let names: &Section = file.section(if index == u16::MAX { first.link } else { index.into() })?;
             file.names = file.bytes_of(names)?.to_vec()?;
         }
         // A file of debug information alone keeps the program headers, and not what they describe.
-        let is_debug_file: bool =
-            file.sections.iter().any(|section| file.name(section) == b".text" && !section.has_bytes());
+        let is_debug_file = file.sections.iter().any(|section| file.name(section) == b".text" && !section.has_bytes());
         for load in file.loads().filter(|load| load.file_size > 0 && !is_debug_file) {
             data.part(load.offset, load.file_size, "a segment")?;
         }
         Ok(file)
     }
 
+    /// Whether it is a library or program, as opposed to an object.
     pub fn is_linked(&self) -> bool {
         self.header.e_type.get(LE) != elf::ET_REL
     }
@@ -137,48 +144,44 @@ impl Elf {
     }
 
     pub fn name(&self, section: &Section) -> &[u8] {
-        let rest: &[u8] = self.names.get(section.name as usize..).unwrap_or_default();
-        rest[..rest.len().min(MAX_NAME)].split(|&byte| byte == 0).next().unwrap_or_default()
+        let rest = self.names.get(section.name as usize..).unwrap_or_default();
+        until_nul(&rest[..rest.len().min(MAX_NAME)])
     }
 
     pub fn bytes_of(&self, section: &Section) -> Result<Span> {
         if !section.has_bytes() {
             return Ok(Span::zeros(0));
         }
-        self.data.part(
-            section.offset,
-            section.size,
-            &format!("section {}", crate::support::os::printable(self.name(section))),
-        )
+        self.data.part(section.offset, section.size, &format!("section {}", os::printable(self.name(section))))
     }
 
-    pub fn named(&self, wanted: fn(&[u8]) -> bool) -> Result<Vec<binary::Section>> {
-        let chosen = self.sections.iter().enumerate().filter(|(_, section)| wanted(self.name(section)));
-        chosen
-            .map(|(index, section)| {
-                Ok(binary::Section {
-                    index,
-                    name: self.name(section).to_vec(),
-                    address: section.address,
-                    data: self.bytes_of(section)?,
-                })
-            })
-            .collect()
+    /// The sections that have to do with GPU code, in the order of the table.
+    pub fn gpu_sections(&self) -> Result<Vec<section::Section>> {
+        let mut found = Vec::new();
+        for (index, header) in self.sections.iter().enumerate() {
+            let name = self.name(header);
+            if is_gpu_section(name) {
+                let data = self.bytes_of(header)?;
+                found.push(section::Section { index, name: name.to_vec(), address: header.address, data });
+            }
+        }
+        Ok(found)
     }
 
+    /// The segments that the loader maps.
     pub fn loads(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
     }
 
+    /// What the loader maps from `address` to the end of its segment.
     pub fn at_address(&self, address: u64) -> Option<Span> {
-        let load: &Segment =
-            self.loads().find(|load| address >= load.address && address - load.address < load.file_size)?;
+        let load = self.loads().find(|load| address >= load.address && address - load.address < load.file_size)?;
         self.data.part(load.offset, load.file_size, "").and_then(|bytes| bytes.rest(address - load.address, "")).ok()
     }
 
     /// Where the last thing that the tables describe ends.
     pub fn extent(&self) -> u64 {
-        let table: u64 =
+        let table =
             self.header.e_shoff.get(LE).saturating_add((self.sections.len() * size_of::<SectionHeader64<LE>>()) as u64);
         let sections = self
             .sections
@@ -189,56 +192,89 @@ impl Elf {
         sections.chain(segments).fold(table.max(size_of::<FileHeader64<LE>>() as u64), u64::max)
     }
 
-    /// The tags and values of the dynamic segment.
-    pub fn dynamic(&self) -> Result<Vec<(elf::DynamicTag, u64)>> {
-        let mut entries: Vec<(elf::DynamicTag, u64)> = Vec::new();
-        let Some(segment) =
-            self.segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC && segment.file_size > 0)
-        else {
-            return Ok(entries);
-        };
+    /// The entries of the dynamic segment; none if there is no such segment.
+    pub fn dynamic(&self) -> Result<Dynamic> {
+        let segment = self.segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC && segment.file_size > 0);
+        let Some(segment) = segment else { return Ok(Dynamic::default()) };
+        let mut entries = Vec::new();
         for record in self.data.part(segment.offset, segment.file_size, "the dynamic segment")?.records::<Dyn64<LE>>() {
-            match record?.1 {
-                entry if entry.d_tag.get(LE) == elf::DT_NULL => break,
-                entry => entries.push((entry.d_tag.get(LE), entry.d_val.get(LE))),
+            let entry = record?.value;
+            if entry.d_tag.get(LE) == elf::DT_NULL {
+                break;
             }
+            entries.push(entry);
         }
-        Ok(entries)
+        Ok(Dynamic(entries))
     }
 
     /// What the dynamic segment's `tag` points to.
-    pub fn dynamic_table(&self, entries: &[(elf::DynamicTag, u64)], tag: elf::DynamicTag) -> Option<Span> {
-        self.at_address(entries.iter().find(|entry| entry.0 == tag)?.1)
+    pub fn dynamic_table(&self, dynamic: &Dynamic, tag: elf::DynamicTag) -> Option<Span> {
+        self.at_address(dynamic.value(tag)?)
     }
 
     /// The symbols of the table that is section `table`.
     pub fn symbols(&self, table: usize) -> Result<Vec<Symbol>> {
+        // A section index that is too large for a symbol's own field is in a table beside it.
         let overflow =
             self.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB_SHNDX && section.link == table);
-        let overflow: Option<Span> = overflow.map(|section| self.bytes_of(section)).transpose()?;
-        let records = self.bytes_of(self.section(table)?)?.records::<Sym64<LE>>().enumerate();
-        records
-            .map(|(index, record)| {
-                let (at, raw) = record?;
-                let mut found: Symbol = symbol(at, &raw);
-                if let (elf::SHN_XINDEX, Some(table)) = (raw.st_shndx.get(LE), &overflow) {
-                    found.section = Some(table.u32(4 * index as u64, "a symbol's section")? as usize);
-                }
-                Ok(found)
-            })
-            .collect()
+        let overflow = overflow.map(|section| self.bytes_of(section)).transpose()?;
+        let mut symbols = Vec::new();
+        for (index, record) in self.bytes_of(self.section(table)?)?.records::<Sym64<LE>>().enumerate() {
+            let record = record?;
+            let mut symbol = Symbol::new(record.at, &record.value);
+            if let Some(overflow) = &overflow
+                && record.value.st_shndx.get(LE) == elf::SHN_XINDEX
+            {
+                symbol.section = Some(overflow.u32(4 * index as u64, "a symbol's section")? as usize);
+            }
+            symbols.push(symbol);
+        }
+        Ok(symbols)
     }
 }
 
-pub fn symbol(at: u64, raw: &Sym64<LE>) -> Symbol {
-    let index: u16 = raw.st_shndx.get(LE).0;
-    let section: Option<usize> = (1..0xFF00).contains(&index).then_some(index.into());
-    Symbol { at, section, is_section: raw.st_type() == elf::STT_SECTION, value: raw.st_value.get(LE) }
+impl Symbol {
+    pub fn new(at: u64, raw: &Sym64<LE>) -> Symbol {
+        let section = match raw.st_shndx.get(LE).0 {
+            // Zero is "undefined", and the highest numbers are reserved.
+            0 | 0xFF00.. => None,
+            index => Some(usize::from(index)),
+        };
+        Symbol { at, section, is_section: raw.st_type() == elf::STT_SECTION, value: raw.st_value.get(LE) }
+    }
 }
 
+/// The bytes of the section table; none if it is stripped.
+fn section_table(data: &Span, header: &FileHeader64<LE>) -> Result<Span> {
+    const WHAT: &str = "the section table";
+    let at = header.e_shoff.get(LE);
+    if at == 0 {
+        return Ok(Span::zeros(0));
+    }
+    let first: SectionHeader64<LE> = data.get(at, WHAT)?;
+    let count = match header.e_shnum.get(LE) {
+        // A count that is too large for the header is in the first section.
+        0 => first.sh_size.get(LE),
+        count => count.into(),
+    };
+    table::<SectionHeader64<LE>>(data, at, count, header.e_shentsize.get(LE), WHAT)
+}
+
+/// The bytes of a table of `count` rows, for which the header gives `row_size`.
+fn table<Row>(data: &Span, at: u64, count: u64, row_size: u16, what: &str) -> Result<Span> {
+    if count == 0 {
+        return Ok(Span::zeros(0));
+    }
+    if usize::from(row_size) != size_of::<Row>() || count > MAX_SECTIONS {
+        return Err(data.fault(at, format_args!("{what} has an absurd size")));
+    }
+    data.part(at, count * u64::from(row_size), what)
+}
+
+/// The rows of a table of relocations with addends.
 pub fn relocations(table: &Span) -> impl Iterator<Item = Result<Relocation>> + use<> {
     table.records::<Rela64<LE>>().map(|record| {
-        let (at, raw) = record?;
+        let Record { at, value: raw } = record?;
         Ok(Relocation {
             at,
             slot: raw.r_offset.get(LE),

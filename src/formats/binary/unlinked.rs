@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::Section;
+use super::section::Section;
 use crate::formats::bundle::{PLAIN_MAGIC, target};
-use crate::formats::{Code, Visit};
+use crate::formats::code::{ArchSize, Code, Visit};
 use crate::support::os;
 use crate::support::span::Span;
 
@@ -12,13 +12,17 @@ const OFFLOAD_BINARY_MAGIC: [u8; 4] = [0x10, 0xFF, 0x10, 0xAD];
 const ENTRY_SIZE: u64 = 40;
 const MAX_ENTRIES: u64 = 4096;
 const MAX_STRINGS: u64 = 256;
+/// What errors call the record.
+const WHAT: &str = "an offloading record";
 
-pub fn in_object(sections: &[Section], visit: Visit) -> Result<()> {
-    let mut images: Vec<(String, u64)> = Vec::new();
+/// Visits all such code of an object as one piece, if it has any.
+pub fn visit_code(sections: &[Section], visit: Visit) -> Result<()> {
+    let mut images: Vec<ArchSize> = Vec::new();
     for section in sections {
         // The old driver names a section after each bundle entry; the new one has its own records.
         if let Some(id) = section.name.strip_prefix(PLAIN_MAGIC).filter(|id| !id.starts_with(b"host-")) {
-            images.push((target::arch_of_id(&os::printable(id)).to_owned(), section.data.len()));
+            let arch = target::arch_of_id(&os::printable(id)).to_owned();
+            images.push(ArchSize { arch, size: section.data.len() });
         } else if section.name == b".llvm.offloading" {
             let mut position: u64 = 0;
             while let Some(start) = section.data.skip_zeros(position)? {
@@ -29,33 +33,36 @@ pub fn in_object(sections: &[Section], visit: Visit) -> Result<()> {
     if images.is_empty() { Ok(()) } else { visit(Code::Unlinked(images)) }
 }
 
-/// Reads one of LLVM's `OffloadBinary` records, and returns its length.
-fn offload_binary(data: &Span, images: &mut Vec<(String, u64)>) -> Result<u64> {
-    const WHAT: &str = "an offloading record";
+/// Adds the images of one of LLVM's `OffloadBinary` records, and returns its length.
+fn offload_binary(data: &Span, images: &mut Vec<ArchSize>) -> Result<u64> {
     if data.get::<[u8; 4]>(0, WHAT)? != OFFLOAD_BINARY_MAGIC {
         return Err(data.fault(0, "expected an offloading record, and found other data"));
     }
-    let record: Span = data.part(0, data.u64(8, WHAT)?, WHAT)?;
-    let count: u64 = if record.u32(4, WHAT)? == 1 { 1 } else { record.u64(24, WHAT)? };
+    let record = data.part(0, data.u64(8, WHAT)?, WHAT)?;
+    let count = if record.u32(4, WHAT)? == 1 { 1 } else { record.u64(24, WHAT)? };
     if count > MAX_ENTRIES {
         return Err(data.fault(24, "an offloading record has an absurd number of entries"));
     }
     for entry in record.part(record.u64(16, WHAT)?, count * ENTRY_SIZE, WHAT)?.records::<[[u8; 8]; 5]>() {
-        let [_kinds, strings_at, strings, image_at, size] = entry?.1.map(u64::from_le_bytes);
-        let value = |wanted: &[u8]| -> Result<Option<Vec<u8>>> {
-            // Version 2 adds the value's length to each pair.
-            let step: u64 = if record.u32(4, WHAT)? == 1 { 16 } else { 24 };
-            for pair in (0..strings.min(MAX_STRINGS)).map(|index| strings_at.saturating_add(index * step)) {
-                if record.c_string(record.u64(pair, WHAT)?, WHAT)? == wanted {
-                    return Ok(
-                        Some(record.c_string(record.u64(pair + 8, WHAT)?, WHAT)?).filter(|text| !text.is_empty())
-                    );
-                }
-            }
-            Ok(None)
-        };
-        let arch: Vec<u8> = value(b"arch")?.or(value(b"triple")?).unwrap_or_default();
-        images.push((os::printable(&arch), record.part(image_at, size, "an offloading image")?.len()));
+        let [_kinds, strings_at, string_count, image_at, size] = entry?.value.map(u64::from_le_bytes);
+        let value_of = |key: &[u8]| string_value(&record, strings_at, string_count, key);
+        let arch = value_of(b"arch")?.or(value_of(b"triple")?).unwrap_or_default();
+        let image = record.part(image_at, size, "an offloading image")?;
+        images.push(ArchSize { arch: os::printable(&arch), size: image.len() });
     }
     Ok(record.len())
+}
+
+/// Looks `key` up in an entry's table of strings. An empty value counts as none.
+fn string_value(record: &Span, table_at: u64, count: u64, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    // Each row has the offsets of a key and of its value. Version 2 adds the value's length.
+    let row_size = if record.u32(4, WHAT)? == 1 { 16 } else { 24 };
+    for index in 0..count.min(MAX_STRINGS) {
+        let row = table_at.saturating_add(index * row_size);
+        if record.c_string(record.u64(row, WHAT)?, WHAT)? == key {
+            let value = record.c_string(record.u64(row + 8, WHAT)?, WHAT)?;
+            return Ok(if value.is_empty() { None } else { Some(value) });
+        }
+    }
+    Ok(None)
 }

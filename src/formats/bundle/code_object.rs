@@ -6,9 +6,9 @@ use anyhow::Result;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
 
-use super::target::Target;
+use super::target::{Mode, Target};
 
-pub const HEADER_SIZE: u64 = 64;
+/// The ELF machine number of AMD's GPUs, as the header holds it.
 const EM_AMDGPU: [u8; 2] = [224, 0];
 
 /// The low byte of `e_flags`, from LLVM's `EF_AMDGPU_MACH` values.
@@ -25,6 +25,7 @@ const PROCESSORS: &[(u8, &str)] = &[
     (0x5a, "1251"), (0x5f, "9-4-generic"),
 ];
 
+/// What the ELF header of a code object says of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CodeObject {
     pub arch: String,
@@ -32,31 +33,55 @@ pub struct CodeObject {
     pub version: u8,
 }
 
+/// A function that the host can launch.
+pub struct Kernel {
+    pub mangled_name: Vec<u8>,
+    pub code_size: u64,
+}
+
 impl CodeObject {
-    /// `None` if these are not the first bytes of a code object.
+    /// How many first bytes [`CodeObject::from_header`] needs.
+    pub const HEADER_SIZE: u64 = 64;
+
+    /// Reads an ELF header; `None` if these are not the first bytes of a code object.
     pub fn from_header(head: &[u8]) -> Option<CodeObject> {
-        let head: &[u8; HEADER_SIZE as usize] = head.first_chunk()?;
+        let head: &[u8; CodeObject::HEADER_SIZE as usize] = head.first_chunk()?;
         if !head.starts_with(b"\x7fELF\x02\x01") || head[18..20] != EM_AMDGPU {
             return None;
         }
-        let (version, machine, features) = (head[8].saturating_add(2), head[48], head[49]);
-        let known: Option<String> =
-            PROCESSORS.iter().find(|(code, _)| *code == machine).map(|(_, name)| format!("gfx{name}"));
-        // From version 4, two bits each: unsupported, any, off, on. Before, one bit for on.
-        let feature = |old_bit: u8, shift: u8| match version {
-            ..4 => (features & old_bit != 0).then_some(true),
-            _ => [None, None, Some(false), Some(true)][usize::from(features >> shift & 3)],
+        // The ABI version counts from code object version 2. The other two bytes are `e_flags`.
+        let version = head[8].saturating_add(2);
+        let machine = head[48];
+        let features = head[49];
+        let processor = match PROCESSORS.iter().find(|(code, _)| *code == machine) {
+            Some((_, name)) => format!("gfx{name}"),
+            None => format!("amdgpu-{machine:#04x}"),
         };
-        let processor: String = known.unwrap_or_else(|| format!("amdgpu-{machine:#04x}"));
-        Some(CodeObject {
-            arch: Target { processor, xnack: feature(1, 0), sramecc: feature(2, 2) }.to_string(),
-            version,
-        })
+        let target = if version < 4 {
+            Target { processor, xnack: one_bit_feature(features), sramecc: one_bit_feature(features >> 1) }
+        } else {
+            Target { processor, xnack: two_bit_feature(features), sramecc: two_bit_feature(features >> 2) }
+        };
+        Some(CodeObject { arch: target.to_string(), version })
     }
 }
 
-/// The mangled name and code size of each kernel. Bitcode and SPIR-V have none that can be measured.
-pub fn kernels(code: &[u8]) -> Result<Vec<(Vec<u8>, u64)>> {
+/// A feature before version 4, where the lowest bit says "on".
+fn one_bit_feature(bits: u8) -> Option<Mode> {
+    if bits & 1 == 1 { Some(Mode::On) } else { None }
+}
+
+/// A feature from version 4 on, where the lowest two bits say "unsupported", "any", "off" or "on".
+fn two_bit_feature(bits: u8) -> Option<Mode> {
+    match bits & 3 {
+        2 => Some(Mode::Off),
+        3 => Some(Mode::On),
+        _ => None,
+    }
+}
+
+/// The kernels of a code object. Bitcode and SPIR-V have none that can be measured.
+pub fn kernels(code: &[u8]) -> Result<Vec<Kernel>> {
     if CodeObject::from_header(code).is_none() {
         return Ok(Vec::new());
     }
@@ -65,6 +90,12 @@ pub fn kernels(code: &[u8]) -> Result<Vec<(Vec<u8>, u64)>> {
         || file.symbols().chain(file.dynamic_symbols()).filter_map(|symbol| Some((symbol.name_bytes().ok()?, symbol)));
     // A kernel is a function with a descriptor of the same name.
     let mut described: HashSet<&[u8]> = symbols().filter_map(|(name, _)| name.strip_suffix(b".kd")).collect();
-    let functions = symbols().filter(|(name, symbol)| symbol.kind() == SymbolKind::Text && described.remove(name));
-    Ok(functions.map(|(name, symbol)| (name.to_vec(), symbol.size().min(code.len() as u64))).collect())
+    let mut kernels = Vec::new();
+    for (name, symbol) in symbols() {
+        // Removing the name counts a kernel once, although both symbol tables have it.
+        if symbol.kind() == SymbolKind::Text && described.remove(name) {
+            kernels.push(Kernel { mangled_name: name.to_vec(), code_size: symbol.size().min(code.len() as u64) });
+        }
+    }
+    Ok(kernels)
 }

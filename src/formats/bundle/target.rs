@@ -4,9 +4,10 @@ use std::fmt;
 
 use anyhow::{Result, bail, ensure};
 
-/// The runtime compiles it for whatever GPU it finds.
+/// The target of SPIR-V code, which the runtime compiles for whatever GPU it finds.
 const SPIRV: &str = "amdgcnspirv";
 
+/// Each generic target, with the GPUs that run its code.
 #[rustfmt::skip]
 const GENERIC: [(&str, &[&str]); 7] = [
     ("gfx9-generic", &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"]),
@@ -18,42 +19,59 @@ const GENERIC: [(&str, &[&str]); 7] = [
     ("gfx12-5-generic", &["gfx1250", "gfx1251"]),
 ];
 
-/// In code, a feature that is `None` means "either way". In a user's list it means "not said".
+/// Whether a feature of a GPU is switched on. It is written as `+` or `-`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    On,
+    Off,
+}
+
+/// A GPU and its features. In code, a feature that is `None` means "either way". In a user's list it
+/// means "not said".
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub processor: String,
-    pub sramecc: Option<bool>,
-    pub xnack: Option<bool>,
+    pub sramecc: Option<Mode>,
+    pub xnack: Option<Mode>,
 }
 
 /// The target id in a bundle entry's id, or else the triple.
 pub fn arch_of_id(id: &str) -> &str {
-    let start: Option<usize> =
-        id.find("-gfx").or(id.find("-amdgcnspirv")).or(id.find("--").map(|at| at + 1)).or(id.find('-'));
+    let second_of_two_dashes = id.find("--").map(|at| at + 1);
+    let dash = id.find("-gfx").or(id.find("-amdgcnspirv")).or(second_of_two_dashes).or(id.find('-'));
+    let Some(dash) = dash else { return id };
+    let rest = &id[dash + 1..];
     // A triple with no processor ends in dashes, and so does a feature that is off.
-    let arch = |at: usize| if id.contains(':') { &id[at + 1..] } else { id[at + 1..].trim_end_matches('-') };
-    start.map(arch).filter(|arch| !arch.is_empty()).unwrap_or(id)
+    let arch = if id.contains(':') { rest } else { rest.trim_end_matches('-') };
+    if arch.is_empty() { id } else { arch }
+}
+
+/// Whether a name has the form of `gfx90a`, `gfx1100` or `gfx10-3-generic`.
+fn is_processor(name: &str) -> bool {
+    let Some(number) = name.strip_prefix("gfx") else { return false };
+    match number.strip_suffix("-generic") {
+        Some(family) => !family.is_empty() && family.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'),
+        None => (3..=4).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_hexdigit()),
+    }
 }
 
 impl Target {
+    /// Reads one target id, in any letter case.
     pub fn parse(text: &str) -> Result<Target> {
-        let lower: String = text.to_lowercase();
+        let lower = text.to_lowercase();
         let mut parts = lower.split(':');
-        let processor: &str = parts.next().unwrap_or_default();
-        let is_processor: bool =
-            processor.strip_prefix("gfx").is_some_and(|rest| match rest.strip_suffix("-generic") {
-                Some(family) => !family.is_empty() && family.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'),
-                None => (3..=4).contains(&rest.len()) && rest.bytes().all(|byte| byte.is_ascii_hexdigit()),
-            });
+        let processor = parts.next().unwrap_or_default();
         ensure!(
-            is_processor || processor == SPIRV,
+            is_processor(processor) || processor == SPIRV,
             "'{text}' is no GPU architecture; expected one like gfx1100 or gfx90a:xnack+"
         );
         let mut target = Target { processor: processor.to_owned(), sramecc: None, xnack: None };
         for feature in parts {
             match feature {
-                "xnack+" | "xnack-" if target.xnack.is_none() => target.xnack = Some(feature.ends_with('+')),
-                "sramecc+" | "sramecc-" if target.sramecc.is_none() => target.sramecc = Some(feature.ends_with('+')),
+                "xnack+" if target.xnack.is_none() => target.xnack = Some(Mode::On),
+                "xnack-" if target.xnack.is_none() => target.xnack = Some(Mode::Off),
+                "sramecc+" if target.sramecc.is_none() => target.sramecc = Some(Mode::On),
+                "sramecc-" if target.sramecc.is_none() => target.sramecc = Some(Mode::Off),
                 _ => {
                     bail!("'{text}' has a bad feature; expected xnack+ or xnack-, and sramecc+ or sramecc-, once each")
                 }
@@ -62,7 +80,7 @@ impl Target {
         Ok(target)
     }
 
-    /// Separated by commas, semicolons or blanks.
+    /// Reads target ids that are separated by commas, semicolons or blanks.
     pub fn parse_list(text: &str) -> Result<Vec<Target>> {
         let words =
             text.split(|character: char| matches!(character, ',' | ';' | '\u{feff}') || character.is_whitespace());
@@ -74,7 +92,7 @@ impl Target {
     /// Whether code for `arch` runs on this GPU in at least one of the modes that are left open.
     pub fn can_use(&self, arch: &str) -> bool {
         let Ok(code) = Target::parse(arch) else { return false };
-        let agree = |one: Option<bool>, other: Option<bool>| one.is_none() || other.is_none() || one == other;
+        let agree = |one: Option<Mode>, other: Option<Mode>| one.is_none() || other.is_none() || one == other;
         let is_generic_for =
             |(generic, members): &(&str, &[&str])| *generic == code.processor && members.contains(&&*self.processor);
         (code.processor == self.processor || code.processor == SPIRV || GENERIC.iter().any(is_generic_for))
@@ -85,10 +103,14 @@ impl Target {
     /// Whether this GPU finds code among `archs`. A feature that is not said is taken as the GPU
     /// comes: xnack off and sramecc on. gfx906 is sold with and without sramecc, and needs both.
     pub fn is_served_by<'a>(&self, archs: impl Iterator<Item = &'a String> + Clone) -> bool {
-        let usual: &[bool] = if self.processor == "gfx906" { &[true, false] } else { &[true] };
-        self.sramecc.as_ref().map_or(usual, std::slice::from_ref).iter().all(|&sramecc| {
-            let device =
-                Target { processor: self.processor.clone(), sramecc: Some(sramecc), xnack: self.xnack.or(Some(false)) };
+        let sramecc_modes = match self.sramecc {
+            Some(mode) => vec![mode],
+            None if self.processor == "gfx906" => vec![Mode::On, Mode::Off],
+            None => vec![Mode::On],
+        };
+        let xnack = self.xnack.or(Some(Mode::Off));
+        sramecc_modes.into_iter().all(|sramecc| {
+            let device = Target { processor: self.processor.clone(), sramecc: Some(sramecc), xnack };
             archs.clone().any(|arch| device.can_use(arch))
         })
     }
@@ -97,9 +119,14 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.processor)?;
-        let features =
-            [("sramecc", self.sramecc), ("xnack", self.xnack)].into_iter().filter_map(|(name, on)| Some((name, on?)));
-        features.into_iter().try_for_each(|(name, on)| write!(out, ":{name}{}", if on { '+' } else { '-' }))
+        for (name, mode) in [("sramecc", self.sramecc), ("xnack", self.xnack)] {
+            match mode {
+                Some(Mode::On) => write!(out, ":{name}+")?,
+                Some(Mode::Off) => write!(out, ":{name}-")?,
+                None => {}
+            }
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// The notice for a bundle that is [fitted](BundleVersion::fitted_to) to a later version than was asked for.
+pub const TOO_LARGE_FOR_VERSION_2: &str =
+    "a bundle is too large for format version 2, so it gets version 3, which needs ROCm 7";
+
 /// The layout of a compressed bundle's header. In JSON and in messages it is its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "u16", try_from = "u16")]

@@ -6,17 +6,20 @@ use anyhow::Result;
 use md5::{Digest, Md5};
 use zstd::zstd_safe::CParameter;
 
+use super::compressed::{self, Method, Packing};
 use super::plain::{self, ALIGNMENT, Entry};
-use super::{Bundle, BundleVersion, Method, Packing};
+use super::read::Bundle;
+use super::version::BundleVersion;
 use crate::support::span::{self, Span, Spool, Tap};
 
 /// A bundle from this size on is cut into jobs. The cut depends on the size alone, so the output
 /// is the same for any number of threads.
 const SPLIT_FROM: u64 = 16 << 20;
 const JOB_SIZE: u32 = 8 << 20;
-/// 128 MiB, as clang uses: one architecture's code can refer back to another's.
+/// The zstd window: 128 MiB, as clang uses, so that one architecture's code can refer back to another's.
 const WINDOW_LOG: u32 = 27;
 
+/// How hard zstd works, and on how many threads.
 #[derive(Clone, Copy, Debug)]
 pub struct Zstd {
     pub level: i32,
@@ -31,30 +34,40 @@ impl Zstd {
 /// A plain bundle that is yet to be written.
 pub struct Contents<'a> {
     source: &'a Bundle,
-    /// For each entry that stays: the old one and the new. `None` if all stay where they are.
-    moves: Option<Vec<(&'a Entry, Entry)>>,
+    /// The entries that stay, in the order of the table. `None` if all stay where they are.
+    moves: Option<Vec<Move<'a>>>,
+    /// Its size in bytes.
     pub size: u64,
 }
 
+/// An entry of the source, and the same entry in the new bundle.
+struct Move<'a> {
+    old: &'a Entry,
+    new: Entry,
+}
+
 impl<'a> Contents<'a> {
-    /// Entries keep their order, both in the table and by position.
+    /// The entries of `source` that `keep` accepts. They keep their order, both in the table and by position.
     pub fn of(source: &'a Bundle, keep: impl Fn(&Entry) -> bool) -> Contents<'a> {
         let mut entries: Vec<Entry> = source.entries.iter().filter(|entry| keep(entry)).cloned().collect();
         if entries.len() == source.entries.len() {
             return Contents { source, moves: None, size: source.unpacked_size };
         }
-        let mut size: u64 = plain::table_size(&entries);
+        let mut size = plain::table_size(&entries);
         let mut order: Vec<&mut Entry> = entries.iter_mut().collect();
         order.sort_by_key(|entry| (entry.offset, entry.size));
         for entry in order {
             // As aligned as it was, up to HIP's own alignment.
-            entry.offset = size.next_multiple_of(1 << (entry.offset | ALIGNMENT).trailing_zeros());
+            let alignment = 1 << (entry.offset | ALIGNMENT).trailing_zeros();
+            entry.offset = size.next_multiple_of(alignment);
             size = entry.offset + entry.size;
         }
-        let moves: Vec<(&Entry, Entry)> = source.entries.iter().filter(|entry| keep(entry)).zip(entries).collect();
+        let kept = source.entries.iter().filter(|entry| keep(entry));
+        let moves = kept.zip(entries).map(|(old, new)| Move { old, new }).collect();
         Contents { source, moves: Some(moves), size }
     }
 
+    /// Whether any entry of the source is left out.
     pub fn is_pruned(&self) -> bool {
         self.moves.is_some()
     }
@@ -65,22 +78,30 @@ impl<'a> Contents<'a> {
     }
 
     fn write_to(&self, output: &mut dyn Write) -> Result<()> {
-        let Some(moves) = &self.moves else {
-            let data: &Span = &self.source.data;
-            let size: u64 = span::copy(&mut self.source.unpacked()?.take(self.size + 1), output)
-                .map_err(|error| data.fault(0, error))?;
-            return if size == self.size {
-                Ok(())
-            } else {
-                Err(data.fault(0, "the bundle does not unpack to the size in its header"))
-            };
-        };
-        let entries: Vec<Entry> = moves.iter().map(|(_, new)| new.clone()).collect();
+        match &self.moves {
+            Some(moves) => self.write_pruned(moves, output),
+            None => self.write_whole(output),
+        }
+    }
+
+    fn write_whole(&self, output: &mut dyn Write) -> Result<()> {
+        let data = &self.source.data;
+        let mut input = self.source.unpacked()?.take(self.size + 1);
+        let size = span::copy(&mut input, output).map_err(|error| data.fault(0, error))?;
+        if size != self.size {
+            return Err(data.fault(0, "the bundle does not unpack to the size in its header"));
+        }
+        Ok(())
+    }
+
+    fn write_pruned(&self, moves: &[Move], output: &mut dyn Write) -> Result<()> {
+        let entries: Vec<Entry> = moves.iter().map(|entry| entry.new.clone()).collect();
         output.write_all(&plain::write_table(&entries))?;
-        let (mut position, mut payloads) = (plain::table_size(&entries), self.source.payloads());
-        let mut by_position: Vec<&(&Entry, Entry)> = moves.iter().collect();
-        by_position.sort_by_key(|(_, new)| (new.offset, new.size));
-        for (old, new) in by_position {
+        let mut by_position: Vec<&Move> = moves.iter().collect();
+        by_position.sort_by_key(|entry| (entry.new.offset, entry.new.size));
+        let mut position = plain::table_size(&entries);
+        let mut payloads = self.source.payloads();
+        for Move { old, new } in by_position {
             Span::zeros(new.offset - position).write_to(output)?;
             payloads.copy(old, output)?;
             position = new.offset + new.size;
@@ -88,13 +109,14 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
+    /// Writes it as a plain bundle.
     pub fn plain(&self, spool: &Spool) -> Result<Span> {
         let mut bytes: Vec<u8> = Vec::new();
         self.write_to(&mut bytes)?;
         spool.keep(&bytes[..])
     }
 
-    /// One zstd frame and the true hash. `advance` is told of the bytes taken in.
+    /// Writes it as one zstd frame, with its true hash. `advance` is told of the bytes taken in.
     pub fn compressed(
         &self,
         version: BundleVersion,
@@ -103,21 +125,20 @@ impl<'a> Contents<'a> {
         advance: &dyn Fn(u64),
     ) -> Result<Packing> {
         let mut encoder = self.encoder(zstd, Vec::<u8>::new())?;
-        let mut hash = Md5::new();
-        self.write_to(&mut Tap(&mut encoder, |chunk: &[u8]| {
-            hash.update(chunk);
+        let mut hasher = Md5::new();
+        self.write_to(&mut Tap::new(&mut encoder, |chunk| {
+            hasher.update(chunk);
             advance(chunk.len() as u64);
         }))?;
-        let payload: Span = spool.keep(&encoder.finish()?[..])?;
-        let digest = hash.finalize();
-        let hash: [u8; 8] = std::array::from_fn(|index| digest[index]);
+        let payload = spool.keep(&encoder.finish()?[..])?;
+        let hash = compressed::short_hash(hasher);
         Ok(Packing { version: version.fitted_to(self.size), method: Method::Zstd, hash, payload })
     }
 
     /// What [`Contents::compressed`] would store, less the header.
     pub fn compressed_size(&self, zstd: Zstd) -> Result<u64> {
         let mut size: u64 = 0;
-        let mut encoder = self.encoder(zstd, Tap(io::sink(), |chunk: &[u8]| size += chunk.len() as u64))?;
+        let mut encoder = self.encoder(zstd, Tap::new(io::sink(), |chunk| size += chunk.len() as u64))?;
         self.write_to(&mut encoder)?;
         encoder.finish()?;
         Ok(size)

@@ -1,114 +1,92 @@
 //! Follows imports from some programs into ROCm, reading files and running none.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
-use anyhow::{Context, Result, ensure};
-use walkdir::WalkDir;
+use anyhow::{Context, Result};
 
+use super::index::{Index, Linked, file_name};
 use crate::formats::binary::imports::{Imports, Platform};
-use crate::formats::{Binary, Format};
-use crate::release::libraries::{folder, system};
-use crate::support::span::Span;
+use crate::release::libraries::folder::{self, Folder, Trouble, Unresolved};
+use crate::release::libraries::system;
 use crate::support::{atomic, os};
 
-/// A library by the start of its name, and those that it opens at run time.
-const OPENED: [(&str, &str); 4] = [
-    ("amdhip64", "amd_comgr"),
-    ("libamdhip64", "libamd_comgr.so."),
-    ("hiprtc", "hiprtc-builtins"),
-    ("libhiprtc.", "libhiprtc-builtins.so."),
+/// A library that opens another at run time, both by the start of their names.
+struct Opens {
+    opener: &'static str,
+    opened: &'static str,
+}
+
+const OPENED_AT_RUN_TIME: [Opens; 4] = [
+    Opens { opener: "amdhip64", opened: "amd_comgr" },
+    Opens { opener: "libamdhip64", opened: "libamd_comgr.so." },
+    Opens { opener: "hiprtc", opened: "hiprtc-builtins" },
+    Opens { opener: "libhiprtc.", opened: "libhiprtc-builtins.so." },
 ];
 
-/// Every file and folder under the ROCm roots.
-pub struct Index {
-    /// By name in lower case; the likeliest path first.
-    paths: BTreeMap<String, Vec<PathBuf>>,
-}
-
-impl Index {
-    /// Nothing under `excluded` is listed, unless a root is there itself.
-    pub fn build(roots: &[PathBuf], excluded: &Path) -> Result<Index> {
-        let mut paths: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-        let excluded: Option<PathBuf> = dunce::canonicalize(excluded).ok();
-        for root in roots {
-            let root: PathBuf = dunce::canonicalize(root).with_context(|| format!("--from {}", os::show(root)))?;
-            ensure!(root.is_dir(), "--from {}: not a folder; give the root of a ROCm installation", os::show(&root));
-            let is_own = |path: &Path| {
-                path != root && Some(path) == excluded.as_deref() && !path.ends_with("bin") && !path.ends_with("lib")
-            };
-            // Dangling links and loops are common in installations, and lead to no library.
-            let entries = WalkDir::new(&root)
-                .follow_links(true)
-                .into_iter()
-                .filter_entry(|entry| !is_own(entry.path()))
-                .flatten();
-            let mut found: Vec<PathBuf> = entries.map(walkdir::DirEntry::into_path).collect();
-            let is_substitute =
-                |path: &PathBuf| path.iter().skip(root.iter().count()).any(|part| part == "stubs" || part == "asan");
-            found.sort_by_cached_key(|path| (is_substitute(path), path.iter().count(), path.clone()));
-            for path in found {
-                paths.entry(file_name(&path).to_lowercase()).or_default().push(path);
-            }
-        }
-        Ok(Index { paths })
-    }
-
-    pub fn named(&self, name: &str) -> &[PathBuf] {
-        self.paths.get(&name.to_lowercase()).map_or(&[], Vec::as_slice)
-    }
-
-    fn library(&self, name: &str, platform: Platform) -> Option<(PathBuf, Imports)> {
-        self.named(name).iter().find_map(|path| as_library(path, name, platform))
-    }
-
-    /// The name that a loader would ask for, of the library whose name has this start.
-    fn name_starting(&self, start: &str, platform: Platform) -> Option<String> {
-        let names = self.paths.range(start.to_owned()..).take_while(|(name, _)| name.starts_with(start));
-        let names = names.map(|(_, paths)| file_name(&paths[0])).filter(|name| self.library(name, platform).is_some());
-        names.min_by_key(String::len)
-    }
-}
-
-pub fn file_name(path: &Path) -> String {
-    os::lossless(os::bytes(path.file_name().unwrap_or_default()))
-}
-
-pub fn read(path: &Path) -> Result<Imports> {
-    let data: Span = Span::open(path)?;
-    let format: Format = Format::of_span(&data)?;
-    let imports: Option<Imports> =
-        if matches!(format, Format::Elf | Format::Pe) { Imports::read(&Binary::read(format, &data)?)? } else { None };
-    imports.context("not an ELF or PE program or library")
-}
-
-fn as_library(path: &Path, name: &str, platform: Platform) -> Option<(PathBuf, Imports)> {
-    let imports: Imports = (platform.key(&file_name(path)) == platform.key(name)).then(|| read(path).ok())??;
-    (imports.platform == platform).then(|| (path.to_owned(), imports))
-}
-
+/// Everything that some programs need, directly or through their libraries.
 #[derive(Debug, Default)]
 pub struct Closure {
     /// The programs, and the libraries that ship with them.
-    pub own: Vec<(PathBuf, Imports)>,
-    /// From ROCm, by the name that is asked for.
-    pub libraries: BTreeMap<String, (PathBuf, Imports)>,
-    /// Each name with those who need it.
+    pub own: Vec<Linked>,
+    /// The libraries from ROCm, by the name that is asked for.
+    pub libraries: BTreeMap<String, Linked>,
+    /// The libraries that are nowhere, each with the names of those who need it.
     pub missing: BTreeMap<String, BTreeSet<String>>,
     pub notices: Vec<String>,
 }
 
+impl Closure {
+    /// The imports whose loader will not look where they are, once ROCm's libraries are in `destination`.
+    pub fn not_searched(&self, destination: &Path, extra_system: &[String]) -> Vec<Unresolved> {
+        let absolute = |path: &Path| os::slashed(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
+        let mut folder = Folder::default();
+        for binary in &self.own {
+            folder.add_binary(&absolute(&binary.path), binary.imports.clone());
+        }
+        for (name, library) in &self.libraries {
+            folder.add_binary(&absolute(&destination.join(name)), library.imports.clone());
+        }
+        let mut unresolved = folder.unresolved(extra_system);
+        unresolved.retain(|import| import.trouble == Trouble::NotSearched);
+        unresolved
+    }
+}
+
+/// A library that is yet to be found.
 struct Need {
     name: String,
-    needer: String,
+    needer: Needer,
     platform: Platform,
     /// Where the needer's own libraries may be.
     folders: Vec<PathBuf>,
-    /// The system's own copy would be too old.
+    /// Whether it needs a newer version than a common system has.
     is_too_new: bool,
 }
 
+/// Who asks for a library.
+#[derive(PartialEq)]
+enum Needer {
+    /// A program or library that imports or opens it, by its file name.
+    Binary(String),
+    /// The user, with `--also`.
+    User,
+    /// ggml, which opens whatever back ends lie beside the program.
+    Ggml,
+}
+
+impl fmt::Display for Needer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Needer::Binary(name) => name,
+            Needer::User => "--also",
+            Needer::Ggml => "ggml",
+        })
+    }
+}
+
+/// Where libraries are looked for.
 pub struct Search<'a> {
     pub index: &'a Index,
     pub destination: &'a Path,
@@ -116,103 +94,124 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// `also` are the names or paths of libraries that are opened at run time.
+    /// What the programs need. `also` are the names or paths of libraries that are opened at run time.
     pub fn closure(&self, programs: &[PathBuf], also: &[String]) -> Result<Closure> {
-        let (mut closure, mut queue) = (Closure::default(), VecDeque::<Need>::new());
+        let mut closure = Closure::default();
+        let mut queue = VecDeque::new();
         let mut seen: BTreeSet<(Platform, String)> = BTreeSet::new();
-        let by_path = also.iter().map(PathBuf::from).filter(|path| path.components().count() > 1);
-        for path in programs.iter().cloned().chain(by_path) {
-            let imports: Imports = read(&path).with_context(|| os::show(&path))?;
-            let home: Vec<PathBuf> = vec![atomic::folder_of(&path).to_owned()];
-            let named = also.iter().filter(|name| Path::new(name).components().count() == 1).cloned();
-            let opened = named
-                .map(|name| (name, "--also"))
-                .chain(back_ends(&home[0], imports.platform).map(|name| (name, "ggml")));
-            queue.extend(opened.map(|(name, needer)| Need {
-                name,
-                needer: needer.to_owned(),
-                platform: imports.platform,
-                folders: home.clone(),
-                is_too_new: false,
-            }));
-            if !closure.own.iter().any(|(known, _)| *known == path) {
-                seen.insert((imports.platform, imports.platform.key(&file_name(&path))));
-                queue.extend(self.needs(&path, &imports, &home));
-                closure.own.push((path, imports));
+        let also_by_path = also.iter().map(PathBuf::from).filter(|path| path.components().count() > 1);
+        for path in programs.iter().cloned().chain(also_by_path) {
+            let program = Linked::read(&path).with_context(|| os::show(&path))?;
+            let platform = program.imports.platform;
+            let home = atomic::folder_of(&path).to_owned();
+            queue.extend(opened_by_program(&home, platform, also));
+            if !closure.own.iter().any(|known| known.path == path) {
+                seen.insert((platform, platform.key(&file_name(&path))));
+                queue.extend(self.needs(&program, &own_folders(&program, &[home])));
+                closure.own.push(program);
             }
         }
         while let Some(need) = queue.pop_front() {
-            let is_system: bool = system::is_system(need.platform, &need.name, self.extra_system);
             if let Some(needers) = closure.missing.get_mut(&need.name) {
-                needers.insert(need.needer);
-            } else if (!is_system || need.is_too_new || need.needer == "--also")
-                && seen.insert((need.platform, need.platform.key(&need.name)))
-            {
-                self.meet(need, is_system, &mut closure, &mut queue);
+                needers.insert(need.needer.to_string());
+                continue;
+            }
+            let is_left_to_system = self.is_system(&need) && !need.is_too_new && need.needer != Needer::User;
+            if !is_left_to_system && seen.insert((need.platform, need.platform.key(&need.name))) {
+                self.resolve(need, &mut closure, &mut queue);
             }
         }
         Ok(closure)
     }
 
-    fn meet(&self, need: Need, is_system: bool, closure: &mut Closure, queue: &mut VecDeque<Need>) {
-        let in_folder = |folder: &Path| entries(folder).find_map(|path| as_library(&path, &need.name, need.platform));
-        let own = || need.folders.iter().map(PathBuf::as_path).chain([self.destination]).find_map(in_folder);
-        if let Some((path, imports)) = self.index.library(&need.name, need.platform) {
-            queue.extend(self.needs(&path, &imports, &[]));
-            let name: String = if need.platform.is_windows() { file_name(&path) } else { need.name };
-            closure.libraries.insert(name, (path, imports));
-        } else if let Some((path, imports)) = own() {
-            queue.extend(self.needs(&path, &imports, &need.folders));
-            closure.own.push((path, imports));
-        } else if is_system && need.is_too_new {
+    fn is_system(&self, need: &Need) -> bool {
+        system::is_system(need.platform, &need.name, self.extra_system)
+    }
+
+    /// Finds a library in ROCm or else among the release's own, and queues what it needs in turn.
+    fn resolve(&self, need: Need, closure: &mut Closure, queue: &mut VecDeque<Need>) {
+        if let Some(library) = self.index.library(&need.name, need.platform) {
+            // Its neighbours in ROCm will not come with it, so it has no folders of its own.
+            queue.extend(self.needs(&library, &[]));
+            let name = if need.platform.is_windows() { file_name(&library.path) } else { need.name };
+            closure.libraries.insert(name, library);
+        } else if let Some(library) = self.find_own(&need) {
+            queue.extend(self.needs(&library, &own_folders(&library, &need.folders)));
+            closure.own.push(library);
+        } else if self.is_system(&need) && need.is_too_new {
             closure
                 .notices
                 .push(format!("{} needs a newer {} than GCC 12's, and ROCm brings none", need.needer, need.name));
         } else {
-            closure.missing.entry(need.name).or_default().insert(need.needer);
+            closure.missing.entry(need.name).or_default().insert(need.needer.to_string());
         }
     }
 
-    /// `home` is empty for a library of ROCm's, whose neighbours there count for nothing.
-    fn needs(&self, path: &Path, imports: &Imports, home: &[PathBuf]) -> Vec<Need> {
-        let (needer, platform) = (file_name(path), imports.platform);
-        let relative = folder::relative_folders(&os::slashed(path), imports).into_iter().filter(|_| !home.is_empty());
-        let folders: Vec<PathBuf> =
-            home.iter().cloned().chain(relative.map(|folder| Path::new(".").join(folder))).collect();
-        let lower: String = needer.to_lowercase();
-        let opened = OPENED.iter().filter(|(opener, start)| lower.starts_with(opener) && !lower.starts_with(start));
-        let opened =
-            opened.filter(|(_, start)| !imports.needed.iter().any(|name| name.to_lowercase().starts_with(start)));
-        let names = imports
-            .needed
-            .iter()
-            .cloned()
-            .chain(opened.filter_map(|(_, start)| self.index.name_starting(start, platform)));
-        let is_too_new = |name: &String| {
-            imports.versions.iter().any(|(library, version)| library == name && system::is_too_new(version))
+    fn find_own(&self, need: &Need) -> Option<Linked> {
+        let folders = need.folders.iter().map(PathBuf::as_path).chain([self.destination]);
+        folders.flat_map(sorted_entries).find_map(|path| Linked::as_library(&path, &need.name, need.platform))
+    }
+
+    /// What a binary imports, and what it is known to open at run time.
+    fn needs(&self, binary: &Linked, folders: &[PathBuf]) -> Vec<Need> {
+        let imports = &binary.imports;
+        let needer = file_name(&binary.path);
+        let mut names = imports.needed.clone();
+        for Opens { opener, opened } in OPENED_AT_RUN_TIME {
+            let starts = |name: &str, start: &str| name.to_lowercase().starts_with(start);
+            let is_opener = starts(&needer, opener) && !starts(&needer, opened);
+            let is_imported = imports.needed.iter().any(|name| starts(name, opened));
+            if is_opener
+                && !is_imported
+                && let Some(name) = self.index.name_starting(opened, imports.platform)
+            {
+                names.push(name);
+            }
+        }
+        let need = |name: String| Need {
+            is_too_new: needs_too_new(imports, &name),
+            name,
+            needer: Needer::Binary(needer.clone()),
+            platform: imports.platform,
+            folders: folders.to_vec(),
         };
-        names
-            .map(|name| Need {
-                is_too_new: is_too_new(&name),
-                name,
-                needer: needer.clone(),
-                platform,
-                folders: folders.clone(),
-            })
-            .collect()
+        names.into_iter().map(need).collect()
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let paths: BTreeSet<PathBuf> =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.into_iter()
+fn needs_too_new(imports: &Imports, library: &str) -> bool {
+    imports.versions.iter().any(|needed| needed.library == library && system::is_too_new(&needed.version))
 }
 
-/// ggml opens whatever back ends lie beside the program.
-fn back_ends(folder: &Path, platform: Platform) -> impl Iterator<Item = String> + use<> {
+/// Where a binary of the release finds its own libraries: where it was found itself, and on its relative search
+/// path. One that a library of ROCm's asked for inherits no folders, and gets none.
+fn own_folders(binary: &Linked, inherited: &[PathBuf]) -> Vec<PathBuf> {
+    let mut folders = inherited.to_vec();
+    if !inherited.is_empty() {
+        let relative = folder::relative_folders(&os::slashed(&binary.path), &binary.imports);
+        folders.extend(relative.iter().map(|folder| Path::new(".").join(folder)));
+    }
+    folders
+}
+
+/// What a program in `home` opens at run time: the plain names among `also`, and ggml's back ends.
+fn opened_by_program(home: &Path, platform: Platform, also: &[String]) -> Vec<Need> {
+    let need = |name, needer| Need { name, needer, platform, folders: vec![home.to_owned()], is_too_new: false };
+    let names = also.iter().filter(|name| Path::new(name).components().count() == 1);
+    let mut needs: Vec<Need> = names.map(|name| need(name.clone(), Needer::User)).collect();
     let (start, end) = if platform.is_windows() { ("ggml-", ".dll") } else { ("libggml-", ".so") };
-    entries(folder)
-        .map(|path| file_name(&path))
-        .filter(move |name| platform.key(name).starts_with(start) && platform.key(name).ends_with(end))
+    for path in sorted_entries(home) {
+        let name = file_name(&path);
+        let key = platform.key(&name);
+        if key.starts_with(start) && key.ends_with(end) {
+            needs.push(need(name, Needer::Ggml));
+        }
+    }
+    needs
+}
+
+/// The paths in a folder; none if it cannot be read.
+fn sorted_entries(folder: &Path) -> BTreeSet<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else { return BTreeSet::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
 }

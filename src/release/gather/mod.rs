@@ -2,3 +2,4 @@
 
 pub mod closure;
 pub mod copies;
+pub mod index;

@@ -7,13 +7,23 @@ use crate::formats::binary::imports::{Imports, Platform};
 
 const MAX_LINK_STEPS: usize = 40;
 
-/// Paths are separated by `/`.
+/// The binaries and links of one folder or archive. Paths are separated by `/`.
 #[derive(Debug, Default)]
 pub struct Folder {
-    binaries: BTreeMap<String, (String, Imports)>,
+    /// Each binary, by its normalised path.
+    binaries: BTreeMap<String, Binary>,
+    /// For the normalised path of each link, that of its target.
     links: BTreeMap<String, String>,
 }
 
+#[derive(Debug)]
+struct Binary {
+    /// Its path as reports show it.
+    shown_path: String,
+    imports: Imports,
+}
+
+/// Why a loader would not find a library.
 #[derive(Debug, PartialEq)]
 pub enum Trouble {
     Missing,
@@ -21,8 +31,10 @@ pub enum Trouble {
     NotSearched,
 }
 
+/// An import that would not be found.
 #[derive(Debug)]
 pub struct Unresolved {
+    /// The path of the binary that imports it.
     pub needer: String,
     pub name: String,
     pub trouble: Trouble,
@@ -30,7 +42,7 @@ pub struct Unresolved {
 }
 
 /// Resolves `.` and `..` by the text alone.
-fn normal(path: &str) -> String {
+fn normalise(path: &str) -> String {
     let mut parts: Vec<&str> = Vec::new();
     for part in path.split('/') {
         match (part, parts.last()) {
@@ -53,23 +65,24 @@ pub fn relative_folders(path: &str, imports: &Imports) -> Vec<String> {
         .search_path
         .iter()
         .filter_map(|entry| entry.strip_prefix("$ORIGIN").or(entry.strip_prefix("${ORIGIN}")));
-    rests.map(|rest| normal(&format!("{}{rest}", split(path).0))).collect()
+    rests.map(|rest| normalise(&format!("{}{rest}", split(path).0))).collect()
 }
 
 impl Folder {
     pub fn add_binary(&mut self, path: &str, imports: Imports) {
-        self.binaries.insert(normal(path), (path.to_owned(), imports));
+        self.binaries.insert(normalise(path), Binary { shown_path: path.to_owned(), imports });
     }
 
     pub fn add_link(&mut self, path: &str, target: &str) {
-        self.links.insert(normal(path), normal(target));
+        self.links.insert(normalise(path), normalise(target));
     }
 
+    /// The platform of the binary that a path leads to, through any links.
     fn platform_at<'a>(&'a self, mut path: &'a String) -> Option<Platform> {
         for _ in 0..MAX_LINK_STEPS {
             path = self.links.get(path).unwrap_or(path);
         }
-        self.binaries.get(path).map(|(_, imports)| imports.platform)
+        self.binaries.get(path).map(|binary| binary.imports.platform)
     }
 
     /// Every import that is not the system's and that the loader would not find.
@@ -78,29 +91,31 @@ impl Folder {
         let mut homes: BTreeMap<(Platform, String), BTreeSet<String>> = BTreeMap::new();
         for path in self.binaries.keys().chain(self.links.keys()) {
             if let Some(platform) = self.platform_at(path) {
-                homes.entry((platform, platform.key(split(path).1))).or_default().insert(normal(split(path).0));
+                homes.entry((platform, platform.key(split(path).1))).or_default().insert(normalise(split(path).0));
             }
         }
-        let programs = || self.binaries.iter().filter(|(_, (_, imports))| imports.is_program);
+        let programs = || self.binaries.iter().filter(|(_, binary)| binary.imports.is_program);
         let inherited: Vec<String> = programs()
-            .filter(|(_, (_, imports))| imports.path_is_inherited)
-            .flat_map(|(path, (_, imports))| relative_folders(path, imports))
+            .filter(|(_, program)| program.imports.path_is_inherited)
+            .flat_map(|(path, program)| relative_folders(path, &program.imports))
             .collect();
         let mut found: Vec<Unresolved> = Vec::new();
-        for (path, (shown, imports)) in &self.binaries {
-            let mut searched: Vec<String> = relative_folders(path, imports);
-            searched.extend(inherited.iter().filter(|_| imports.path_is_inherited && !imports.is_program).cloned());
+        for (path, Binary { shown_path, imports }) in &self.binaries {
+            let mut searched = relative_folders(path, imports);
+            if imports.path_is_inherited && !imports.is_program {
+                searched.extend_from_slice(&inherited);
+            }
             for name in imports.needed.iter().filter(|name| !system::is_system(imports.platform, name, extra_system)) {
                 // What a program has loaded itself is not searched for again.
                 let is_loaded =
-                    || !imports.is_program && programs().any(|(_, (_, program))| program.needed.contains(name));
-                let trouble: Trouble = match homes.get(&(imports.platform, imports.platform.key(name))) {
+                    || !imports.is_program && programs().any(|(_, program)| program.imports.needed.contains(name));
+                let trouble = match homes.get(&(imports.platform, imports.platform.key(name))) {
                     None => Trouble::Missing,
                     Some(folders) if searched.iter().any(|folder| folders.contains(folder)) || is_loaded() => continue,
                     Some(_) => Trouble::NotSearched,
                 };
                 found.push(Unresolved {
-                    needer: shown.clone(),
+                    needer: shown_path.clone(),
                     name: name.clone(),
                     trouble,
                     platform: imports.platform,

@@ -26,11 +26,15 @@ const WINDOWS: &[&str] = &[
 /// The newest symbol versions of GCC 12's runtime, as in Ubuntu 22.04 and Debian 12.
 const BASELINE: [(&str, [u32; 3]); 3] = [("GLIBCXX_", [3, 4, 30]), ("CXXABI_", [1, 3, 13]), ("GCC_", [12, 0, 0])];
 
-/// `extra` are the user's own additions, where a final `*` matches any ending.
+/// Whether every user's system has this library. `extra` are the user's own additions, where a final `*`
+/// matches any ending.
 pub fn is_system(platform: Platform, name: &str, extra: &[String]) -> bool {
-    let name: String = platform.key(name);
-    let matches = |pattern: String| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
-    let is_listed: bool = if platform.is_windows() {
+    let name = platform.key(name);
+    let matches = |pattern: String| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name == pattern,
+    };
+    let is_listed = if platform.is_windows() {
         name.starts_with("api-ms-")
             || name.starts_with("ext-ms-")
             || name.strip_suffix(".dll").is_some_and(|stem| WINDOWS.contains(&stem))

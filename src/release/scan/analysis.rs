@@ -4,105 +4,149 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-use super::{LINK_LIMIT, Wanted};
-use crate::formats::Code;
-use crate::formats::bundle::{self, Bundle, CodeObject, Contents, Entry, Zstd};
-use crate::release::model::{Item, Kind, Traits};
+use super::findings::Wanted;
+use crate::formats::bundle::{self, Bundle, CodeObject, Contents, Zstd};
+use crate::formats::{ArchSize, Code, SyclImage};
+use crate::release::model::{Item, Kind, LINK_LIMIT};
 use crate::support::os;
+use crate::support::span::Span;
 
-/// Savings are estimated at clang's own default, which is fast. The guard's level saves more.
+/// The zstd level at which savings are estimated: clang's own default, which is fast. The guard's saves more.
 pub const ESTIMATE_LEVEL: i32 = 3;
 
 #[derive(Default)]
 pub struct Analysis {
     pub item: Item,
-    pub arch_sizes: Vec<(String, u64)>,
+    pub arch_sizes: Vec<ArchSize>,
+    /// The bytes that compressing it would save.
     pub savings: u64,
-    pub kernels: Vec<(String, u64)>,
+    pub kernels: Vec<KernelSize>,
+    /// What a deep check has found wrong with it.
     pub corruption: Option<String>,
 }
 
-pub fn analyse(code: &Code, wanted: Wanted) -> Result<Analysis> {
-    let mut analysis = Analysis::default();
-    let (kind, data, unpacked_size) = match code {
-        Code::Bundle(bundle) => {
-            analyse_bundle(bundle, wanted, &mut analysis)?;
-            (Kind::Bundle, Some(&bundle.data), bundle.unpacked_size)
-        }
-        Code::Bare(object, data) => {
-            analysis.arch_sizes.push((object.arch.clone(), data.len()));
-            analysis.item.traits.code_object_versions.extend(wanted.deep.then_some(object.version));
-            if wanted.kernels {
-                analysis.kernels = kernels(&data.to_vec()?).map_err(|error| data.fault(0, error))?;
-            }
-            (Kind::CodeObject, Some(data), data.len())
-        }
-        Code::Sycl(image) => {
-            analysis.arch_sizes.push((image.target.clone(), image.unpacked_size));
-            analysis.item.traits.compressed = image.compressed;
-            analysis.corruption = wanted.deep.then(|| image.check().err()).flatten().map(|error| format!("{error:#}"));
-            let is_small: bool = !image.compressed && !image.should_be_compressed();
-            (if is_small { Kind::SmallSyclImage } else { Kind::SyclImage }, Some(&image.data), image.unpacked_size)
-        }
-        Code::Unlinked(images) => {
-            analysis.arch_sizes.clone_from(images);
-            (Kind::Unlinked, None, images.iter().map(|(_, size)| size).sum())
-        }
-        Code::Kpack => (Kind::Kpack, None, 0),
-    };
-    let traits = Traits {
-        kind,
-        archs: analysis.arch_sizes.iter().map(|(arch, _)| arch.clone()).collect(),
-        ..analysis.item.traits
-    };
-    let stored_size: u64 = data.map_or(unpacked_size, |data| data.len());
-    analysis.item = Item { traits, offset: data.map(|data| data.origin()), stored_size, unpacked_size };
-    Ok(analysis)
+/// The size of one kernel's code for one architecture.
+pub struct KernelSize {
+    /// Its demangled name.
+    pub name: String,
+    pub size: u64,
 }
 
-fn analyse_bundle(bundle: &Bundle, wanted: Wanted, analysis: &mut Analysis) -> Result<()> {
-    let traits: &mut Traits = &mut analysis.item.traits;
-    traits.compressed = bundle.packing.is_some();
-    (traits.version, traits.method) = bundle.packing.as_ref().map(|packing| (packing.version, packing.method)).unzip();
-    // An empty entry serves no GPU.
-    let entries = || bundle.device_entries().filter(|entry| entry.size > 0);
-    analysis.arch_sizes = entries().map(|entry| (entry.arch(), entry.size)).collect();
-    match wanted.deep.then(|| bundle.check()) {
-        Some(Ok(heads)) => {
-            let versions: BTreeSet<u8> =
-                heads.iter().filter_map(|head| CodeObject::from_header(head)).map(|object| object.version).collect();
-            traits.code_object_versions.extend(versions);
+impl Analysis {
+    /// The start of an analysis, for code that is stored in `data`.
+    fn of_stored(kind: Kind, data: &Span, unpacked_size: u64, arch_sizes: Vec<ArchSize>) -> Analysis {
+        let mut analysis = Analysis::new(kind, unpacked_size, arch_sizes);
+        analysis.item.offset = Some(data.origin());
+        analysis.item.stored_size = data.len();
+        analysis
+    }
+
+    /// The start of an analysis, for code that has no one place in its file.
+    fn new(kind: Kind, size: u64, arch_sizes: Vec<ArchSize>) -> Analysis {
+        let mut item = Item { stored_size: size, unpacked_size: size, ..Item::default() };
+        item.traits.kind = kind;
+        item.traits.archs = arch_sizes.iter().map(|code| code.arch.clone()).collect();
+        Analysis { item, arch_sizes, ..Analysis::default() }
+    }
+}
+
+pub fn analyse(code: &Code, wanted: Wanted) -> Result<Analysis> {
+    match code {
+        Code::Bundle(bundle) => analyse_bundle(bundle, wanted),
+        Code::Bare(object, data) => analyse_code_object(object, data, wanted),
+        Code::Sycl(image) => Ok(analyse_sycl_image(image, wanted)),
+        Code::Unlinked(images) => {
+            let size = images.iter().map(|image| image.size).sum();
+            Ok(Analysis::new(Kind::Unlinked, size, images.clone()))
         }
-        Some(Err(error)) => analysis.corruption = Some(format!("{error:#}")),
-        None => {}
+        Code::Kpack => Ok(Analysis::new(Kind::Kpack, 0, Vec::new())),
+    }
+}
+
+fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
+    // An empty entry serves no GPU.
+    let entries = bundle.device_entries().filter(|entry| entry.size > 0);
+    let arch_sizes = entries.map(|entry| ArchSize { arch: entry.arch(), size: entry.size }).collect();
+    let mut analysis = Analysis::of_stored(Kind::Bundle, &bundle.data, bundle.unpacked_size, arch_sizes);
+    let traits = &mut analysis.item.traits;
+    if let Some(packing) = &bundle.packing {
+        traits.compressed = true;
+        traits.version = Some(packing.version);
+        traits.method = Some(packing.method);
+    }
+    if wanted.deep {
+        match bundle.check() {
+            Ok(heads) => {
+                let objects = heads.iter().filter_map(|head| CodeObject::from_header(head));
+                let versions: BTreeSet<u8> = objects.map(|object| object.version).collect();
+                traits.code_object_versions.extend(versions);
+            }
+            Err(error) => analysis.corruption = Some(format!("{error:#}")),
+        }
     }
     if wanted.savings && bundle.packing.is_none() {
-        let compressed: u64 =
-            Contents::of(bundle, |_| true).compressed_size(Zstd { level: ESTIMATE_LEVEL, threads: 1 })?;
+        let compressed = Contents::of(bundle, |_| true).compressed_size(Zstd { level: ESTIMATE_LEVEL, threads: 1 })?;
         analysis.savings = bundle.data.len().saturating_sub(compressed);
     }
     if wanted.kernels {
-        let mut payloads = bundle.payloads();
-        for entry in bundle.by_position().into_iter().filter(|entry| !Entry::is_host(entry)) {
-            anyhow::ensure!(
-                entry.size <= LINK_LIMIT,
-                bundle.data.fault(0, "a code object is over 2 GiB, too large to list its kernels")
-            );
-            let mut code: Vec<u8> = Vec::new();
-            payloads.copy(entry, &mut code)?;
-            let found =
-                kernels(&code).with_context(|| bundle.data.fault(0, format_args!("the code for {}", entry.arch())))?;
-            analysis.kernels.extend(found);
-        }
+        analysis.kernels = kernels_in_bundle(bundle)?;
     }
-    Ok(())
+    Ok(analysis)
 }
 
-fn kernels(code: &[u8]) -> Result<Vec<(String, u64)>> {
-    let demangled =
-        |name: &[u8]| name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok()).flatten();
-    Ok(bundle::kernels(code)?
-        .into_iter()
-        .map(|(name, size)| (demangled(&name).unwrap_or_else(|| os::lossless(&name)), size))
-        .collect())
+fn analyse_code_object(object: &CodeObject, data: &Span, wanted: Wanted) -> Result<Analysis> {
+    let arch_sizes = vec![ArchSize { arch: object.arch.clone(), size: data.len() }];
+    let mut analysis = Analysis::of_stored(Kind::CodeObject, data, data.len(), arch_sizes);
+    if wanted.deep {
+        analysis.item.traits.code_object_versions.push(object.version);
+    }
+    if wanted.kernels {
+        analysis.kernels = kernels(&data.to_vec()?).map_err(|error| data.fault(0, error))?;
+    }
+    Ok(analysis)
+}
+
+fn analyse_sycl_image(image: &SyclImage, wanted: Wanted) -> Analysis {
+    let kind = if image.compressed || image.should_be_compressed() { Kind::SyclImage } else { Kind::SmallSyclImage };
+    let arch_sizes = vec![ArchSize { arch: image.target.clone(), size: image.unpacked_size }];
+    let mut analysis = Analysis::of_stored(kind, &image.data, image.unpacked_size, arch_sizes);
+    analysis.item.traits.compressed = image.compressed;
+    if wanted.deep
+        && let Err(error) = image.check()
+    {
+        analysis.corruption = Some(format!("{error:#}"));
+    }
+    analysis
+}
+
+fn kernels_in_bundle(bundle: &Bundle) -> Result<Vec<KernelSize>> {
+    let mut found = Vec::new();
+    let mut payloads = bundle.payloads();
+    for entry in bundle.code_by_position() {
+        if entry.size > LINK_LIMIT {
+            return Err(bundle.data.fault(0, "a code object is over 2 GiB, too large to list its kernels"));
+        }
+        let mut code = Vec::new();
+        payloads.copy(entry, &mut code)?;
+        found.extend(
+            kernels(&code).with_context(|| bundle.data.fault(0, format_args!("the code for {}", entry.arch())))?,
+        );
+    }
+    Ok(found)
+}
+
+fn kernels(code: &[u8]) -> Result<Vec<KernelSize>> {
+    let measure = |kernel: bundle::Kernel| KernelSize { name: demangle(&kernel.mangled_name), size: kernel.code_size };
+    Ok(bundle::kernels(code)?.into_iter().map(measure).collect())
+}
+
+/// A C++ name as it is written in the source. Any other name stays as it is.
+fn demangle(name: &[u8]) -> String {
+    if name.starts_with(b"_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
+        && let Ok(demangled) = symbol.demangle()
+    {
+        return demangled;
+    }
+    os::lossless(name)
 }

@@ -3,129 +3,184 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::table::{Page, Style};
-use super::verdict::{self, count};
-use crate::release::compare::{Comparison, Difference};
-use crate::release::model::{FileReport, Group, Report};
+use super::document::{Cell, Column, Document, Finding};
+use super::phrases::{count, with_remarks};
+use crate::release::model::{Comparison, Difference, FileReport, Group, Report, sum_by_name};
 use crate::release::scan::ESTIMATE_LEVEL;
-use crate::release::size::{self, human, percent};
+use crate::release::size::human;
 
-const BAR_WIDTH: u64 = 20;
+const FILE_COLUMNS: [Column; 9] = [
+    Column::Number("Share"),
+    Column::Number("Stored"),
+    Column::Number("Unpacked"),
+    Column::Number("Would save"),
+    Column::Number("File size"),
+    Column::Number("Headroom"),
+    Column::Number("Bundles"),
+    Column::Bar,
+    Column::Text("File"),
+];
 
-/// Tables show their `top` rows, and fold the others into one.
-pub fn render(report: &Report, style: Style, top: usize) -> String {
-    let mut page = Page::new(style);
-    let files: Vec<&FileReport> = report.files.iter().collect();
-    by_file(&files, top, &mut page);
-    let unpacked: u64 = code(&files).unpacked_size;
-    if unpacked > 0 {
-        let archs: BTreeMap<&str, u64> = summed(files.iter().map(|file| &file.arch_sizes));
-        shares(&mut page, "Architecture", archs, (unpacked, "(tables and padding)"), top);
-    }
-    if files.iter().any(|file| file.kernels.is_some()) {
-        let kernels: BTreeMap<&str, u64> = summed(files.iter().filter_map(|file| file.kernels.as_ref()));
-        shares(&mut page, "Kernel", kernels, (unpacked, "(other functions, data, symbols and metadata)"), top);
-    }
-    if let Some(comparison) = &report.comparison {
-        compared(comparison, top, &mut page);
-    }
-    verdict::messages(report, style, &mut page);
-    page.text
+/// The unpacked code, split into named parts.
+struct Breakdown<'a> {
+    /// What the parts are, such as "Kernel".
+    title: &'static str,
+    parts: BTreeMap<&'a str, u64>,
+    /// The name for what the parts leave of the whole.
+    rest_name: &'static str,
 }
 
-fn code(files: &[&FileReport]) -> Group {
+/// The tables of a report. Each shows its `top` rows, and folds the others into one.
+pub fn document(report: &Report, top: usize) -> Document {
+    let mut document = Document::default();
+    let files: Vec<&FileReport> = report.files.iter().collect();
+    add_files(&mut document, &files, top);
+    let unpacked = all_code(&files).unpacked_size;
+    if unpacked > 0 {
+        let parts = sum_by_name(files.iter().map(|file| &file.arch_sizes));
+        let archs = Breakdown { title: "Architecture", parts, rest_name: "(tables and padding)" };
+        add_breakdown(&mut document, archs, unpacked, top);
+    }
+    if files.iter().any(|file| file.kernels.is_some()) {
+        let parts = sum_by_name(files.iter().filter_map(|file| file.kernels.as_ref()));
+        let kernels = Breakdown { title: "Kernel", parts, rest_name: "(other functions, data, symbols and metadata)" };
+        add_breakdown(&mut document, kernels, unpacked, top);
+    }
+    if let Some(comparison) = &report.comparison {
+        add_comparison(&mut document, comparison, top);
+    }
+    document.list(Finding::errors(report).chain(Finding::notes(report)));
+    document
+}
+
+fn all_code(files: &[&FileReport]) -> Group {
     files.iter().map(|file| file.total(|_| true)).sum()
 }
 
-pub fn summed<'a>(maps: impl Iterator<Item = &'a BTreeMap<String, u64>>) -> BTreeMap<&'a str, u64> {
-    let mut sums: BTreeMap<&str, u64> = BTreeMap::new();
-    for (name, size) in maps.flatten() {
-        let sum: &mut u64 = sums.entry(name).or_default();
-        *sum = sum.saturating_add(*size);
-    }
-    sums
+fn savings(files: &[&FileReport]) -> u64 {
+    files.iter().filter_map(|file| file.savings).sum()
 }
 
-fn bar(part: u64, whole: u64) -> String {
-    let filled: u128 = (u128::from(part) * u128::from(BAR_WIDTH)).div_ceil(whole.max(1).into());
-    "█".repeat(filled.min(BAR_WIDTH.into()) as usize)
+fn total(sizes: impl Iterator<Item = u64>) -> u64 {
+    sizes.fold(0, u64::saturating_add)
 }
 
-fn by_file(files: &[&FileReport], top: usize, page: &mut Page) {
-    let mut files: Vec<&FileReport> = files.to_vec();
-    files.sort_by_key(|file| Reverse((code(&[file]).stored_size, file.size)));
-    let whole: u64 = code(&files).stored_size;
-    let savings = |files: &[&FileReport]| files.iter().filter_map(|file| file.savings).sum::<u64>();
-    let row = |files: &[&FileReport], name: String, has_bar: bool| {
-        let code: Group = code(files);
-        let headroom: Option<i64> = files.iter().filter_map(|file| file.headroom).min();
-        vec![
-            percent(code.stored_size, whole),
-            human(code.stored_size),
-            human(code.unpacked_size),
-            human(savings(files)),
-            human(files.iter().map(|file| file.size).sum()),
-            headroom.map_or("-".to_owned(), size::signed),
-            code.count.to_string(),
-            if has_bar { bar(code.stored_size, whole) } else { String::new() },
-            name,
-        ]
-    };
+/// The name of a row that stands for several.
+fn folded_name(number: usize, noun: &str) -> String {
+    format!("({})", count(number as u64, noun))
+}
+
+fn add_files(document: &mut Document, files: &[&FileReport], top: usize) {
+    let mut files = files.to_vec();
+    files.sort_by_key(|file| Reverse((all_code(&[file]).stored_size, file.size)));
+    let whole = all_code(&files).stored_size;
+    let bar = |files: &[&FileReport]| Cell::Bar { part: all_code(files).stored_size, whole };
     let (shown, folded) = files.split_at(top.min(files.len()));
-    let mut rows: Vec<Vec<String>> =
-        shown.iter().map(|file| row(&[file], file.path.clone() + &verdict::remark(&[file]), true)).collect();
-    rows.extend(
-        (!folded.is_empty()).then(|| row(folded, format!("({})", count(folded.len() as u64, "other file")), true)),
-    );
-    rows.extend((files.len() > 1).then(|| row(&files, "Total".to_owned(), false)));
-    page.heading("GPU code by file");
-    page.table(
-        &["Share", "Stored", "Unpacked", "Would save", "File size", "Headroom", "Bundles", "", "File"],
-        7,
-        &rows,
-    );
-    page.paragraph(&match savings(&files) {
-        _ if code(&files).count == 0 => "No GPU code was found.".to_owned(),
-        0 => "Headroom is to the 2 GiB link limit.".to_owned(),
-        saved => format!("Compression would save {} at level {ESTIMATE_LEVEL}, and more by default. Headroom is to the 2 GiB link limit.", human(saved)),
-    });
+    let mut rows = Vec::new();
+    for file in shown {
+        rows.push(file_row(with_remarks(&file.path, &[file]), &[file], whole, bar(&[file])));
+    }
+    if !folded.is_empty() {
+        rows.push(file_row(folded_name(folded.len(), "other file"), folded, whole, bar(folded)));
+    }
+    if files.len() > 1 {
+        rows.push(file_row("Total".to_owned(), &files, whole, Cell::Empty));
+    }
+    document.heading("GPU code by file");
+    document.table(&FILE_COLUMNS, rows);
+    document.paragraph(footnote(&files));
 }
 
-/// What the named parts leave of the whole gets a row of its own.
-fn shares(page: &mut Page, title: &str, parts: BTreeMap<&str, u64>, (whole, rest_name): (u64, &str), top: usize) {
-    let mut parts: Vec<(String, u64)> = parts.into_iter().map(|(name, size)| (name.to_owned(), size)).collect();
+fn file_row(name: String, files: &[&FileReport], whole: u64, bar: Cell) -> Vec<Cell> {
+    let code = all_code(files);
+    vec![
+        Cell::Percent { part: code.stored_size, whole },
+        Cell::Size(code.stored_size),
+        Cell::Size(code.unpacked_size),
+        Cell::Size(savings(files)),
+        Cell::Size(files.iter().map(|file| file.size).sum()),
+        Cell::SignedSize(files.iter().filter_map(|file| file.headroom).min()),
+        Cell::Count(code.count),
+        bar,
+        Cell::Text(name),
+    ]
+}
+
+fn footnote(files: &[&FileReport]) -> String {
+    const HEADROOM: &str = "Headroom is to the 2 GiB link limit.";
+    if all_code(files).count == 0 {
+        return "No GPU code was found.".to_owned();
+    }
+    match savings(files) {
+        0 => HEADROOM.to_owned(),
+        saved => format!(
+            "Compression would save {} at level {ESTIMATE_LEVEL}, and more by default. {HEADROOM}",
+            human(saved)
+        ),
+    }
+}
+
+fn add_breakdown(document: &mut Document, breakdown: Breakdown, whole: u64, top: usize) {
+    let row = |name: &str, part: u64| {
+        vec![Cell::Percent { part, whole }, Cell::Size(part), Cell::Bar { part, whole }, Cell::Text(name.to_owned())]
+    };
+    let rest = whole.saturating_sub(total(breakdown.parts.values().copied()));
+    let mut parts: Vec<(&str, u64)> = breakdown.parts.into_iter().collect();
     parts.sort_by_key(|(_, size)| Reverse(*size));
-    let sum = |parts: &[(String, u64)]| parts.iter().fold(0, |sum: u64, (_, size)| sum.saturating_add(*size));
-    let rest: u64 = whole.saturating_sub(sum(&parts));
-    let folded: Vec<(String, u64)> = parts.split_off(top.min(parts.len()));
-    parts.extend((!folded.is_empty()).then(|| (format!("({})", count(folded.len() as u64, "other")), sum(&folded))));
-    parts.extend((rest > 0).then(|| (rest_name.to_owned(), rest)));
-    let mut rows: Vec<Vec<String>> =
-        parts.into_iter().map(|(name, size)| vec![percent(size, whole), human(size), bar(size, whole), name]).collect();
-    rows.push(vec![percent(whole, whole), human(whole), String::new(), "Total".to_owned()]);
-    page.heading(&format!("GPU code by {}", title.to_lowercase()));
-    page.table(&["Share", "Unpacked", "", title], 2, &rows);
+    let (shown, folded) = parts.split_at(top.min(parts.len()));
+    let mut rows: Vec<Vec<Cell>> = shown.iter().map(|(name, size)| row(name, *size)).collect();
+    if !folded.is_empty() {
+        rows.push(row(&folded_name(folded.len(), "other"), total(folded.iter().map(|(_, size)| *size))));
+    }
+    if rest > 0 {
+        rows.push(row(breakdown.rest_name, rest));
+    }
+    rows.push(vec![
+        Cell::Percent { part: whole, whole },
+        Cell::Size(whole),
+        Cell::Empty,
+        Cell::Text("Total".to_owned()),
+    ]);
+    document.heading(format!("GPU code by {}", breakdown.title.to_lowercase()));
+    document.table(
+        &[Column::Number("Share"), Column::Number("Unpacked"), Column::Bar, Column::Text(breakdown.title)],
+        rows,
+    );
 }
 
-fn compared(comparison: &Comparison, top: usize, page: &mut Page) {
-    let tables: [(&str, &[Difference]); 4] = [
+fn add_comparison(document: &mut Document, comparison: &Comparison, top: usize) {
+    // The totals are never folded.
+    let top = top.max(comparison.totals.len());
+    let tables = [
         ("Total", &comparison.totals),
         ("File", &comparison.files),
         ("Architecture", &comparison.archs),
         ("Kernel", &comparison.kernels),
     ];
-    for (title, differences) in tables.into_iter().filter(|(_, differences)| !differences.is_empty()) {
-        let (shown, folded) = differences.split_at(top.max(3).min(differences.len()));
-        let sum = |size: fn(&Difference) -> u64| folded.iter().map(size).fold(0, u64::saturating_add);
-        let rest = Difference {
-            name: format!("({})", count(folded.len() as u64, "other")),
-            old: sum(|one| one.old),
-            new: sum(|one| one.new),
-        };
-        let row =
-            |one: &Difference| vec![human(one.old), human(one.new), size::change(one.old, one.new), one.name.clone()];
-        page.heading(&format!("{title}s against {}", comparison.against));
-        let rows: Vec<Vec<String>> = shown.iter().chain((!folded.is_empty()).then_some(&rest)).map(row).collect();
-        page.table(&["Before", "After", "Change", title], 3, &rows);
+    for (title, differences) in tables {
+        if differences.is_empty() {
+            continue;
+        }
+        let (shown, folded) = differences.split_at(top.min(differences.len()));
+        let mut rows: Vec<Vec<Cell>> = shown.iter().map(difference_row).collect();
+        if !folded.is_empty() {
+            rows.push(difference_row(&Difference {
+                name: folded_name(folded.len(), "other"),
+                old: total(folded.iter().map(|difference| difference.old)),
+                new: total(folded.iter().map(|difference| difference.new)),
+            }));
+        }
+        document.heading(format!("{title}s against {}", comparison.against));
+        document.table(&difference_columns(title), rows);
     }
+}
+
+/// The columns of a table of sizes before and after, whose rows are named under `title`.
+pub(super) fn difference_columns(title: &'static str) -> [Column; 4] {
+    [Column::Number("Before"), Column::Number("After"), Column::Number("Change"), Column::Text(title)]
+}
+
+pub(super) fn difference_row(difference: &Difference) -> Vec<Cell> {
+    let Difference { ref name, old, new } = *difference;
+    vec![Cell::Size(old), Cell::Size(new), Cell::Change { old, new }, Cell::Text(name.clone())]
 }

@@ -1,5 +1,16 @@
 //! Reports as people read them.
+//!
+//! A view turns a result into a [`Document`] of typed blocks, and knows nothing of output formats. A renderer
+//! turns a document into one format, and knows nothing of GPU code.
 
+pub mod annotations;
+pub mod document;
+pub mod gathered;
 pub mod inspection;
-pub mod table;
+pub mod markdown;
+mod phrases;
+pub mod shrunk;
+pub mod text;
 pub mod verdict;
+
+pub use self::document::Document;

@@ -1,94 +1,58 @@
 //! What `verify` prints.
 
-use super::table::{Page, Style};
-use crate::release::model::{FileReport, Group, Kind, Report, Traits};
-use crate::release::size::human;
+use std::cmp::Reverse;
 
-/// GitHub takes a job summary of at most 1 MiB, and a kernel folder has thousands of files.
-const MAX_ROWS: usize = 200;
+use super::document::{Cell, Column, Document, Finding};
+use super::phrases::{count, with_remarks};
+use crate::release::model::{FileReport, Report, Traits};
 
-pub fn render(report: &Report, style: Style) -> String {
-    let mut page = Page::new(style);
-    if style == Style::Markdown {
-        page.heading(if report.ok { "hipcc-guard verify: passed" } else { "hipcc-guard verify: failed" });
+const COLUMNS: [Column; 4] =
+    [Column::Number("Size"), Column::Number("Compressed"), Column::Number("Uncompressed"), Column::Text("File")];
+
+/// The verdict, with at most `max_rows` files and as many violations. The smallest files are folded into one row.
+pub fn document(report: &Report, max_rows: usize) -> Document {
+    let outcome = if report.ok { "passed" } else { "failed" };
+    let mut document = Document { title: Some(format!("hipcc-guard verify: {outcome}")), blocks: Vec::new() };
+    if !report.files.is_empty() {
+        document.table(&COLUMNS, rows(report, max_rows));
     }
+    document.list(Finding::violations(report).take(max_rows));
+    document.list(Finding::errors(report).chain(Finding::notes(report)));
+    document.paragraph(last_line(report));
+    document
+}
+
+fn rows(report: &Report, max_rows: usize) -> Vec<Vec<Cell>> {
     let mut files: Vec<&FileReport> = report.files.iter().collect();
-    let mut folded: Vec<&FileReport> = Vec::new();
-    if style == Style::Markdown && files.len() > MAX_ROWS {
-        files.sort_by_key(|file| std::cmp::Reverse(file.size));
-        folded = files.split_off(MAX_ROWS);
+    let mut folded = Vec::new();
+    if files.len() > max_rows {
+        files.sort_by_key(|file| Reverse(file.size));
+        folded = files.split_off(max_rows);
     }
-    let mut rows: Vec<Vec<String>> = files.iter().map(|file| row(&[file], file.path.clone())).collect();
-    rows.extend((!folded.is_empty()).then(|| row(&folded, format!("{} smaller files", folded.len()))));
-    if !rows.is_empty() {
-        page.table(&["Size", "Compressed", "Uncompressed", "File"], 3, &rows);
+    let mut rows: Vec<Vec<Cell>> = files.iter().map(|file| row(&file.path, &[file])).collect();
+    if !folded.is_empty() {
+        rows.push(row(&format!("{} smaller files", folded.len()), &folded));
     }
-    let shown: usize = if style == Style::Markdown { MAX_ROWS } else { usize::MAX };
-    page.list(
-        report
-            .violations
-            .iter()
-            .take(shown)
-            .map(|violation| (violation.rule.clone(), &*violation.path, &*violation.message)),
-    );
-    messages(report, style, &mut page);
-    let (violations, errors) = (report.violations.len(), report.errors.len());
-    page.paragraph(&match (violations, errors) {
-        (0, 0) => "Passed.".to_owned(),
-        (_, 0) => format!("Failed: {}.", count(violations as u64, "violation")),
-        _ => {
-            format!("Failed: {}, {}.", count(violations as u64, "violation"), count(errors as u64, "unreadable input"))
-        }
-    });
-    page.text
+    rows
 }
 
-/// On a terminal, errors go to stderr instead.
-pub fn messages(report: &Report, style: Style, page: &mut Page) {
-    let errors = report.errors.iter().filter(|_| style == Style::Markdown).map(|error| ("unreadable", error));
-    let all = errors.chain(report.notes.iter().map(|note| ("note", note)));
-    page.list(all.map(|(label, message)| (label.to_owned(), &*message.path, &*message.message)));
-}
-
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-fn row(files: &[&FileReport], name: String) -> Vec<String> {
-    let total = |has: &dyn Fn(&Traits) -> bool| files.iter().map(|file| file.total(has)).sum::<Group>().count;
-    let size: u64 = files.iter().map(|file| file.size).sum();
+fn row(name: &str, files: &[&FileReport]) -> Vec<Cell> {
+    let number = |has: fn(&Traits) -> bool| files.iter().map(|file| file.total(has).count).sum();
     vec![
-        human(size),
-        total(&|traits| traits.compressed).to_string(),
-        total(&Traits::is_uncompressed).to_string(),
-        name + &remark(files),
+        Cell::Size(files.iter().map(|file| file.size).sum()),
+        Cell::Count(number(|traits| traits.compressed)),
+        Cell::Count(number(Traits::is_uncompressed)),
+        Cell::Text(with_remarks(name, files)),
     ]
 }
 
-/// What files hold besides HIP bundles, in brackets.
-pub fn remark(files: &[&FileReport]) -> String {
-    let of = |kind: Kind| files.iter().map(|file| file.total(|traits| traits.kind == kind).count).sum::<u64>();
-    let remarks: Vec<String> = [
-        (of(Kind::CodeObject), count(of(Kind::CodeObject), "bare code object")),
-        (of(Kind::SyclImage), count(of(Kind::SyclImage), "SYCL image")),
-        (of(Kind::SmallSyclImage), format!("{} too small to compress", count(of(Kind::SmallSyclImage), "SYCL image"))),
-        (of(Kind::Unlinked), "unlinked device code, as from -fgpu-rdc".to_owned()),
-        (of(Kind::Kpack), "kpack: the code is in .kpack files".to_owned()),
-        (files.iter().all(|file| file.groups.is_empty()).into(), "no GPU code".to_owned()),
-    ]
-    .into_iter()
-    .filter_map(|(number, text)| (number > 0).then_some(text))
-    .collect();
-    if remarks.is_empty() { String::new() } else { format!(" ({})", remarks.join(", ")) }
-}
-
-/// GitHub Actions' workflow commands, one for each violation and unreadable input.
-pub fn annotations(report: &Report) -> String {
-    let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
-    let violations = report.violations.iter().map(|violation| (&*violation.rule, &violation.path, &violation.message));
-    let errors = report.errors.iter().map(|error| ("unreadable", &error.path, &error.message));
-    violations
-        .chain(errors)
-        .map(|(rule, path, message)| format!("::error title={rule}::{}: {}\n", data(path), data(message)))
-        .collect()
+fn last_line(report: &Report) -> String {
+    let violations = count(report.violations.len() as u64, "violation");
+    if !report.errors.is_empty() {
+        format!("Failed: {violations}, {}.", count(report.errors.len() as u64, "unreadable input"))
+    } else if !report.violations.is_empty() {
+        format!("Failed: {violations}.")
+    } else {
+        "Passed.".to_owned()
+    }
 }

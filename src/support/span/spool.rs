@@ -3,50 +3,62 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::{BUFFER, Source, Span, positioned};
+use super::positioned;
+use super::range::{BUFFER, Span};
+use crate::support::atomic;
+
+const NO_ROOM: &str = "cannot write a temporary file (set TMPDIR to a writable folder with room)";
 
 /// Keeps streams as spans: small ones in memory, the others in one nameless temporary file.
 #[derive(Default)]
 pub struct Spool {
-    /// Tried if the temporary folder cannot be written.
+    /// The folder that is tried if the temporary folder cannot be written.
     fallback: Option<PathBuf>,
-    file: Mutex<Option<Span>>,
+    /// The temporary file, once a stream has needed it.
+    file: Mutex<Option<SpoolFile>>,
+}
+
+struct SpoolFile {
+    file: Arc<File>,
+    len: u64,
 }
 
 impl Spool {
+    /// A spool that falls back on the folder of `output`.
     pub fn beside(output: &Path) -> Spool {
-        Spool { fallback: Some(crate::support::atomic::folder_of(output).to_owned()), file: Mutex::default() }
+        Spool { fallback: Some(atomic::folder_of(output).to_owned()), file: Mutex::default() }
     }
 
+    /// Reads a stream to its end, and returns its bytes.
     pub fn keep(&self, mut input: impl Read) -> Result<Span> {
         let mut chunk: Vec<u8> = Vec::new();
         if input.by_ref().take(BUFFER as u64).read_to_end(&mut chunk)? < BUFFER {
             return Ok(chunk.into());
         }
         let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let whole: &mut Span = match &mut *slot {
-            Some(whole) => whole,
-            empty => empty.insert(Span::new(0, Source::File(self.temporary_file()?))),
+        let spooled = match &mut *slot {
+            Some(spooled) => spooled,
+            None => slot.insert(SpoolFile { file: Arc::new(self.temporary_file()?), len: 0 }),
         };
-        let start: u64 = whole.len;
-        while let (Source::File(file), false) = (&*whole.source, chunk.is_empty()) {
-            positioned::write_all(file, &chunk, whole.len).context(NO_ROOM)?;
-            whole.len += chunk.len() as u64;
+        let start = spooled.len;
+        while !chunk.is_empty() {
+            positioned::write_all(&spooled.file, &chunk, spooled.len).context(NO_ROOM)?;
+            spooled.len += chunk.len() as u64;
             chunk.clear();
             input.by_ref().take(BUFFER as u64).read_to_end(&mut chunk)?;
         }
-        Ok(whole.rest(start, "")?.as_file())
+        Ok(Span::in_shared_file(Arc::clone(&spooled.file), start, spooled.len - start))
     }
 
+    /// A new nameless file, which is gone once it is closed.
     pub fn temporary_file(&self) -> Result<File> {
-        tempfile::tempfile()
-            .or_else(|error| self.fallback.as_ref().map_or(Err(error), tempfile::tempfile_in))
-            .context(NO_ROOM)
+        match (tempfile::tempfile(), &self.fallback) {
+            (Err(_), Some(folder)) => tempfile::tempfile_in(folder).context(NO_ROOM),
+            (file, _) => file.context(NO_ROOM),
+        }
     }
 }
-
-const NO_ROOM: &str = "cannot write a temporary file (set TMPDIR to a writable folder with room)";

@@ -6,8 +6,8 @@ use std::io::{self, BufRead, Write};
 pub fn copy(input: &mut dyn BufRead, output: &mut dyn Write) -> io::Result<u64> {
     let mut total: u64 = 0;
     loop {
-        let chunk: &[u8] = input.fill_buf()?;
-        let count: usize = chunk.len();
+        let chunk = input.fill_buf()?;
+        let count = chunk.len();
         if count == 0 {
             return Ok(total);
         }
@@ -20,8 +20,9 @@ pub fn copy(input: &mut dyn BufRead, output: &mut dyn Write) -> io::Result<u64> 
 /// Whether two streams hold the same bytes.
 pub fn same(one: &mut dyn BufRead, other: &mut dyn BufRead) -> io::Result<bool> {
     loop {
-        let (left, right) = (one.fill_buf()?, other.fill_buf()?);
-        let count: usize = left.len().min(right.len());
+        let left = one.fill_buf()?;
+        let right = other.fill_buf()?;
+        let count = left.len().min(right.len());
         if count == 0 || left[..count] != right[..count] {
             return Ok(left.is_empty() && right.is_empty());
         }
@@ -31,16 +32,25 @@ pub fn same(one: &mut dyn BufRead, other: &mut dyn BufRead) -> io::Result<bool> 
 }
 
 /// A writer that shows each chunk to `observe` as it passes.
-pub struct Tap<W, F>(pub W, pub F);
+pub struct Tap<W, F> {
+    output: W,
+    observe: F,
+}
+
+impl<W: Write, F: FnMut(&[u8])> Tap<W, F> {
+    pub fn new(output: W, observe: F) -> Tap<W, F> {
+        Tap { output, observe }
+    }
+}
 
 impl<W: Write, F: FnMut(&[u8])> Write for Tap<W, F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count: usize = self.0.write(bytes)?;
-        self.1(&bytes[..count]);
+        let count = self.output.write(bytes)?;
+        (self.observe)(&bytes[..count]);
         Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.output.flush()
     }
 }

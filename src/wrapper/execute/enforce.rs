@@ -1,6 +1,7 @@
 //! Reads what the compiler wrote, and compresses whatever it left plain or unloadable.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,25 +9,25 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, Result, bail};
 use md5::{Digest, Md5};
 
-use crate::formats::archive::walk::{Event, Walker};
 use crate::formats::bundle::{Bundle, BundleVersion, Zstd};
+use crate::formats::walk::{Event, Walker};
 use crate::formats::{self, Code, Format, SyclImage};
-use crate::rewrite::{self, Options, Rewritten, Tree};
+use crate::rewrite::{self, Compression, FreedPages, Options, Signature, Tree};
 use crate::support::message;
 use crate::support::os;
 use crate::support::span::{Span, Spool, Tap};
 use crate::wrapper::plan::{Check, LinkInputs};
 
+/// Checks the GPU code in one output of a command, and mends it where that is possible.
 pub fn check(output: &Path, check: &Check) -> Result<()> {
     if !output.is_file() {
         return Ok(());
     }
-    let result: Result<()> = Span::open(output).and_then(|data| match check {
+    let result = Span::open(output).and_then(|data| match check {
         Check::Bundles { level, version, linked } => bundles(output, data, *level, *version, linked.as_ref()),
         Check::SyclImages => sycl_images(output, &data),
     });
-    let remedy: &str =
-        "use a compiler that compresses (clang 19 or later), or accept plain code with --guard-compress=off";
+    let remedy = "use a compiler that compresses (clang 19 or later), or accept plain code with --guard-compress=off";
     result.with_context(|| {
         format!(
             "{} was removed, because its GPU code could not be left compressed; {remedy}. The cause",
@@ -35,10 +36,11 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
     })
 }
 
+/// Compresses the bundles that are plain or of another version, except those that a link only passed on.
 fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&LinkInputs>) -> Result<()> {
     let version = BundleVersion::try_from(version).map_err(Error::msg)?;
-    let spool: Spool = Spool::beside(output);
-    let tree: Tree = Tree::read(&os::show(output), data, &spool)?;
+    let spool = Spool::beside(output);
+    let tree = Tree::read(&os::show(output), data, &spool)?;
     let is_wrong = |bundle: &Bundle| match bundle.version() {
         // A linked file has no room for a longer header, and every runtime that loads 3 loads 2.
         Some(BundleVersion::V2) if linked.is_some() => false,
@@ -50,14 +52,14 @@ fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&
         return Ok(());
     }
     // Those were compiled by other commands, whose user may have wanted them as they are.
-    let foreign: HashSet<Vec<u8>> = linked.map(bundles_in_inputs).unwrap_or_default();
+    let foreign = linked.map(bundles_in_inputs).unwrap_or_default();
     let is_foreign = |bundle: &Bundle| !foreign.is_empty() && foreign.contains(&digest(bundle));
-    let unloadable: usize = wrong
+    let unloadable = wrong
         .iter()
         .filter(|bundle| bundle.version().is_none_or(|version| version == BundleVersion::V1) && is_foreign(bundle))
         .count();
     if unloadable > 0 {
-        let remedy: &str = "compile those through the guard, or run `hipcc-guard shrink`";
+        let remedy = "compile those through the guard, or run `hipcc-guard shrink`";
         message::warning(format_args!(
             "{} has {unloadable} uncompressed or version 1 bundles from its inputs; {remedy}",
             tree.path
@@ -68,31 +70,34 @@ fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&
     let zstd = Zstd { level, threads: 1 };
     let options = Options {
         zstd,
-        version,
-        compress: true,
+        compression: Compression::To(version),
         keep: &[],
-        drop_signature: false,
-        must_shrink: false,
+        signature: Signature::Refuse,
+        freed_pages: FreedPages::MayStay,
         select: &select,
     };
-    let result: Rewritten = rewrite::rewrite(&tree, &options, &spool, &|_| ())?;
+    let result = rewrite::rewrite(&tree, &options, &spool, &|_| ())?;
     if result.data.is_some() {
         tracing::info!("compressing {} after the compiler", tree.path);
-        result.notices.iter().for_each(|notice| message::notice(notice));
+        for notice in &result.notices {
+            message::notice(notice);
+        }
         rewrite::store(tree, result, &options, output, fs::metadata(output)?.permissions())?;
     }
     Ok(())
 }
 
+/// What tells a bundle from any other.
 fn digest(bundle: &Bundle) -> Vec<u8> {
     let mut hash = Md5::new();
-    let _ = bundle.data.write_to(&mut Tap(io::sink(), |chunk: &[u8]| hash.update(chunk)));
+    let _ = bundle.data.write_to(&mut Tap::new(io::sink(), |chunk| hash.update(chunk)));
     hash.finalize().to_vec()
 }
 
-/// An input that cannot be read was the linker's to complain about.
+/// The digests of the bundles in a link's inputs. An input that cannot be read was the linker's to complain
+/// about.
 fn bundles_in_inputs(inputs: &LinkInputs) -> HashSet<Vec<u8>> {
-    let file_name = |library: &std::ffi::OsString| match os::bytes(library).strip_prefix(b":") {
+    let file_name = |library: &OsString| match os::bytes(library).strip_prefix(b":") {
         Some(exact) => os::from_bytes(exact),
         None => os::from_bytes([b"lib", os::bytes(library), b".a"].concat()),
     };
@@ -112,20 +117,25 @@ fn bundles_in_inputs(inputs: &LinkInputs) -> HashSet<Vec<u8>> {
         });
     };
     let mut walker = Walker::new(&mut visit);
-    paths.iter().for_each(|path| walker.input(path));
+    for path in &paths {
+        walker.input(path);
+    }
     digests
 }
 
+/// Fails if no SYCL image was compressed although some should be, and warns if only some were.
 fn sycl_images(output: &Path, data: &Span) -> Result<()> {
     let mut images: Vec<SyclImage> = Vec::new();
     formats::gpu_code(Format::of_span(data)?, data, &mut |code| {
-        images.extend(if let Code::Sycl(image) = code { Some(image) } else { None });
+        if let Code::Sycl(image) = code {
+            images.push(image);
+        }
         Ok(())
     })?;
     match images.iter().filter(|image| image.should_be_compressed()).count() {
         0 => {}
         plain if images.iter().any(|image| image.compressed) => {
-            let cause: &str = "objects built with -fno-sycl-rdc must be compiled through the guard too";
+            let cause = "objects built with -fno-sycl-rdc must be compiled through the guard too";
             message::warning(format_args!("{} has {plain} uncompressed SYCL images; {cause}", os::show(output)));
         }
         _ => bail!(

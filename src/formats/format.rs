@@ -1,0 +1,103 @@
+//! Tells kinds of file apart by their first bytes, and never by their names.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::bundle::{self, CodeObject};
+use crate::support::span::Span;
+use object::pe::ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID;
+
+/// How many of a file's first bytes [`Format::of`] looks at.
+pub const HEAD_SIZE: u64 = 512;
+/// Where a DOS header holds the offset of the PE header.
+pub const PE_OFFSET_FIELD: usize = 0x3C;
+/// The first two bytes of a COFF object, for x86-64 and for ARM64.
+const COFF_MACHINES: [[u8; 2]; 2] = [[0x64, 0x86], [0x64, 0xAA]];
+
+/// The kind of a file. The JSON report holds these names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    Elf,
+    Pe,
+    Coff,
+    Bundle,
+    CodeObject,
+    Kpack,
+    Bitcode,
+    /// A static library.
+    Archive,
+    Zip,
+    Tar,
+    Gzip,
+    Zstd,
+    Xz,
+    /// bzip2, 7z, rar and rpm, which are not opened.
+    OtherArchive,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl Format {
+    /// The format of the file that begins with these bytes.
+    pub fn of(head: &[u8]) -> Format {
+        match head {
+            _ if bundle::starts_bundle(head) => Format::Bundle,
+            _ if CodeObject::from_header(head).is_some() => Format::CodeObject,
+            // HIP has no 32-bit or big-endian host.
+            [0x7F, b'E', b'L', b'F', 1, ..] | [0x7F, b'E', b'L', b'F', _, 2, ..] => Format::Other,
+            [0x7F, b'E', b'L', b'F', ..] => Format::Elf,
+            _ if head.starts_with(b"!<arch>\n") || head.starts_with(b"!<thin>\n") => Format::Archive,
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Zip,
+            _ if head.get(257..262) == Some(b"ustar") => Format::Tar,
+            _ if starts_pe_image(head) => Format::Pe,
+            _ if starts_coff_object(head) => Format::Coff,
+            [0x1F, 0x8B, 8, ..] => Format::Gzip,
+            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Format::Zstd,
+            [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Format::Xz,
+            [b'K', b'P', b'A', b'K', _, 0, 0, 0, ..] => Format::Kpack,
+            [b'B', b'C', 0xC0, 0xDE, ..] => Format::Bitcode,
+            [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, ..]
+            | [b'7', b'z', 0xBC, 0xAF, ..]
+            | [b'R', b'a', b'r', b'!', 0x1A, ..]
+            | [0xED, 0xAB, 0xEE, 0xDB, ..] => Format::OtherArchive,
+            _ => Format::Other,
+        }
+    }
+
+    pub fn of_span(data: &Span) -> Result<Format> {
+        Ok(Format::of(&data.head(HEAD_SIZE)?))
+    }
+
+    /// Whether anything past its first bytes is ever read.
+    pub fn is_read(self) -> bool {
+        !matches!(self, Format::Other | Format::OtherArchive | Format::Bitcode | Format::Kpack)
+    }
+}
+
+/// Whether these first bytes are a PE image's. A DOS program, or a text that begins with "MZ", has no PE header.
+fn starts_pe_image(head: &[u8]) -> bool {
+    let four_bytes_at = |at: usize| head.get(at..)?.first_chunk::<4>().copied();
+    if !head.starts_with(b"MZ") {
+        return false;
+    }
+    let Some(field) = four_bytes_at(PE_OFFSET_FIELD) else { return false };
+    let header_at = u32::from_le_bytes(field) as usize;
+    match four_bytes_at(header_at) {
+        Some(signature) => &signature == b"PE\0\0",
+        // The header is past the bytes in hand, so a plausible place has to do.
+        None => header_at < 4096 && header_at.is_multiple_of(8),
+    }
+}
+
+fn starts_coff_object(head: &[u8]) -> bool {
+    let Some(header) = head.first_chunk::<20>() else { return false };
+    let has_optional_header = header[16..18] != [0, 0];
+    starts_big_coff_object(head) || (COFF_MACHINES.contains(&[header[0], header[1]]) && !has_optional_header)
+}
+
+/// Whether these first bytes are a `/bigobj` object's, which has a header of its own.
+pub fn starts_big_coff_object(head: &[u8]) -> bool {
+    head.starts_with(&[0, 0, 0xFF, 0xFF]) && head.get(12..28) == Some(&ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID.0)
+}

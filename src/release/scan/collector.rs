@@ -1,0 +1,105 @@
+//! Sums the analysed pieces of code into one report for each file.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Error, Result};
+
+use super::analysis::Analysis;
+use super::findings::Wanted;
+use crate::formats::walk::Origin;
+use crate::release::model::{FileReport, Kind, Message, add_size};
+
+/// A damaged file may have as many faults as bundles.
+const MAX_FAULTS_PER_FILE: usize = 10;
+
+/// The flow from the walk to the report, where `T` is a piece of code before or after its analysis.
+pub enum Step<T> {
+    BeginFile(FileReport),
+    Code(T),
+    /// The file is read to its end. One that the user named is listed even without GPU code.
+    EndFile(Origin),
+    Unreadable(Message),
+}
+
+#[derive(Default)]
+pub struct Collector {
+    pub files: Vec<FileReport>,
+    pub errors: Vec<Message>,
+    pub corrupt: Vec<Message>,
+    wanted: Wanted,
+    /// The file whose code is arriving; `None` once it has proved unreadable.
+    current: Option<FileReport>,
+    faults_in_current: usize,
+}
+
+impl Collector {
+    pub fn new(wanted: Wanted) -> Collector {
+        Collector { wanted, ..Collector::default() }
+    }
+
+    pub fn take(&mut self, step: Step<Result<Analysis>>) {
+        match step {
+            Step::BeginFile(file) => self.begin(file),
+            Step::Code(Ok(analysis)) => self.add(analysis),
+            Step::Code(Err(error)) => {
+                if let Some(file) = self.current.take() {
+                    self.errors.push(failure(&file.path, &error));
+                }
+            }
+            Step::EndFile(origin) => {
+                if let Some(file) = self.current.take()
+                    && (origin == Origin::Named || !file.groups.is_empty())
+                {
+                    self.files.push(file);
+                }
+            }
+            Step::Unreadable(message) => {
+                self.current = None;
+                self.errors.push(message);
+            }
+        }
+    }
+
+    fn begin(&mut self, mut file: FileReport) {
+        if self.wanted.savings {
+            file.savings = Some(0);
+        }
+        if self.wanted.kernels {
+            file.kernels = Some(BTreeMap::new());
+        }
+        self.current = Some(file);
+        self.faults_in_current = 0;
+    }
+
+    fn add(&mut self, analysis: Analysis) {
+        let Some(file) = &mut self.current else { return };
+        if let Some(message) = analysis.corruption
+            && self.faults_in_current < MAX_FAULTS_PER_FILE
+        {
+            self.corrupt.push(Message { path: file.path.clone(), message });
+            self.faults_in_current += 1;
+        }
+        file.count(&analysis.item);
+        if let Some(savings) = &mut file.savings {
+            *savings += analysis.savings;
+        }
+        for code in analysis.arch_sizes {
+            add_size(&mut file.arch_sizes, code.arch, code.size);
+        }
+        if let Some(sizes) = &mut file.kernels {
+            for kernel in analysis.kernels {
+                add_size(sizes, kernel.name, kernel.size);
+            }
+        }
+        if self.wanted.items {
+            let is_bundle = analysis.item.traits.kind == Kind::Bundle;
+            let items = if is_bundle { &mut file.bundles } else { &mut file.other_code };
+            items.push(analysis.item);
+        }
+    }
+}
+
+/// An error as the report holds it.
+pub fn failure(path: &str, error: &Error) -> Message {
+    Message { path: path.to_owned(), message: format!("{error:#}") }
+}

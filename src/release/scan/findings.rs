@@ -1,0 +1,44 @@
+//! What a scan is asked for, and what it gives.
+
+use std::collections::BTreeSet;
+
+use crate::release::libraries::folder::Folder;
+use crate::release::model::{Message, Report};
+
+/// What a scan finds out beyond the bundles' tables. Each costs time or memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wanted {
+    /// List every bundle, and not only sums.
+    pub items: bool,
+    /// Unpack everything, and check sizes and hashes.
+    pub deep: bool,
+    /// Estimate what compressing the plain bundles would save.
+    pub savings: bool,
+    /// Measure each kernel.
+    pub kernels: bool,
+    /// Read which libraries each binary needs.
+    pub imports: bool,
+    /// List the files that are larger than this.
+    pub size_over: Option<u64>,
+}
+
+/// The report, before any rule has been applied, and what only the rules need.
+#[derive(Debug, Default)]
+pub struct Scan {
+    pub report: Report,
+    pub oversized: Vec<Oversized>,
+    /// The binaries and links: first those that were named one by one, then those of each folder or archive.
+    pub folders: Vec<Folder>,
+    /// The kernel folders of BLAS libraries, even those that hold no code.
+    pub blas_folders: BTreeSet<String>,
+    /// The faults that [`Wanted::deep`] has found.
+    pub corrupt: Vec<Message>,
+    pub has_bitcode: bool,
+}
+
+/// A file that is larger than [`Wanted::size_over`].
+#[derive(Debug)]
+pub struct Oversized {
+    pub path: String,
+    pub size: u64,
+}

@@ -1,0 +1,142 @@
+//! Walks the inputs, and sends their GPU code through the analysis to the collector.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+
+use super::analysis::analyse;
+use super::collector::{Collector, Step, failure};
+use super::findings::{Oversized, Scan, Wanted};
+use crate::formats::archive::ArchiveKind;
+use crate::formats::binary::Binary;
+use crate::formats::binary::imports::Imports;
+use crate::formats::walk::{Event, File, InputKind, Origin, Walker};
+use crate::formats::{self, Code, Format, kernel_folders};
+use crate::release::libraries::folder::Folder;
+use crate::release::model::{FileReport, LINK_LIMIT, SCHEMA};
+use crate::support::{os, parallel, progress};
+
+/// The index in [`Scan::folders`] for the files that were named one by one.
+const NAMED_FILES: usize = 0;
+
+/// Reads files, folders and archives. What cannot be read is listed in the report, and is no error here.
+pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
+    let threads = if wanted.deep || wanted.savings || wanted.kernels { parallel::cores() } else { 1 };
+    let bar = progress::bar("reading", None);
+    let mut found = Scan { folders: vec![Folder::default()], ..Scan::default() };
+    let mut collector = Collector::new(wanted);
+    let produce = |push: &mut dyn FnMut(Step<Code>) -> Result<()>| {
+        Reader { wanted, found: &mut found, current_folder: NAMED_FILES, bar: &bar, push }.walk(paths)
+    };
+    let work = |step: Step<Code>| match step {
+        Step::BeginFile(file) => Step::BeginFile(file),
+        Step::Code(code) => Step::Code(analyse(&code, wanted).inspect(|done| bar.inc(done.item.stored_size))),
+        Step::EndFile(origin) => Step::EndFile(origin),
+        Step::Unreadable(message) => Step::Unreadable(message),
+    };
+    parallel::pipeline(threads, produce, work, |step| {
+        collector.take(step);
+        Ok(())
+    })?;
+    found.report.schema = SCHEMA;
+    found.report.files = collector.files;
+    found.report.errors = collector.errors;
+    found.corrupt = collector.corrupt;
+    Ok(found)
+}
+
+/// Turns what the walk comes across into steps, and notes what needs no analysis.
+struct Reader<'a> {
+    wanted: Wanted,
+    found: &'a mut Scan,
+    /// The index in [`Scan::folders`] for the input that is being walked.
+    current_folder: usize,
+    bar: &'a ProgressBar,
+    push: &'a mut dyn FnMut(Step<Code>) -> Result<()>,
+}
+
+impl Reader<'_> {
+    fn walk(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let mut result = Ok(());
+        let mut visit = |event| {
+            if result.is_ok() {
+                result = self.event(event);
+            }
+        };
+        let mut walker = Walker::new(&mut visit);
+        for path in paths {
+            walker.input(path);
+        }
+        result
+    }
+
+    fn event(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Input(InputKind::SingleFile) => self.current_folder = NAMED_FILES,
+            Event::Input(InputKind::Collection) => {
+                self.current_folder = self.found.folders.len();
+                self.found.folders.push(Folder::default());
+            }
+            Event::Link { path, target } => self.found.folders[self.current_folder].add_link(&path, &target),
+            Event::Unreadable { path, error } => (self.push)(Step::Unreadable(failure(&path, &error)))?,
+            Event::File(file) => {
+                self.bar.set_message(os::printable(file.path.as_bytes()));
+                self.note_file(&file);
+                if let Err(error) = self.read_file(&file) {
+                    (self.push)(Step::Unreadable(failure(&file.path, &error)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes what counts about a file whatever it holds.
+    fn note_file(&mut self, file: &File) {
+        let found = &mut *self.found;
+        if self.wanted.size_over.is_some_and(|limit| file.data.len() > limit) {
+            found.oversized.push(Oversized { path: file.path.clone(), size: file.data.len() });
+        }
+        if let Some(folder) = kernel_folders::blas_folder(&file.path) {
+            found.blas_folders.insert(folder);
+        }
+        found.has_bitcode |= file.format == Format::Bitcode;
+        if let Some(reason) = why_not_checked(file) {
+            found.report.note(&file.path, reason.to_owned());
+        }
+    }
+
+    fn read_file(&mut self, file: &File) -> Result<()> {
+        if ArchiveKind::of(file.format).is_some() {
+            return Ok(());
+        }
+        let mut report =
+            FileReport { path: file.path.clone(), size: file.data.len(), format: file.format, ..FileReport::default() };
+        if matches!(file.format, Format::Elf | Format::Pe) {
+            let binary = Binary::read(file.format, &file.data)?;
+            if binary.is_linked() {
+                report.headroom = Some((LINK_LIMIT as i64).saturating_sub_unsigned(binary.loaded_size()));
+            }
+            if self.wanted.imports
+                && file.origin != Origin::OutsideLink
+                && let Some(imports) = Imports::read(&binary)?
+            {
+                self.found.folders[self.current_folder].add_binary(&file.path, imports);
+            }
+        }
+        (self.push)(Step::BeginFile(report))?;
+        formats::gpu_code(file.format, &file.data, &mut |code| (self.push)(Step::Code(code)))?;
+        (self.push)(Step::EndFile(file.origin))
+    }
+}
+
+/// Why GPU code in this file would go unseen, if the user should be told.
+fn why_not_checked(file: &File) -> Option<&'static str> {
+    match file.format {
+        Format::OtherArchive => Some("this kind of archive is not opened; unpack it and give the folder"),
+        Format::Bitcode if file.origin == Origin::Named => {
+            Some("this is bitcode, whose GPU code shows only once it is linked")
+        }
+        _ => None,
+    }
+}

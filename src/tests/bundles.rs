@@ -9,7 +9,7 @@ use crate::formats::{self, Code, Format};
 use crate::support::span::{Span, Spool};
 
 /// Written from the format's description, and not with the code under test.
-fn plain(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
+pub fn plain(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
     let ids: Vec<_> = entries.iter().map(|(arch, _)| format!("hipv4-amdgcn-amd-amdhsa--{arch}")).collect();
     let mut offset = 32 + ids.iter().map(|id| 24 + id.len()).sum::<usize>();
     let mut bytes = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &(entries.len() as u64).to_le_bytes()].concat();
@@ -22,7 +22,7 @@ fn plain(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
     bytes.into_iter().chain(entries.iter().flat_map(|(_, code)| code.clone())).collect()
 }
 
-fn compressed(plain: &[u8], version: u16, zstd: bool) -> Vec<u8> {
+pub fn compressed(plain: &[u8], version: u16, zstd: bool) -> Vec<u8> {
     let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     zlib.write_all(plain).unwrap();
     let payload = if zstd { zstd::encode_all(plain, 1).unwrap() } else { zlib.finish().unwrap() };

@@ -2,6 +2,7 @@
 
 mod bundles;
 mod planning;
+mod proof;
 mod release;
 mod text;
 

@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     Walker::new(&mut visit).input(&args.file);
     if status == Status::Fine && extraction.names.is_empty() {
-        let which: String =
+        let which =
             if args.arch.is_empty() { String::new() } else { format!(" for {}", target::list(&extraction.wanted)) };
         return Err(Refusal(format!(
             "{} has no code object{which}; `hipcc-guard inspect` shows what it has",

@@ -39,7 +39,7 @@ pub fn assemble(data: &Span, changes: &[Change]) -> Result<Span> {
         let removed = change.old_size.next_multiple_of(2).min(data.len() - change.position);
         edits.replace(change.position, removed, Span::join([change.data.clone(), padding]));
     }
-    let mut position: u64 = 8;
+    let mut position = 8;
     // A Microsoft library has a second index, which is little-endian.
     for order in [ByteOrder::BigEndian, ByteOrder::LittleEndian] {
         let Header { name, size } = header(data, position)?;

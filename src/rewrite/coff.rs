@@ -137,7 +137,7 @@ fn repoint_in_image(
     }
     if let Some(directory) = file.directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT)? {
         let exports: ImageExportDirectory = directory.data.get(0, "the export table")?;
-        let addresses: Span = file.at_rva(exports.address_of_functions.get(LE).into()).unwrap_or(Span::zeros(0));
+        let addresses = file.at_rva(exports.address_of_functions.get(LE).into()).unwrap_or(Span::zeros(0));
         for export in addresses.records::<[u8; 4]>().take(exports.number_of_functions.get(LE) as usize) {
             let Record { at, value: rva } = export?;
             if let Some(offset) = section.offset_of(image.base.wrapping_add(u32::from_le_bytes(rva).into())) {
@@ -189,7 +189,7 @@ fn drop_signature(file: &Coff, image: &Image, signature: Signature, edits: &mut 
         return Ok(());
     }
     check_may_drop(signature, "an Authenticode signature")?;
-    let certificate: Span =
+    let certificate =
         file.data.part(entry.virtual_address.get(LE).into(), entry.size.get(LE).into(), "the signature")?;
     if file.sections.iter().any(|section| section.offset + section.size > certificate.origin()) {
         return Err(not_understood("its signature is not at its end"));

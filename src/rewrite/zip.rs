@@ -33,7 +33,7 @@ pub fn assemble(data: &Span, changes: &[Change], signature: Signature, pass: Pas
     let mut writer = ZipWriter::new(BufWriter::new(spool.temporary_file()?));
     writer.set_raw_comment(zip.archive.comment().into())?;
     for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_signature(name)) {
-        let content: Span = match changed.get(&name[..]) {
+        let content = match changed.get(&name[..]) {
             Some(&content) => content.clone(),
             None if is_record(name) => {
                 let mut text: Vec<u8> = Vec::new();

@@ -217,7 +217,7 @@ fn header(data: &Span, head: &[u8]) -> Result<Header> {
     let is_image = head.starts_with(b"MZ");
     let at = if is_image { u64::from(data.u32(PE_OFFSET_FIELD as u64, "the DOS header")?) + 4 } else { 0 };
     let raw: ImageFileHeader = data.get(at, "the COFF header")?;
-    let optional: Span = data.part(
+    let optional = data.part(
         at + size_of::<ImageFileHeader>() as u64,
         raw.size_of_optional_header.get(LE).into(),
         "the PE header",

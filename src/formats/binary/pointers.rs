@@ -34,7 +34,7 @@ pub fn registered(binary: &Binary) -> Result<Vec<Registration>> {
     let mut found: Vec<Registration> = Vec::new();
     for section in binary.gpu_sections()?.iter().filter(|section| section.holds_records()) {
         let mut offsets: Vec<u64> = Vec::new();
-        let mut position: u64 = 0;
+        let mut position = 0;
         while let Some(start) = section.data.skip_zeros(position)? {
             if section.data.get::<[u8; 8]>(start, "a record")? != RECORD_START {
                 return Err(section.data.fault(start, "a record of GPU code is of an unknown kind"));
@@ -91,20 +91,22 @@ pub fn relocated_by_loader(file: &Elf, slots: &BTreeSet<u64>) -> Result<Targets>
         if !slots.contains(&relocation.slot) {
             continue;
         }
-        let mut base = 0;
-        if relocation.symbol != 0 {
-            let symbol = Symbol::new(0, &symbols.get((relocation.symbol * size_of::<Sym64<LE>>()) as u64, "a symbol")?);
-            if symbol.section.is_none() {
-                targets.insert(relocation.slot, None);
-                continue;
-            }
-            base = symbol.value;
-        }
-        targets.insert(relocation.slot, file.at_address(base.wrapping_add(relocation.addend)));
+        // Symbol zero stands for the start of the file's addresses.
+        let base = if relocation.symbol == 0 { Some(0) } else { defined_address(&symbols, relocation.symbol)? };
+        let target = base.and_then(|base| file.at_address(base.wrapping_add(relocation.addend)));
+        targets.insert(relocation.slot, target);
     }
     Ok(targets)
 }
 
+/// The address of a dynamic symbol; `None` if another file defines it.
+fn defined_address(symbols: &Span, index: usize) -> Result<Option<u64>> {
+    let at = (index * size_of::<Sym64<LE>>()) as u64;
+    let symbol = Symbol::new(symbols.origin().saturating_add(at), &symbols.get(at, "a symbol")?);
+    Ok(if symbol.section.is_some() { Some(symbol.value) } else { None })
+}
+
+/// The targets that the linker will give to a section's pointers, by their offsets in it.
 fn in_elf_object(file: &Elf, section: &Section) -> Result<Targets> {
     let mut targets = Targets::new();
     let Some(table) = file.sections.iter().find(|table| table.kind == abi::SHT_RELA && table.info == section.index)
@@ -123,6 +125,7 @@ fn in_elf_object(file: &Elf, section: &Section) -> Result<Targets> {
     Ok(targets)
 }
 
+/// The same for COFF, where each pointer holds its own addend.
 fn in_coff_object(file: &Coff, section: &Section) -> Result<Targets> {
     let symbols = file.symbols()?;
     let mut targets = Targets::new();

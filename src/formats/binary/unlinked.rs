@@ -24,7 +24,7 @@ pub fn visit_code(sections: &[Section], visit: Visit) -> Result<()> {
             let arch = target::arch_of_id(&os::printable(id)).to_owned();
             images.push(ArchSize { arch, size: section.data.len() });
         } else if section.name == b".llvm.offloading" {
-            let mut position: u64 = 0;
+            let mut position = 0;
             while let Some(start) = section.data.skip_zeros(position)? {
                 position = start + offload_binary(&section.data.rest(start, "")?, &mut images)?;
             }

@@ -59,8 +59,8 @@ impl FileCopy {
         let state = match Span::open(&to) {
             Ok(there) if same_bytes(&there, &source)? => {
                 // A link into ROCm has the right bytes today, and none once the folder is moved.
-                let leaves: bool = fs::read_link(&to).is_ok_and(|target| target.components().count() > 1);
-                if leaves { State::Absent } else { State::Same }
+                let leads_elsewhere = fs::read_link(&to).is_ok_and(|target| target.components().count() > 1);
+                if leads_elsewhere { State::Absent } else { State::Same }
             }
             _ if to.symlink_metadata().is_ok() => State::Differs,
             _ => State::Absent,

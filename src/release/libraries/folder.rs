@@ -47,16 +47,21 @@ fn normalise(path: &str) -> String {
     for part in path.split('/') {
         match (part, parts.last()) {
             (".", _) | ("", Some(_)) => {}
-            ("..", Some(last)) if !["..", ""].contains(last) => _ = parts.pop(),
+            ("..", Some(last)) if !["..", ""].contains(last) => {
+                parts.pop();
+            }
             _ => parts.push(part),
         }
     }
     parts.join("/")
 }
 
-/// The folder, and the file's name.
-fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or((".", path))
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(".", |(folder, _)| folder)
+}
+
+fn name_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
 /// The folders of a search path that move with the file.
@@ -65,7 +70,7 @@ pub fn relative_folders(path: &str, imports: &Imports) -> Vec<String> {
         .search_path
         .iter()
         .filter_map(|entry| entry.strip_prefix("$ORIGIN").or(entry.strip_prefix("${ORIGIN}")));
-    rests.map(|rest| normalise(&format!("{}{rest}", split(path).0))).collect()
+    rests.map(|rest| normalise(&format!("{}{rest}", folder_of(path)))).collect()
 }
 
 impl Folder {
@@ -91,7 +96,7 @@ impl Folder {
         let mut homes: BTreeMap<(Platform, String), BTreeSet<String>> = BTreeMap::new();
         for path in self.binaries.keys().chain(self.links.keys()) {
             if let Some(platform) = self.platform_at(path) {
-                homes.entry((platform, platform.key(split(path).1))).or_default().insert(normalise(split(path).0));
+                homes.entry((platform, platform.key(name_of(path)))).or_default().insert(normalise(folder_of(path)));
             }
         }
         let programs = || self.binaries.iter().filter(|(_, binary)| binary.imports.is_program);

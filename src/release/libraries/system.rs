@@ -23,8 +23,18 @@ const WINDOWS: &[&str] = &[
     "version", "winhttp", "wininet", "winmm", "wintrust", "wldap32", "ws2_32", "wsock32", "wtsapi32",
 ];
 
+/// The newest version in one series of symbol versions.
+struct Newest {
+    prefix: &'static str,
+    numbers: [u32; 3],
+}
+
 /// The newest symbol versions of GCC 12's runtime, as in Ubuntu 22.04 and Debian 12.
-const BASELINE: [(&str, [u32; 3]); 3] = [("GLIBCXX_", [3, 4, 30]), ("CXXABI_", [1, 3, 13]), ("GCC_", [12, 0, 0])];
+const BASELINE: [Newest; 3] = [
+    Newest { prefix: "GLIBCXX_", numbers: [3, 4, 30] },
+    Newest { prefix: "CXXABI_", numbers: [1, 3, 13] },
+    Newest { prefix: "GCC_", numbers: [12, 0, 0] },
+];
 
 /// Whether every user's system has this library. `extra` are the user's own additions, where a final `*`
 /// matches any ending.
@@ -46,9 +56,9 @@ pub fn is_system(platform: Platform, name: &str, extra: &[String]) -> bool {
 
 /// Whether a common system's own C++ runtime lacks this symbol version.
 pub fn is_too_new(version: &str) -> bool {
-    BASELINE.iter().any(|(prefix, newest)| {
-        let numbers: Option<Vec<u32>> =
-            version.strip_prefix(prefix).and_then(|rest| rest.split('.').map(|part| part.parse().ok()).collect());
-        numbers.is_some_and(|numbers| numbers[..] > newest[..])
+    BASELINE.iter().any(|newest| {
+        let Some(rest) = version.strip_prefix(newest.prefix) else { return false };
+        let numbers: Option<Vec<u32>> = rest.split('.').map(|part| part.parse().ok()).collect();
+        numbers.is_some_and(|numbers| numbers[..] > newest.numbers[..])
     })
 }

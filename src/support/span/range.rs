@@ -184,7 +184,7 @@ impl Span {
     /// The first byte from `at` on that is not zero.
     pub fn skip_zeros(&self, mut at: u64) -> Result<Option<u64>> {
         // Padding is mostly short, so the first read is too.
-        let mut step: u64 = 4096;
+        let mut step = 4096;
         while at < self.len {
             let chunk = self.rest(at, "padding")?.head(step)?;
             if let Some(index) = chunk.iter().position(|&byte| byte != 0) {

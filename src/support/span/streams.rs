@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Write};
 
 /// `io::copy` through the reader's own buffer.
 pub fn copy(input: &mut dyn BufRead, output: &mut dyn Write) -> io::Result<u64> {
-    let mut total: u64 = 0;
+    let mut total = 0;
     loop {
         let chunk = input.fill_buf()?;
         let count = chunk.len();

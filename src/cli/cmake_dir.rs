@@ -1,4 +1,4 @@
-//! `cmake-dir`
+//! `cmake-dir`: unpacks the CMake files that the program carries, and prints their folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,10 +7,8 @@ use anyhow::{Context, Result};
 use md5::{Digest, Md5};
 
 use super::status::Status;
-use crate::support::atomic;
 use crate::support::env::Env;
-use crate::support::os;
-use crate::wrapper::toolchain;
+use crate::support::{atomic, folders, os, output};
 
 macro_rules! carried {
     ($folder:literal, $name:literal) => {
@@ -18,6 +16,7 @@ macro_rules! carried {
     };
 }
 
+/// Each file's name in the folder, and its text.
 const FILES: [(&str, &str); 8] = [
     carried!("cmake/", "HipccGuardConfig.cmake"),
     carried!("cmake/", "HipccGuardConfigVersion.cmake"),
@@ -42,19 +41,21 @@ pub fn run(args: &Args) -> Result<Status> {
         Some(folder) => unpack(&std::path::absolute(folder)?, &program)?,
         None => in_cache(&program)?,
     };
-    // CMake wants forward slashes, on Windows too.
-    let name: Vec<u8> = if cfg!(windows) { os::slashed(&folder).into_bytes() } else { os::bytes(&folder).to_vec() };
-    crate::support::output::print([&name[..], b"\n"].concat()).map(|()| Status::Fine)
+    output::print_path(&folder)?;
+    Ok(Status::Fine)
 }
 
 /// One folder for each installed guard, so that a build tree's path to it survives an upgrade.
 fn in_cache(program: &Path) -> Result<PathBuf> {
     let name: String = format!("cmake-{}", os::hex(&Md5::digest(os::bytes(program))[..8]));
-    let cached: Option<PathBuf> = toolchain::cache_folder(&Env::capture())
-        .and_then(|cache| unpack(&std::path::absolute(cache.join(&name)).ok()?, program).ok());
+    if let Some(cache) = folders::cache(&Env::capture())
+        && let Ok(folder) = unpack(&std::path::absolute(cache.join(name))?, program)
+    {
+        return Ok(folder);
+    }
     // A fresh name, because CMake runs what it finds there, and others can write to that folder.
-    let temporary = || unpack(&tempfile::Builder::new().prefix("hipcc-guard-cmake-").tempdir()?.keep(), program);
-    cached.map_or_else(temporary, Ok).context("no folder can be written; name one with --to or HIPCC_GUARD_CACHE_DIR")
+    let temporary = tempfile::Builder::new().prefix("hipcc-guard-cmake-").tempdir();
+    unpack(&temporary.context("no folder can be written; name one with --to or HIPCC_GUARD_CACHE_DIR")?.keep(), program)
 }
 
 /// A file that is right already keeps its date, or CMake would configure again.

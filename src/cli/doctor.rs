@@ -3,19 +3,22 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Output;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
 use tempfile::TempDir;
 
 use super::status::Status;
-use crate::formats::bundle::BundleVersion;
-use crate::release::model::{FileReport, Traits};
-use crate::release::scan::{self, Wanted};
-use crate::support::os;
+use crate::formats::bundle::Bundle;
+use crate::formats::runtime::Rocm;
+use crate::formats::{self, Code, Format};
+use crate::support::env::Env;
+use crate::support::span::Span;
+use crate::support::{os, output};
 use crate::wrapper::toolchain::{Identity, Probe};
-use crate::wrapper::{self, Form};
+use crate::wrapper::{Call, Form, Prepared, settings};
 
+/// A kernel that needs no ROCm, with a header that only one architecture includes.
 const KERNEL: &str = r#"
 struct dim3 { unsigned x, y, z; };
 extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, decltype(sizeof 0), void *);
@@ -36,148 +39,169 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
-/// A name, what a failure counts as, and the trial itself.
-type Trial<'a> = (&'a str, &'a str, &'a dyn Fn() -> Result<String>);
+/// What it means if a check fails.
+#[derive(Clone, Copy, PartialEq)]
+enum Importance {
+    /// The guard cannot do its job.
+    Essential,
+    /// Only some builds are affected.
+    Advisory,
+}
 
-struct Bench<'a> {
+/// One line of the report.
+struct Finding {
+    name: &'static str,
+    importance: Importance,
+    /// What works, or what does not and what to change.
+    result: Result<String>,
+}
+
+/// The compiler under test, and a folder with the sources.
+struct Patient<'a> {
     folder: TempDir,
     /// The guard's flags, and the compiler if one is named.
     words: &'a [OsString],
 }
 
 pub fn run(args: &Args) -> Result<Status> {
-    let bench = Bench {
-        folder: tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?,
-        words: &args.words,
-    };
+    use Importance::{Advisory, Essential};
+
+    let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+    let patient = Patient { folder, words: &args.words };
     for (name, text) in [("kernel.hip", KERNEL), ("real.hip", REAL_KERNEL), ("one-arch.h", "")] {
-        fs::write(bench.path(name), text)?;
+        fs::write(patient.path(name), text)?;
     }
-    let probe: Result<(String, Probe)> = bench.probe();
-    let mut is_well: bool =
-        say("compiler", "FAILED", probe.as_ref().map(|(name, _)| name.clone()).map_err(|error| format!("{error:#}")))?;
-    if let Ok((_, probe)) = &probe {
-        let checks: [Trial; 6] = [
-            ("runtime", "warning", &|| runtime(probe)),
-            ("compression", "FAILED", &|| bench.compression(probe)),
-            ("depfile", "FAILED", &|| bench.depfile()),
-            ("device link", "warning", &|| bench.device_link()),
-            ("HIP headers", "warning", &|| bench.real_kernel()),
-            ("ccache", "warning", &ccache),
-        ];
-        for (name, severity, check) in checks {
-            is_well &= say(name, severity, check().map_err(|error| format!("{error:#}")))? || severity == "warning";
+    let mut status = Status::Fine;
+    let mut report = |name, importance, result: Result<String>| {
+        if importance == Essential && result.is_err() {
+            status = Status::RuleBroken;
+        }
+        output::print(Finding { name, importance, result }.line())
+    };
+    match patient.identify() {
+        Err(error) => report("compiler", Essential, Err(error))?,
+        Ok((compiler, probe)) => {
+            report("compiler", Essential, Ok(format!("{compiler}: {}", probe.version_line)))?;
+            report("runtime", Advisory, runtime(&probe))?;
+            report("compression", Essential, patient.compression(&probe))?;
+            report("depfile", Essential, patient.depfile())?;
+            report("device link", Advisory, patient.device_link())?;
+            report("HIP headers", Advisory, patient.real_kernel())?;
+            report("ccache", Advisory, Ok(ccache()))?;
         }
     }
-    Ok(if is_well { Status::Fine } else { Status::RuleBroken })
+    Ok(status)
 }
 
-fn say(name: &str, severity: &str, result: Result<String, String>) -> Result<bool> {
-    let (Ok(text) | Err(text)) = &result;
-    let state: &str = if result.is_ok() { "ok" } else { severity };
-    crate::support::output::print(format!(
-        "{state:<8} {name:<12} {}\n",
-        text.trim().replace('\n', &format!("\n{:22}", ""))
-    ))
-    .map(|()| result.is_ok())
+impl Finding {
+    fn line(self) -> String {
+        let (state, text) = match (self.result, self.importance) {
+            (Ok(text), _) => ("ok", text),
+            (Err(error), Importance::Essential) => ("FAILED", format!("{error:#}")),
+            (Err(error), Importance::Advisory) => ("warning", format!("{error:#}")),
+        };
+        let indented = text.trim().replace('\n', &format!("\n{:22}", ""));
+        format!("{state:<8} {:<12} {indented}\n", self.name)
+    }
 }
 
 fn runtime(probe: &Probe) -> Result<String> {
-    let (major, minor) = probe
-        .hip_version
-        .context("no HIP installation with a version was found; set ROCM_PATH. Compressed code needs ROCm 6.2")?;
-    ensure!((major, minor) >= (6, 2), "HIP {major}.{minor} cannot load compressed code; upgrade to ROCm 6.2 or later");
-    Ok(format!("HIP {major}.{minor} in {}", os::show(probe.hip_root.as_deref().unwrap_or(Path::new("")))))
+    let first = Rocm::FIRST_WITH_COMPRESSION;
+    let hip = probe.hip_version.with_context(|| {
+        format!("no HIP installation with a version was found; set ROCM_PATH. Compressed code needs ROCm {first}")
+    })?;
+    ensure!(hip.loads_compressed_code(), "HIP {hip} cannot load compressed code; upgrade to ROCm {first} or later");
+    Ok(format!("HIP {hip} in {}", os::show(probe.hip_root.as_deref().unwrap_or(Path::new("")))))
 }
 
-fn ccache() -> Result<String> {
-    let Ok(text) = duct::cmd("ccache", ["--version"]).stderr_null().read() else {
-        return Ok("not installed".to_owned());
-    };
-    Ok(format!("{}; put it after the guard: hipcc-guard ccache clang++", text.lines().next().unwrap_or_default()))
+fn ccache() -> String {
+    match duct::cmd("ccache", ["--version"]).stderr_null().read() {
+        Ok(text) => {
+            format!("{}; put it after the guard: hipcc-guard ccache clang++", text.lines().next().unwrap_or_default())
+        }
+        Err(_) => "not installed".to_owned(),
+    }
 }
 
-impl Bench<'_> {
+impl Patient<'_> {
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
+    /// The compiler's name, and what it says about itself. This comes before any other check.
+    fn identify(&self) -> Result<(String, Probe)> {
+        let (_, compiler) = settings::split_leading_flags(self.words);
+        let form = if compiler.is_empty() { Form::StandIn } else { Form::Launcher };
+        let words = [self.words, &["-c".into(), "k.hip".into()]].concat();
+        // SAFETY: nothing has been run yet, so there is one thread.
+        let prepared = unsafe { Prepared::new(Call { form, words, env: Env::capture() }) }?;
+        let name = os::show(&prepared.request.chain.compiler);
+        let is_clang = matches!(prepared.toolchain.probe.identity, Identity::Clang { .. });
+        ensure!(is_clang, "{name} does not answer as clang or hipcc; name one that does");
+        Ok((name, prepared.toolchain.probe))
+    }
+
     /// Files are named by their full paths, so that a compiler's relative one still holds.
-    fn command(&self, args: &[&[&str]]) -> Vec<OsString> {
-        let place = |word: &&str| if word.starts_with('-') { OsString::from(word) } else { self.path(word).into() };
-        self.words.iter().cloned().chain(ARCHS.iter().chain(args.concat().iter()).map(place)).collect()
-    }
-
-    fn probe(&self) -> Result<(String, Probe)> {
-        let (flags, compiler) = wrapper::split_leading_flags(self.words);
-        let form: Form = if compiler.is_empty() { Form::StandIn } else { Form::Launcher };
-        let words: Vec<OsString> =
-            [flags, &["--guard-deps=all".into()], compiler, &["-c".into(), "-MD".into(), "k.hip".into()]].concat();
-        let (_, toolchain) = wrapper::prepare(form, &words, false)?;
-        let name: String = os::show(&toolchain.compiler);
-        ensure!(
-            matches!(toolchain.probe.identity, Identity::Clang { .. }),
-            "{} does not answer as clang or hipcc; name one that does",
-            compiler.last().map_or(name.clone(), os::show)
-        );
-        Ok((format!("{name}: {}", toolchain.probe.version_line), toolchain.probe))
-    }
-
     fn compile(&self, args: &[&[&str]], remedy: &str) -> Result<()> {
-        let guard: PathBuf = std::env::current_exe()?;
-        let output: Output =
-            duct::cmd(guard, self.command(args)).stdin_null().stderr_to_stdout().stdout_capture().unchecked().run()?;
+        let mut words = self.words.to_vec();
+        for word in ARCHS.into_iter().chain(args.concat()) {
+            words.push(if word.starts_with('-') { word.into() } else { self.path(word).into() });
+        }
+        let guard = duct::cmd(std::env::current_exe()?, words);
+        let output = guard.stdin_null().stderr_to_stdout().stdout_capture().unchecked().run()?;
         let text = String::from_utf8_lossy(&output.stdout);
-        ensure!(output.status.success(), "{}\n{remedy}", text.lines().take(4).collect::<Vec<&str>>().join("\n"));
+        let first_lines: Vec<&str> = text.lines().take(4).collect();
+        ensure!(output.status.success(), "{}\n{remedy}", first_lines.join("\n"));
         Ok(())
     }
 
-    fn compressed_version(&self, name: &str) -> Result<BundleVersion> {
-        let found = scan::scan(&[self.path(name)], Wanted { deep: true, ..Wanted::default() })?;
-        if let Some(fault) = found.report.errors.iter().chain(&found.corrupt).next() {
-            bail!("the output cannot be read: {}", fault.message);
-        }
-        let traits: &Traits = found
-            .report
-            .files
-            .iter()
-            .flat_map(|file: &FileReport| file.groups.keys())
-            .next()
-            .context("the output holds no GPU code")?;
-        traits.version.context("the output is uncompressed; unset HIPCC_GUARD_COMPRESS and OFFLOAD_BUNDLER_COMPRESS")
+    /// The format version of the bundle in an output, which must be compressed and sound.
+    fn bundle_version(&self, name: &str) -> Result<String> {
+        let bundle = sound_bundle(&self.path(name)).context("the output cannot be read")?;
+        let version = bundle.context("the output holds no GPU code")?.version();
+        let remedy = "unset HIPCC_GUARD_COMPRESS and OFFLOAD_BUNDLER_COMPRESS";
+        Ok(version.with_context(|| format!("the output is uncompressed; {remedy}"))?.to_string())
     }
 
     fn compression(&self, probe: &Probe) -> Result<String> {
-        self.compile(
-            &[&WITHOUT_ROCM, &["-c", "-o", "kernel.o"]],
-            "clang needs its lld and clang-offload-bundler beside it",
-        )?;
-        let who: &str = if probe.compresses { "the compiler" } else { "the guard, since this compiler cannot" };
-        Ok(format!("bundles of version {}, written by {who}", self.compressed_version("kernel.o")?))
+        let remedy = "clang needs its lld and clang-offload-bundler beside it";
+        self.compile(&[&WITHOUT_ROCM, &["-c", "-o", "kernel.o"]], remedy)?;
+        let who = if probe.compresses { "the compiler" } else { "the guard, since this compiler cannot" };
+        Ok(format!("bundles of version {}, written by {who}", self.bundle_version("kernel.o")?))
     }
 
     fn depfile(&self) -> Result<String> {
         self.compile(&[&WITHOUT_ROCM, &["--cuda-device-only", "-MD", "-MF", "kernel.d", "-o", "kernel.hsaco"]], "")?;
-        let is_complete: bool = os::contains(&fs::read(self.path("kernel.d")).unwrap_or_default(), b"one-arch.h");
+        let is_complete = fs::read(self.path("kernel.d")).unwrap_or_default().contains_str("one-arch.h");
         ensure!(is_complete, "a header that one architecture includes is not listed; unset HIPCC_GUARD_DEPS");
         Ok("lists a header that only one architecture includes".to_owned())
     }
 
     fn device_link(&self) -> Result<String> {
-        const REMEDY: &str = "this matters only for -fgpu-rdc builds";
-        self.compile(&[&WITHOUT_ROCM, &["-fgpu-rdc", "-c", "-o", "rdc.o"]], REMEDY)?;
-        self.compile(
-            &[&["-nogpulib", "-fgpu-rdc", "--hip-link", "--cuda-device-only", "rdc.o", "-o", "rdc.hipfb"]],
-            REMEDY,
-        )?;
-        Ok(format!("-fgpu-rdc links give bundles of version {}", self.compressed_version("rdc.hipfb")?))
+        let remedy = "this matters only for -fgpu-rdc builds";
+        let link = ["-nogpulib", "-fgpu-rdc", "--hip-link", "--cuda-device-only", "rdc.o", "-o", "rdc.hipfb"];
+        self.compile(&[&WITHOUT_ROCM, &["-fgpu-rdc", "-c", "-o", "rdc.o"]], remedy)?;
+        self.compile(&[&link], remedy)?;
+        Ok(format!("-fgpu-rdc links give bundles of version {}", self.bundle_version("rdc.hipfb")?))
     }
 
     fn real_kernel(&self) -> Result<String> {
-        self.compile(
-            &[&["-c", "real.hip", "-o", "real.o"]],
-            "set ROCM_PATH to a ROCm that has HIP's headers and device libraries",
-        )?;
+        let remedy = "set ROCM_PATH to a ROCm that has HIP's headers and device libraries";
+        self.compile(&[&["-c", "real.hip", "-o", "real.o"]], remedy)?;
         Ok("a kernel that includes hip_runtime.h compiles".to_owned())
     }
+}
+
+/// The bundle of a file that has at most one, after a check of its size and hash.
+fn sound_bundle(path: &Path) -> Result<Option<Bundle>> {
+    let data = Span::open(path)?;
+    let mut found = None;
+    formats::gpu_code(Format::of_span(&data)?, &data, &mut |code| {
+        if let Code::Bundle(bundle) = code {
+            bundle.check()?;
+            found = Some(bundle);
+        }
+        Ok(())
+    })?;
+    Ok(found)
 }

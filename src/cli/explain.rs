@@ -1,11 +1,13 @@
-//! `explain`
+//! `explain`: prints the plan for a command, and compiles nothing.
 
 use std::ffi::OsString;
 
 use anyhow::Result;
 
 use super::status::Status;
-use crate::wrapper;
+use crate::support::env::Env;
+use crate::support::output;
+use crate::wrapper::{Call, Form, Prepared};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,8 +16,10 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
-pub fn run(args: &Args) -> Result<Status> {
-    let form = crate::compiler_form(wrapper::split_leading_flags(&args.words).1);
-    let (plan, _) = wrapper::prepare(form, &args.words, false)?;
-    crate::support::output::print(plan.to_string()).map(|()| Status::Fine)
+pub fn run(args: Args) -> Result<Status> {
+    let call = Call { form: Form::of_words(&args.words), words: args.words, env: Env::capture() };
+    // SAFETY: only the arguments have been parsed so far, so there is one thread.
+    let prepared = unsafe { Prepared::new(call) }?;
+    output::print(prepared.plan.to_string())?;
+    Ok(Status::Fine)
 }

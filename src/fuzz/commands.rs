@@ -2,12 +2,16 @@
 
 use crate::support::env::Env;
 use crate::support::os;
-use crate::wrapper::depfile::{self, Style};
+use crate::wrapper::command::{Caller, Request};
+use crate::wrapper::depfile::{self, Reader, Style};
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Chain, Invocation};
-use crate::wrapper::plan::{self, Request};
+use crate::wrapper::driver::{Chain, Invocation, Phase, Piece, Role};
+use crate::wrapper::plan::{self, Action, Step};
 use crate::wrapper::toolchain::Toolchain;
 use std::ffi::OsString;
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
 
 /// Response files, depfiles, and command lines.
 pub fn check(bytes: &[u8]) {
@@ -17,18 +21,47 @@ pub fn check(bytes: &[u8]) {
         words.retain(|word| quoting == Quoting::Windows || !word.is_empty());
         assert_eq!(response::split(&response::join(words.iter().map(Vec::as_slice), quoting), quoting), words);
     }
-    let style = Style { targets: vec![b"t".to_vec()], phony: true, nmake: false };
+    let style = Style { targets: vec![b"t".to_vec()], phony: true, reader: Reader::MakeOrNinja };
     depfile::render(&style, &depfile::parse(bytes), &[]);
 
     // Words that name files are left out, so that no file of the machine is read.
     let reads_file =
-        |word: &Vec<u8>| word.starts_with(b"@") || word.ends_with(b"config") || os::contains(word, b"--config");
+        |word: &Vec<u8>| word.starts_with(b"@") || word.ends_with(b"config") || word.contains_str("--config");
     let words: Vec<OsString> =
         response::split(bytes, Quoting::Gnu).into_iter().filter(|word| !reads_file(word)).map(os::from_bytes).collect();
     if let Some((chain, args)) = Chain::split(&words) {
-        let invocation: Invocation = Invocation::read(chain.family(), args, &Env::default());
-        let request =
-            Request { chain, invocation, settings: Default::default(), env: Env::default(), reentered: false };
-        assert!(!plan::plan(&request, &Toolchain::default()).to_string().is_empty());
+        let env = Env::default();
+        let invocation = Invocation::read(chain.family(), args, &env);
+        let settings = Default::default();
+        check_plan(&Request { chain, invocation, settings, env, common_env: Vec::new(), caller: Caller::User }, args);
+    }
+}
+
+/// Whatever the command is, its plan keeps it whole and puts no file of the user's at risk.
+fn check_plan(request: &Request, given: &[OsString]) {
+    let call = &request.invocation;
+    let plan = plan::plan(request, &Toolchain::default());
+    let stages = match &plan.action {
+        Action::Refuse(_) => panic!("nothing is known that could be a reason to refuse: {plan}"),
+        Action::Forward(command) => {
+            let is_whole = command.args.iter().map(Piece::word).eq(given.iter().map(Some));
+            assert!(is_whole || call.has(Role::GuardFlag), "a forwarded command is changed: {plan}");
+            return;
+        }
+        Action::Run(stages) => stages,
+    };
+    assert!(plan::is_of_interest(request), "there are steps, and no supervisor to run them: {plan}");
+    for step in stages.iter().flat_map(|stage| &stage.steps) {
+        let is_input = |path: &PathBuf| call.inputs.iter().any(|input| call.resolve(&input.path) == *path);
+        assert!(!step.outputs().iter().any(is_input), "an input may be removed: {plan}");
+        let Step::Compile(compile) = step else { continue };
+        let words: Vec<OsString> = compile.command.args.iter().filter_map(Piece::word).cloned().collect();
+        let planned = Invocation::read(call.family, &words, &request.env);
+        let inputs = |call: &Invocation| Vec::from_iter(call.inputs.iter().map(|one| (one.path.clone(), one.language)));
+        assert_eq!(inputs(&planned), inputs(call), "{plan}");
+        assert_eq!((planned.phase(), planned.side()), (call.phase(), call.side()), "{plan}");
+        assert_eq!(planned.outputs(), call.outputs(), "{plan}");
+        let adds_flag = planned.is_on(Role::Compress) && !call.is_on(Role::Compress);
+        assert!(!adds_flag || call.phase() >= Phase::Object, "text output would be compressed: {plan}");
     }
 }

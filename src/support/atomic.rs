@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::{Builder, TempPath};
 
+use super::os;
+
 /// A file that takes its name on `commit`, and leaves no trace if dropped before.
 pub struct AtomicFile {
     pub file: File,
-    /// `None` while the file has no name at all, so that not even SIGKILL leaves it behind.
+    /// Its name so far. `None` while the file has no name at all, so that not even SIGKILL leaves it behind.
     temporary: Option<TempPath>,
     destination: PathBuf,
 }
@@ -39,6 +41,7 @@ impl AtomicFile {
         Ok(AtomicFile { file, temporary, destination: destination.to_owned() })
     }
 
+    /// Gives the file its name, and these permissions in place of the default ones.
     pub fn commit(self, permissions: Option<Permissions>) -> Result<()> {
         let AtomicFile { file, temporary, destination } = self;
         let finish = || -> io::Result<()> {
@@ -56,6 +59,7 @@ impl AtomicFile {
     }
 }
 
+/// Replaces a file with this content.
 pub fn write(destination: &Path, content: &[u8]) -> Result<()> {
     let mut output = AtomicFile::create(destination)?;
     output.file.write_all(content).with_context(|| cannot_write(destination))?;
@@ -72,10 +76,12 @@ pub fn link(target: &Path, destination: &Path) -> Result<()> {
     make().with_context(|| cannot_write(destination))
 }
 
+/// The context for any error in writing a file.
 pub fn cannot_write(path: &Path) -> String {
-    format!("cannot write {} (its folder must exist, be writable and have room)", crate::support::os::show(path))
+    format!("cannot write {} (its folder must exist, be writable and have room)", os::show(path))
 }
 
+/// The folder that holds a file; `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -88,29 +94,28 @@ fn names() -> Builder<'static, 'static> {
 
 #[cfg(target_os = "linux")]
 mod nameless {
-    use std::ffi::CString;
     use std::fs::File;
     use std::io;
     use std::os::fd::AsRawFd;
-    use std::os::unix::fs::OpenOptionsExt;
     use std::path::Path;
 
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+    /// The only path that leads to a file with no name.
     fn handle(file: &File) -> String {
         format!("/proc/self/fd/{}", file.as_raw_fd())
     }
 
+    /// A new file in `folder`, if its file system has nameless files and `/proc` is there to name them by.
     pub fn open(folder: &Path) -> Option<File> {
-        let file: File = File::options().read(true).write(true).custom_flags(libc::O_TMPFILE).open(folder).ok()?;
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)).ok()?);
         Path::new(&handle(&file)).exists().then_some(file)
     }
 
+    /// Gives such a file its first name.
     pub fn link(file: &File, path: &Path) -> io::Result<()> {
-        let (from, to) = (CString::new(handle(file))?, CString::new(crate::support::os::bytes(path))?);
-        // SAFETY: both strings are NUL-terminated and outlive the call.
-        let status: i32 = unsafe {
-            libc::linkat(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
-        };
-        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        Ok(rustix::fs::linkat(CWD, handle(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
     }
 }
 

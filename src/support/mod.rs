@@ -2,6 +2,8 @@
 
 pub mod atomic;
 pub mod env;
+pub mod folders;
+pub mod key;
 pub mod message;
 pub mod os;
 pub mod output;
@@ -9,4 +11,5 @@ pub mod parallel;
 pub mod progress;
 pub mod refusal;
 pub mod span;
+pub mod stamp;
 pub mod text;

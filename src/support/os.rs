@@ -18,14 +18,11 @@ pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> OsString {
     String::from_utf8_lossy(&bytes.into()).into_owned().into()
 }
 
+/// A word such as `--option=` joined with a value in any encoding.
 pub fn concat(prefix: &str, rest: impl AsRef<OsStr>) -> OsString {
     let mut joined = OsString::from(prefix);
     joined.push(rest);
     joined
-}
-
-pub fn contains(haystack: &[u8], needle: &[u8]) -> bool {
-    haystack.windows(needle.len()).any(|window| window == needle)
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -76,6 +73,7 @@ pub fn slashed(path: &Path) -> String {
     if cfg!(windows) { text.replace('\\', "/") } else { text }
 }
 
+/// An argument or path as a message shows it.
 pub fn show<T: AsRef<OsStr> + ?Sized>(text: &T) -> String {
     printable(bytes(text))
 }

@@ -6,10 +6,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::support::atomic;
+use super::{atomic, os};
 
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     write(io::stdout().lock(), text.as_ref()).context("cannot write to stdout")
+}
+
+/// Prints a path on a line of its own, with forward slashes on Windows too, as CMake wants them.
+pub fn print_path(path: &Path) -> Result<()> {
+    let name = if cfg!(windows) { os::slashed(path).into_bytes() } else { os::bytes(path).to_vec() };
+    print([&name[..], b"\n"].concat())
 }
 
 /// For streams, and for files that others write too. Any other file is [replaced](crate::support::atomic).

@@ -1,9 +1,11 @@
 use std::ffi::OsString;
 
+use crate::formats::runtime::Rocm;
 use crate::support::env::Env;
 use crate::support::os;
-use crate::wrapper::driver::{Chain, Front, Invocation, Piece};
-use crate::wrapper::plan::{self, Action, Plan, Request};
+use crate::wrapper::command::{Caller, Request};
+use crate::wrapper::driver::{Chain, Invocation, LauncherKind, Piece};
+use crate::wrapper::plan::{self, Action, Plan, Step};
 use crate::wrapper::settings::{Deps, Settings};
 use crate::wrapper::toolchain::{Identity, Probe, Toolchain};
 
@@ -22,8 +24,15 @@ fn plan_with(line: &str, probe: Probe) -> Plan {
     let (chain, args) = Chain::split(&all[variables.len()..]).unwrap();
     let env = Env(variables);
     let invocation = Invocation::read(chain.family(), args, &env);
-    let request = Request { chain, invocation, settings: Settings::read(&[], &env).unwrap(), env, reentered: false };
-    plan::plan(&request, &Toolchain { probe, ..Toolchain::default() })
+    let request = Request {
+        chain,
+        invocation,
+        settings: Settings::read(&[], &env).unwrap(),
+        env,
+        common_env: Vec::new(),
+        caller: Caller::User,
+    };
+    plan::plan(&request, &Toolchain::with_probe(probe))
 }
 
 fn clang(major: u32) -> Probe {
@@ -147,19 +156,19 @@ fn an_old_runtime_is_refused_unless_compression_is_explicit() {
     let refuses = |line: &str, hip_version| {
         matches!(plan_with(line, Probe { hip_version, ..clang(22) }).action, Action::Refuse(_))
     };
-    assert!(refuses("clang++ -c k.hip", Some((6, 1))));
-    assert!(!refuses("clang++ -c k.hip", Some((6, 2))) && !refuses("clang++ -c k.hip", None));
+    assert!(refuses("clang++ -c k.hip", Some(Rocm::new(6, 1))));
+    assert!(!refuses("clang++ -c k.hip", Some(Rocm::new(6, 2))) && !refuses("clang++ -c k.hip", None));
     for line in
         ["HIPCC_GUARD_COMPRESS=on clang++ -c k.hip", "HIPCC_GUARD_COMPRESS=off clang++ -c k.hip", "clang++ -E k.hip"]
     {
-        assert!(!refuses(line, Some((5, 7))), "{line}");
+        assert!(!refuses(line, Some(Rocm::new(5, 7))), "{line}");
     }
 }
 
 #[test]
 fn depfiles_are_named_as_clang_names_them() {
     let depfiles = |line: &str| match plan_with(line, clang(22)).action {
-        Action::Compile(job) => {
+        Action::Run(stages) => {
             let name = |file: &plan::Depfile| {
                 format!(
                     "{}={}",
@@ -167,7 +176,11 @@ fn depfiles_are_named_as_clang_names_them() {
                     os::printable(&file.rules[0].style.targets.join(&b' '))
                 )
             };
-            job.depfiles.iter().map(name).collect::<Vec<_>>()
+            stages[0]
+                .steps
+                .iter()
+                .filter_map(|step| if let Step::Depfile(file) = step { Some(name(file)) } else { None })
+                .collect::<Vec<_>>()
         }
         _ => Vec::new(),
     };
@@ -189,13 +202,17 @@ fn depfiles_are_named_as_clang_names_them() {
 
 #[test]
 fn the_compiler_is_found_in_a_chain() {
-    let split =
-        |line: &str| Chain::split(&words(line)).map(|(chain, _)| (os::show(&chain.compiler), chain.front())).unwrap();
-    assert_eq!(split("my-cc -o clang++ a.o"), ("my-cc".into(), Front::Plain));
-    assert_eq!(split("env A=b ccache x=y my-cc -c a"), ("my-cc".into(), Front::Ccache));
-    assert_eq!(split("ccache distcc /x/Clang++-22.EXE -c a"), ("/x/Clang++-22.EXE".into(), Front::Opaque));
-    assert_eq!(split("cmake -E __run_co_compile --source=a.cpp -- my-cc -c a.cpp"), ("my-cc".into(), Front::Opaque));
-    assert_eq!(split("ccache -s"), ("ccache".into(), Front::Plain));
+    let split = |line: &str| {
+        Chain::split(&words(line)).map(|(chain, _)| (os::show(&chain.compiler), chain.launcher_kind())).unwrap()
+    };
+    assert_eq!(split("my-cc -o clang++ a.o"), ("my-cc".into(), LauncherKind::Transparent));
+    assert_eq!(split("env A=b ccache x=y my-cc -c a"), ("my-cc".into(), LauncherKind::Ccache));
+    assert_eq!(split("ccache distcc /x/Clang++-22.EXE -c a"), ("/x/Clang++-22.EXE".into(), LauncherKind::Opaque));
+    assert_eq!(
+        split("cmake -E __run_co_compile --source=a.cpp -- my-cc -c a.cpp"),
+        ("my-cc".into(), LauncherKind::Opaque)
+    );
+    assert_eq!(split("ccache -s"), ("ccache".into(), LauncherKind::Transparent));
 }
 
 #[test]
@@ -207,7 +224,7 @@ fn only_edited_response_files_are_rewritten() {
     };
     let args = [file("kept", "-DA"), file("edited", "-MD -DB -- k.hip"), "@missing".into()];
     let call = Invocation::read(crate::wrapper::driver::Family::Clang, &args, &Env::default());
-    let pieces = call.edited(|arg| matches!(arg.role, crate::wrapper::driver::Role::WriteDeps { .. }), &words("-new"));
+    let pieces = call.edited(|arg| matches!(arg.role, crate::wrapper::driver::Role::WriteDeps(_)), &words("-new"));
     let expected = args[..1].iter().cloned().chain(words("-DB -new -- k.hip @missing"));
     assert_eq!(pieces, expected.map(Piece::Word).collect::<Vec<_>>());
 }
@@ -223,4 +240,32 @@ fn a_flag_beats_its_variable_and_bad_values_are_named() {
     for flag in ["--guard-level=23", "--guard-level", "--guard-bundle-version=1", "--guard-x=1"] {
         assert!(Settings::read(&words(flag), &Env::default()).is_err(), "{flag}");
     }
+}
+
+/// A change here empties every user's ccache, so it must be meant.
+#[test]
+fn the_ccache_key_and_the_explanation_stay_as_they_are() {
+    let lines = ["clang++ -c k.hip -MD", "ccache clang++ -c k.hip -MD --offload-compress", "sccache clang++ -c k.hip"];
+    insta::assert_snapshot!(lines.map(|line| format!("$ {line}\n{}", explained(line))).join("\n"), @r"
+    $ clang++ -c k.hip -MD
+    run:     COMPRESSED_BUNDLE_FORMAT_VERSION=2 HIPCC_GUARD_ACTIVE=1 clang++ -c k.hip --start-no-unused-arguments --offload-compress --offload-compression-level=19 --end-no-unused-arguments
+    pass:    HIPCC_GUARD_ACTIVE=1 clang++ k.hip -c -M -w -Qunused-arguments -fno-crash-diagnostics -Xclang -dependency-file -Xclang - -Xclang -MT -Xclang hipcc-guard-pass -Xclang -sys-header-deps
+    depfile: k.d
+    check:   k.o holds compressed bundles of version 2
+    why:     compression: version 2, level 19 (the default for optimized builds); the command writes a binary HIP bundle
+    why:     depfile: from a -M pass, because clang omits headers that only the device side includes
+
+    $ ccache clang++ -c k.hip -MD --offload-compress
+    run:     HIPCC_GUARD_SAVED_CCACHE_PREFIX='' CCACHE_PREFIX='' HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-10c97b886fb7c789
+    check:   k.o holds compressed bundles of version 2
+    why:     compression: version 2, level 19 (the default for optimized builds); the command writes a binary HIP bundle
+    why:     depfile: from a -M pass, because clang omits headers that only the device side includes
+    why:     ccache: calls the guard back on a miss, with the guard's settings in its key
+
+    $ sccache clang++ -c k.hip
+    run:     SCCACHE_DIRECT=false HIPCC_GUARD_ACTIVE=1 sccache clang++ -c k.hip
+    check:   k.o holds compressed bundles of version 2
+    why:     compression: version 2, level 19 (the default for optimized builds); done by the guard, because a launcher that sees the flag may return stale objects
+    why:     no depfile pass: none is asked for
+    ");
 }

@@ -44,7 +44,7 @@ fn rules_are_read_among_clangs_other_output() {
 #[test]
 fn a_depfile_is_the_union_with_colons_escaped_but_not_drive_letters() {
     let rules = [vec![b"k.hip".to_vec(), b"C:\\inc\\a.h".to_vec()], vec![b"k.hip".to_vec(), b"x:y #$.h".to_vec()]];
-    let style = Style { targets: vec![b"k.o".to_vec()], phony: true, nmake: false };
+    let style = Style { targets: vec![b"k.o".to_vec()], phony: true, ..Style::default() };
     let text = String::from_utf8(depfile::render(&style, &rules, &[b"./k.hip".to_vec()])).unwrap();
     assert_eq!(text, "k.o: k.hip \\\n  C:\\inc\\a.h \\\n  x\\:y\\ \\#$$.h\nC:\\inc\\a.h:\nx\\:y\\ \\#$$.h:\n");
 }
@@ -55,6 +55,11 @@ proptest! {
     #[test]
     fn any_text_is_survived(text in r#"(clang\+\+ |ccache )?( |-c|-o|-x|hip|-M|D|F|k\.hip|--|/|\\|"|'|\n|:|#|\$|gfx90a|é|-Wp,|/link|--driver-mode=cl ){0,24}"#) {
         crate::fuzz::text(text.as_bytes());
+    }
+
+    #[test]
+    fn a_plan_keeps_any_command_whole(line in r"(ccache |sccache )?(clang\+\+|clang-cl|hipcc)( (k\.hip|k\.hip|a\.cpp|a\.o|-c|-E|-S|-M|-MD|-MF|-o|-x|hip|--|/link|-fgpu-rdc|--hip-link|--cuda-device-only|--offload-compress|--guard-deps=all|-Wp,-MD,f)){1,7}") {
+        crate::fuzz::text(line.as_bytes());
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 /// The target that the `-M` pass is told to print. It tells rules from clang's other output.
 pub const PASS_TARGET: &str = "hipcc-guard-pass";
 
+/// The name of a file or target, in whatever encoding the file system has.
 pub type Name = Vec<u8>;
 
 /// Everything about a rule but its prerequisites.
@@ -15,8 +16,16 @@ pub struct Style {
     pub targets: Vec<Name>,
     /// `-MP`: an empty rule for each header, so that make survives its deletion.
     pub phony: bool,
-    /// `-MV`: NMake's quoting.
-    pub nmake: bool,
+    pub reader: Reader,
+}
+
+/// The build tool that names are quoted for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Reader {
+    #[default]
+    MakeOrNinja,
+    /// `-MV`.
+    Nmake,
 }
 
 /// The prerequisites of each rule that the pass printed, unescaped: one rule per compile job.
@@ -35,31 +44,66 @@ pub fn parse(output: &[u8]) -> Vec<Vec<Name>> {
 
 /// Takes the words of one line, continuations included, off the front of `rest`.
 fn logical_line(rest: &mut &[u8]) -> Vec<Name> {
-    let mut words: Vec<Name> = Vec::new();
-    let mut word: Name = Vec::new();
+    let mut words = Vec::new();
+    let mut word = Name::new();
     loop {
-        let slashes: usize = rest.iter().take_while(|&&byte| byte == b'\\').count();
-        // (backslashes that are text, the byte after them if it is text, bytes consumed after them)
-        let (kept, literal, length): (usize, Option<u8>, usize) = match rest[slashes..] {
-            [b' ', ..] if slashes % 2 == 1 => (slashes / 2, Some(b' '), 1),
-            [b'#', ..] if slashes > 0 => (slashes - 1, Some(b'#'), 1),
-            [b'$', b'$', ..] => (slashes, Some(b'$'), 2),
-            [b'\r', b'\n', ..] => (slashes.saturating_sub(1), None, 2),
-            [b'\n', ..] => (slashes.saturating_sub(1), None, 1),
-            [b' ', ..] => (slashes, None, 1),
-            [byte, ..] => (slashes, Some(byte), 1),
-            [] => (slashes, None, 0),
-        };
-        let ends_line: bool = length == 0 || (slashes == 0 && rest[length - 1] == b'\n');
-        *rest = &rest[slashes + length..];
-        word.extend(std::iter::repeat_n(b'\\', kept).chain(literal));
-        if literal.is_none() && !word.is_empty() {
+        let token = next_token(rest, &mut word);
+        if token != Token::Text && !word.is_empty() {
             words.push(std::mem::take(&mut word));
         }
-        if ends_line {
+        if token == Token::EndOfLine {
             return words;
         }
     }
+}
+
+#[derive(PartialEq)]
+enum Token {
+    Text,
+    /// A blank, or a line continuation.
+    Separator,
+    EndOfLine,
+}
+
+/// Takes a run of backslashes and the character after it off `rest`, and adds their text to `word`.
+fn next_token(rest: &mut &[u8], word: &mut Name) -> Token {
+    let slashes = rest.iter().take_while(|&&byte| byte == b'\\').count();
+    let mut keep = |slashes: usize, text: &[u8]| {
+        word.extend(std::iter::repeat_n(b'\\', slashes));
+        word.extend_from_slice(text);
+    };
+    let (token, after): (Token, &[u8]) = match &rest[slashes..] {
+        [b' ', after @ ..] if slashes % 2 == 1 => {
+            keep(slashes / 2, b" ");
+            (Token::Text, after)
+        }
+        [b' ', after @ ..] => {
+            keep(slashes, b"");
+            (Token::Separator, after)
+        }
+        [b'#', after @ ..] => {
+            keep(slashes.saturating_sub(1), b"#");
+            (Token::Text, after)
+        }
+        [b'$', b'$', after @ ..] => {
+            keep(slashes, b"$");
+            (Token::Text, after)
+        }
+        [b'\r', b'\n', after @ ..] | [b'\n', after @ ..] => {
+            keep(slashes.saturating_sub(1), b"");
+            (if slashes == 0 { Token::EndOfLine } else { Token::Separator }, after)
+        }
+        [byte, after @ ..] => {
+            keep(slashes, &[*byte]);
+            (Token::Text, after)
+        }
+        [] => {
+            keep(slashes, b"");
+            (Token::EndOfLine, &[])
+        }
+    };
+    *rest = after;
+    token
 }
 
 /// Every prerequisite once, in order of first appearance.
@@ -70,7 +114,10 @@ pub fn union(rules: &[Vec<Name>]) -> Vec<&Name> {
 
 /// One rule with the union of `rules`. `sources` get no phony rule, as in clang.
 pub fn render(style: &Style, rules: &[Vec<Name>], sources: &[Name]) -> Vec<u8> {
-    let spell = |name: &[u8]| if style.nmake { nmake_quote(name) } else { quote(name) };
+    let spell = |name: &[u8]| match style.reader {
+        Reader::MakeOrNinja => quote(name),
+        Reader::Nmake => nmake_quote(name),
+    };
     let names: Vec<&Name> = union(rules);
     let mut text: Vec<u8> = style.targets.join(&b' ');
     text.push(b':');
@@ -80,9 +127,11 @@ pub fn render(style: &Style, rules: &[Vec<Name>], sources: &[Name]) -> Vec<u8> {
     }
     text.push(b'\n');
     let is_source = |name: &[u8]| sources.iter().any(|source| without_dot(source) == name);
-    for name in names.iter().filter(|name| style.phony && !is_source(name)) {
-        text.extend(spell(name));
-        text.extend_from_slice(b":\n");
+    if style.phony {
+        for name in names.iter().filter(|name| !is_source(name)) {
+            text.extend(spell(name));
+            text.extend_from_slice(b":\n");
+        }
     }
     text
 }

@@ -6,12 +6,62 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
+use crate::formats::bundle::BundleVersion;
 use crate::support::env::Env;
 use crate::support::os;
 
-pub const FLAG_PREFIX: &str = "--guard-";
+const FLAG_PREFIX: &str = "--guard-";
+/// The levels that zstd has.
 pub const LEVELS: RangeInclusive<i32> = 1..=22;
-const NAMES: [&str; 7] = ["compiler", "rocm", "compress", "level", "bundle-version", "deps", "log"];
+
+/// The name of one setting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Name {
+    Compiler,
+    Rocm,
+    Compress,
+    Level,
+    BundleVersion,
+    Deps,
+    Log,
+}
+
+impl Name {
+    const ALL: [Name; 7] =
+        [Name::Compiler, Name::Rocm, Name::Compress, Name::Level, Name::BundleVersion, Name::Deps, Name::Log];
+
+    fn text(self) -> &'static str {
+        match self {
+            Name::Compiler => "compiler",
+            Name::Rocm => "rocm",
+            Name::Compress => "compress",
+            Name::Level => "level",
+            Name::BundleVersion => "bundle-version",
+            Name::Deps => "deps",
+            Name::Log => "log",
+        }
+    }
+
+    /// The flag that gives this setting a value.
+    pub fn flag(self, value: impl AsRef<OsStr>) -> OsString {
+        os::concat(&format!("{FLAG_PREFIX}{}=", self.text()), value)
+    }
+
+    fn variable(self) -> String {
+        format!("HIPCC_GUARD_{}", self.text().to_uppercase().replace('-', "_"))
+    }
+}
+
+/// Whether GPU code is compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Compress {
+    /// Yes, and the guard stops if the runtime is known to be too old for that.
+    #[default]
+    Auto,
+    /// Yes, whatever the runtime.
+    On,
+    Off,
+}
 
 /// Which compiles get the `-M` pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -22,14 +72,14 @@ pub enum Deps {
     Off,
 }
 
-/// `None` leaves the choice to the guard.
+/// What the user has chosen. `None` leaves the choice to the guard.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub compiler: Option<OsString>,
     pub rocm: Option<PathBuf>,
-    pub compress: Option<bool>,
+    pub compress: Compress,
     pub level: Option<i32>,
-    pub bundle_version: Option<u16>,
+    pub bundle_version: Option<BundleVersion>,
     pub deps: Deps,
     pub log: Option<String>,
 }
@@ -38,17 +88,17 @@ impl Settings {
     /// The last flag for a setting wins; its variable is read only if there is no flag.
     pub fn read(flags: &[OsString], env: &Env) -> Result<Settings> {
         let mut settings = Settings::default();
-        let mut given: Vec<&str> = Vec::new();
+        let mut given = Vec::new();
         for flag in flags {
             let Some((name, value)) = split_flag(flag) else {
-                let known: String = NAMES.map(|name| format!("{FLAG_PREFIX}{name}=")).join(" ");
+                let known = Name::ALL.map(|name| os::show(&name.flag(""))).join(" ");
                 bail!("unknown flag '{}'; the guard's flags are: {known}", os::show(flag));
             };
             settings.set(name, &value).with_context(|| os::show(flag))?;
             given.push(name);
         }
-        for name in NAMES.into_iter().filter(|name| !given.contains(name)) {
-            let variable: String = format!("HIPCC_GUARD_{}", name.to_uppercase().replace('-', "_"));
+        for name in Name::ALL.into_iter().filter(|name| !given.contains(name)) {
+            let variable = name.variable();
             if let Some(value) = env.get(&variable) {
                 settings.set(name, value).with_context(|| format!("{variable}={}", os::show(value)))?;
             }
@@ -57,55 +107,86 @@ impl Settings {
     }
 
     /// Flags that give another guard these decisions, whatever its environment says.
-    pub fn pinned(&self) -> Vec<String> {
+    pub fn pinned(&self) -> Vec<OsString> {
         let or_auto = |value: Option<String>| value.unwrap_or_else(|| "auto".to_owned());
-        let deps: &str = match self.deps {
-            Deps::All => "all",
-            Deps::DeviceOnly => "device-only",
-            Deps::Off => "off",
-        };
         vec![
-            format!("--guard-compress={}", or_auto(self.compress.map(|on| on.to_string()))),
-            format!("--guard-level={}", or_auto(self.level.map(|level| level.to_string()))),
-            format!("--guard-bundle-version={}", or_auto(self.bundle_version.map(|version| version.to_string()))),
-            format!("--guard-deps={deps}"),
+            Name::Compress.flag(match self.compress {
+                Compress::Auto => "auto",
+                Compress::On => "on",
+                Compress::Off => "off",
+            }),
+            Name::Level.flag(or_auto(self.level.map(|level| level.to_string()))),
+            Name::BundleVersion.flag(or_auto(self.bundle_version.map(|version| version.to_string()))),
+            Name::Deps.flag(match self.deps {
+                Deps::All => "all",
+                Deps::DeviceOnly => "device-only",
+                Deps::Off => "off",
+            }),
         ]
     }
 
-    fn set(&mut self, name: &str, value: &OsStr) -> Result<()> {
-        let word: String = value.to_string_lossy().trim().to_lowercase();
-        let given: Option<&OsStr> = Some(value).filter(|value| !value.is_empty());
-        match (name, word.as_str()) {
-            ("compiler", _) => self.compiler = given.map(OsStr::to_owned),
-            ("rocm", _) => self.rocm = given.map(PathBuf::from),
-            ("log", _) => self.log = given.map(|_| word),
-            ("compress", "auto") => self.compress = None,
-            ("compress", "on" | "1" | "true" | "yes") => self.compress = Some(true),
-            ("compress", "off" | "0" | "false" | "no") => self.compress = Some(false),
-            ("compress", _) => bail!("expected on, off or auto"),
-            ("level", "auto") => self.level = None,
-            ("level", _) => {
-                let level: Option<i32> = word.parse().ok().filter(|level| LEVELS.contains(level));
-                self.level = Some(level.context("expected a zstd level from 1 to 22, or auto")?);
-            }
-            ("bundle-version", "auto") => self.bundle_version = None,
-            ("bundle-version", "2") => self.bundle_version = Some(2),
-            ("bundle-version", "3") => self.bundle_version = Some(3),
-            ("bundle-version", _) => bail!("expected 2, 3 or auto"),
-            (_, "all" | "auto") => self.deps = Deps::All,
-            (_, "device-only") => self.deps = Deps::DeviceOnly,
-            (_, "off") => self.deps = Deps::Off,
-            _ => bail!("expected all, device-only or off"),
+    fn set(&mut self, name: Name, value: &OsStr) -> Result<()> {
+        let word = value.to_string_lossy().trim().to_lowercase();
+        let unless_empty = Some(value).filter(|value| !value.is_empty());
+        match name {
+            Name::Compiler => self.compiler = unless_empty.map(OsStr::to_owned),
+            Name::Rocm => self.rocm = unless_empty.map(PathBuf::from),
+            Name::Log => self.log = unless_empty.and(Some(word)),
+            Name::Compress => self.compress = parse_compress(&word)?,
+            Name::Level => self.level = parse_level(&word)?,
+            Name::BundleVersion => self.bundle_version = parse_bundle_version(&word)?,
+            Name::Deps => self.deps = parse_deps(&word)?,
         }
         Ok(())
     }
 }
 
+fn parse_compress(word: &str) -> Result<Compress> {
+    match word {
+        "auto" => Ok(Compress::Auto),
+        "on" | "1" | "true" | "yes" => Ok(Compress::On),
+        "off" | "0" | "false" | "no" => Ok(Compress::Off),
+        _ => bail!("expected on, off or auto"),
+    }
+}
+
+fn parse_level(word: &str) -> Result<Option<i32>> {
+    match word.parse() {
+        Ok(level) if LEVELS.contains(&level) => Ok(Some(level)),
+        _ if word == "auto" => Ok(None),
+        _ => bail!("expected a zstd level from 1 to 22, or auto"),
+    }
+}
+
+fn parse_bundle_version(word: &str) -> Result<Option<BundleVersion>> {
+    match word {
+        "auto" => Ok(None),
+        "2" => Ok(Some(BundleVersion::V2)),
+        "3" => Ok(Some(BundleVersion::V3)),
+        _ => bail!("expected 2, 3 or auto"),
+    }
+}
+
+fn parse_deps(word: &str) -> Result<Deps> {
+    match word {
+        "all" | "auto" => Ok(Deps::All),
+        "device-only" => Ok(Deps::DeviceOnly),
+        "off" => Ok(Deps::Off),
+        _ => bail!("expected all, device-only or off"),
+    }
+}
+
 /// Splits `--guard-NAME=VALUE`, if NAME is a setting. MinGW's `--guard-cf` is not one.
-pub fn split_flag(flag: &OsStr) -> Option<(&'static str, OsString)> {
-    let rest: &[u8] = os::bytes(flag).strip_prefix(FLAG_PREFIX.as_bytes())?;
-    NAMES.into_iter().find_map(|name| {
-        let value: &[u8] = rest.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?;
+pub fn split_flag(flag: &OsStr) -> Option<(Name, OsString)> {
+    let rest = os::bytes(flag).strip_prefix(FLAG_PREFIX.as_bytes())?;
+    Name::ALL.into_iter().find_map(|name| {
+        let value = rest.strip_prefix(name.text().as_bytes())?.strip_prefix(b"=")?;
         Some((name, os::from_bytes(value)))
     })
+}
+
+/// The `--guard-` words at the start, known or not, and all that follows them.
+pub fn split_leading_flags(words: &[OsString]) -> (&[OsString], &[OsString]) {
+    let count = words.iter().take_while(|word| os::bytes(word).starts_with(FLAG_PREFIX.as_bytes())).count();
+    words.split_at(count)
 }

@@ -136,3 +136,10 @@ fn ctrl_c_reaches_the_compiler_and_leaves_no_output() {
     assert!(!dir.path("calls.json").exists(), "the compiler ran on: {status}");
     assert!(status.code() == Some(0xC000_013A_u32 as i32) && !dir.path("k.o").exists(), "{status}");
 }
+
+#[test]
+fn a_failed_compile_ends_its_pass() {
+    let dir = Dir::new();
+    let status = dir.guard(&["clang++", "-c", "k.hip", "-MD", "--hang-in-pass"]).output().unwrap().status;
+    assert_eq!((status.code(), dir.path("survived").exists()), (Some(3), false));
+}

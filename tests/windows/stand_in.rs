@@ -11,6 +11,15 @@ fn main() {
     let listed: String = args.iter().filter_map(|arg| fs::read_to_string(arg.strip_prefix('@')?).ok()).collect();
     if has("-###") {
         return eprintln!("clang version 22.0.0");
+    } else if has("-M") && has("--hang-in-pass") {
+        fs::write("alive", "").unwrap();
+        thread::sleep(Duration::from_secs(120));
+        return fs::write("survived", "").unwrap();
+    } else if has("--hang-in-pass") {
+        while !fs::exists("alive").unwrap() {
+            thread::sleep(Duration::from_millis(20));
+        }
+        process::exit(3);
     } else if has("-M") || has("-clang:-M") || listed.contains("hipcc-guard-pass") {
         return print!("k.o hipcc-guard-pass: k.hip C:\\Program\\ Files\\a.h \\\r\n  D:/b.h\r\n");
     } else if has("--linger") {

@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::parse::looks_like_input;
+use super::language::looks_like_input;
 use crate::support::os;
 
 const CACHES: [&str; 6] = ["ccache", "sccache", "buildcache", "cachepot", "distcc", "icecc"];
 /// Launchers that run their command once, unchanged.
 const TRANSPARENT: [&str; 9] = ["env", "nice", "ionice", "time", "timeout", "taskset", "chrt", "stdbuf", "wine"];
 
+/// The kind of compiler, by its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     /// Also any compiler whose name says nothing.
@@ -21,15 +22,16 @@ pub enum Family {
 
 /// What the launchers may do with the command.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Front {
+pub enum LauncherKind {
     /// Run it, and no more.
-    Plain,
+    Transparent,
     /// ccache, directly in front of the compiler.
     Ccache,
     /// Anything, such as preprocess it or answer from a cache.
     Opaque,
 }
 
+/// The words of a command up to its compiler.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chain {
     /// Every word before the compiler.
@@ -40,13 +42,10 @@ pub struct Chain {
 impl Chain {
     /// Splits a command into its chain and the compiler's arguments.
     pub fn split(words: &[OsString]) -> Option<(Chain, &[OsString])> {
-        let at: usize = named_compiler(words).or_else(|| {
-            let launches = |word: &OsString| is_cache(word) || is_transparent(word) || is_assignment(word);
-            let first: usize = words.iter().position(|word| !launches(word)).unwrap_or(words.len());
-            // `ccache -s` and `nice -n 5 cc-wrapper` have no compiler that can be told.
-            let is_program: bool = words.get(first).is_some_and(|word| !is_option(word) && !looks_like_input(word));
-            (!words.is_empty()).then_some(if is_program { first } else { 0 })
-        })?;
+        if words.is_empty() {
+            return None;
+        }
+        let at = named_compiler(words).unwrap_or_else(|| unnamed_compiler(words));
         Some((Chain { launchers: words[..at].to_vec(), compiler: words[at].clone() }, &words[at + 1..]))
     }
 
@@ -54,13 +53,15 @@ impl Chain {
         family_of(&self.compiler).unwrap_or(Family::Clang)
     }
 
-    pub fn front(&self) -> Front {
-        let own = |word: &&OsString| is_transparent(word) || is_assignment(word) || is_option(word) || is_number(word);
-        let others: Vec<&OsString> = self.launchers.iter().filter(|word| !own(word)).collect();
-        match (&others[..], self.launchers.iter().rfind(|word| !is_assignment(word))) {
-            ([], _) => Front::Plain,
-            ([only], Some(last)) if *only == last && os::program_name(last) == "ccache" => Front::Ccache,
-            _ => Front::Opaque,
+    pub fn launcher_kind(&self) -> LauncherKind {
+        let is_harmless =
+            |word: &OsStr| is_transparent(word) || is_assignment(word) || is_option(word) || is_number(word);
+        let others: Vec<&OsString> = self.launchers.iter().filter(|word| !is_harmless(word)).collect();
+        let last_program = self.launchers.iter().rfind(|word| !is_assignment(word));
+        match others[..] {
+            [] => LauncherKind::Transparent,
+            [only] if Some(only) == last_program && os::program_name(only) == "ccache" => LauncherKind::Ccache,
+            _ => LauncherKind::Opaque,
         }
     }
 
@@ -101,6 +102,17 @@ fn named_compiler(words: &[OsString]) -> Option<usize> {
     (start > 0 && start < words.len()).then_some(start)
 }
 
+/// Where a compiler with an unknown name stands: after the launchers that the guard knows.
+fn unnamed_compiler(words: &[OsString]) -> usize {
+    let is_launcher = |word: &OsStr| is_cache(word) || is_transparent(word) || is_assignment(word);
+    match words.iter().position(|word| !is_launcher(word)) {
+        Some(at) if !is_option(&words[at]) && !looks_like_input(&words[at]) => at,
+        // `ccache -s` and `nice -n 5 cc-wrapper` have no compiler that can be told.
+        _ => 0,
+    }
+}
+
+/// Goes by the name without a version at its end or a target at its start.
 fn family_of(program: &OsStr) -> Option<Family> {
     let name: String = os::program_name(program);
     let name: &str = name.trim_end_matches(|character: char| character.is_ascii_digit() || "-.".contains(character));
@@ -113,8 +125,10 @@ fn family_of(program: &OsStr) -> Option<Family> {
         Some(Family::ClangCl)
     } else if ends(&["clang", "clang++", "amdclang", "amdclang++", "icx", "icpx", "dpcpp", "cc", "c++", "hip-guard"]) {
         Some(Family::Clang)
+    } else if ends(&["gcc", "g++", "nvcc", "nvc++", "gfortran"]) || name == "cl" {
+        Some(Family::Foreign)
     } else {
-        (ends(&["gcc", "g++", "nvcc", "nvc++", "gfortran"]) || name == "cl").then_some(Family::Foreign)
+        None
     }
 }
 
@@ -138,6 +152,7 @@ fn is_number(word: &OsStr) -> bool {
     os::bytes(word).first().is_some_and(u8::is_ascii_digit)
 }
 
+/// Whether the word is `NAME=value`, as `env` and ccache take it.
 fn is_assignment(word: &OsStr) -> bool {
     let name: usize = os::bytes(word).iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
     name > 0 && os::bytes(word).get(name) == Some(&b'=')

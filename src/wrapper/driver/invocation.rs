@@ -4,13 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::chain::Family;
-use super::line::{CommandLine, Piece, Unexpandable};
-use super::options::{Phase, Role, Side};
-use super::parse::{self, Arg, Language};
+use super::language::{self, Language};
+use super::line::{CommandLine, Piece, Remainder, Unparsed};
+use super::parse::{self, Arg, Dialect};
 use super::response::{self, Quoting};
+use super::role::{Phase, Role, Side, Switch};
 use crate::support::env::Env;
-use crate::support::os;
+use crate::support::{os, text};
 
+/// A file that the command compiles or links.
 #[derive(Debug)]
 pub struct Input {
     pub path: PathBuf,
@@ -25,59 +27,66 @@ impl Input {
     }
 }
 
+/// The compiler's arguments, as clang would read them.
 #[derive(Debug)]
 pub struct Invocation {
     pub line: CommandLine,
     pub family: Family,
-    /// Whether options are spelled as for clang-cl.
-    pub cl: bool,
+    pub dialect: Dialect,
+    /// The options that matter to the guard, and the inputs, in the order in which clang sees them.
     pub args: Vec<Arg>,
     pub inputs: Vec<Input>,
     /// Why the command is not understood, if it is not. It then has no options and no inputs.
-    pub puzzle: Option<String>,
-    /// Whether that is only for the guard's limits, so that the compiler may well accept it.
-    pub over_limits: bool,
+    pub unparsed: Option<Unparsed>,
 }
 
 impl Invocation {
     /// Reads the response and configuration files that `given` names, and nothing else.
     pub fn read(family: Family, given: &[OsString], env: &Env) -> Invocation {
+        // clang decides these two before it opens any response file.
         let last = |prefix: &[u8]| given.iter().rev().find_map(|word| os::bytes(word).strip_prefix(prefix));
-        let cl: bool = last(b"--driver-mode=").map_or(family == Family::ClangCl, |mode| mode == b"cl");
-        let windows: bool = last(b"--rsp-quoting=").map_or(cl, |style| style == b"windows");
-        let quoting: Quoting = if windows { Quoting::Windows } else { Quoting::Gnu };
-        let (line, puzzle, over_limits) = match CommandLine::expand(given, quoting) {
-            Ok(line) => (line, None, false),
-            Err(Unexpandable::Invalid(cause)) => (CommandLine::unexpanded(given), Some(cause), false),
-            Err(Unexpandable::TooLarge(cause)) => (CommandLine::unexpanded(given), Some(cause), true),
+        let dialect = match (last(b"--driver-mode="), family) {
+            (Some(b"cl"), _) | (None, Family::ClangCl) => Dialect::Cl,
+            _ => Dialect::Gnu,
         };
-        let mut invocation = Invocation { line, family, cl, args: Vec::new(), inputs: Vec::new(), puzzle, over_limits };
-        if invocation.puzzle.is_none() {
-            match parse::parse(&invocation.line.words, cl) {
-                Ok(args) => invocation.args = args,
-                Err(option) => invocation.puzzle = Some(format!("{} lacks its value", os::show(&option))),
+        let quoting = match (last(b"--rsp-quoting="), dialect) {
+            (Some(b"windows"), _) | (None, Dialect::Cl) => Quoting::Windows,
+            _ => Quoting::Gnu,
+        };
+        let with_line =
+            |line| Invocation { line, family, dialect, args: Vec::new(), inputs: Vec::new(), unparsed: None };
+        let mut invocation = match CommandLine::expand(given, quoting) {
+            Ok(line) => with_line(line),
+            Err(cause) => return Invocation { unparsed: Some(cause), ..with_line(CommandLine::unexpanded(given)) },
+        };
+        match parse::parse(&invocation.line.words, dialect) {
+            Ok(args) => invocation.args = args,
+            Err(option) => {
+                invocation.unparsed = Some(Unparsed::Invalid(format!("{} lacks its value", os::show(&option))));
             }
-            invocation.add_implied(env);
-            invocation.inputs = invocation.find_inputs(env);
         }
+        invocation.add_implied(env);
+        invocation.inputs = invocation.find_inputs(env);
         invocation
     }
 
     /// Adds the options that reach clang without being on the command line.
     fn add_implied(&mut self, env: &Env) {
-        let configs =
-            self.values(Role::Config).map(Path::new).filter(|path| path.components().count() > 1 && path.is_file());
-        let texts = configs.filter_map(|path| crate::support::text::decode(std::fs::read(self.resolve(path)).ok()?));
-        let before: Vec<OsString> = texts.flat_map(|text| response::split_config(&text)).map(os::from_bytes).collect();
-        let variables = self.hipcc_variables().iter().filter_map(|name| shell_words::split(env.text(name)?).ok());
-        let after: Vec<OsString> = variables.flatten().map(OsString::from).collect();
-        let cl: bool = self.cl;
-        let implied = |words: &[OsString]| {
-            let args = parse::parse(words, cl).unwrap_or_default().into_iter();
-            args.filter(|arg| !matches!(arg.role, Role::Input | Role::GuardFlag)).map(|arg| Arg { words: 0..0, ..arg })
-        };
-        self.args.splice(0..0, implied(&before));
-        self.args.extend(implied(&after));
+        let mut before = Vec::new();
+        for path in self.values(Role::Config).map(Path::new) {
+            if path.components().count() > 1
+                && path.is_file()
+                && let Some(content) = std::fs::read(self.resolve(path)).ok().and_then(text::decode)
+            {
+                before.extend(response::split_config(&content).into_iter().map(os::from_bytes));
+            }
+        }
+        let mut after = Vec::new();
+        for value in self.hipcc_variables().iter().filter_map(|name| env.text(name)) {
+            after.extend(shell_words::split(value).unwrap_or_default().into_iter().map(OsString::from));
+        }
+        self.args.splice(0..0, implied_options(&before, self.dialect));
+        self.args.extend(implied_options(&after, self.dialect));
     }
 
     /// The variables whose words hipcc appends to this command.
@@ -90,31 +99,39 @@ impl Invocation {
     }
 
     fn find_inputs(&self, env: &Env) -> Vec<Input> {
-        let (all_host, std_par) = (self.has(Role::AllHost), self.has(Role::StdPar));
-        let hipcc_guesses: bool = self.family == Family::Hipcc
-            && env.text("HIP_COMPILE_CXX_AS_HIP") != Some("0")
+        let all_host = self.has(Role::AllHost);
+        let std_par = self.has(Role::StdPar);
+        let hipcc_takes_cxx = env.text("HIP_COMPILE_CXX_AS_HIP") != Some("0")
             && !self.line.words.iter().any(|word| os::bytes(word).starts_with(b"-fopenmp-targets="));
         // clang-cl applies the last -x to every input; the GNU driver goes by position.
-        let mut named: Option<Language> = self.value(Role::Language).filter(|_| self.cl).and_then(Language::named);
-        let mut guessing: bool = self.family == Family::Hipcc;
-        let mut inputs: Vec<Input> = Vec::new();
+        let mut named = match self.dialect {
+            Dialect::Cl => self.value(Role::Language).and_then(Language::named),
+            Dialect::Gnu => None,
+        };
+        let mut hipcc_guesses = self.family == Family::Hipcc;
+        let mut inputs = Vec::new();
         for arg in &self.args {
-            let language: Language = match arg.role {
-                Role::Language if !self.cl => {
-                    (named, guessing) = (Language::named(&arg.value), false);
+            let language = match arg.role {
+                Role::Language if self.dialect == Dialect::Gnu => {
+                    named = Language::named(&arg.value);
+                    hipcc_guesses = false;
                     continue;
                 }
                 Role::HostSource => Language::Host,
                 Role::Input => {
                     // hipcc puts an -x before each source it sees, and it does not look into files.
-                    if guessing && !self.line.is_from_file(arg.words.start) {
-                        named = hipcc_language(&arg.value, hipcc_guesses);
+                    if hipcc_guesses && !self.line.is_from_file(arg.words.start) {
+                        named = match language::extension(&arg.value) {
+                            b"hip" => Some(Language::Hip),
+                            b"cpp" | b"cxx" | b"cc" | b"C" | b"cu" | b"cuh" if hipcc_takes_cxx => Some(Language::Hip),
+                            _ => None,
+                        };
                     }
-                    match named.unwrap_or_else(|| Language::of_file(&arg.value)) {
-                        Language::Hip if all_host && named.is_none() => Language::Host,
-                        Language::Host if std_par && named.is_none() => Language::Hip,
-                        language => language,
-                    }
+                    named.unwrap_or_else(|| match Language::of_file(&arg.value) {
+                        Language::Hip if all_host => Language::Host,
+                        Language::Host if std_par => Language::Hip,
+                        guessed => guessed,
+                    })
                 }
                 _ => continue,
             };
@@ -131,31 +148,41 @@ impl Invocation {
         self.args.iter().filter(move |arg| arg.role == role).map(|arg| &*arg.value)
     }
 
+    /// The value of the last such option.
     pub fn value(&self, role: Role) -> Option<&OsStr> {
         self.values(role).next_back()
     }
 
-    /// The last of an option and its negation, such as `toggle(Role::Rdc)`.
-    pub fn toggle(&self, role: fn(bool) -> Role) -> Option<bool> {
-        self.args.iter().rev().find_map(|arg| [true, false].into_iter().find(|&on| arg.role == role(on)))
+    /// The last of an option and its negation, such as `switch(Role::Rdc)`.
+    pub fn switch(&self, role: fn(Switch) -> Role) -> Option<Switch> {
+        let state_of = |arg: &Arg| [Switch::On, Switch::Off].into_iter().find(|&state| arg.role == role(state));
+        self.args.iter().rev().find_map(state_of)
     }
 
-    pub fn is_on(&self, role: fn(bool) -> Role) -> bool {
-        self.toggle(role) == Some(true)
+    pub fn is_on(&self, role: fn(Switch) -> Role) -> bool {
+        self.switch(role) == Some(Switch::On)
+    }
+
+    /// Whether the negation is given and wins. An option that is absent is neither on nor off.
+    pub fn is_off(&self, role: fn(Switch) -> Role) -> bool {
+        self.switch(role) == Some(Switch::Off)
     }
 
     pub fn phase(&self) -> Phase {
         let stops = self.args.iter().filter_map(|arg| match arg.role {
             Role::Stop(phase) => Some(phase),
-            Role::ListDeps { .. } => Some(Phase::ListDeps),
+            Role::ListDeps(_) => Some(Phase::ListDeps),
             _ => None,
         });
         stops.min().unwrap_or(Phase::Link)
     }
 
     pub fn side(&self) -> Side {
-        let chosen = |arg: &Arg| if let Role::Compiles(side) = arg.role { Some(side) } else { None };
-        self.args.iter().rev().find_map(chosen).unwrap_or(Side::Both)
+        let last_choice = self.args.iter().rev().find_map(|arg| match arg.role {
+            Role::Compiles(side) => Some(side),
+            _ => None,
+        });
+        last_choice.unwrap_or(Side::Both)
     }
 
     pub fn compiles_hip(&self) -> bool {
@@ -181,7 +208,8 @@ impl Invocation {
             |arg: &&Arg| matches!(arg.role, Role::EndOfOptions | Role::LinkerRest) && !arg.words.is_empty();
         let at: usize = self.args.iter().find(ends_options).map_or(dropped.len(), |arg| arg.words.start);
         // hipcc treats a word in a file differently from one on the command line.
-        self.line.edited(&dropped, at, added, self.family != Family::Hipcc)
+        let remainder = if self.family == Family::Hipcc { Remainder::StaysInFile } else { Remainder::MayInline };
+        self.line.edited(&dropped, at, added, remainder)
     }
 
     /// The words of the options that `pick` chooses, as they were spelled.
@@ -191,10 +219,9 @@ impl Invocation {
     }
 }
 
-fn hipcc_language(path: &OsStr, cxx_is_hip: bool) -> Option<Language> {
-    match parse::extension(path) {
-        b"hip" => Some(Language::Hip),
-        b"cpp" | b"cxx" | b"cc" | b"C" | b"cu" | b"cuh" if cxx_is_hip => Some(Language::Hip),
-        _ => None,
-    }
+/// The options among words that are not on the command line, and so cannot be edited.
+fn implied_options(words: &[OsString], dialect: Dialect) -> Vec<Arg> {
+    let args = parse::parse(words, dialect).unwrap_or_default().into_iter();
+    let options = args.filter(|arg| !matches!(arg.role, Role::Input | Role::GuardFlag));
+    options.map(|arg| Arg { words: 0..0, ..arg }).collect()
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::response::{self, Quoting};
-use crate::support::os;
+use crate::support::{os, text};
 
 const MAX_DEPTH: usize = 100;
 const MAX_FILES: usize = 100_000;
@@ -33,17 +33,36 @@ impl Piece {
     }
 }
 
+/// Why the guard cannot read a command.
 #[derive(Debug, PartialEq)]
-pub enum Unexpandable {
+pub enum Unparsed {
     /// The compiler refuses it too, in its own words.
     Invalid(String),
     /// The compiler may accept it, but it is past the guard's limits.
-    TooLarge(String),
+    OverLimits(String),
 }
 
+impl Unparsed {
+    pub fn cause(&self) -> &str {
+        match self {
+            Unparsed::Invalid(cause) | Unparsed::OverLimits(cause) => cause,
+        }
+    }
+}
+
+/// Where the remaining words of an edited response file may go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remainder {
+    /// On the command line, if they are few.
+    MayInline,
+    StaysInFile,
+}
+
+/// One argument as the guard received it.
 #[derive(Debug)]
 struct Given {
     text: OsString,
+    /// The words that it expands to: itself, or the content of a response file.
     words: Range<usize>,
     /// Reading it emptied a pipe, so the compiler cannot read it again.
     consumed: bool,
@@ -51,13 +70,15 @@ struct Given {
 
 #[derive(Debug)]
 pub struct CommandLine {
+    /// Every word, with the words of each response file in its place.
     pub words: Vec<OsString>,
     pub quoting: Quoting,
     given: Vec<Given>,
 }
 
 impl CommandLine {
-    pub fn expand(args: &[OsString], quoting: Quoting) -> Result<CommandLine, Unexpandable> {
+    /// Reads the response files among `args`. One that does not exist stays a word, as in clang.
+    pub fn expand(args: &[OsString], quoting: Quoting) -> Result<CommandLine, Unparsed> {
         let mut reader =
             Reader { quoting, words: Vec::new(), open: Vec::new(), files: 0, bytes_left: MAX_BYTES, consumed: false };
         let mut given: Vec<Given> = Vec::with_capacity(args.len());
@@ -70,60 +91,69 @@ impl CommandLine {
         Ok(CommandLine { words: reader.words, quoting, given })
     }
 
+    /// The line as it was given, for a command that cannot be read.
     pub fn unexpanded(args: &[OsString]) -> CommandLine {
         let given =
             |(index, arg): (usize, &OsString)| Given { text: arg.clone(), words: index..index + 1, consumed: false };
         CommandLine { words: args.to_vec(), quoting: Quoting::Gnu, given: args.iter().enumerate().map(given).collect() }
     }
 
+    /// Whether the word at this index came out of a response file.
     pub fn is_from_file(&self, word: usize) -> bool {
         let index: usize = self.given.partition_point(|given| given.words.end <= word);
         self.given.get(index).is_some_and(|given| given.text != self.words[word])
     }
 
     /// The line without the words marked in `dropped`, and with `added` before word `at`.
-    /// A response file that neither touches stays as it was given. Unless `may_inline`, the words
-    /// of one that is touched stay in a file.
-    pub fn edited(&self, dropped: &[bool], at: usize, added: &[OsString], may_inline: bool) -> Vec<Piece> {
-        let remains = |range: Range<usize>| -> Vec<Piece> {
-            let kept = range.filter(|&index| !dropped[index]).map(|index| &self.words[index]);
-            match kept.clone().map(|word| word.len() + 1).sum::<usize>() {
-                length if length == 0 || (may_inline && length <= INLINE_LIMIT) => {
-                    kept.cloned().map(Piece::Word).collect()
-                }
-                _ => vec![Piece::File(response::join(kept.map(os::bytes), self.quoting).into())],
-            }
-        };
-        let mut pending = added.iter().cloned().map(Piece::Word);
-        let mut pieces: Vec<Piece> = Vec::new();
+    /// A response file that neither touches stays as it was given.
+    pub fn edited(&self, dropped: &[bool], at: usize, added: &[OsString], remainder: Remainder) -> Vec<Piece> {
+        let remains = |range: Range<usize>| self.remains(range, dropped, remainder);
+        let mut to_add: Vec<Piece> = added.iter().cloned().map(Piece::Word).collect();
+        let mut pieces = Vec::new();
         for Given { text, words, consumed } in &self.given {
             if at <= words.start {
-                pieces.extend(&mut pending);
+                pieces.append(&mut to_add);
             }
-            if words.contains(&at) && pending.len() > 0 {
-                pieces.extend(remains(words.start..at).into_iter().chain(&mut pending).chain(remains(at..words.end)));
+            if words.contains(&at) && !to_add.is_empty() {
+                pieces.extend(remains(words.start..at));
+                pieces.append(&mut to_add);
+                pieces.extend(remains(at..words.end));
             } else if *consumed || dropped[words.clone()].contains(&true) {
                 pieces.extend(remains(words.clone()));
             } else {
                 pieces.push(Piece::Word(text.clone()));
             }
         }
-        pieces.extend(pending);
+        pieces.append(&mut to_add);
         pieces
+    }
+
+    /// The words of `range` that are not dropped, as themselves or as a new response file.
+    fn remains(&self, range: Range<usize>, dropped: &[bool], remainder: Remainder) -> Vec<Piece> {
+        let kept = range.filter(|&index| !dropped[index]).map(|index| &self.words[index]);
+        let length: usize = kept.clone().map(|word| word.len() + 1).sum();
+        if length == 0 || (remainder == Remainder::MayInline && length <= INLINE_LIMIT) {
+            kept.cloned().map(Piece::Word).collect()
+        } else {
+            vec![Piece::File(response::join(kept.map(os::bytes), self.quoting).into())]
+        }
     }
 }
 
+/// Expands response files, depth first.
 struct Reader {
     quoting: Quoting,
     words: Vec<OsString>,
+    /// The files that are being expanded, outermost first.
     open: Vec<PathBuf>,
     files: usize,
     bytes_left: u64,
+    /// Whether the current argument has emptied a pipe.
     consumed: bool,
 }
 
 impl Reader {
-    fn push(&mut self, word: OsString) -> Result<(), Unexpandable> {
+    fn push(&mut self, word: OsString) -> Result<(), Unparsed> {
         let Some(name) = os::bytes(&word).strip_prefix(b"@") else {
             self.words.push(word);
             return Ok(());
@@ -131,7 +161,7 @@ impl Reader {
         let path = PathBuf::from(os::from_bytes(name));
         let about = |cause: &str| format!("response file {} {cause}", os::show(&path));
         if self.open.contains(&path) {
-            return Err(Unexpandable::Invalid(about("includes itself")));
+            return Err(Unparsed::Invalid(about("includes itself")));
         }
         let raw: Vec<u8> = match self.read(&path) {
             Ok(raw) => raw,
@@ -139,18 +169,17 @@ impl Reader {
                 self.words.push(word);
                 return Ok(());
             }
-            Err(error) => return Err(Unexpandable::Invalid(about(&format!("cannot be read: {error}")))),
+            Err(error) => return Err(Unparsed::Invalid(about(&format!("cannot be read: {error}")))),
         };
         self.files += 1;
         if raw.len() as u64 > self.bytes_left || self.files > MAX_FILES || self.open.len() == MAX_DEPTH {
             let limits: String = format!("{} MiB, {MAX_FILES} files, {MAX_DEPTH} levels", MAX_BYTES >> 20);
-            return Err(Unexpandable::TooLarge(about(&format!("is past the limits for one command ({limits})"))));
+            return Err(Unparsed::OverLimits(about(&format!("is past the limits for one command ({limits})"))));
         }
         self.bytes_left -= raw.len() as u64;
-        let text: Vec<u8> =
-            crate::support::text::decode(raw).ok_or_else(|| Unexpandable::Invalid(about("is invalid UTF-16")))?;
-        let words: Vec<Vec<u8>> = response::split(&text, self.quoting);
-        drop(text);
+        let content = text::decode(raw).ok_or_else(|| Unparsed::Invalid(about("is invalid UTF-16")))?;
+        let words: Vec<Vec<u8>> = response::split(&content, self.quoting);
+        drop(content);
         self.open.push(path);
         for word in words {
             self.push(os::from_bytes(word))?;

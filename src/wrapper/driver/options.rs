@@ -2,106 +2,17 @@
 //!
 //! An option that is not here is one word, and is forwarded. The longest matching name wins.
 
-use Role::*;
-use Shape::*;
+use self::Shape::*;
+use super::role::Role::{self, *};
+use super::role::Switch::{Off, On};
+use super::role::{Headers, Phase, Side};
 
-/// Where the driver stops. The earliest one named on the command line wins.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
-pub enum Phase {
-    /// Prints something and compiles nothing.
-    Query,
-    /// `-M` or `-MM`.
-    ListDeps,
-    Preprocess,
-    /// Runs the front end for something other than code.
-    Frontend,
-    Assembly,
-    Object,
-    Link,
-}
-
+/// How an option is given its value.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
-    Host,
-    Device,
-    Both,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    Other,
-    Input,
-    /// clang-cl's `/Tc` and `/Tp`, which name a source.
-    HostSource,
-    /// `--`: all that follows is input.
-    EndOfOptions,
-    /// clang-cl's `/link`: all that follows is for the linker.
-    LinkerRest,
-    GuardFlag,
-    Output,
-    /// clang-cl's `/Fo` and `/Fe`.
-    ClOutput(Phase),
-    Language,
-    /// clang-cl's `/TP` and `/TC`.
-    AllHost,
-    StdPar,
-    Stop(Phase),
-    EmitLlvm,
-    Compiles(Side),
-    Compress(bool),
-    Level,
-    Rdc(bool),
-    NewDriver(bool),
-    BundleOutput(bool),
-    Relocatable(bool),
-    Lto(bool),
-    HipLink,
-    OffloadLink,
-    OffloadTriple,
-    /// Shows that a link is of CUDA code.
-    Cuda,
-    Sycl(bool),
-    SyclRdc(bool),
-    SyclTargets,
-    Optimize,
-    Debug(bool),
-    /// `-M` and `-MM`.
-    ListDeps {
-        system: bool,
-    },
-    /// `-MD` and `-MMD`.
-    WriteDeps {
-        system: bool,
-    },
-    DepFile,
-    DepTarget {
-        quote: bool,
-    },
-    /// `-Wp,-MT,NAME`, which adds to the default target and does not replace it.
-    DepExtraTarget,
-    DepPhony,
-    DepMissing,
-    DepNmake,
-    /// `-Wp,`: a list for the preprocessor, which may hold depfile options.
-    Preprocessor,
-    Cc1,
-    /// Writes or prints something besides the output, so the `-M` pass must not have it.
-    SideEffect,
-    RocmRoot,
-    DeviceLibPath,
-    NoDeviceLibs,
-    Config,
-    /// Changes which installation the driver finds, so the probe needs it too.
-    Locates,
-    WorkingDirectory,
-    Library,
-    LibraryPath,
-    LinkerArgs,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+enum Shape {
+    /// It has no value.
     Flag,
+    /// The value is the rest of the word.
     Joined,
     /// The value is joined, or else the next word.
     Either,
@@ -109,9 +20,11 @@ pub enum Shape {
     Long,
     /// Followed by this many words.
     Separate(usize),
+    /// The word may go on, and the next word belongs to it too.
     JoinedAndSeparate,
 }
 
+/// Each row is a role, a shape, and the names of the options that have both.
 type Table = &'static [(Role, Shape, &'static [&'static str])];
 
 #[rustfmt::skip]
@@ -142,42 +55,42 @@ const GNU: Table = &[
     (Compiles(Side::Device), Flag, &["--offload-device-only", "--cuda-device-only", "-fsycl-device-only", "--genco"]),
     (Compiles(Side::Host), Flag, &["--offload-host-only", "--cuda-host-only", "-fsycl-host-only"]),
     (Compiles(Side::Both), Flag, &["--offload-host-device", "--cuda-compile-host-device"]),
-    (Compress(true), Flag, &["--offload-compress"]),
-    (Compress(false), Flag, &["--no-offload-compress"]),
+    (Compress(On), Flag, &["--offload-compress"]),
+    (Compress(Off), Flag, &["--no-offload-compress"]),
     (Level, Joined, &["--offload-compression-level="]),
-    (Rdc(true), Flag, &["-fgpu-rdc", "-fcuda-rdc"]),
-    (Rdc(false), Flag, &["-fno-gpu-rdc", "-fno-cuda-rdc"]),
-    (NewDriver(true), Flag, &["--offload-new-driver"]),
-    (NewDriver(false), Flag, &["--no-offload-new-driver"]),
-    (BundleOutput(true), Flag, &["--gpu-bundle-output"]),
-    (BundleOutput(false), Flag, &["--no-gpu-bundle-output"]),
-    (Relocatable(true), Flag, &["-fhip-emit-relocatable"]),
-    (Relocatable(false), Flag, &["-fno-hip-emit-relocatable"]),
-    (Lto(true), Flag, &["-flto"]),
-    (Lto(true), Joined, &["-flto="]),
-    (Lto(false), Flag, &["-fno-lto"]),
+    (Rdc(On), Flag, &["-fgpu-rdc", "-fcuda-rdc"]),
+    (Rdc(Off), Flag, &["-fno-gpu-rdc", "-fno-cuda-rdc"]),
+    (NewDriver(On), Flag, &["--offload-new-driver"]),
+    (NewDriver(Off), Flag, &["--no-offload-new-driver"]),
+    (BundleOutput(On), Flag, &["--gpu-bundle-output"]),
+    (BundleOutput(Off), Flag, &["--no-gpu-bundle-output"]),
+    (Relocatable(On), Flag, &["-fhip-emit-relocatable"]),
+    (Relocatable(Off), Flag, &["-fno-hip-emit-relocatable"]),
+    (Lto(On), Flag, &["-flto"]),
+    (Lto(On), Joined, &["-flto="]),
+    (Lto(Off), Flag, &["-fno-lto"]),
     (HipLink, Flag, &["--hip-link"]),
     (OffloadLink, Flag, &["--offload-link"]),
     (OffloadTriple, Joined, &["--offload="]),
     (Cuda, Joined, &["--offload-arch=sm_", "--cuda-gpu-arch=sm_", "--cuda-path="]),
-    (Sycl(true), Flag, &["-fsycl"]),
-    (Sycl(false), Flag, &["-fno-sycl"]),
-    (SyclRdc(true), Flag, &["-fsycl-rdc"]),
-    (SyclRdc(false), Flag, &["-fno-sycl-rdc"]),
+    (Sycl(On), Flag, &["-fsycl"]),
+    (Sycl(Off), Flag, &["-fno-sycl"]),
+    (SyclRdc(On), Flag, &["-fsycl-rdc"]),
+    (SyclRdc(Off), Flag, &["-fno-sycl-rdc"]),
     (SyclTargets, Joined, &["-fsycl-targets="]),
 
     (Optimize, Joined, &["-O", "--optimize="]),
-    (Debug(true), Flag, &["-g", "-g2", "-g3", "-ggdb", "-ggdb2", "-ggdb3", "-glldb", "-gfull", "--debug"]),
-    (Debug(true), Joined, &["-gdwarf"]),
-    (Debug(false), Flag, &["-g0", "-ggdb0"]),
+    (Debug(On), Flag, &["-g", "-g2", "-g3", "-ggdb", "-ggdb2", "-ggdb3", "-glldb", "-gfull", "--debug"]),
+    (Debug(On), Joined, &["-gdwarf"]),
+    (Debug(Off), Flag, &["-g0", "-ggdb0"]),
 
-    (ListDeps { system: true }, Flag, &["-M", "--dependencies"]),
-    (ListDeps { system: false }, Flag, &["-MM", "--user-dependencies"]),
-    (WriteDeps { system: true }, Flag, &["-MD", "--write-dependencies"]),
-    (WriteDeps { system: false }, Flag, &["-MMD", "--write-user-dependencies"]),
+    (ListDeps(Headers::All), Flag, &["-M", "--dependencies"]),
+    (ListDeps(Headers::User), Flag, &["-MM", "--user-dependencies"]),
+    (WriteDeps(Headers::All), Flag, &["-MD", "--write-dependencies"]),
+    (WriteDeps(Headers::User), Flag, &["-MMD", "--write-user-dependencies"]),
     (DepFile, Either, &["-MF"]),
-    (DepTarget { quote: false }, Either, &["-MT"]),
-    (DepTarget { quote: true }, Either, &["-MQ"]),
+    (DepTarget, Either, &["-MT"]),
+    (DepQuotedTarget, Either, &["-MQ"]),
     (DepPhony, Flag, &["-MP"]),
     (DepMissing, Flag, &["-MG", "--print-missing-file-dependencies"]),
     (DepNmake, Flag, &["-MV"]),
@@ -265,7 +178,7 @@ const CL: Table = &[
     (Stop(Phase::Frontend), Flag, &["Zs"]),
     (Stop(Phase::Object), Flag, &["c"]),
     (Optimize, Joined, &["O"]),
-    (Debug(true), Flag, &["Z7", "Zi"]),
+    (Debug(On), Flag, &["Z7", "Zi"]),
     (SideEffect, Joined, &["showIncludes", "showFilenames", "FA", "Fa", "Yc"]),
     // /MD, /MT and /MP choose a runtime or parallelism here, and are no depfile options.
     (Other, Joined, &["M", "openmp", "options:"]),
@@ -286,30 +199,43 @@ pub struct Match {
     pub following: usize,
 }
 
+/// Looks a word up among the options of the GNU-style driver.
 pub fn match_gnu(word: &[u8]) -> Option<Match> {
     longest(GNU, word)
 }
 
+/// Looks a word up among clang-cl's own options.
 pub fn match_cl(word: &[u8]) -> Option<Match> {
-    let found: Match = longest(CL, word.strip_prefix(b"/").or(word.strip_prefix(b"-"))?)?;
+    let name = word.strip_prefix(b"/").or(word.strip_prefix(b"-"))?;
+    let found = longest(CL, name)?;
     Some(Match { value_at: found.value_at + 1, ..found })
 }
 
 fn longest(table: Table, word: &[u8]) -> Option<Match> {
-    let rows =
-        table.iter().flat_map(|&(role, shape, names)| names.iter().map(move |name| (role, shape, name.as_bytes())));
-    // One byte rules out most names, and a response file may hold 100,000 options.
-    rows.filter(|(.., name)| word.get(name.len() - 1) == name.last())
-        .filter_map(|(role, shape, name)| {
-            let (value_at, following) = match (shape, word.strip_prefix(name)?) {
-                (Flag, []) | (Joined, _) | (Either, [_, ..]) => (name.len(), 0),
-                (Either | Long, []) | (JoinedAndSeparate, _) => (word.len(), 1),
-                (Long, [b'=', ..]) => (name.len() + 1, 0),
-                (Separate(count), []) => (word.len(), count),
-                _ => return None,
-            };
-            Some((name.len(), Match { role, value_at, following }))
-        })
-        .max_by_key(|(length, _)| *length)
-        .map(|(_, found)| found)
+    let mut best: Option<Match> = None;
+    let mut best_length = 0;
+    for &(role, shape, names) in table {
+        for name in names.iter().map(|name| name.as_bytes()) {
+            // One byte rules out most names, and a response file may hold 100,000 options.
+            if name.len() < best_length || word.get(name.len() - 1) != name.last() {
+                continue;
+            }
+            if let Some(found) = match_name(word, name, role, shape) {
+                best = Some(found);
+                best_length = name.len();
+            }
+        }
+    }
+    best
+}
+
+fn match_name(word: &[u8], name: &[u8], role: Role, shape: Shape) -> Option<Match> {
+    let found = |value_at, following| Some(Match { role, value_at, following });
+    match (shape, word.strip_prefix(name)?) {
+        (Flag, []) | (Joined, _) | (Either, [_, ..]) => found(name.len(), 0),
+        (Either | Long, []) | (JoinedAndSeparate, _) => found(word.len(), 1),
+        (Long, [b'=', ..]) => found(name.len() + 1, 0),
+        (Separate(count), []) => found(word.len(), count),
+        (Flag | Long | Separate(_), _) => None,
+    }
 }

@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::invocation::{Input, Invocation};
-use super::options::{Phase, Role, Side};
-use super::parse::Language;
+use super::language::Language;
+use super::parse::Dialect;
+use super::role::{Phase, Role, Side};
 use crate::support::os;
 
 impl Invocation {
@@ -28,9 +29,9 @@ impl Invocation {
 
     fn program_name(&self, first: &Input) -> PathBuf {
         match self.named_output(Phase::Link) {
-            Some(name) if self.cl => cl_name(name, &first.path, ".exe"),
+            Some(name) if self.dialect == Dialect::Cl => cl_name(name, &first.path, ".exe"),
             Some(name) => name.into(),
-            None if self.cl => with_suffix(&first.path, ".exe"),
+            None if self.dialect == Dialect::Cl => with_suffix(&first.path, ".exe"),
             None => if cfg!(windows) { "a.exe" } else { "a.out" }.into(),
         }
     }
@@ -38,7 +39,7 @@ impl Invocation {
     fn output_of(&self, source: &Input) -> Option<PathBuf> {
         let phase: Phase = self.phase();
         match self.named_output(Phase::Object) {
-            Some(name) if self.cl => Some(cl_name(name, &source.path, ".obj")),
+            Some(name) if self.dialect == Dialect::Cl => Some(cl_name(name, &source.path, ".obj")),
             Some(name) => Some(name.into()),
             None if phase < Phase::Object || self.has(Role::EmitLlvm) => None,
             None if self.side() == Side::Device && source.language.is_hip() => {
@@ -46,7 +47,7 @@ impl Invocation {
                 name.push("-hip-amdgcn-amd-amdhsa.hipfb");
                 Some(name.into())
             }
-            None => Some(with_suffix(&source.path, if self.cl { ".obj" } else { ".o" })),
+            None => Some(with_suffix(&source.path, if self.dialect == Dialect::Cl { ".obj" } else { ".o" })),
         }
     }
 
@@ -57,8 +58,10 @@ impl Invocation {
 
     /// The target of a source's rule when no `-MT` or `-MQ` names one.
     pub fn default_dep_target(&self, source: &Input) -> PathBuf {
-        match self.named_output(Phase::Object).filter(|_| self.phase() != Phase::ListDeps) {
-            Some(name) if self.cl => cl_name(name, &source.path, ".obj"),
+        match self.named_output(Phase::Object) {
+            // Under -M, the output is the rule itself.
+            Some(_) if self.phase() == Phase::ListDeps => with_suffix(&source.path, ".o"),
+            Some(name) if self.dialect == Dialect::Cl => cl_name(name, &source.path, ".obj"),
             Some(name) => name.into(),
             None => with_suffix(&source.path, ".o"),
         }
@@ -66,9 +69,9 @@ impl Invocation {
 
     /// Where `-MD` writes a source's rule when there is no `-MF`.
     pub fn default_depfile(&self, source: &Input) -> PathBuf {
-        match self.value(Role::Output).filter(|_| !self.cl) {
-            Some(output) => Path::new(output).with_file_name(with_suffix(Path::new(output), ".d")),
-            None => with_suffix(&source.path, ".d"),
+        match (self.dialect, self.value(Role::Output).map(Path::new)) {
+            (Dialect::Gnu, Some(output)) => output.with_file_name(with_suffix(output, ".d")),
+            _ => with_suffix(&source.path, ".d"),
         }
     }
 }

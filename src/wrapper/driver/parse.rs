@@ -1,106 +1,82 @@
-//! Groups words into options and inputs, and gives each input its language.
+//! Groups the words of a command line into options and inputs.
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
-use std::path::Path;
 
-use super::options::{self, Match, Role};
+use bstr::ByteSlice;
+
+use super::language::looks_like_input;
+use super::options::{self, Match};
+use super::role::{Headers, Role};
 use crate::support::os;
 use crate::wrapper::settings;
+
+/// How options are spelled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    Gnu,
+    /// As for clang-cl, which takes most GNU-style options too.
+    Cl,
+}
 
 /// One option with its values, or one input.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Arg {
     pub role: Role,
+    /// The option's first value, or the input's name.
     pub value: OsString,
     /// Its words on the command line. Empty if it comes from a variable or configuration file.
     pub words: Range<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Language {
-    Hip,
-    PreprocessedHip,
-    /// Any other source that goes through the preprocessor.
-    Host,
-    /// Objects, libraries, assembly and preprocessed host code.
-    Other,
-}
-
-impl Language {
-    pub fn is_hip(self) -> bool {
-        matches!(self, Language::Hip | Language::PreprocessedHip)
-    }
-
-    /// The meaning of `-x NAME`; `none` restores the guess by extension.
-    pub fn named(name: &OsStr) -> Option<Language> {
-        match os::bytes(name) {
-            b"none" => None,
-            b"hip" => Some(Language::Hip),
-            b"hip-cpp-output" => Some(Language::PreprocessedHip),
-            b"assembler" | b"ir" => Some(Language::Other),
-            name if name.ends_with(b"cpp-output") => Some(Language::Other),
-            _ => Some(Language::Host),
-        }
-    }
-
-    pub fn of_file(path: &OsStr) -> Language {
-        match extension(path) {
-            b"hip" => Language::Hip,
-            b"hipi" => Language::PreprocessedHip,
-            b"c" | b"C" | b"cc" | b"CC" | b"cp" | b"cpp" | b"CPP" | b"cxx" | b"CXX" | b"c++" | b"C++" | b"cu"
-            | b"cppm" | b"cl" | b"m" | b"mm" | b"M" | b"S" | b"h" | b"H" | b"hh" | b"hpp" | b"hxx" => Language::Host,
-            _ => Language::Other,
-        }
-    }
-}
-
-pub fn extension(path: &OsStr) -> &[u8] {
-    let name: &[u8] = os::bytes(Path::new(path).file_name().unwrap_or_default());
-    name.iter().rposition(|&byte| byte == b'.').map_or(b"", |dot| &name[dot + 1..])
-}
-
-/// Whether a word names a compiler's input rather than a program.
-pub fn looks_like_input(word: &OsStr) -> bool {
-    let others: [&[u8]; 11] = [b"o", b"obj", b"a", b"lib", b"so", b"s", b"i", b"ii", b"bc", b"ll", b"cuh"];
-    Language::of_file(word) != Language::Other || others.contains(&extension(word))
-}
-
 /// Options that mean nothing to the guard are left out. `Err` holds an option that lacks its value.
-pub fn parse(words: &[OsString], cl: bool) -> Result<Vec<Arg>, OsString> {
-    let mut args: Vec<Arg> = Vec::new();
-    let mut rest: Option<Role> = None;
-    let mut index: usize = 0;
-    while let Some(given) = words.get(index) {
-        let wrapped: Option<&[u8]> = if cl && rest.is_none() { unwrap_clang(given) } else { None };
-        let word: &[u8] = wrapped.unwrap_or(os::bytes(given));
-        let found: Match = match rest {
-            Some(role) => whole(role),
-            None if settings::split_flag(given).is_some() => whole(Role::GuardFlag),
-            None => classify(word, cl && wrapped.is_none()),
+pub fn parse(words: &[OsString], dialect: Dialect) -> Result<Vec<Arg>, OsString> {
+    let mut args = Vec::new();
+    let mut index = 0;
+    while index < words.len() {
+        let arg = read_one(words, index, dialect).ok_or_else(|| words[index].clone())?;
+        index = arg.words.end;
+        let role_of_rest = match arg.role {
+            Role::EndOfOptions => Some(Role::Input),
+            Role::LinkerRest => Some(Role::LinkerArgs),
+            _ => None,
         };
-        let end: usize = index + 1 + found.following;
-        let value: &[u8] = match words.get(index + 1..end).ok_or_else(|| given.clone())? {
-            [] => &word[found.value_at..],
-            [next, ..] => wrapped.and(unwrap_clang(next)).unwrap_or(os::bytes(next)),
-        };
-        match found.role {
-            Role::EndOfOptions => rest = Some(Role::Input),
-            Role::LinkerRest => rest = Some(Role::LinkerArgs),
-            _ => {}
+        if let Some(translated) = preprocessor_dep_options(&arg) {
+            args.extend(translated);
+        } else if arg.role != Role::Other {
+            args.push(arg);
         }
-        let arg = Arg { role: found.role, value: os::from_bytes(value), words: index..end };
-        match preprocessor_dep_options(&arg) {
-            Some(translated) => args.extend(translated),
-            None if arg.role == Role::Other => {}
-            None => args.push(arg),
+        if let Some(role) = role_of_rest {
+            args.extend((index..words.len()).map(|at| Arg { role, value: words[at].clone(), words: at..at + 1 }));
+            break;
         }
-        index = end;
     }
     Ok(args)
 }
 
-fn whole(role: Role) -> Match {
+/// The argument that starts at `index`, or `None` if the line ends before its value.
+fn read_one(words: &[OsString], index: usize, dialect: Dialect) -> Option<Arg> {
+    let given = &words[index];
+    let unwrapped = match dialect {
+        Dialect::Cl => unwrap_clang(given),
+        Dialect::Gnu => None,
+    };
+    let word = unwrapped.unwrap_or(os::bytes(given));
+    let found = if settings::split_flag(given).is_some() {
+        whole_word(Role::GuardFlag)
+    } else {
+        classify(word, if unwrapped.is_some() { Dialect::Gnu } else { dialect })
+    };
+    let end = index + 1 + found.following;
+    let value = match words.get(index + 1..end)? {
+        [] => &word[found.value_at..],
+        [next, ..] if unwrapped.is_some() => unwrap_clang(next).unwrap_or(os::bytes(next)),
+        [next, ..] => os::bytes(next),
+    };
+    Some(Arg { role: found.role, value: os::from_bytes(value), words: index..end })
+}
+
+fn whole_word(role: Role) -> Match {
     Match { role, value_at: 0, following: 0 }
 }
 
@@ -109,15 +85,17 @@ fn unwrap_clang(word: &OsStr) -> Option<&[u8]> {
     os::bytes(word).strip_prefix(b"-clang:").or(os::bytes(word).strip_prefix(b"/clang:"))
 }
 
-fn classify(word: &[u8], cl: bool) -> Match {
-    if let Some(found) = cl.then(|| options::match_cl(word)).flatten() {
+fn classify(word: &[u8], dialect: Dialect) -> Match {
+    if dialect == Dialect::Cl
+        && let Some(found) = options::match_cl(word)
+    {
         return found;
     }
     match word {
-        [] => whole(Role::Other),
-        [b'-', _, ..] => options::match_gnu(word).unwrap_or(whole(Role::Other)),
-        [b'/', ..] if cl && !looks_like_input(&os::from_bytes(word)) => whole(Role::Other),
-        _ => whole(Role::Input),
+        [] => whole_word(Role::Other),
+        [b'-', _, ..] => options::match_gnu(word).unwrap_or(whole_word(Role::Other)),
+        [b'/', ..] if dialect == Dialect::Cl && !looks_like_input(&os::from_bytes(word)) => whole_word(Role::Other),
+        _ => whole_word(Role::Input),
     }
 }
 
@@ -126,19 +104,20 @@ fn preprocessor_dep_options(arg: &Arg) -> Option<Vec<Arg>> {
     if arg.role != Role::Preprocessor {
         return None;
     }
-    let make = |role: Role, value: &[u8]| Arg { role, value: os::from_bytes(value), words: arg.words.clone() };
-    let parts: Vec<&[u8]> = os::bytes(&arg.value).split(|&byte| byte == b',').filter(|part| !part.is_empty()).collect();
+    let option = |role: Role, value: &[u8]| Arg { role, value: os::from_bytes(value), words: arg.words.clone() };
+    let parts: Vec<&[u8]> = os::bytes(&arg.value).split_str(",").filter(|part| !part.is_empty()).collect();
     match parts[..] {
-        // clang takes the file name only if it is the sole value, and drops the rest.
         [first @ (b"-MD" | b"-MMD"), ref rest @ ..] => {
-            let mut found: Vec<Arg> = vec![make(Role::WriteDeps { system: first == b"-MD" }, b"")];
+            let headers = if first == b"-MD" { Headers::All } else { Headers::User };
+            let mut found = vec![option(Role::WriteDeps(headers), b"")];
+            // clang takes the file name only if it is the sole value, and drops the rest.
             if let [file] = rest {
-                found.push(make(Role::DepFile, file));
+                found.push(option(Role::DepFile, file));
             }
             Some(found)
         }
-        [b"-MP"] => Some(vec![make(Role::DepPhony, b"")]),
-        [b"-MT", target] => Some(vec![make(Role::DepExtraTarget, target)]),
+        [b"-MP"] => Some(vec![option(Role::DepPhony, b"")]),
+        [b"-MT", target] => Some(vec![option(Role::DepExtraTarget, target)]),
         _ => None,
     }
 }

@@ -1,6 +1,7 @@
-//! The text of response files: LLVM's encodings and its two quoting styles.
+//! The text of response files: LLVM's two quoting styles.
 
-/// LLVM chooses by the driver's mode and `--rsp-quoting`, not by host or target.
+/// The rules by which text is cut into words. LLVM chooses by
+/// the driver's mode and `--rsp-quoting`, not by host or target.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Quoting {
     #[default]
@@ -8,6 +9,7 @@ pub enum Quoting {
     Windows,
 }
 
+/// The words of a response file that is already decoded.
 pub fn split(text: &[u8], quoting: Quoting) -> Vec<Vec<u8>> {
     match quoting {
         Quoting::Gnu => split_gnu(text),
@@ -25,6 +27,7 @@ fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
 }
 
+/// A backslash escapes any byte, also inside quotes.
 fn split_gnu(text: &[u8]) -> Vec<Vec<u8>> {
     let mut words: Vec<Vec<u8>> = Vec::new();
     let mut word: Vec<u8> = Vec::new();
@@ -41,7 +44,9 @@ fn split_gnu(text: &[u8]) -> Vec<Vec<u8>> {
             _ => {}
         }
     }
-    words.extend(Some(word).filter(|word| !word.is_empty()));
+    if !word.is_empty() {
+        words.push(word);
+    }
     // LLVM hands arguments on as C strings.
     for word in &mut words {
         word.truncate(word.iter().position(|&byte| byte == 0).unwrap_or(word.len()));
@@ -49,6 +54,7 @@ fn split_gnu(text: &[u8]) -> Vec<Vec<u8>> {
     words
 }
 
+/// Backslashes are text, unless a quote follows them.
 fn split_windows(mut text: &[u8]) -> Vec<Vec<u8>> {
     let mut words: Vec<Vec<u8>> = Vec::new();
     let mut word: Option<Vec<u8>> = None;

@@ -6,7 +6,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Result, bail};
 use md5::{Digest, Md5};
 
 use crate::formats::bundle::{Bundle, BundleVersion, Zstd};
@@ -37,8 +37,7 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
 }
 
 /// Compresses the bundles that are plain or of another version, except those that a link only passed on.
-fn bundles(output: &Path, data: Span, level: i32, version: u16, linked: Option<&LinkInputs>) -> Result<()> {
-    let version = BundleVersion::try_from(version).map_err(Error::msg)?;
+fn bundles(output: &Path, data: Span, level: i32, version: BundleVersion, linked: Option<&LinkInputs>) -> Result<()> {
     let spool = Spool::beside(output);
     let tree = Tree::read(&os::show(output), data, &spool)?;
     let is_wrong = |bundle: &Bundle| match bundle.version() {

@@ -1,8 +1,15 @@
-//! Starting and supervising processes.
+//! Starting processes, running several at once, and leaving none behind.
 
-pub mod launch;
+mod argv;
+mod leftovers;
 mod relay;
+pub mod runner;
+mod spawner;
 
-#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
-pub mod platform;
+mod platform;
+
+pub use self::leftovers::Leftover;
+pub use self::platform::{Supervisor, die_with_parent, exit_like};
+pub use self::spawner::{CannotRun, Spawner, ask, forward, needs_supervision};

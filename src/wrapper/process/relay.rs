@@ -1,25 +1,34 @@
 //! Passes a compiler's stderr on as it comes, and looks out for one phrase.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
-use crate::support::os;
+use bstr::ByteSlice;
+
+/// The end of a command whose stderr was relayed.
+pub struct Watched {
+    pub status: ExitStatus,
+    pub saw_phrase: bool,
+}
 
 pub struct Relay {
     thread: JoinHandle<bool>,
     pipe: PipeWriter,
+    /// Set once the compiler has ended, when a zero byte in the pipe marks the end.
     finishing: Arc<AtomicBool>,
 }
 
 impl Relay {
-    /// Also returns the end that the compiler writes to.
+    /// Starts relaying, and also returns the end of the pipe that the compiler writes to.
     pub fn start(phrase: &'static [u8]) -> io::Result<(Relay, PipeWriter)> {
         let (reader, pipe) = io::pipe()?;
-        let finishing: Arc<AtomicBool> = Arc::default();
-        let (flag, compilers_end) = (Arc::clone(&finishing), pipe.try_clone()?);
-        let thread = std::thread::Builder::new().spawn(move || copy(reader, phrase, &flag))?;
+        let compilers_end = pipe.try_clone()?;
+        let finishing = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&finishing);
+        let thread = thread::Builder::new().spawn(move || copy(reader, phrase, &flag))?;
         Ok((Relay { thread, pipe, finishing }, compilers_end))
     }
 
@@ -32,19 +41,22 @@ impl Relay {
 }
 
 fn copy(mut reader: PipeReader, phrase: &[u8], finishing: &AtomicBool) -> bool {
-    let (mut buffer, mut recent, mut seen) = ([0_u8; 8192], Vec::<u8>::new(), false);
+    let mut buffer = [0; 8192];
+    // The phrase may straddle two reads.
+    let mut recent = Vec::new();
+    let mut seen = false;
     loop {
-        let chunk: &[u8] = match reader.read(&mut buffer) {
+        let chunk = match reader.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Ok(0) | Err(_) => return seen,
             Ok(count) => &buffer[..count],
         };
-        let end: Option<usize> = chunk.iter().rposition(|&byte| byte == 0).filter(|_| finishing.load(Ordering::SeqCst));
-        let chunk: &[u8] = &chunk[..end.unwrap_or(chunk.len())];
+        let end = if finishing.load(Ordering::SeqCst) { chunk.rfind_byte(0) } else { None };
+        let chunk = &chunk[..end.unwrap_or(chunk.len())];
         let _ = io::stderr().write_all(chunk);
         recent.drain(..recent.len().saturating_sub(phrase.len()));
         recent.extend_from_slice(chunk);
-        seen |= os::contains(&recent, phrase);
+        seen |= recent.contains_str(phrase);
         if end.is_some() {
             return seen;
         }

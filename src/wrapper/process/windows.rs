@@ -14,65 +14,141 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use windows_sys::Win32::Foundation::STATUS_CONTROL_C_EXIT;
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, SetConsoleCtrlHandler};
 use windows_sys::Win32::System::JobObjects::{
-    AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_BREAKAWAY_OK, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
-    JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation, SetInformationJobObject,
+    AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT, JOB_OBJECT_LIMIT_BREAKAWAY_OK,
+    JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectBasicProcessIdList,
+    JobObjectExtendedLimitInformation, QueryInformationJobObject, SetInformationJobObject,
 };
-use windows_sys::Win32::System::Threading::GetCurrentProcess;
+use windows_sys::Win32::System::Threading::{
+    GetCurrentProcess, OpenProcess, PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, TerminateProcess, WaitForSingleObject,
+};
 
+use super::leftovers::Leftover;
 use crate::wrapper::driver::Chain;
 
+/// How many processes of the job are ended at a time.
+const MAX_PROCESSES: usize = 1024;
+/// How long to wait for a terminated process to be gone, in milliseconds.
+const GRACE: u32 = 1000;
+
+/// Whether Ctrl-C has come. A console handler has no argument that could carry this.
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
+/// A guard has one.
 pub struct Supervisor {
-    /// `None` where an enclosing job allows no other.
+    /// The job object; `None` where an enclosing job allows no other.
     job: Option<OwnedHandle>,
-    failed: AtomicBool,
+    cancelled: AtomicBool,
+}
+
+/// `JOBOBJECT_BASIC_PROCESS_ID_LIST`, with room for more than one id.
+#[repr(C)]
+struct ProcessList {
+    assigned: u32,
+    listed: u32,
+    ids: [usize; MAX_PROCESSES],
 }
 
 impl Supervisor {
-    pub fn start(_outputs: &[PathBuf], _scratch: Option<&Path>) -> io::Result<Supervisor> {
+    /// # Safety
+    ///
+    /// Always safe here. On Unix the process must have no other thread.
+    pub unsafe fn start() -> io::Result<Supervisor> {
+        Ok(Supervisor::new())
+    }
+
+    fn new() -> Supervisor {
         // SAFETY: null asks for default security and no name; a handle that is not null is ours.
-        let job: Option<OwnedHandle> = unsafe {
+        let job = unsafe {
             SetConsoleCtrlHandler(Some(on_console_event), 1);
             let handle = CreateJobObjectW(std::ptr::null(), std::ptr::null());
             (!handle.is_null()).then(|| OwnedHandle::from_raw_handle(handle))
         };
         // SAFETY: both handles are valid.
         let job = job.filter(|job| unsafe { AssignProcessToJobObject(job.as_raw_handle(), GetCurrentProcess()) } != 0);
-        let supervisor = Supervisor { job, failed: AtomicBool::new(false) };
-        supervisor.kill_on_close(true);
-        Ok(supervisor)
+        let supervisor = Supervisor { job, cancelled: AtomicBool::new(false) };
+        supervisor.set_limits(JOB_OBJECT_LIMIT_BREAKAWAY_OK | JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE);
+        supervisor
     }
 
+    /// Does nothing: there is no watchdog here, so a killed guard leaves files as they are.
+    pub fn remove_if_killed(&self, _leftover: &Leftover) {}
+
+    /// Runs a process in the job, and waits for it.
     pub fn run(&self, process: duct::Expression) -> io::Result<Output> {
-        if INTERRUPTED.load(SeqCst) || self.failed.load(SeqCst) {
+        if INTERRUPTED.load(SeqCst) || self.cancelled.load(SeqCst) {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        let output: Output = process.run()?;
+        let handle = process.start()?;
+        if self.cancelled.load(SeqCst) {
+            // The cancellation came while the process was starting, and has missed it.
+            self.cancel();
+        }
+        let mut output = handle.into_output()?;
         // A batch file may end with status 0 after Ctrl-C, whatever it has left behind.
-        let is_cut_short: bool = INTERRUPTED.load(SeqCst) && output.status.success();
-        Ok(if is_cut_short {
-            Output { status: ExitStatus::from_raw(STATUS_CONTROL_C_EXIT as u32), ..output }
-        } else {
-            output
-        })
+        if INTERRUPTED.load(SeqCst) && output.status.success() {
+            output.status = ExitStatus::from_raw(STATUS_CONTROL_C_EXIT as u32);
+        }
+        Ok(output)
     }
 
+    /// Ends every process of the job but the guard, and starts nothing more.
     pub fn cancel(&self) {
-        self.failed.store(true, SeqCst);
+        self.cancelled.store(true, SeqCst);
+        for id in self.process_ids().into_iter().filter(|&id| id != std::process::id()) {
+            // SAFETY: a handle that is not null is ours, and is used only while it is open.
+            unsafe {
+                let handle = OpenProcess(PROCESS_TERMINATE | PROCESS_SYNCHRONIZE, 0, id);
+                if !handle.is_null() {
+                    let process = OwnedHandle::from_raw_handle(handle);
+                    TerminateProcess(process.as_raw_handle(), 1);
+                    WaitForSingleObject(process.as_raw_handle(), GRACE);
+                }
+            }
+        }
     }
 
-    /// What is left ends when the guard does.
+    /// Returns once nothing is left that could still write an output.
     pub fn stop_all(&self) {
         self.cancel();
     }
 
-    fn kill_on_close(&self, kill: bool) {
+    /// Ends the guard as Ctrl-C would have, if that has come.
+    pub fn die_if_signalled(&self) {
+        if INTERRUPTED.load(SeqCst) {
+            std::process::exit(STATUS_CONTROL_C_EXIT);
+        }
+    }
+
+    /// Windows cannot replace a process, so the guard waits for it.
+    pub fn hand_over(supervisor: Option<Supervisor>, mut process: std::process::Command) -> io::Result<ExitStatus> {
+        let _supervisor = supervisor.unwrap_or_else(Supervisor::new);
+        process.status()
+    }
+
+    fn process_ids(&self) -> Vec<u32> {
+        let Some(job) = &self.job else { return Vec::new() };
+        let mut list = ProcessList { assigned: 0, listed: 0, ids: [0; MAX_PROCESSES] };
+        let size = size_of_val(&list) as u32;
+        // SAFETY: the structure matches the information class and the size.
+        unsafe {
+            let pointer = (&raw mut list).cast();
+            QueryInformationJobObject(
+                job.as_raw_handle(),
+                JobObjectBasicProcessIdList,
+                pointer,
+                size,
+                std::ptr::null_mut(),
+            );
+        }
+        list.ids.iter().take(list.listed as usize).map(|&id| id as u32).collect()
+    }
+
+    fn set_limits(&self, flags: JOB_OBJECT_LIMIT) {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-        limits.BasicLimitInformation.LimitFlags =
-            JOB_OBJECT_LIMIT_BREAKAWAY_OK | if kill { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
+        limits.BasicLimitInformation.LimitFlags = flags;
         if let Some(job) = &self.job {
-            let (pointer, size) = ((&raw const limits).cast(), size_of_val(&limits) as u32);
+            let pointer = (&raw const limits).cast();
+            let size = size_of_val(&limits) as u32;
             // SAFETY: the structure matches the information class and the size.
             unsafe { SetInformationJobObject(job.as_raw_handle(), JobObjectExtendedLimitInformation, pointer, size) };
         }
@@ -81,12 +157,12 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        if self.failed.load(SeqCst) {
+        if self.cancelled.load(SeqCst) {
             // Closing the handle now would kill the guard too, before it has reported.
             std::mem::forget(self.job.take());
         } else {
             // A server that a launcher started, such as sccache's, is meant to stay.
-            self.kill_on_close(false);
+            self.set_limits(JOB_OBJECT_LIMIT_BREAKAWAY_OK);
         }
     }
 }
@@ -97,31 +173,21 @@ unsafe extern "system" fn on_console_event(event: u32) -> windows_sys::core::BOO
     (event <= CTRL_BREAK_EVENT).into()
 }
 
-pub fn die_if_signalled() {
-    if INTERRUPTED.load(SeqCst) {
-        std::process::exit(STATUS_CONTROL_C_EXIT);
-    }
-}
-
 /// All 32 bits of the code are kept, so a crash shows as that crash.
 pub fn exit_like(status: ExitStatus) -> ! {
     std::process::exit(status.code().unwrap_or(1))
 }
 
-/// The job object of the first guard covers this.
+/// Does nothing: the job object of the first guard covers a guard that ccache runs.
 pub fn die_with_parent() {}
 
-/// Windows cannot replace a process, so the guard waits.
-pub fn become_process(mut process: std::process::Command) -> io::Result<ExitStatus> {
-    let _supervisor: Supervisor = Supervisor::start(&[], None)?;
-    process.status()
-}
-
+/// The path to start a program by.
 /// The standard library finds only `.exe` files, and quotes for `cmd.exe` only if it sees `.bat`.
 pub fn program(name: &OsStr) -> OsString {
     which::which(name).map_or_else(|_| name.to_owned(), PathBuf::into_os_string)
 }
 
+/// The longest command line.
 /// `CreateProcess` takes 32,767 characters, and `cmd.exe` 8,191. Paths may grow when resolved.
 pub fn line_limit(chain: &Chain) -> usize {
     let is_script = |word: &OsString| {

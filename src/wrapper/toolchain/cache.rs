@@ -1,20 +1,18 @@
 //! Remembers probes. An entry holds only while every file that it depends on is unchanged.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
-use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
 use super::probe::{self, Identity, Probe};
-use crate::support::atomic;
-use crate::support::env::Env;
-use crate::support::os;
-use crate::support::os::show;
-use crate::wrapper::driver::Role;
-use crate::wrapper::plan::{Command, Request};
+use super::rocm::Search;
+use crate::support::key::Key;
+use crate::support::stamp::Stamp;
+use crate::support::{atomic, folders, os};
+use crate::wrapper::command::{Command, Request};
+use crate::wrapper::driver::{Piece, Role};
+use crate::wrapper::process::Supervisor;
 
 /// Variables that steer clang's or hipcc's search for the installation.
 const VARIABLES: [&str; 11] = [
@@ -33,79 +31,91 @@ const VARIABLES: [&str; 11] = [
 /// Under a ROCm root, what clang reads or looks for.
 const ROOT_FILES: [&str; 3] = ["share/hip/version", "bin/.hipVersion", "amdgcn/bitcode"];
 
-/// Changes whenever a file is edited or replaced, even by one of the same size and date.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
-    size: u64,
-    modified: u64,
-    /// Inode, and time of its last change.
-    node: (u64, i64, i64),
+/// A probe, and the file that remembers it.
+pub struct Remembered {
+    pub probe: Probe,
+    pub file: Option<PathBuf>,
 }
 
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Stamp> {
-        let file: fs::Metadata = fs::metadata(path).ok()?;
-        let modified: u64 = file.modified().ok()?.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos() as u64);
-        #[cfg(unix)]
-        let node: (u64, i64, i64) = {
-            use std::os::unix::fs::MetadataExt;
-            (file.ino(), file.ctime(), file.ctime_nsec())
-        };
-        #[cfg(not(unix))]
-        let node: (u64, i64, i64) = (0, 0, 0);
-        Some(Stamp { size: file.len(), modified, node })
-    }
-}
-
+/// What such a file holds.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     probe: Probe,
-    watched: Vec<(PathBuf, Option<Stamp>)>,
+    watched: Vec<Watched>,
 }
 
-/// The probe, and the file that remembers it. A cache that cannot be read or written only costs time.
-pub fn probe(request: &Request, roots: &[PathBuf]) -> (Probe, Option<PathBuf>) {
-    let command: Command = probe::command(request);
-    let file: Option<PathBuf> = folder(&request.env).map(|folder| folder.join(key(request, &command)));
+/// A file that a probe depends on, as it was then. One that was absent must still be.
+#[derive(Serialize, Deserialize)]
+struct Watched {
+    path: PathBuf,
+    stamp: Option<Stamp>,
+}
+
+impl Watched {
+    fn now(path: PathBuf) -> Watched {
+        Watched { stamp: Stamp::of(&path), path }
+    }
+}
+
+/// Recalls the probe for this request, or runs it. A cache that cannot be read or written only costs time.
+pub fn probe(request: &Request, search: &Search, supervisor: &Supervisor) -> Remembered {
+    let command = probe::command(request);
+    let file = folders::cache(&request.env).map(|folder| folder.join(file_name(request, &command)));
     if let Some(probe) = file.as_deref().and_then(load) {
-        return (probe, file);
+        return Remembered { probe, file };
     }
-    let call = &request.invocation;
-    let mut watched: Vec<(PathBuf, Option<Stamp>)> = Vec::new();
-    let mut watch = |path: PathBuf| watched.push((path.clone(), Stamp::of(&path)));
     // Stamped before the run, so that a change during it is seen afterwards.
-    watch(request.chain.compiler.clone().into());
-    call.values(Role::Config).for_each(|config| watch(call.resolve(config)));
-    roots.iter().for_each(|root| ROOT_FILES.iter().for_each(|name| watch(root.join(name))));
-    let probe: Probe = probe::run(&command, call.is_on(Role::Sycl));
-    tracing::debug!(?probe, "probed {}", show(&request.chain.compiler));
-    probe.hip_root.iter().for_each(|root| ROOT_FILES.iter().for_each(|name| watch(root.join(name))));
-    for folder in probe.installed_dir.iter().map(PathBuf::as_path).chain(request.env.path("HIP_CLANG_PATH")) {
-        watch(folder.to_owned());
-        watch(folder.join("clang"));
-    }
+    let mut watched: Vec<Watched> = inputs_known_before(request, search).into_iter().map(Watched::now).collect();
+    let probe = probe::run(request, &command, supervisor);
+    tracing::debug!(?probe, "probed {}", os::show(&request.chain.compiler));
+    watched.extend(inputs_reported(request, &probe).into_iter().map(Watched::now));
     let entry = Entry { probe, watched };
-    if let (Some(file), Identity::Clang { .. }, Ok(text)) = (&file, entry.probe.identity, serde_json::to_vec(&entry)) {
-        let _ = fs::create_dir_all(atomic::folder_of(file));
-        let _ = atomic::write(file, &text).inspect_err(|error| tracing::debug!("{error:#}"));
+    if let Some(file) = &file
+        && matches!(entry.probe.identity, Identity::Clang { .. })
+        && let Err(error) = store(file, &entry)
+    {
+        tracing::debug!("{error:#}");
     }
-    (entry.probe, file)
+    Remembered { probe: entry.probe, file }
+}
+
+fn inputs_known_before(request: &Request, search: &Search) -> Vec<PathBuf> {
+    let call = &request.invocation;
+    let mut paths = vec![PathBuf::from(&request.chain.compiler)];
+    paths.extend(call.values(Role::Config).map(|config| call.resolve(config)));
+    paths.extend(search.roots().flat_map(|root| files_of_root(&root)));
+    paths
+}
+
+fn inputs_reported(request: &Request, probe: &Probe) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = probe.hip_root.iter().flat_map(|root| files_of_root(root)).collect();
+    for folder in probe.installed_dir.as_deref().into_iter().chain(request.env.path("HIP_CLANG_PATH")) {
+        paths.extend([folder.to_owned(), folder.join("clang")]);
+    }
+    paths
+}
+
+fn files_of_root(root: &Path) -> [PathBuf; 3] {
+    ROOT_FILES.map(|name| root.join(name))
 }
 
 fn load(file: &Path) -> Option<Probe> {
     let entry: Entry = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
-    entry.watched.iter().all(|(path, stamp)| Stamp::of(path) == *stamp).then_some(entry.probe)
+    let is_current = entry.watched.iter().all(|watched| Stamp::of(&watched.path) == watched.stamp);
+    is_current.then_some(entry.probe)
 }
 
-fn key(request: &Request, command: &Command) -> String {
-    let variables: [Option<&OsStr>; 11] = VARIABLES.map(|name| request.env.get(name));
-    let facts: String = format!("{} {command:?} {variables:?}", env!("CARGO_PKG_VERSION"));
-    format!("probe-{}.json", os::hex(&Md5::digest(facts)))
+fn store(file: &Path, entry: &Entry) -> anyhow::Result<()> {
+    fs::create_dir_all(atomic::folder_of(file))?;
+    atomic::write(file, &serde_json::to_vec(entry)?)
 }
 
-/// The guard's folder for things that it can make again.
-pub fn folder(env: &Env) -> Option<PathBuf> {
-    let general = || env.path("XDG_CACHE_HOME").or(env.path("LOCALAPPDATA")).map(Path::to_owned);
-    let general = || general().or_else(|| Some(env.path("HOME")?.join(".cache")));
-    env.path("HIPCC_GUARD_CACHE_DIR").map(Path::to_owned).or_else(|| Some(general()?.join("hipcc-guard")))
+fn file_name(request: &Request, command: &Command) -> String {
+    let mut key = Key::default();
+    key.add("guard", env!("CARGO_PKG_VERSION"));
+    key.add_each("program", command.chain.words());
+    key.add_each("argument", command.args.iter().filter_map(Piece::word));
+    key.add_each("rocm", &request.settings.rocm);
+    key.add_variables(&request.env, &VARIABLES);
+    format!("probe-{}.json", key.finish())
 }

@@ -6,56 +6,39 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::rocm::Search;
 use crate::support::env::Env;
 use crate::support::os;
+use crate::support::span::Span;
 use crate::wrapper::driver::{Chain, is_cache, is_guard};
 use crate::wrapper::settings::Settings;
 
+/// Where a ROCm root has its compiler, and what that is called.
 const ROOT_FOLDERS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
 const ROOT_NAMES: [&str; 2] = ["clang++", "amdclang++"];
 /// Distributions install clang as `clang++-N`.
 const VERSIONS: std::ops::RangeInclusive<u32> = 17..=32;
-
-/// The ROCm roots that the user has named.
-pub fn named_roots(settings: &Settings, env: &Env) -> Vec<PathBuf> {
-    [settings.rocm.as_deref(), env.path("ROCM_PATH"), env.path("HIP_PATH")]
-        .into_iter()
-        .flatten()
-        .map(Path::to_owned)
-        .collect()
-}
-
-/// ROCm's usual folders, newest first.
-fn usual_roots(env: &Env) -> Vec<PathBuf> {
-    let (parent, prefix) = match env.path("ProgramFiles") {
-        Some(programs) if cfg!(windows) => (programs.join("AMD").join("ROCm"), ""),
-        _ => (PathBuf::from("/opt"), "rocm-"),
-    };
-    let version = |root: &PathBuf| -> Option<Vec<u32>> {
-        root.file_name()?.to_str()?.strip_prefix(prefix)?.split('.').map(|part| part.parse().ok()).collect()
-    };
-    let entries = fs::read_dir(&parent).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut roots: Vec<PathBuf> = entries.filter(|root| version(root).is_some()).collect();
-    roots.sort_by_key(|root| std::cmp::Reverse(version(root)));
-    roots.splice(0..0, cfg!(unix).then(|| parent.join("rocm")));
-    roots
-}
 
 /// The compiler that `hip-guard` stands in for.
 pub fn stand_in(settings: &Settings, env: &Env) -> Result<Chain> {
     if let Some(setting) = &settings.compiler {
         return from_setting(setting);
     }
-    let roots: Vec<PathBuf> = [named_roots(settings, env), usual_roots(env)].concat();
-    let folders = roots.iter().flat_map(|root| ROOT_FOLDERS.map(|folder| root.join(folder)));
-    let folders: Vec<PathBuf> = env.path("HIP_CLANG_PATH").map(Path::to_owned).into_iter().chain(folders).collect();
-    let in_folders = folders.iter().flat_map(|folder| ROOT_NAMES.map(|name| folder.join(name).into_os_string()));
-    let versioned = VERSIONS.rev().map(|version| format!("clang++-{version}"));
-    let on_path = ["amdclang++", "clang++"].map(String::from).into_iter().chain(versioned).chain(["hipcc".to_owned()]);
-    if let Some(chain) = in_folders.chain(on_path.map(OsString::from)).find_map(|name| first_real(candidates(&name))) {
+    let search = Search { named: settings.rocm.iter().cloned().collect(), programs: Vec::new(), env };
+    let in_roots = search.roots().flat_map(|root| ROOT_FOLDERS.map(|folder| root.join(folder)));
+    let mut looked = Vec::new();
+    for folder in env.path("HIP_CLANG_PATH").map(Path::to_owned).into_iter().chain(in_roots) {
+        if let Some(chain) = ROOT_NAMES.iter().find_map(|name| first_real(candidates(folder.join(name).as_ref()))) {
+            return Ok(chain);
+        }
+        looked.push(os::show(&folder));
+    }
+    let mut names = vec!["amdclang++".to_owned(), "clang++".to_owned()];
+    names.extend(VERSIONS.rev().map(|version| format!("clang++-{version}")));
+    names.push("hipcc".to_owned());
+    if let Some(chain) = names.iter().find_map(|name| first_real(candidates(name.as_ref()))) {
         return Ok(chain);
     }
-    let looked: Vec<String> = folders.iter().map(os::show).collect();
     bail!(
         "no HIP compiler found.\n  Looked for clang++ and amdclang++ under HIP_CLANG_PATH, ROCM_PATH, HIP_PATH and the \
          usual ROCm folders: {}\n  Looked for those, clang++-N and hipcc on PATH: {}\n  \
@@ -124,6 +107,7 @@ pub fn resolve(chain: Chain) -> Result<Chain> {
     }
 }
 
+/// Every program that the name may mean: itself if it is a path, or those on `PATH` in order.
 fn candidates(name: &OsStr) -> Vec<PathBuf> {
     which::which_all(name).map(Iterator::collect).unwrap_or_default()
 }
@@ -145,6 +129,7 @@ fn first_real(candidates: Vec<PathBuf>) -> Option<Chain> {
     None
 }
 
+/// The cache that a link such as `/usr/lib/ccache/clang++` leads to.
 fn cache_behind(link: &Path) -> Option<PathBuf> {
     dunce::canonicalize(link).ok().filter(|target| is_cache(target.as_os_str()))
 }
@@ -159,6 +144,6 @@ fn is_this_program(path: &Path) -> bool {
 
 /// The first pages hold a program's layout and build id.
 fn same_start(one: &Path, other: &Path) -> bool {
-    let start = |path: &Path| crate::support::span::Span::open(path).and_then(|file| file.head(16 << 10)).ok();
+    let start = |path: &Path| Span::open(path).and_then(|file| file.head(16 << 10)).ok();
     start(one).is_some_and(|bytes| Some(bytes) == start(other))
 }

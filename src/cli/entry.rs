@@ -1,0 +1,49 @@
+//! Wrapper or subcommand? Decided by hand, so that no argument parser is built in front of a compile.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::status::Status;
+use super::subcommands;
+use crate::support::env::Env;
+use crate::support::os;
+use crate::wrapper::{self, Call, CannotRun, Form, Prepared, settings};
+
+/// The options that are the guard's own when they come first.
+const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
+
+pub fn main() -> ! {
+    let mut args = std::env::args_os();
+    let name = args.next().unwrap_or_default();
+    let words: Vec<OsString> = args.collect();
+    match wrapper_form(&name, &words) {
+        Some(form) => wrap(Call { form, words, env: Env::capture() }),
+        None => subcommands::main(words),
+    }
+}
+
+/// How the wrapper is called; `None` for a subcommand.
+fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<Form> {
+    let program = os::program_name(name);
+    if program.starts_with("hip-guard") {
+        return Some(Form::StandIn);
+    }
+    if !program.starts_with("hipcc-guard") && !program.is_empty() {
+        return Some(Form::Link(Path::new(name).file_name().unwrap_or_default().to_owned()));
+    }
+    let (flags, rest) = settings::split_leading_flags(words);
+    let first = rest.first()?;
+    // After one of the guard's flags, --version is a question for the compiler.
+    let is_own_option = flags.is_empty() && OWN_OPTIONS.iter().any(|own| first == own);
+    if is_own_option || subcommands::is_name(first) { None } else { Some(Form::of_words(words)) }
+}
+
+fn wrap(call: Call) -> ! {
+    // SAFETY: the program has only just started, and has one thread.
+    let prepared = unsafe { Prepared::new(call) }.unwrap_or_else(|error| Status::BadInput.fail(&error));
+    match prepared.carry_out() {
+        Ok(status) => wrapper::exit_like(status),
+        Err(error) if error.is::<CannotRun>() => Status::BadInput.fail(&error),
+        Err(error) => Status::RuleBroken.fail(&error),
+    }
+}

@@ -1,0 +1,111 @@
+//! The parser of the subcommands.
+
+use std::ffi::{OsStr, OsString};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::manual::{self, SETTINGS, USAGE};
+use super::status::Status;
+use super::{cmake_dir, doctor, explain, extract, find, gather, inspect, shrink, verify};
+use crate::support::refusal::Refusal;
+use crate::wrapper::settings;
+
+/// The names of the subcommands. They are asked for before every compile, so the list is kept by
+/// hand, and a test holds it against the parser.
+const NAMES: [&str; 13] = [
+    "explain",
+    "doctor",
+    "verify",
+    "inspect",
+    "extract",
+    "shrink",
+    "gather",
+    "cmake-dir",
+    "find-compiler",
+    "find-rocm",
+    "completions",
+    "man",
+    "help",
+];
+
+/// Compresses the GPU code of every HIP compile, writes the depfiles that clang skips, and checks releases.
+#[derive(Parser)]
+#[command(name = "hipcc-guard", version, override_usage = USAGE, after_help = SETTINGS, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print what the guard would run, and why; compile nothing
+    Explain(explain::Args),
+    /// Try the toolchain, and say what works and what to change
+    Doctor(doctor::Args),
+    /// Fail unless a release's GPU code is compressed, loadable and complete
+    Verify(verify::Args),
+    /// Show where the bytes are
+    Inspect(inspect::Args),
+    /// Write out the code objects
+    Extract(extract::Args),
+    /// Compress and prune GPU code that is already built
+    Shrink(shrink::Args),
+    /// Put the ROCm libraries that a program needs beside it
+    Gather(gather::Args),
+    /// Print a folder that holds the CMake package and toolchain-files/
+    CmakeDir(cmake_dir::Args),
+    /// Print the compiler that hip-guard stands in for
+    FindCompiler,
+    /// Print the root of the ROCm installation that the guard would use
+    FindRocm(find::RocmArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+pub fn is_name(word: &OsStr) -> bool {
+    NAMES.iter().any(|name| word == *name)
+}
+
+pub fn main(words: Vec<OsString>) -> ! {
+    // The guard's flags may stand before `explain` and `doctor` as well as after.
+    let (flags, rest) = settings::split_leading_flags(&words);
+    let (name, rest) = rest.split_at(rest.len().min(1));
+    let cli = Cli::parse_from([&["hipcc-guard".into()], name, flags, rest].concat());
+    match run(cli.command) {
+        Ok(status) => status.exit(),
+        Err(error) if error.is::<Refusal>() => Status::RuleBroken.fail(&error),
+        Err(error) => Status::BadInput.fail(&error),
+    }
+}
+
+fn run(command: Command) -> Result<Status> {
+    match command {
+        Command::Explain(args) => explain::run(args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Verify(args) => verify::run(args),
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Extract(args) => extract::run(&args),
+        Command::Shrink(args) => shrink::run(&args),
+        Command::Gather(args) => gather::run(&args),
+        Command::CmakeDir(args) => cmake_dir::run(&args),
+        Command::FindCompiler => find::compiler(),
+        Command::FindRocm(args) => find::rocm(args),
+        Command::Completions { shell } => manual::completions(shell, Cli::command()),
+        Command::Man => manual::man_page(Cli::command()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_are_the_parsers() {
+        let mut cli = Cli::command();
+        cli.build();
+        assert_eq!(cli.get_subcommands().map(clap::Command::get_name).collect::<Vec<_>>(), NAMES);
+    }
+}

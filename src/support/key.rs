@@ -1,0 +1,44 @@
+//! Cache keys: a digest of named values.
+
+use std::ffi::OsStr;
+
+use md5::{Digest, Md5};
+
+use super::env::Env;
+use super::os;
+
+/// Depends only on the names and values that are added, and on their order.
+#[derive(Default)]
+pub struct Key(Md5);
+
+impl Key {
+    pub fn add(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.add_bytes(name, os::bytes(&value));
+    }
+
+    pub fn add_bytes(&mut self, name: &str, value: &[u8]) {
+        // With its length, no text can pass for two others.
+        for part in [name.as_bytes(), value] {
+            self.0.update((part.len() as u64).to_le_bytes());
+            self.0.update(part);
+        }
+    }
+
+    pub fn add_each(&mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<OsStr>>) {
+        for value in values {
+            self.add(name, value);
+        }
+    }
+
+    /// Adds those of the variables that are set, each under its own name.
+    pub fn add_variables(&mut self, env: &Env, names: &[&str]) {
+        for name in names {
+            self.add_each(name, env.get(name));
+        }
+    }
+
+    /// Sixteen hexadecimal digits.
+    pub fn finish(self) -> String {
+        os::hex(&self.0.finalize()[..8])
+    }
+}

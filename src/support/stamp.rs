@@ -1,0 +1,43 @@
+//! Notices that a file has changed, without reading it.
+
+use std::fs;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use serde::{Deserialize, Serialize};
+
+use super::key::Key;
+
+/// Changes whenever a file is edited or replaced, on Unix even by one of the same size and date.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    size: u64,
+    /// When its content was last written, in nanoseconds since 1970.
+    modified: u64,
+    inode: u64,
+    /// When its inode was last changed, which no program can set.
+    changed: u64,
+}
+
+impl Stamp {
+    /// Follows links. `None` if there is no such file.
+    pub fn of(path: &Path) -> Option<Stamp> {
+        let file = fs::metadata(path).ok()?;
+        let modified = file.modified().ok()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let stamp = Stamp { size: file.len(), modified: modified.as_nanos() as u64, ..Stamp::default() };
+        #[cfg(unix)]
+        let stamp = {
+            use std::os::unix::fs::MetadataExt;
+            let changed = file.ctime().wrapping_mul(1_000_000_000).wrapping_add(file.ctime_nsec());
+            Stamp { inode: file.ino(), changed: changed as u64, ..stamp }
+        };
+        Some(stamp)
+    }
+
+    pub fn add_to(&self, key: &mut Key) {
+        key.add_bytes("size", &self.size.to_le_bytes());
+        key.add_bytes("modified", &self.modified.to_le_bytes());
+        key.add_bytes("inode", &self.inode.to_le_bytes());
+        key.add_bytes("changed", &self.changed.to_le_bytes());
+    }
+}

@@ -1,0 +1,128 @@
+//! From the guard's own arguments to a [`Request`]: which words are settings, launchers and compiler.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::callback;
+use super::command::{Caller, EnvChange, Request};
+use super::driver::{self, Chain, Invocation, Role, is_cache, is_guard};
+use super::settings::{self, Name, Settings};
+use super::toolchain::locate;
+use crate::support::env::Env;
+use crate::support::os;
+
+/// Counts the guards that have searched for a compiler on the way here.
+const DEPTH_VARIABLE: &str = "HIPCC_GUARD_DEPTH";
+const MAX_DEPTH: u32 = 8;
+
+/// How the real compiler is named.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    /// By the first words.
+    Launcher,
+    /// By a setting, or a search of ROCm's folders.
+    StandIn,
+    /// By the name of the link that was called.
+    Link(OsString),
+}
+
+impl Form {
+    /// Tells whether the words after the guard's flags begin with the compiler or with its arguments.
+    pub fn of_words(words: &[OsString]) -> Form {
+        let is_argument = |word: &OsString| {
+            let is_cl_option = cfg!(windows) && os::bytes(word).starts_with(b"/") && !Path::new(word).is_file();
+            matches!(os::bytes(word), [b'-' | b'@', ..]) || is_cl_option || driver::looks_like_input(word)
+        };
+        let (_, rest) = settings::split_leading_flags(words);
+        if rest.first().is_some_and(is_argument) { Form::StandIn } else { Form::Launcher }
+    }
+}
+
+/// The wrapper as it was started.
+pub struct Call {
+    pub form: Form,
+    /// The arguments, without the program's own name.
+    pub words: Vec<OsString>,
+    pub env: Env,
+}
+
+/// A call's words, sorted.
+struct Parts<'a> {
+    flags: Vec<OsString>,
+    launchers: Vec<OsString>,
+    /// `None` if the guard has to find it.
+    compiler: Option<OsString>,
+    args: &'a [OsString],
+}
+
+impl Call {
+    pub(super) fn into_request(self) -> Result<Request> {
+        let Some(restored) = callback::restore(&self.words, &self.env)? else {
+            return self.read(Caller::User, Vec::new());
+        };
+        let call = Call { form: Form::Launcher, words: restored.words, env: restored.env };
+        call.read(Caller::CcacheCallback, restored.changes)
+    }
+
+    fn read(self, caller: Caller, mut common_env: Vec<EnvChange>) -> Result<Request> {
+        let Parts { mut flags, launchers, compiler, args } = self.split()?;
+        let chain = match compiler {
+            Some(compiler) => Chain { launchers, compiler },
+            None => {
+                common_env.push(self.one_level_deeper()?);
+                let later_flags = args.iter().filter(|word| settings::split_flag(word).is_some());
+                let all_flags: Vec<OsString> = flags.iter().chain(later_flags).cloned().collect();
+                let real = self.find_compiler(&all_flags)?;
+                Chain { launchers: [launchers, real.launchers].concat(), compiler: real.compiler }
+            }
+        };
+        let invocation = Invocation::read(chain.family(), args, &self.env);
+        flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
+        let settings = Settings::read(&flags, &self.env)?;
+        Ok(Request { chain, invocation, settings, env: self.env, common_env, caller })
+    }
+
+    fn split(&self) -> Result<Parts<'_>> {
+        let (leading, rest) = settings::split_leading_flags(&self.words);
+        let mut parts = Parts { flags: leading.to_vec(), launchers: Vec::new(), compiler: None, args: rest };
+        if self.form != Form::Launcher {
+            return Ok(parts);
+        }
+        let (chain, args) = Chain::split(rest).context("no compiler is given; see `hipcc-guard --help`")?;
+        // A second guard in the chain would only find the work done.
+        for word in chain.launchers.into_iter().filter(|word| !is_guard(word)) {
+            if settings::split_flag(&word).is_some() {
+                parts.flags.push(word);
+            } else {
+                parts.launchers.push(word);
+            }
+        }
+        // A project's own ccache and the user's are one cache.
+        parts.launchers.dedup_by(|next, first| is_cache(next) && os::program_name(next) == os::program_name(first));
+        parts.compiler = Some(chain.compiler).filter(|word| !is_guard(word));
+        parts.args = args;
+        Ok(parts)
+    }
+
+    /// Stops a compiler script that calls the guard from going round for ever.
+    fn one_level_deeper(&self) -> Result<EnvChange> {
+        let depth: u32 = self.env.text(DEPTH_VARIABLE).and_then(|text| text.parse().ok()).unwrap_or(0);
+        if depth >= MAX_DEPTH {
+            bail!(
+                "the compiler that the guard finds calls the guard again; name the real one with --guard-compiler=PATH"
+            );
+        }
+        Ok(EnvChange::set(DEPTH_VARIABLE, (depth + 1).to_string()))
+    }
+
+    fn find_compiler(&self, flags: &[OsString]) -> Result<Chain> {
+        let is_named =
+            flags.iter().filter_map(|flag| settings::split_flag(flag)).any(|(name, _)| name == Name::Compiler);
+        match &self.form {
+            Form::Link(name) if !is_named => locate::behind_link(name, &self.env),
+            _ => locate::stand_in(&Settings::read(flags, &self.env)?, &self.env),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! What the guard was asked to do, and the commands that it derives from that.
+
+mod description;
+mod request;
+
+pub use self::description::{Command, EnvChange};
+pub use self::request::{Caller, Request};

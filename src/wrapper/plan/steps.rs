@@ -1,0 +1,158 @@
+//! A plan as a value: stages of steps, with the reasons for them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::formats::bundle::BundleVersion;
+use crate::wrapper::command::Command;
+use crate::wrapper::depfile::{Name, Style};
+use crate::wrapper::driver::Side;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub action: Action,
+    pub remarks: Remarks,
+}
+
+/// What the planner has to say about its choices.
+#[derive(Debug, Default)]
+pub struct Remarks {
+    /// Why, for `explain` and the log.
+    pub reasons: Vec<String>,
+    /// What the user must hear in any case.
+    pub notices: Vec<String>,
+}
+
+impl Remarks {
+    pub fn reason(&mut self, text: impl Into<String>) {
+        self.reasons.push(text.into());
+    }
+
+    pub fn notice(&mut self, text: impl Into<String>) {
+        self.notices.push(text.into());
+    }
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Run the command in the guard's place.
+    Forward(Command),
+    /// Stop, with this message.
+    Refuse(String),
+    /// Run each stage after the one before has succeeded. After a failure, every step's outputs are removed.
+    Run(Vec<Stage>),
+}
+
+/// Steps that do not depend on each other.
+#[derive(Debug)]
+pub struct Stage {
+    /// If several fail, the first one's failure is the one reported.
+    pub steps: Vec<Step>,
+    /// How many of them may run at once.
+    pub at_once: usize,
+}
+
+impl Stage {
+    pub fn in_turn(steps: Vec<Step>) -> Stage {
+        Stage { steps, at_once: 1 }
+    }
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Compile(Compile),
+    /// Run the `-M` passes, and write their rules.
+    Depfile(Depfile),
+    List(Listing),
+    /// Read an output, and compress whatever the compiler left plain.
+    Check {
+        output: PathBuf,
+        check: Check,
+    },
+    /// Add text to the end of a file, where `-` is stdout.
+    Append {
+        file: PathBuf,
+        text: String,
+    },
+}
+
+impl Step {
+    /// The commands that it runs for certain, or as its last resort. A retry is not among them.
+    pub fn commands(&self) -> Vec<&Command> {
+        match self {
+            Step::Compile(compile) => vec![&compile.command],
+            Step::Depfile(file) => file.passes().collect(),
+            Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
+            Step::Check { .. } | Step::Append { .. } => Vec::new(),
+        }
+    }
+
+    /// The files that it may leave half-written or unchecked.
+    pub fn outputs(&self) -> &[PathBuf] {
+        match self {
+            Step::Compile(compile) => &compile.outputs,
+            Step::Depfile(_) | Step::List(_) | Step::Check { .. } | Step::Append { .. } => &[],
+        }
+    }
+}
+
+/// One run of the compiler, which prints to the user. If it fails, the rest of its stage is ended.
+#[derive(Debug)]
+pub struct Compile {
+    pub command: Command,
+    /// To run instead if a bundle turns out too large for version 2.
+    pub as_version_3: Option<Command>,
+    pub outputs: Vec<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Depfile {
+    /// Where it goes; `-` is stdout.
+    pub path: PathBuf,
+    pub rules: Vec<Rule>,
+}
+
+impl Depfile {
+    pub fn passes(&self) -> impl Iterator<Item = &Command> {
+        self.rules.iter().flat_map(|rule| &rule.passes)
+    }
+}
+
+/// One rule: the union of its passes, of which there is one per source.
+#[derive(Debug)]
+pub struct Rule {
+    pub style: Style,
+    pub sources: Vec<Name>,
+    pub passes: Vec<Command>,
+}
+
+/// The answer to `-M`: the passes' rules, or the user's own command if that would say the same.
+#[derive(Debug)]
+pub struct Listing {
+    pub depfiles: Vec<Depfile>,
+    pub bare: Command,
+    /// What is compiled. For the device side alone, clang 22 lists nothing.
+    pub side: Side,
+}
+
+/// What the output must be once the compiler has succeeded.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Check {
+    Bundles {
+        level: i32,
+        version: BundleVersion,
+        /// For a link: where bundles that the command did not write may have come from.
+        linked: Option<LinkInputs>,
+    },
+    SyclImages,
+}
+
+/// What a link reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LinkInputs {
+    pub files: Vec<PathBuf>,
+    /// The values of `-l`.
+    pub libraries: Vec<OsString>,
+    /// The values of `-L`.
+    pub folders: Vec<PathBuf>,
+}

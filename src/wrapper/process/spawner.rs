@@ -1,0 +1,167 @@
+//! Turns a [`Command`] into a supervised process, with its response files and standard input.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Output};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::argv;
+use super::leftovers::Leftover;
+use super::platform::{self, Supervisor};
+use super::relay::{Relay, Watched};
+use crate::support::{atomic, os};
+use crate::wrapper::command::{Command, EnvChange};
+use crate::wrapper::driver::Piece;
+
+/// Runs a known set of commands, from any thread, and owns the temporary files that they need.
+pub struct Spawner<'a> {
+    supervisor: &'a Supervisor,
+    scratch: Option<TempDir>,
+    /// A copy of the guard's standard input, if the commands cannot simply inherit it.
+    saved_stdin: Option<PathBuf>,
+    /// How many response files have been written, which names the next.
+    response_files: AtomicUsize,
+}
+
+impl<'a> Spawner<'a> {
+    /// Prepares to run `commands`. If the temporary folder cannot be written, `fallback` serves.
+    pub fn new(supervisor: &'a Supervisor, commands: &[&Command], fallback: &Path) -> Result<Spawner<'a>> {
+        let mut spawner = Spawner { supervisor, scratch: None, saved_stdin: None, response_files: AtomicUsize::new(0) };
+        let saves_stdin = match commands.iter().filter(|command| command.reads_stdin).count() {
+            0 => false,
+            // Supervised processes are in the background, where they cannot read a terminal.
+            1 => io::stdin().is_terminal(),
+            _ => true,
+        };
+        if saves_stdin || commands.iter().any(|command| argv::needs_files(command)) {
+            let folder = scratch_folder(fallback)?;
+            supervisor.remove_if_killed(&Leftover::Scratch(folder.path().into()));
+            spawner.scratch = Some(folder);
+        }
+        if saves_stdin {
+            let path = spawner.scratch_file("stdin")?;
+            let copied = File::create(&path).and_then(|mut file| io::copy(&mut io::stdin(), &mut file));
+            copied.with_context(|| atomic::cannot_write(&path))?;
+            spawner.saved_stdin = Some(path);
+        }
+        Ok(spawner)
+    }
+
+    /// Runs a command with the guard's own output streams.
+    pub fn run(&self, command: &Command) -> Result<ExitStatus> {
+        Ok(self.wait(command, self.expression(command)?)?.status)
+    }
+
+    /// Also looks for `phrase` on stderr. A terminal is not watched, to keep clang's colours.
+    pub fn run_watching(&self, command: &Command, phrase: &'static [u8]) -> Result<Watched> {
+        if io::stderr().is_terminal() {
+            return Ok(Watched { status: self.run(command)?, saw_phrase: false });
+        }
+        let (relay, pipe) = Relay::start(phrase).context("cannot make a pipe")?;
+        let status = self.wait(command, self.expression(command)?.stderr_file(pipe))?.status;
+        Ok(Watched { status, saw_phrase: relay.finish() })
+    }
+
+    /// Runs a command, and keeps what it prints.
+    pub fn capture(&self, command: &Command) -> Result<Output> {
+        let process = self.expression(command)?.stdout_capture().stderr_capture();
+        self.wait(command, if command.reads_stdin { process } else { process.stdin_null() })
+    }
+
+    fn wait(&self, command: &Command, process: duct::Expression) -> Result<Output> {
+        tracing::debug!("running {command}");
+        self.supervisor.run(process).with_context(|| CannotRun::of(command))
+    }
+
+    fn expression(&self, command: &Command) -> Result<duct::Expression> {
+        let mut words: Vec<OsString> = command.chain.words().cloned().collect();
+        for piece in argv::fitted(command) {
+            words.push(match piece {
+                Piece::Word(word) => word,
+                Piece::File(text) => os::concat("@", self.write_response_file(&text)?),
+            });
+        }
+        let mut process = duct::cmd(platform::program(&words[0]), &words[1..]).unchecked();
+        // duct lets the innermost setting win; here the last one does.
+        for change in command.env.iter().rev() {
+            process = match &change.value {
+                Some(value) => process.env(&change.name, value),
+                None => process.env_remove(&change.name),
+            };
+        }
+        Ok(match &self.saved_stdin {
+            Some(path) if command.reads_stdin => process.stdin_path(path),
+            _ => process,
+        })
+    }
+
+    fn write_response_file(&self, text: &[u8]) -> Result<PathBuf> {
+        let number = self.response_files.fetch_add(1, Ordering::Relaxed);
+        let path = self.scratch_file(&format!("{number}.rsp"))?;
+        fs::write(&path, text).with_context(|| atomic::cannot_write(&path))?;
+        Ok(path)
+    }
+
+    fn scratch_file(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.scratch.as_ref().context("there is no temporary folder")?.path().join(name))
+    }
+}
+
+fn scratch_folder(fallback: &Path) -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("hipcc-guard-");
+    let folder = builder.tempdir().or_else(|_| builder.tempdir_in(fallback));
+    folder.context("cannot make a temporary folder; set TMPDIR to a writable one")
+}
+
+/// All that a command prints, stdout first. One that cannot be run prints nothing.
+pub fn ask(supervisor: &Supervisor, command: &Command) -> Vec<u8> {
+    let answer = Spawner::new(supervisor, &[command], Path::new(".")).and_then(|spawner| spawner.capture(command));
+    supervisor.die_if_signalled();
+    answer.map(|output| [output.stdout, output.stderr].concat()).unwrap_or_default()
+}
+
+/// Whether [`forward`] needs a supervisor, because there are temporary files to remove afterwards.
+pub fn needs_supervision(command: &Command) -> bool {
+    argv::needs_files(command)
+}
+
+/// Runs a command in the guard's place. It returns only on Windows, which cannot replace a process,
+/// or if the command [needs supervision](needs_supervision).
+pub fn forward(supervisor: Option<Supervisor>, command: &Command) -> Result<ExitStatus> {
+    if let Some(supervisor) = &supervisor
+        && needs_supervision(command)
+    {
+        return Spawner::new(supervisor, &[command], Path::new("."))?.run(command);
+    }
+    let words: Vec<&OsString> = argv::words(command).collect();
+    let mut process = std::process::Command::new(platform::program(words[0]));
+    process.args(&words[1..]);
+    EnvChange::apply_all(&command.env, &mut process);
+    Supervisor::hand_over(supervisor, process).with_context(|| CannotRun::of(command))
+}
+
+/// The context of an error that is a mistake in the call.
+#[derive(Debug)]
+pub struct CannotRun {
+    program: String,
+}
+
+impl CannotRun {
+    fn of(command: &Command) -> CannotRun {
+        CannotRun { program: os::show(command.chain.launchers.first().unwrap_or(&command.chain.compiler)) }
+    }
+}
+
+impl fmt::Display for CannotRun {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let program = &self.program;
+        write!(out, "cannot run '{program}' (a program by that path or on PATH is expected; see `hipcc-guard --help`)")
+    }
+}

@@ -1,0 +1,124 @@
+//! Passes the guard's signals on to the compile, and ends the guard the way the compiler ended.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
+
+use libc::c_int;
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use signal_hook::low_level;
+
+/// The signals that end a build, and the two that suspend and resume it.
+const FORWARDED: [Signal; 9] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::ALARM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::TSTP,
+    Signal::CONT,
+];
+
+/// What the signal handlers share with the rest of the guard.
+pub struct Forwarder {
+    group: Pid,
+    /// How many processes the guard is waiting for.
+    running: AtomicUsize,
+    /// The last fatal signal that came while one was running, or zero.
+    received: AtomicI32,
+}
+
+impl Forwarder {
+    /// From now on, signals go to `group` too.
+    pub fn install(group: Pid) -> io::Result<Arc<Forwarder>> {
+        let forwarder = Arc::new(Forwarder { group, running: AtomicUsize::new(0), received: AtomicI32::new(0) });
+        // Under nohup, or in a script's background job, an ignored signal stays ignored.
+        for signal in FORWARDED.into_iter().filter(|signal| !is_ignored(*signal)) {
+            let shared = Arc::clone(&forwarder);
+            // SAFETY: `handle` touches only atomics, and makes only async-signal-safe calls.
+            unsafe { low_level::register(signal.as_raw(), move || shared.handle(signal))? };
+        }
+        // A parent that ignores this one would keep the guard from waiting for its own children.
+        set_action(libc::SIGCHLD, Action::Default);
+        if io::stderr().is_terminal() || io::stdout().is_terminal() {
+            // The group is not the terminal's foreground one, and must still be able to print.
+            set_action(libc::SIGTTOU, Action::Ignore);
+        }
+        Ok(forwarder)
+    }
+
+    /// While `wait` runs, a fatal signal is passed on and noted, and the compiler decides the outcome.
+    /// At any other time it ends the guard at once.
+    pub fn while_waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.running.fetch_add(1, SeqCst);
+        let result = wait();
+        self.running.fetch_sub(1, SeqCst);
+        result
+    }
+
+    pub fn received(&self) -> Option<Signal> {
+        Signal::from_named_raw(self.received.load(SeqCst))
+    }
+
+    fn handle(&self, signal: Signal) {
+        let _ = process::kill_process_group(self.group, signal);
+        match signal {
+            Signal::CONT => {}
+            Signal::TSTP => _ = process::kill_process(process::getpid(), Signal::STOP),
+            _ if self.running.load(SeqCst) > 0 => self.received.store(signal.as_raw(), SeqCst),
+            _ => die_by(signal.as_raw()),
+        }
+    }
+}
+
+enum Action {
+    Default,
+    Ignore,
+}
+
+fn set_action(signal: c_int, action: Action) {
+    let action = match action {
+        Action::Default => libc::SIG_DFL,
+        Action::Ignore => libc::SIG_IGN,
+    };
+    // SAFETY: neither action runs any code.
+    unsafe { libc::signal(signal, action) };
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: with no new action the call only fills in `current`, for which zero is a valid start.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut current);
+        current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Ends the guard by a signal. It is safe to call from a handler.
+pub fn die_by(signal: c_int) -> ! {
+    // A core file should be the compiler's and not ours.
+    let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    set_action(signal, Action::Default);
+    // SAFETY: a zeroed set is the empty one, and the call is async-signal-safe.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
+    let _ = low_level::raise(signal);
+    low_level::exit(128 + signal)
+}
+
+/// Ends the guard the way the compiler ended.
+pub fn exit_like(status: ExitStatus) -> ! {
+    match status.signal() {
+        Some(signal) => die_by(signal),
+        None => std::process::exit(status.code().unwrap_or(1)),
+    }
+}
+
+/// Asks for SIGTERM when the parent dies. For a guard run by ccache, which cannot pass on a SIGKILL.
+pub fn die_with_parent() {
+    #[cfg(target_os = "linux")]
+    let _ = process::set_parent_process_death_signal(Some(Signal::TERM));
+}

@@ -19,7 +19,7 @@ if(NOT HIPCC_GUARD_EXECUTABLE)
   endforeach()
   find_program(HIPCC_GUARD_EXECUTABLE hipcc-guard
     HINTS ${_hipcc_guard_hints}
-    PATHS ENV PATH "${CMAKE_CURRENT_LIST_DIR}/../target/release" "${CMAKE_CURRENT_LIST_DIR}/../target/debug"
+    PATHS ENV PATH
     DOC "The hipcc-guard program" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
   if(NOT HIPCC_GUARD_EXECUTABLE)
     message(FATAL_ERROR "hipcc-guard is not on PATH. Install it, or set HIPCC_GUARD_EXECUTABLE.")

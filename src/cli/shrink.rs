@@ -10,7 +10,7 @@ use super::common::{self, Archs};
 use super::status::Status;
 use crate::formats::binary::imports::Imports;
 use crate::formats::bundle::{BundleVersion, Zstd};
-use crate::formats::runtime::Rocm;
+use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::release::views::{shrunk, text};
 use crate::rewrite::{self, Compression, FreedPages, Leaf, Options, Signature, Tree};
 use crate::support::refusal::Refusal;
@@ -46,7 +46,7 @@ pub struct Args {
     /// Only prune, and leave plain bundles plain, as ROCm before 6.2 needs
     #[arg(long, requires = "keep_arch")]
     no_compress: bool,
-    /// Compress even if the file is linked against a runtime older than ROCm 6.2
+    /// Compress even if the file is linked against a runtime older than ROCm 6.2, or 7.2 for SPIR-V
     #[arg(long, visible_alias = "force")]
     allow_old_runtime: bool,
     /// Remove a signature, which the change would break
@@ -75,7 +75,6 @@ pub fn run(args: &Args) -> Result<Status> {
     let compression = if args.no_compress {
         Compression::AsFound
     } else {
-        check_runtimes(&leaves, args, &mut notices)?;
         Compression::To(BundleVersion::try_from(args.bundle_version).map_err(Error::msg)?)
     };
     let options = Options {
@@ -86,6 +85,10 @@ pub fn run(args: &Args) -> Result<Status> {
         freed_pages: FreedPages::MustBeDropped,
         select: &|_| true,
     };
+    if !args.no_compress {
+        check_runtimes(&leaves, args, &mut notices)?;
+        check_spirv(&leaves, &options, args, &mut notices)?;
+    }
 
     let total = leaves.iter().flat_map(|leaf| &leaf.bundles).map(|bundle| bundle.unpacked_size).sum();
     let bar = progress::bar("shrinking", Some(total));
@@ -120,8 +123,7 @@ fn check_runtimes(leaves: &[&Leaf], args: &Args, notices: &mut Vec<String>) -> R
     let requirement = format!("compressed code needs ROCm {} or later", Rocm::FIRST_WITH_COMPRESSION);
     let mut is_any_unknown = false;
     for leaf in leaves.iter().filter(|leaf| leaf.bundles.iter().any(|bundle| bundle.packing.is_none())) {
-        let imports = Imports::of_file(leaf.format, &leaf.data).with_context(|| leaf.path.clone())?;
-        let Some(major) = imports.and_then(|imports| imports.hip_runtime()) else {
+        let Some(major) = linked_runtime(leaf)? else {
             is_any_unknown = true;
             continue;
         };
@@ -135,4 +137,33 @@ fn check_runtimes(leaves: &[&Leaf], args: &Args, notices: &mut Vec<String>) -> R
         notices.push(format!("the runtime that it is meant for is unknown; {requirement}"));
     }
     Ok(())
+}
+
+/// Refuses to compress SPIR-V in a file whose runtime would no longer find it. A file names only its runtime's major
+/// version, so ROCm 7 gets a notice.
+fn check_spirv(leaves: &[&Leaf], options: &Options, args: &Args, notices: &mut Vec<String>) -> Result<()> {
+    let requirement = format!("compressed SPIR-V needs ROCm {} or later", Rocm::FIRST_WITH_COMPRESSED_SPIRV);
+    let loads = |rocm: Rocm| rocm.loads(Feature::CompressedSpirv) == Loads::Yes;
+    let mut is_any_in_doubt = false;
+    for leaf in leaves.iter().filter(|leaf| leaf.compresses_spirv(options)) {
+        match linked_runtime(leaf)? {
+            Some(major) if loads(Rocm::new(major, 0)) => {}
+            Some(major) if !loads(Rocm::newest_of(major)) && !args.allow_old_runtime => {
+                let cause = format!("it is linked against ROCm {major}, and {requirement}");
+                let remedy = "Give --allow-old-runtime if it will run on a newer one";
+                return Err(Refusal(format!("{}: {cause}. {remedy}", leaf.path)).into());
+            }
+            _ => is_any_in_doubt = true,
+        }
+    }
+    if is_any_in_doubt {
+        notices.push(format!("it holds SPIR-V, and {requirement}"));
+    }
+    Ok(())
+}
+
+/// The major version of the HIP runtime that a file is linked against, if it names one.
+fn linked_runtime(leaf: &Leaf) -> Result<Option<u32>> {
+    let imports = Imports::of_file(leaf.format, &leaf.data).with_context(|| leaf.path.clone())?;
+    Ok(imports.and_then(|imports| imports.hip_runtime()))
 }

@@ -18,6 +18,8 @@ pub struct Rocm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     CompressedBundle(BundleVersion, Method),
+    /// A SPIR-V entry in a compressed bundle. Older runtimes look for SPIR-V in plain bundles only.
+    CompressedSpirv,
     /// By the code object's own version, which is not the bundle's.
     CodeObject(u8),
 }
@@ -50,6 +52,7 @@ impl Feature {
                 row(Some(Rocm::new(6, 4)), Some(Rocm::new(7, 0)))
             }
             Feature::CompressedBundle(BundleVersion::V3, Method::Zlib) => row(Some(Rocm::new(6, 4)), None),
+            Feature::CompressedSpirv => since(Rocm::FIRST_WITH_COMPRESSED_SPIRV),
             Feature::CodeObject(4) => row(None, Some(Rocm::new(5, 0))),
             Feature::CodeObject(5) => row(None, Some(Rocm::new(6, 0))),
             Feature::CodeObject(6) => since(Rocm::new(6, 3)),
@@ -66,6 +69,8 @@ impl Feature {
 impl Rocm {
     /// The first release that loads a compressed bundle.
     pub const FIRST_WITH_COMPRESSION: Rocm = Rocm::new(6, 2);
+    /// The first release that finds SPIR-V in a compressed bundle.
+    pub const FIRST_WITH_COMPRESSED_SPIRV: Rocm = Rocm::new(7, 2);
 
     pub const fn new(major: u32, minor: u32) -> Rocm {
         Rocm { major, minor }

@@ -4,9 +4,9 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::options::Options;
+use super::options::{Compression, Options};
 use crate::formats::archive::ArchiveKind;
-use crate::formats::bundle::{Bundle, Entry};
+use crate::formats::bundle::{Bundle, Entry, target};
 use crate::formats::{self, Code, Format, kernel_folders};
 use crate::support::span::Span;
 
@@ -60,6 +60,13 @@ impl Leaf {
     /// `gather` chooses among those.
     pub(super) fn is_pruned(&self, options: &Options) -> bool {
         !options.keep.is_empty() && !self.is_blas_kernel
+    }
+
+    /// Whether the rewrite would compress SPIR-V that is plain now.
+    pub fn compresses_spirv(&self, options: &Options) -> bool {
+        let plain_bundles = self.bundles.iter().filter(|bundle| bundle.packing.is_none());
+        let mut kept = plain_bundles.flat_map(Bundle::device_entries).filter(|entry| self.keeps(entry, options));
+        options.compression != Compression::AsFound && kept.any(|entry| target::is_spirv(&entry.arch()))
     }
 
     /// Whether an entry of one of its bundles stays.

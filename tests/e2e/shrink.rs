@@ -242,3 +242,25 @@ fn the_shipped_libraries_load_the_same_after_shrinking() {
     dir.ok(&format!("hipcc-guard shrink {dll} --level 3 -o out.dll"));
     assert_eq!((dir.versions("out.dll"), dir.code("out.dll")), (vec![2, 2], dir.code(dll)));
 }
+
+#[test]
+fn spirv_is_compressed_only_for_a_runtime_that_may_find_it() {
+    need!("clang++-22", "clang-offload-bundler-22");
+    let dir = Dir::new();
+    // No SPIR-V translator is at hand, so the entry has clang's label and other contents.
+    dir.ok("seq 20000 >code; clang-offload-bundler-22 -type=o -bundle-align=4096 -output=k.hipfb \
+            -targets=host-x86_64-unknown-linux-gnu,hipv4-spirv64-amd-amdhsa--amdgcnspirv \
+            -input=/dev/null -input=code
+            $CC22 $F --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang k.hipfb -c k.hip
+            for n in 6 7; do
+                cc -shared -fPIC runtime.c -Wl,-soname,libamdhip64.so.$n -o hip$n.so; cc -shared k.o hip$n.so -o $n.so
+            done");
+    dir.says("hipcc-guard shrink 6.so -o out.so", 1, &["linked against ROCm 6", "SPIR-V needs ROCm 7.2"]);
+    assert!(!dir.has("out.so"));
+    for arguments in ["6.so --allow-old-runtime", "k.hipfb", "7.so"] {
+        dir.says(&format!("hipcc-guard shrink {arguments} -o out.so"), 0, &["notice", "SPIR-V needs ROCm 7.2"]);
+    }
+    dir.says("hipcc-guard verify out.so --rocm 7.1", 1, &["unloadable-bundle", "needs ROCm 7.2"]);
+    dir.ok("hipcc-guard verify out.so --rocm 7.2");
+    assert!(!dir.run("hipcc-guard verify 7.so --rocm 7.1").out.contains("unloadable-bundle"));
+}

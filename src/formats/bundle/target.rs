@@ -46,6 +46,11 @@ pub fn arch_of_id(id: &str) -> &str {
     if arch.is_empty() { id } else { arch }
 }
 
+/// Whether an architecture, as `--offload-arch` or an entry's label names it, is AMD's SPIR-V.
+pub fn is_spirv(arch: &str) -> bool {
+    arch.eq_ignore_ascii_case(SPIRV)
+}
+
 /// Whether a name has the form of `gfx90a`, `gfx1100` or `gfx10-3-generic`.
 fn is_processor(name: &str) -> bool {
     let Some(number) = name.strip_prefix("gfx") else { return false };

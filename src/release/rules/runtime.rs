@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::formats::bundle::{BundleVersion, Method};
+use crate::formats::bundle::{BundleVersion, Method, target};
 use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::release::model::{FileReport, Kind, Report, Rule};
 
@@ -33,6 +33,9 @@ fn features(file: &FileReport) -> BTreeSet<Feature> {
         {
             features.insert(Feature::CompressedBundle(version, method));
         }
+        if traits.version.is_some() && traits.archs.iter().any(|arch| target::is_spirv(arch)) {
+            features.insert(Feature::CompressedSpirv);
+        }
         features.extend(traits.code_object_versions.iter().copied().map(Feature::CodeObject));
     }
     features
@@ -40,7 +43,7 @@ fn features(file: &FileReport) -> BTreeSet<Feature> {
 
 fn rule(feature: Feature) -> Rule {
     match feature {
-        Feature::CompressedBundle(..) => Rule::UnloadableBundle,
+        Feature::CompressedBundle(..) | Feature::CompressedSpirv => Rule::UnloadableBundle,
         Feature::CodeObject(_) => Rule::UnloadableCodeObject,
     }
 }
@@ -49,6 +52,7 @@ fn describe(feature: Feature) -> String {
     match feature {
         Feature::CompressedBundle(version, Method::Zstd) => format!("bundles of format version {version}"),
         Feature::CompressedBundle(version, Method::Zlib) => format!("bundles of format version {version} with zlib"),
+        Feature::CompressedSpirv => "compressed SPIR-V".to_owned(),
         Feature::CodeObject(version) => format!("code objects of version {version}"),
     }
 }
@@ -61,6 +65,10 @@ fn remedy(feature: Feature, rocm: Rocm) -> String {
         Feature::CompressedBundle(..) => {
             let first = Rocm::FIRST_WITH_COMPRESSION;
             format!("Compressed code needs ROCm {first}: require that, or build with --guard-compress=off.")
+        }
+        Feature::CompressedSpirv => {
+            let first = Rocm::FIRST_WITH_COMPRESSED_SPIRV;
+            format!("That needs ROCm {first}: require that, or build with --guard-compress=off.")
         }
         Feature::CodeObject(_) => match feature.first_release() {
             Some(first) => format!("Compile with -mcode-object-version=5, or require ROCm {first}."),

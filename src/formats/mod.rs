@@ -2,6 +2,8 @@
 
 pub mod archive;
 pub mod binary;
+#[allow(dead_code)]
+pub mod bitcode;
 pub mod bundle;
 mod code;
 mod find;

@@ -134,6 +134,45 @@ fn targets_match_as_the_runtime_matches_them() {
     );
 }
 
+#[test]
+fn code_for_another_gpu_than_its_label_is_found() {
+    let (gfx906, gfx90a, unknown, xnack_off, xnack_on, sramecc_on) = (0x2f, 0x3f, 0xfe, 2, 3, 12);
+    let findings = |label: &str, machine: u8, features: u8| {
+        let mut header = [&b"\x7fELF\x02\x01\x01\x40\x03"[..], &[0; 55]].concat();
+        (header[18], header[48], header[49]) = (224, machine, features);
+        let bytes = plain(&[("gfx900", Vec::new()), ("gfx1030", b"BC\xc0\xde".to_vec()), (label, header)]);
+        let bundle = Bundle::read(&compressed(&bytes, 2, true).into()).unwrap();
+        target::list(bundle.mislabelled(&bundle.check().unwrap()))
+    };
+    assert_eq!(findings("gfx1100", gfx906, 0), "the entry for gfx1100 holds code for gfx906");
+    for (label, machine, features, is_wrong) in [
+        ("gfx906", gfx906, 0, false),
+        ("gfx90a:xnack+", gfx90a, xnack_on, false),
+        ("gfx90a:xnack+", gfx90a, 1, false),
+        ("gfx90a:xnack+", gfx90a, xnack_off, true),
+        ("gfx90a:sramecc-", gfx90a, sramecc_on, true),
+        ("gfx9999", unknown, 0, false),
+        ("gfx9999", gfx906, 0, true),
+        ("gfx906", unknown, 0, true),
+    ] {
+        assert_eq!(!findings(label, machine, features).is_empty(), is_wrong, "{label} {machine} {features}");
+    }
+}
+
+#[test]
+fn bundles_are_found_in_bitcode_at_every_bit_offset() {
+    // The second filler puts the first magic across two of the chunks that are searched.
+    for (shift, filler) in (0..8).flat_map(|shift| [(shift, 9), (shift, (64 << 10) - 20)]) {
+        let (first, second) = (sample(), compressed(&sample(), 3, true));
+        let bytes = [&vec![5; filler][..], b"CCOB\x02\0\x01\0", &first, b"xy", &second, &[0]].concat();
+        let moved = bytes.windows(2).map(|pair| (u16::from_le_bytes([pair[0], pair[1]]) << shift >> 8) as u8);
+        let found = formats::bitcode::bundles(&moved.collect::<Vec<u8>>().into()).unwrap();
+        let stored: Vec<_> = found.iter().map(|bundle| bundle.data.to_vec().unwrap()).collect();
+        assert_eq!(stored, [first, second], "shift {shift}");
+    }
+    assert!(formats::bitcode::bundles(&b"CCOB".repeat(2000).into()).is_err());
+}
+
 fn any_bundle() -> impl Strategy<Value = (Vec<Vec<u8>>, Vec<u8>)> {
     let payloads = prop::collection::vec(prop::collection::vec(0..4_u8, 1..200), 2);
     (payloads, 0..4_u16, any::<bool>()).prop_map(|(codes, version, zstd)| {

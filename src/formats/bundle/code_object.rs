@@ -66,6 +66,11 @@ impl CodeObject {
     }
 }
 
+/// Whether a code object for this processor would be recognised by its header.
+pub(super) fn is_known_processor(name: &str) -> bool {
+    PROCESSORS.iter().any(|(_, number)| name.strip_prefix("gfx") == Some(number))
+}
+
 /// A feature before version 4, where the lowest bit says "on".
 fn one_bit_feature(bits: u8) -> Option<Mode> {
     if bits & 1 == 1 { Some(Mode::On) } else { None }

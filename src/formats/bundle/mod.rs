@@ -2,6 +2,8 @@
 
 mod code_object;
 mod compressed;
+#[allow(dead_code)]
+mod labels;
 mod plain;
 mod read;
 pub mod target;
@@ -9,7 +11,7 @@ mod version;
 mod write;
 
 pub use self::code_object::{CodeObject, Kernel, kernels};
-pub use self::compressed::{Method, Packing, ZSTD_MAGIC, zstd_frame_length};
+pub use self::compressed::{MAGIC as COMPRESSED_MAGIC, Method, Packing, ZSTD_MAGIC, zstd_frame_length};
 pub use self::plain::{ALIGNMENT, Entry, PLAIN_MAGIC};
 pub use self::read::{Bundle, starts_bundle};
 pub use self::version::{BundleVersion, TOO_LARGE_FOR_VERSION_2};

@@ -1,0 +1,3 @@
+#ifdef DEVICE_ERROR
+#error on the device
+#endif

@@ -1,0 +1,1 @@
+#error a launcher leaves this folder, so nothing may read this file

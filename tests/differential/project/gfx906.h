@@ -1,0 +1,1 @@
+// Read for one architecture only.

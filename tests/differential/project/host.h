@@ -1,0 +1,3 @@
+#ifdef HOST_ERROR
+#error on the host
+#endif

@@ -14,6 +14,72 @@ macro(_hipcc_guard_refuse_leftovers)
   endif()
 endmacro()
 
+# Makes the path in VARIABLE absolute, unless it starts with a generator expression.
+function(_hipcc_guard_make_absolute variable base)
+  set(path "${${variable}}")
+  if(NOT path MATCHES "\\$<")
+    cmake_path(ABSOLUTE_PATH path BASE_DIRECTORY "${base}" NORMALIZE)
+  elseif(NOT path MATCHES "^\\$<")
+    cmake_path(ABSOLUTE_PATH path BASE_DIRECTORY "${base}")
+  endif()
+  set(${variable} "${path}" PARENT_SCOPE)
+endfunction()
+
+# Sets OUT to the last part of PATH. Outputs and symbols are named after it, so it must be known now.
+function(_hipcc_guard_file_name out path)
+  cmake_path(GET path FILENAME name)
+  if(name MATCHES "[<>]")
+    message(FATAL_ERROR "hipcc-guard: a generator expression may give a file's folder, but not its name: ${path}")
+  endif()
+  set(${out} "${name}" PARENT_SCOPE)
+endfunction()
+
+# Sets OUT to the arguments that were parsed into the variable PARSED, joined as CMake's own
+# commands join theirs: an argument may be a list, or a part of a generator expression.
+function(_hipcc_guard_join_arguments out parsed)
+  set(joined "")
+  set(separator "")
+  foreach(argument IN LISTS ${parsed})
+    string(APPEND joined "${separator}${argument}")
+    set(separator ";")
+  endforeach()
+  set(${out} "${joined}" PARENT_SCOPE)
+endfunction()
+
+# Sets FLAGS to the options for hipcc_guard_add_hsaco's DEFINITIONS and INCLUDE_DIRECTORIES, and
+# RESPONSE_FILE to the file that they name, if any. No generator expression can put -D before each
+# item of a list and keep its semicolons, so such lists become a response file during the build.
+function(_hipcc_guard_preprocessor_flags flags response_file)
+  _hipcc_guard_join_arguments(definitions arg_DEFINITIONS)
+  _hipcc_guard_join_arguments(directories arg_INCLUDE_DIRECTORIES)
+  set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/HipccGuardFlags.cmake")
+  if(NOT "${definitions};${directories}" MATCHES "\\$<|\\\\;")
+    set(SOURCE_DIR "${CMAKE_CURRENT_SOURCE_DIR}")
+    include("${script}")
+    set(${flags} "${words}" PARENT_SCOPE)
+    set(${response_file} "" PARENT_SCOPE)
+    return()
+  endif()
+
+  # The expressions are evaluated once for each language, and may ask which it is.
+  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  set(condition 1)
+  foreach(language IN ITEMS C CXX HIP)
+    if(language IN_LIST languages)
+      set(condition "$<COMPILE_LANGUAGE:${language}>")
+    endif()
+  endforeach()
+  foreach(list IN ITEMS definitions directories)
+    file(GENERATE OUTPUT "${work}/${list}.txt" CONTENT "${${list}}" CONDITION "${condition}" TARGET ${target})
+  endforeach()
+  add_custom_command(OUTPUT "${work}/flags.rsp"
+    COMMAND "${CMAKE_COMMAND}" "-DWORK_DIR=${work}" "-DSOURCE_DIR=${CMAKE_CURRENT_SOURCE_DIR}" -P "${script}"
+    DEPENDS "${work}/definitions.txt" "${work}/directories.txt"
+    COMMENT "Collecting the options of ${target}" VERBATIM)
+  set(${flags} "@${work}/flags.rsp" PARENT_SCOPE)
+  set(${response_file} "${work}/flags.rsp" PARENT_SCOPE)
+endfunction()
+
 # Makes TARGET, which builds one .hsaco from each source.
 function(hipcc_guard_add_hsaco target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "EXCLUDE_FROM_ALL" "OUTPUT_DIRECTORY;OUTPUTS_VARIABLE"
@@ -33,32 +99,37 @@ function(hipcc_guard_add_hsaco target)
   endif()
   hipcc_guard_command(guard)
   separate_arguments(flags NATIVE_COMMAND "${CMAKE_HIP_FLAGS}")
-  list(TRANSFORM arg_ARCHITECTURES PREPEND --offload-arch=)
-  list(TRANSFORM arg_DEFINITIONS PREPEND -D)
-  foreach(directory IN LISTS arg_INCLUDE_DIRECTORIES)
-    if(NOT directory MATCHES "^\\$<")
-      cmake_path(ABSOLUTE_PATH directory NORMALIZE)
-    endif()
-    list(APPEND flags "-I${directory}")
-  endforeach()
+  _hipcc_guard_join_arguments(options arg_OPTIONS)
+  set(architectures "--offload-arch=$<JOIN:$<1:${arg_ARCHITECTURES}>,$<SEMICOLON>--offload-arch=>")
+
+  # As for CMake's own targets, each configuration has a folder, unless an expression chooses one.
   set(folder "${arg_OUTPUT_DIRECTORY}")
-  cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" NORMALIZE)
+  _hipcc_guard_make_absolute(folder "${CMAKE_CURRENT_BINARY_DIR}")
   set(work "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir")
-  file(MAKE_DIRECTORY "${folder}" "${work}")
+  get_property(is_multi_config GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
+  if(is_multi_config)
+    string(APPEND work "/$<CONFIG>")
+    if(NOT folder MATCHES "\\$<")
+      cmake_path(APPEND folder "$<CONFIG>")
+    endif()
+  endif()
+  _hipcc_guard_preprocessor_flags(preprocessor_flags response_file)
 
   set(outputs "")
   foreach(source IN LISTS arg_SOURCES)
-    cmake_path(ABSOLUTE_PATH source NORMALIZE)
-    cmake_path(GET source STEM LAST_ONLY stem)
+    _hipcc_guard_make_absolute(source "${CMAKE_CURRENT_SOURCE_DIR}")
+    _hipcc_guard_file_name(name "${source}")
+    cmake_path(GET name STEM LAST_ONLY stem)
     cmake_path(APPEND folder "${stem}.hsaco" OUTPUT_VARIABLE output)
     if(output IN_LIST outputs)
       message(FATAL_ERROR "hipcc_guard_add_hsaco(${target}): two sources would both give ${output}")
     endif()
     add_custom_command(OUTPUT "${output}"
-      COMMAND ${guard} ${CMAKE_HIP_COMPILER_LAUNCHER} "${compiler}" -O3 ${flags} ${arg_ARCHITECTURES}
-        ${arg_DEFINITIONS} ${arg_OPTIONS} --cuda-device-only -MD -MF "${work}/${stem}.d"
+      COMMAND "${CMAKE_COMMAND}" -E make_directory "${folder}" "${work}"
+      COMMAND ${guard} ${CMAKE_HIP_COMPILER_LAUNCHER} "${compiler}" -O3 ${flags} "${architectures}"
+        ${preprocessor_flags} "${options}" --cuda-device-only -MD -MF "${work}/${stem}.d"
         -c -x hip "${source}" -o "${output}"
-      DEPENDS "${source}" ${arg_DEPENDS}
+      DEPENDS "${source}" ${response_file} ${arg_DEPENDS}
       DEPFILE "${work}/${stem}.d"
       COMMENT "Building GPU code ${stem}.hsaco"
       COMMAND_EXPAND_LISTS VERBATIM)
@@ -88,9 +159,9 @@ function(hipcc_guard_embed target)
       add_dependencies(${target} ${item})
     else()
       if(NOT EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${item}")
-        cmake_path(ABSOLUTE_PATH item BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+        _hipcc_guard_make_absolute(item "${CMAKE_CURRENT_BINARY_DIR}")
       endif()
-      cmake_path(ABSOLUTE_PATH item NORMALIZE)
+      _hipcc_guard_make_absolute(item "${CMAKE_CURRENT_SOURCE_DIR}")
       list(APPEND files "${item}")
     endif()
   endforeach()
@@ -109,7 +180,7 @@ function(hipcc_guard_embed target)
   set(header "#pragma once\n#include <stddef.h>\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n")
   set(symbols "")
   foreach(file IN LISTS files)
-    cmake_path(GET file FILENAME name)
+    _hipcc_guard_file_name(name "${file}")
     string(MAKE_C_IDENTIFIER "${arg_PREFIX}${name}" symbol)
     if(symbol IN_LIST symbols)
       message(FATAL_ERROR "hipcc_guard_embed(${target}): two files would both be named ${symbol}")
@@ -117,6 +188,9 @@ function(hipcc_guard_embed target)
     list(APPEND symbols ${symbol})
     string(APPEND header "extern const unsigned char ${symbol}[];\nextern const size_t ${symbol}_size;\n")
     set(source "${folder}/${symbol}.${extension}")
+    if(file MATCHES "\\$<")
+      set(source "${folder}/$<CONFIG>/${symbol}.${extension}")
+    endif()
     add_custom_command(OUTPUT "${source}"
       COMMAND "${CMAKE_COMMAND}" "-DINPUT=${file}" "-DOUTPUT=${source}" "-DSYMBOL=${symbol}" -P "${script}"
       DEPENDS "${file}" "${script}"
@@ -138,15 +212,20 @@ function(hipcc_guard_verify target)
   elseif(NOT files)
     set(files "$<TARGET_FILE:${target}>")
   endif()
-  set(command "${HIPCC_GUARD_EXECUTABLE}" verify ${files})
+  # The options share an argument with the subcommand, since CTest would pass an empty one on.
+  set(subcommand verify)
   foreach(option IN ITEMS REQUIRE_ARCH MAX_SIZE ROCM)
     if(DEFINED arg_${option})
       string(REPLACE "_" "-" flag "--${option}")
       string(TOLOWER "${flag}" flag)
-      list(JOIN arg_${option} "," value)
-      list(APPEND command "${flag}=${value}")
+      # An expression that gives nothing leaves the option out.
+      _hipcc_guard_join_arguments(value arg_${option})
+      string(REPLACE ";" "$<SEMICOLON>" value "${value}")
+      set(value "$<JOIN:$<1:${value}>,$<COMMA>>")
+      string(APPEND subcommand "$<$<NOT:$<STREQUAL:${value},>>:$<SEMICOLON>${flag}=${value}>")
     endif()
   endforeach()
+  set(command "${HIPCC_GUARD_EXECUTABLE}" "${subcommand}" ${files})
   if(arg_DEEP)
     list(APPEND command --deep)
   endif()
@@ -158,7 +237,7 @@ function(hipcc_guard_verify target)
   if(arg_TEST)
     add_test(NAME "${arg_NAME}" COMMAND ${command} COMMAND_EXPAND_LISTS)
   elseif(home STREQUAL CMAKE_CURRENT_BINARY_DIR AND NOT type STREQUAL "OBJECT_LIBRARY")
-    add_custom_command(TARGET ${target} POST_BUILD COMMAND ${command} VERBATIM)
+    add_custom_command(TARGET ${target} POST_BUILD COMMAND ${command} COMMAND_EXPAND_LISTS VERBATIM)
   else()
     # Only a target's own directory may add a step to it.
     add_custom_target("${arg_NAME}" ALL COMMAND ${command} COMMAND_EXPAND_LISTS VERBATIM)

@@ -6,6 +6,10 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21...4.1)
 
+foreach(_hipcc_guard_name IN ITEMS Intercept Programs Commands External Rocm)
+  include("${CMAKE_CURRENT_LIST_DIR}/HipccGuard${_hipcc_guard_name}.cmake")
+endforeach()
+
 if(NOT HIPCC_GUARD_EXECUTABLE)
   set(_hipcc_guard_hints "")
   # `hipcc-guard cmake-dir` leaves its own path here.
@@ -31,6 +35,10 @@ foreach(_hipcc_guard_name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS)
   set(HIPCC_GUARD_${_hipcc_guard_name} "$ENV{HIPCC_GUARD_${_hipcc_guard_name}}"
     CACHE STRING "A setting of hipcc-guard; empty leaves the choice to it")
 endforeach()
+unset(_hipcc_guard_name)
+unset(_hipcc_guard_path)
+unset(_hipcc_guard_hints)
+unset(_hipcc_guard_program)
 
 # Sets OUT to the guard and its flags. Every setting is given, so the build's environment has no say.
 function(hipcc_guard_command out)
@@ -42,6 +50,9 @@ function(hipcc_guard_command out)
     list(APPEND command "${flag}")
   endforeach()
   list(APPEND command "--guard-rocm=${HIPCC_GUARD_ROCM}")
+  if(HIPCC_GUARD_COMPILER AND "${CMAKE_HIP_COMPILER};${CMAKE_CXX_COMPILER};" MATCHES "hip-guard(\\.exe)?;")
+    list(APPEND command "--guard-compiler=${HIPCC_GUARD_COMPILER}")
+  endif()
   set(${out} "${command}" PARENT_SCOPE)
 endfunction()
 
@@ -103,12 +114,25 @@ function(_hipcc_guard_apply target)
     get_property(existing TARGET ${target} PROPERTY ${rule})
     set_property(TARGET ${target} PROPERTY ${rule} "${guard}${existing}")
   endforeach()
+  _hipcc_guard_name_rocm_in_flags(${target})
   if(CMAKE_GENERATOR MATCHES "Make")
-    # make notices changed flags, but no changed launcher.
-    list(POP_FRONT command)
-    string(MD5 digest "${command}")
-    set_property(TARGET ${target} APPEND PROPERTY COMPILE_DEFINITIONS
-      "$<$<COMPILE_LANGUAGE:HIP,CXX>:HIPCC_GUARD_SETTINGS=0x${digest}>")
+    _hipcc_guard_rebuild_if_changed(${target} "${command}")
+  endif()
+endfunction()
+
+# make does not notice a changed launcher, but each object depends on its target's flags.make.
+function(_hipcc_guard_rebuild_if_changed target command)
+  get_target_property(folder ${target} BINARY_DIR)
+  set(record "${folder}/CMakeFiles/hipcc-guard/${target}.settings")
+  set(previous "")
+  if(EXISTS "${record}")
+    file(READ "${record}" previous)
+  endif()
+  if(NOT previous STREQUAL command)
+    # The short names of CMAKE_INTERMEDIATE_DIR_STRATEGY do not tell which folder is the target's.
+    file(GLOB shortened "${folder}/.o/*/flags.make")
+    file(TOUCH_NOCREATE "${folder}/CMakeFiles/${target}.dir/flags.make" ${shortened})
+    file(WRITE "${record}" "${command}")
   endif()
 endfunction()
 
@@ -169,8 +193,15 @@ function(hipcc_guard_target)
   _hipcc_guard_schedule()
 endfunction()
 
-# Guards every target of the build, wherever and whenever it is made.
+# Guards every target of the build, wherever and whenever it is made, and each custom command from here on.
 function(hipcc_guard_project)
+  get_property(is_whole GLOBAL PROPERTY _HIPCC_GUARD_WHOLE_PROJECT)
+  get_property(is_trial GLOBAL PROPERTY IN_TRY_COMPILE)
+  if(is_whole OR is_trial)
+    return()
+  endif()
+  _hipcc_guard_intercept(add_custom_command)
+  _hipcc_guard_intercept(add_custom_target)
   set_property(GLOBAL PROPERTY _HIPCC_GUARD_WHOLE_PROJECT TRUE)
   _hipcc_guard_schedule()
 endfunction()

@@ -1,7 +1,5 @@
 # The body of both toolchain files. They list, in _hipcc_guard_languages, the languages whose
 # compiler is ROCm's unless the user names another.
-cmake_policy(PUSH)
-cmake_policy(VERSION 3.21...4.1)
 
 set(_hipcc_guard_own "$ENV{CMAKE_TOOLCHAIN_FILE}")
 if(_hipcc_guard_own MATCHES "ggml-hip-(linux|windows)\\.cmake$")
@@ -14,6 +12,11 @@ if(HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE AND NOT _hipcc_guard_is_chainloading)
   include("${HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE}" NO_POLICY_SCOPE)
   unset(_hipcc_guard_is_chainloading)
 endif()
+unset(_hipcc_guard_own)
+
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.21...4.1)
+
 list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES
   HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE HIPCC_GUARD_EXECUTABLE HIPCC_GUARD_ROCM HIPCC_GUARD_COMPILER)
 list(REMOVE_DUPLICATES CMAKE_TRY_COMPILE_PLATFORM_VARIABLES)
@@ -37,22 +40,12 @@ endfunction()
 if(NOT DEFINED HIPCC_GUARD_ROCM)
   _hipcc_guard_find_rocm(_hipcc_guard_root)
   set(HIPCC_GUARD_ROCM "${_hipcc_guard_root}" CACHE PATH "The ROCm root that the build uses")
+  unset(_hipcc_guard_root)
 endif()
-# For the project's own search, and for the compiler while CMake tries it. In the build the guard
-# does the same.
-if(HIPCC_GUARD_ROCM)
-  set(ENV{ROCM_PATH} "${HIPCC_GUARD_ROCM}")
-  if(NOT HIPCC_GUARD_ROCM IN_LIST CMAKE_PREFIX_PATH)
-    list(APPEND CMAKE_PREFIX_PATH "${HIPCC_GUARD_ROCM}")
-  endif()
-  if(NOT DEFINED ENV{HIP_DEVICE_LIB_PATH} AND NOT EXISTS "${HIPCC_GUARD_ROCM}/amdgcn/bitcode"
-      AND EXISTS "${HIPCC_GUARD_ROCM}/lib/llvm/amdgcn/bitcode")
-    set(ENV{HIP_DEVICE_LIB_PATH} "${HIPCC_GUARD_ROCM}/lib/llvm/amdgcn/bitcode")
-  endif()
-endif()
+_hipcc_guard_offer_rocm()
 
-# CMake gets the real compiler, since it refuses a path that holds "hipcc" and the guard stands in
-# front anyway. The cache entry is forced, or repeating the configure command would undo that.
+# Gives CMake the real compiler in place of none, or of a guard whose path holds "hipcc", which it
+# refuses. The cache entry is forced, or repeating the configure command would undo that.
 function(_hipcc_guard_choose_compiler language variable)
   set(given "${CMAKE_${language}_COMPILER}")
   if(NOT given)
@@ -63,6 +56,13 @@ function(_hipcc_guard_choose_compiler language variable)
     return()
   endif()
   _hipcc_guard_find_compiler(compiler)
+  # hip-guard stays, so that it also guards the scripts to which the project hands its compiler.
+  if(NOT _HIPCC_GUARD_CHOSEN_${language} AND NOT language STREQUAL "C" AND given MATCHES "hip-guard"
+      AND (NOT given MATCHES "hipcc" OR _HIPCC_GUARD_KEPT_${language}))
+    set(_HIPCC_GUARD_KEPT_${language} TRUE CACHE INTERNAL "")
+    set(ENV{HIPCC_GUARD_COMPILER} "${compiler}")
+    return()
+  endif()
   if(language STREQUAL "C")
     string(REGEX REPLACE "clang\\+\\+([^/]*)$" "clang\\1" compiler "${compiler}")
   endif()
@@ -84,5 +84,6 @@ if(NOT _hipcc_guard_is_trial)
   _hipcc_guard_choose_compiler(C CC)
   hipcc_guard_project()
 endif()
+unset(_hipcc_guard_is_trial)
 
 cmake_policy(POP)

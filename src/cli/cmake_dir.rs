@@ -17,20 +17,29 @@ macro_rules! carried {
 }
 
 /// Each file's name in the folder, and its text.
-const FILES: [(&str, &str); 8] = [
+const FILES: [(&str, &str); 14] = [
     carried!("cmake/", "HipccGuardConfig.cmake"),
     carried!("cmake/", "HipccGuardConfigVersion.cmake"),
     carried!("cmake/", "HipccGuard.cmake"),
     carried!("cmake/", "HipccGuardCore.cmake"),
+    carried!("cmake/", "HipccGuardCommands.cmake"),
     carried!("cmake/", "HipccGuardEmbed.cmake"),
+    carried!("cmake/", "HipccGuardExternal.cmake"),
+    carried!("cmake/", "HipccGuardFlags.cmake"),
+    carried!("cmake/", "HipccGuardIntercept.cmake"),
+    carried!("cmake/", "HipccGuardPrograms.cmake"),
+    carried!("cmake/", "HipccGuardRocm.cmake"),
     carried!("cmake/", "HipccGuardToolchain.cmake"),
     carried!("", "toolchain-files/ggml-hip-linux.cmake"),
     carried!("", "toolchain-files/ggml-hip-windows.cmake"),
 ];
 
+/// The file that holds the path of the guard that wrote the folder.
+const OWNER_FILE: &str = "program.txt";
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// Write the files to this folder, and not to the user's cache folder
+    /// Write the files to this folder, and not to the user's data folder
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
 }
@@ -39,17 +48,15 @@ pub fn run(args: &Args) -> Result<Status> {
     let program: PathBuf = std::env::current_exe().context("cannot tell where this program is")?;
     let folder: PathBuf = match &args.to {
         Some(folder) => unpack(&std::path::absolute(folder)?, &program)?,
-        None => in_cache(&program)?,
+        None => in_usual_place(&program)?,
     };
     output::print_path(&folder)?;
     Ok(Status::Fine)
 }
 
-/// One folder for each installed guard, so that a build tree's path to it survives an upgrade.
-fn in_cache(program: &Path) -> Result<PathBuf> {
-    let name: String = format!("cmake-{}", os::hex(&Md5::digest(os::bytes(program))[..8]));
-    if let Some(cache) = folders::cache(&Env::capture())
-        && let Ok(folder) = unpack(&std::path::absolute(cache.join(name))?, program)
+fn in_usual_place(program: &Path) -> Result<PathBuf> {
+    if let Some(folder) = usual_place(program, &Env::capture())
+        && let Ok(folder) = unpack(&std::path::absolute(folder)?, program)
     {
         return Ok(folder);
     }
@@ -58,9 +65,25 @@ fn in_cache(program: &Path) -> Result<PathBuf> {
     unpack(&temporary.context("no folder can be written; name one with --to or HIPCC_GUARD_CACHE_DIR")?.keep(), program)
 }
 
+/// A folder whose path survives an upgrade, since build trees and presets hold it.
+///
+/// Its plain name goes to the first guard that asks, for as long as that one is installed. Any other has a folder
+/// named after its path, so that no build gets the files of one version with the program of another.
+fn usual_place(program: &Path, env: &Env) -> Option<PathBuf> {
+    let own_name = format!("cmake-{}", os::hex(&Md5::digest(os::bytes(program))[..8]));
+    if let Some(chosen) = folders::chosen(env) {
+        return Some(chosen.join(own_name));
+    }
+    let data = folders::data(env)?;
+    let plain = data.join("cmake");
+    let owner = fs::read(plain.join(OWNER_FILE)).ok().map(|path| PathBuf::from(os::from_bytes(path)));
+    let is_taken = owner.is_some_and(|owner| owner != program && owner.exists());
+    Some(if is_taken { data.join(own_name) } else { plain })
+}
+
 /// A file that is right already keeps its date, or CMake would configure again.
 fn unpack(folder: &Path, program: &Path) -> Result<PathBuf> {
-    let location: (&str, &[u8]) = ("program.txt", os::bytes(program));
+    let location: (&str, &[u8]) = (OWNER_FILE, os::bytes(program));
     for (name, content) in FILES.into_iter().map(|(name, text)| (name, text.as_bytes())).chain([location]) {
         let path: PathBuf = folder.join(name);
         if fs::read(&path).ok().as_deref() != Some(content) {

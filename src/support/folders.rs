@@ -6,12 +6,19 @@ use etcetera::BaseStrategy;
 
 use super::env::Env;
 
+/// The folder that the user has named for all of the guard's files.
+pub fn chosen(env: &Env) -> Option<PathBuf> {
+    env.path("HIPCC_GUARD_CACHE_DIR").map(PathBuf::from)
+}
+
 /// The folder for things that the guard can make again.
 pub fn cache(env: &Env) -> Option<PathBuf> {
-    match env.path("HIPCC_GUARD_CACHE_DIR") {
-        Some(folder) => Some(folder.to_owned()),
-        None => Some(home(env)?.cache_dir().join("hipcc-guard")),
-    }
+    chosen(env).or_else(|| Some(home(env)?.cache_dir().join("hipcc-guard")))
+}
+
+/// The folder for files that other programs refer to, and that must outlast an emptied cache.
+pub fn data(env: &Env) -> Option<PathBuf> {
+    Some(home(env)?.data_dir().join("hipcc-guard"))
 }
 
 fn home(env: &Env) -> Option<impl BaseStrategy> {

@@ -1,3 +1,7 @@
+mod custom_commands;
+mod functions;
+mod surroundings;
+
 use crate::support::{Dir, each};
 
 const HIP_PROJECT: &str = "cmake_minimum_required(VERSION 3.21)

@@ -1,0 +1,33 @@
+# Turns the lists `definitions` and `directories` into `words`, a list of -D and -I options, as
+# target_compile_definitions and target_include_directories would. Relative folders start from
+# SOURCE_DIR. Run as a script, it reads the lists from WORK_DIR, and writes a response file there.
+cmake_policy(VERSION 3.21...4.1)
+if(CMAKE_SCRIPT_MODE_FILE)
+  file(READ "${WORK_DIR}/definitions.txt" definitions)
+  file(READ "${WORK_DIR}/directories.txt" directories)
+endif()
+
+set(words "")
+set(response "")
+foreach(list IN ITEMS directories definitions)
+  foreach(item IN LISTS ${list})
+    if(item STREQUAL "")
+      continue()
+    elseif(list STREQUAL "directories")
+      cmake_path(ABSOLUTE_PATH item BASE_DIRECTORY "${SOURCE_DIR}" NORMALIZE)
+      set(word "-I${item}")
+    elseif(item MATCHES "^-D")
+      set(word "${item}")
+    else()
+      set(word "-D${item}")
+    endif()
+    list(APPEND words "${word}")
+    string(REGEX REPLACE "([\\\\\"])" "\\\\\\1" escaped "${word}")
+    string(APPEND response "\"${escaped}\"\n")
+  endforeach()
+endforeach()
+
+if(CMAKE_SCRIPT_MODE_FILE)
+  file(WRITE "${WORK_DIR}/flags.part" "${response}")
+  file(RENAME "${WORK_DIR}/flags.part" "${WORK_DIR}/flags.rsp")
+endif()

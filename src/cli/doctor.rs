@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
@@ -15,8 +15,9 @@ use crate::formats::{self, Code, Format};
 use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
+use crate::wrapper::settings::Compress;
 use crate::wrapper::toolchain::{Identity, Probe};
-use crate::wrapper::{Call, Form, Prepared, settings};
+use crate::wrapper::{Call, Form, Prepared, Purpose, settings};
 
 /// A kernel that needs no ROCm, with a header that only one architecture includes.
 const KERNEL: &str = r#"
@@ -57,17 +58,17 @@ struct Finding {
 }
 
 /// The compiler under test, and a folder with the sources.
-struct Patient<'a> {
+struct Patient {
     folder: TempDir,
     /// The guard's flags, and the compiler if one is named.
-    words: &'a [OsString],
+    words: Vec<OsString>,
 }
 
 pub fn run(args: &Args) -> Result<Status> {
     use Importance::{Advisory, Essential};
 
     let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
-    let patient = Patient { folder, words: &args.words };
+    let mut patient = Patient { folder, words: args.words.clone() };
     for (name, text) in [("kernel.hip", KERNEL), ("real.hip", REAL_KERNEL), ("one-arch.h", "")] {
         fs::write(patient.path(name), text)?;
     }
@@ -78,18 +79,26 @@ pub fn run(args: &Args) -> Result<Status> {
         }
         output::print(Finding { name, importance, result }.line())
     };
-    match patient.identify() {
-        Err(error) => report("compiler", Essential, Err(error))?,
-        Ok((compiler, probe)) => {
-            report("compiler", Essential, Ok(format!("{compiler}: {}", probe.version_line)))?;
-            report("runtime", Advisory, runtime(&probe))?;
-            report("compression", Essential, patient.compression(&probe))?;
-            report("depfile", Essential, patient.depfile())?;
-            report("device link", Advisory, patient.device_link())?;
-            report("HIP headers", Advisory, patient.real_kernel())?;
-            report("ccache", Advisory, Ok(ccache()))?;
-        }
+    let (compiler, compress, probe) = match patient.identify() {
+        Ok(Prepared { request, toolchain, .. }) => (request.chain.compiler, request.settings.compress, toolchain.probe),
+        Err(error) => return report("compiler", Essential, Err(error)).map(|()| Status::RuleBroken),
+    };
+    report("compiler", Essential, Ok(format!("{}: {}", os::show(&compiler), probe.version_line)))?;
+    let is_too_old = probe.hip_version.is_some_and(|hip| !hip.loads_compressed_code());
+    // Unless the user has chosen, such a runtime stops every compile. That is said once, here.
+    let stops_compiles = is_too_old && compress == Compress::Auto;
+    report("runtime", if stops_compiles { Essential } else { Advisory }, runtime(&probe))?;
+    if is_too_old && compress != Compress::On {
+        patient.words.push("--guard-compress=off".into());
+        report("compression", Advisory, Err(anyhow!("not tried, since this runtime could not load the result")))?;
+        report("depfile", Essential, patient.depfile())?;
+    } else {
+        report("compression", Essential, patient.compression(&probe))?;
+        report("depfile", Essential, patient.depfile())?;
+        report("device link", Advisory, patient.device_link())?;
     }
+    report("HIP headers", Advisory, patient.real_kernel())?;
+    report("ccache", Advisory, Ok(ccache()))?;
     Ok(status)
 }
 
@@ -110,7 +119,11 @@ fn runtime(probe: &Probe) -> Result<String> {
     let hip = probe.hip_version.with_context(|| {
         format!("no HIP installation with a version was found; set ROCM_PATH. Compressed code needs ROCm {first}")
     })?;
-    ensure!(hip.loads_compressed_code(), "HIP {hip} cannot load compressed code; upgrade to ROCm {first} or later");
+    ensure!(
+        hip.loads_compressed_code(),
+        "HIP {hip} cannot load compressed code, which needs ROCm {first}. Upgrade, or set HIPCC_GUARD_COMPRESS:\n\
+         to off for plain code, or to on if the code will run on a later release"
+    );
     Ok(format!("HIP {hip} in {}", os::show(probe.hip_root.as_deref().unwrap_or(Path::new("")))))
 }
 
@@ -123,27 +136,27 @@ fn ccache() -> String {
     }
 }
 
-impl Patient<'_> {
+impl Patient {
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// The compiler's name, and what it says about itself. This comes before any other check.
-    fn identify(&self) -> Result<(String, Probe)> {
-        let (_, compiler) = settings::split_leading_flags(self.words);
+    /// What the guard learns about the compiler. This comes before any other check.
+    fn identify(&self) -> Result<Prepared> {
+        let (_, compiler) = settings::split_leading_flags(&self.words);
         let form = if compiler.is_empty() { Form::StandIn } else { Form::Launcher };
-        let words = [self.words, &["-c".into(), "k.hip".into()]].concat();
+        let words = [&self.words[..], &["-c".into(), "k.hip".into()]].concat();
         // SAFETY: nothing has been run yet, so there is one thread.
-        let prepared = unsafe { Prepared::new(Call { form, words, env: Env::capture() }) }?;
+        let prepared = unsafe { Prepared::new(Call { form, words, env: Env::capture() }, Purpose::Diagnose) }?;
         let name = os::show(&prepared.request.chain.compiler);
         let is_clang = matches!(prepared.toolchain.probe.identity, Identity::Clang { .. });
         ensure!(is_clang, "{name} does not answer as clang or hipcc; name one that does");
-        Ok((name, prepared.toolchain.probe))
+        Ok(prepared)
     }
 
     /// Files are named by their full paths, so that a compiler's relative one still holds.
     fn compile(&self, args: &[&[&str]], remedy: &str) -> Result<()> {
-        let mut words = self.words.to_vec();
+        let mut words = self.words.clone();
         for word in ARCHS.into_iter().chain(args.concat()) {
             words.push(if word.starts_with('-') { word.into() } else { self.path(word).into() });
         }

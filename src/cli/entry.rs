@@ -7,7 +7,7 @@ use super::status::Status;
 use super::subcommands;
 use crate::support::env::Env;
 use crate::support::os;
-use crate::wrapper::{self, Call, CannotRun, Form, Prepared, settings};
+use crate::wrapper::{self, Call, CannotRun, Form, Prepared, Purpose, settings};
 
 /// The options that are the guard's own when they come first.
 const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
@@ -15,7 +15,11 @@ const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
 pub fn main() -> ! {
     let mut args = std::env::args_os();
     let name = args.next().unwrap_or_default();
-    let words: Vec<OsString> = args.collect();
+    let mut words: Vec<OsString> = args.collect();
+    if words.first().is_some_and(|first| first == settings::RELAY_FLAG) {
+        words.remove(0);
+        wrap(Call { form: Form::Launcher, words, env: Env::capture() });
+    }
     match wrapper_form(&name, &words) {
         Some(form) => wrap(Call { form, words, env: Env::capture() }),
         None => subcommands::main(words),
@@ -40,7 +44,7 @@ fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<Form> {
 
 fn wrap(call: Call) -> ! {
     // SAFETY: the program has only just started, and has one thread.
-    let prepared = unsafe { Prepared::new(call) }.unwrap_or_else(|error| Status::BadInput.fail(&error));
+    let prepared = unsafe { Prepared::new(call, Purpose::Run) }.unwrap_or_else(|error| Status::BadInput.fail(&error));
     match prepared.carry_out() {
         Ok(status) => wrapper::exit_like(status),
         Err(error) if error.is::<CannotRun>() => Status::BadInput.fail(&error),

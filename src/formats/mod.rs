@@ -2,7 +2,6 @@
 
 pub mod archive;
 pub mod binary;
-#[allow(dead_code)]
 pub mod bitcode;
 pub mod bundle;
 mod code;

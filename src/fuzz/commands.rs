@@ -5,11 +5,10 @@ use crate::support::os;
 use crate::wrapper::command::{Caller, Request};
 use crate::wrapper::depfile::{self, Reader, Style};
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Chain, Invocation, Phase, Piece, Role};
+use crate::wrapper::driver::{Chain, Dialect, Invocation, Phase, Piece, Role};
 use crate::wrapper::plan::{self, Action, Step};
 use crate::wrapper::toolchain::Toolchain;
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
@@ -22,7 +21,7 @@ pub fn check(bytes: &[u8]) {
         assert_eq!(response::split(&response::join(words.iter().map(Vec::as_slice), quoting), quoting), words);
     }
     let style = Style { targets: vec![b"t".to_vec()], phony: true, reader: Reader::MakeOrNinja };
-    depfile::render(&style, &depfile::parse(bytes), &[]);
+    depfile::render(&style, &depfile::parse(bytes).unwrap_or_default(), &[]);
 
     // Words that name files are left out, so that no file of the machine is read.
     let reads_file =
@@ -33,7 +32,18 @@ pub fn check(bytes: &[u8]) {
         let env = Env::default();
         let invocation = Invocation::read(chain.family(), args, &env);
         let settings = Default::default();
-        check_plan(&Request { chain, invocation, settings, env, common_env: Vec::new(), caller: Caller::User }, args);
+        check_plan(
+            &Request {
+                chain,
+                invocation,
+                settings,
+                env,
+                common_env: Vec::new(),
+                caller: Caller::User,
+                guard: "guard".into(),
+            },
+            args,
+        );
     }
 }
 
@@ -52,15 +62,17 @@ fn check_plan(request: &Request, given: &[OsString]) {
     };
     assert!(plan::is_of_interest(request), "there are steps, and no supervisor to run them: {plan}");
     for step in stages.iter().flat_map(|stage| &stage.steps) {
-        let is_input = |path: &PathBuf| call.inputs.iter().any(|input| call.resolve(&input.path) == *path);
-        assert!(!step.outputs().iter().any(is_input), "an input may be removed: {plan}");
+        assert!(
+            step.outputs().iter().all(|path| call.outputs().contains(path)),
+            "it may remove what is no output: {plan}"
+        );
         let Step::Compile(compile) = step else { continue };
         let words: Vec<OsString> = compile.command.args.iter().filter_map(Piece::word).cloned().collect();
         let planned = Invocation::read(call.family, &words, &request.env);
         let inputs = |call: &Invocation| Vec::from_iter(call.inputs.iter().map(|one| (one.path.clone(), one.language)));
         assert_eq!(inputs(&planned), inputs(call), "{plan}");
         assert_eq!((planned.phase(), planned.side()), (call.phase(), call.side()), "{plan}");
-        assert_eq!(planned.outputs(), call.outputs(), "{plan}");
+        assert!(planned.outputs() == call.outputs() || call.dialect == Dialect::Cl, "{plan}");
         let adds_flag = planned.is_on(Role::Compress) && !call.is_on(Role::Compress);
         assert!(!adds_flag || call.phase() >= Phase::Object, "text output would be compressed: {plan}");
     }

@@ -43,9 +43,11 @@ pub fn is_stream(path: &Path) -> bool {
             || folder == Path::new("/dev/fd")
             || (folder.starts_with("/proc") && folder.ends_with("fd"))
     };
-    path == Path::new("-")
-        || path.parent().is_some_and(is_in)
-        || (cfg!(windows) && path.as_os_str().eq_ignore_ascii_case("nul"))
+    path == Path::new("-") || path.parent().is_some_and(is_in) || is_null_device(path)
+}
+
+pub fn is_null_device(path: &Path) -> bool {
+    path == Path::new("/dev/null") || (cfg!(windows) && path.as_os_str().eq_ignore_ascii_case("nul"))
 }
 
 /// Text that is safe on one line of a terminal: control characters and invalid bytes are escaped.

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,15 @@ impl Stamp {
             Stamp { inode: file.ino(), changed: changed as u64, ..stamp }
         };
         Some(stamp)
+    }
+
+    pub fn modified(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_nanos(self.modified)
+    }
+
+    /// Whether the file has only been linked to, or given another mode, since `earlier`.
+    pub fn has_content_of(&self, earlier: &Stamp) -> bool {
+        *self == Stamp { changed: self.changed, ..*earlier }
     }
 
     pub fn add_to(&self, key: &mut Key) {

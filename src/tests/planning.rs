@@ -7,7 +7,7 @@ use crate::wrapper::command::{Caller, Request};
 use crate::wrapper::driver::{Chain, Invocation, LauncherKind, Piece};
 use crate::wrapper::plan::{self, Action, Plan, Step};
 use crate::wrapper::settings::{Deps, Settings};
-use crate::wrapper::toolchain::{Identity, Probe, Toolchain};
+use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe, Toolchain};
 
 fn words(line: &str) -> Vec<OsString> {
     line.split(' ').map(OsString::from).collect()
@@ -31,12 +31,14 @@ fn plan_with(line: &str, probe: Probe) -> Plan {
         env,
         common_env: Vec::new(),
         caller: Caller::User,
+        guard: "guard".into(),
     };
-    plan::plan(&request, &Toolchain::with_probe(probe))
+    plan::plan(&request, &Toolchain { probe, ..Toolchain::default() })
 }
 
 fn clang(major: u32) -> Probe {
-    Probe { identity: Identity::Clang { major }, ..Probe::default() }
+    let default_driver = if major >= 23 { OffloadDriver::New } else { OffloadDriver::Old };
+    Probe { identity: Identity::Clang { major }, default_driver, ..Probe::default() }
 }
 
 fn explained(line: &str) -> String {
@@ -75,6 +77,12 @@ fn the_flag_goes_where_a_binary_bundle_is_written() {
         "icpx -fsycl a.o",
         "icpx -fsycl -c a.cpp -fno-sycl-rdc -fsycl-targets=spir64_gen",
         "nice -n 5 clang++ -c k.hip",
+        "clang++ --print-rocm-search-dirs -c k.hip",
+        "clang++ -c k.hip -validator-version -E -interface-stub-version= -S",
+        "clang-cl /c -u k.hip",
+        "clang-cl /c -V k.hip",
+        "clang-cl /c k.hip /F /E",
+        "clang++ -c k.hip --offload-targets=amdgcn-amd-amdhsa",
     ] {
         assert!(injects(line), "{line}\n{}", explained(line));
     }
@@ -104,6 +112,9 @@ fn the_flag_goes_nowhere_else() {
         "clang++ --hip-link a.o",
         "clang++ --offload-new-driver --offload-arch=sm_80 a.cu",
         "clang++ -c k.hip --offload=spirv64",
+        "clang++ -c k.hip --offload-targets=spirv64",
+        "clang++ -fmodule-header k.hip",
+        "clang-cl /HELP k.hip",
         "clang++ -c k.hip --no-offload-compress",
         "OFFLOAD_BUNDLER_COMPRESS=0 clang++ -c k.hip",
         "HIPCC_GUARD_COMPRESS=OFF clang++ -c k.hip",
@@ -137,6 +148,8 @@ fn the_level_follows_the_build_type_and_the_user() {
     assert_eq!(level("clang++ -c k.hip -g -g0"), ["19"]);
     assert_eq!(level("clang++ -c k.hip -O3 -g"), level("clang++ -c k.hip -O0"));
     assert_ne!(level("clang++ -c k.hip -O0"), ["19"]);
+    assert_eq!(level("clang++ -c k.hip --debug=3"), level("clang++ -c k.hip -g"));
+    assert_eq!(level("clang++ -c k.hip -O0 --optimize -gdwarf-aranges"), ["19"]);
     assert_eq!(level("HIPCC_GUARD_LEVEL=5 clang++ -c k.hip"), ["5"]);
     assert_eq!(level("HIPCC_GUARD_LEVEL=5 clang++ -c k.hip --offload-compression-level=7"), ["7"]);
     assert!(level("OFFLOAD_BUNDLER_COMPRESSION_LEVEL=7 clang++ -c k.hip").is_empty());
@@ -179,7 +192,7 @@ fn depfiles_are_named_as_clang_names_them() {
             stages[0]
                 .steps
                 .iter()
-                .filter_map(|step| if let Step::Depfile(file) = step { Some(name(file)) } else { None })
+                .filter_map(|step| if let Step::Scan(file) = step { Some(name(file)) } else { None })
                 .collect::<Vec<_>>()
         }
         _ => Vec::new(),
@@ -190,6 +203,7 @@ fn depfiles_are_named_as_clang_names_them() {
     assert_eq!(depfiles("clang++ -c k.hip -Wp,-MMD,f -Wp,-MT,t"), ["f=k.o t"]);
     assert_eq!(depfiles("clang++ -c a.cpp k.hip -MD"), ["a.d=a.o", "k.d=k.o"]);
     assert_eq!(depfiles("clang-cl /c k.hip -clang:-MD -clang:-MF -clang:f /Foq"), ["f=q.obj"]);
+    assert_eq!(depfiles("clang-cl /c k.hip -clang:-MD -object-file-name=x"), ["k.d=k.o"]);
     for line in [
         "clang++ -c k.hip -MF f",
         "clang++ -c k.hip -MD --cuda-host-only",
@@ -212,6 +226,8 @@ fn the_compiler_is_found_in_a_chain() {
         split("cmake -E __run_co_compile --source=a.cpp -- my-cc -c a.cpp"),
         ("my-cc".into(), LauncherKind::Opaque)
     );
+    assert_eq!(split("cmake -E chdir cc env -u c++ my-cc -c a"), ("my-cc".into(), LauncherKind::Transparent));
+    assert_eq!(split("ccache prefix_command=distcc clang -c a"), ("clang".into(), LauncherKind::Opaque));
     assert_eq!(split("ccache -s"), ("ccache".into(), LauncherKind::Transparent));
 }
 
@@ -224,7 +240,7 @@ fn only_edited_response_files_are_rewritten() {
     };
     let args = [file("kept", "-DA"), file("edited", "-MD -DB -- k.hip"), "@missing".into()];
     let call = Invocation::read(crate::wrapper::driver::Family::Clang, &args, &Env::default());
-    let pieces = call.edited(|arg| matches!(arg.role, crate::wrapper::driver::Role::WriteDeps(_)), &words("-new"));
+    let pieces = call.edited(|arg| matches!(arg.role, crate::wrapper::driver::Role::WriteDeps(_)), &words("-new")).args;
     let expected = args[..1].iter().cloned().chain(words("-DB -new -- k.hip @missing"));
     assert_eq!(pieces, expected.map(Piece::Word).collect::<Vec<_>>());
 }
@@ -256,14 +272,14 @@ fn the_ccache_key_and_the_explanation_stay_as_they_are() {
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes
 
     $ ccache clang++ -c k.hip -MD --offload-compress
-    run:     HIPCC_GUARD_SAVED_CCACHE_PREFIX='' CCACHE_PREFIX='' HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-10c97b886fb7c789
+    run:     HIPCC_GUARD_SAVED_CCACHE_PREFIX='' CCACHE_PREFIX=guard HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-d70333d3df2a59d7
     check:   k.o holds compressed bundles of version 2
     why:     compression: version 2, level 19 (the default for optimized builds); the command writes a binary HIP bundle
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes
     why:     ccache: calls the guard back on a miss, with the guard's settings in its key
 
     $ sccache clang++ -c k.hip
-    run:     SCCACHE_DIRECT=false HIPCC_GUARD_ACTIVE=1 sccache clang++ -c k.hip
+    run:     SCCACHE_DIRECT=false HIPCC_GUARD_ACTIVE=1 sccache clang++ -c k.hip -fdiagnostics-show-location=hipcc-guard-256ec4d79b402287
     check:   k.o holds compressed bundles of version 2
     why:     compression: version 2, level 19 (the default for optimized builds); done by the guard, because a launcher that sees the flag may return stale objects
     why:     no depfile pass: none is asked for

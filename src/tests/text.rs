@@ -36,9 +36,21 @@ fn response_files_are_decoded() {
 
 #[test]
 fn rules_are_read_among_clangs_other_output() {
-    let output = b"k.o hipcc-guard-pass: k.hip a\\ b.h \\\r\n  C:\\x\\#1.h $$.h\r\n\n# comment: x\nhipcc-guard-pass: k.hip a:b.h";
-    let rules: Vec<_> = depfile::parse(output).into_iter().map(strings).collect();
+    let output = b"k.o hipcc-guard-pass: k.hip a\\ b.h \\\r\n  C:\\x\\#1.h $$.h\r\n\n# comment: x\nhipcc-guard-pass: k.hip a:b.h\n";
+    let rules: Vec<_> = depfile::parse(output).unwrap().into_iter().map(strings).collect();
     assert_eq!(rules, [vec!["k.hip", "a b.h", "C:\\x#1.h", "$.h"], vec!["k.hip", "a:b.h"]]);
+}
+
+#[test]
+fn rules_that_are_cut_short_or_printed_into_each_other_are_refused() {
+    let rule = "k.o hipcc-guard-pass: k.hip a.h \\\n  b.h c.h \\\n  d.h\n";
+    assert_eq!(depfile::parse(rule.repeat(2).as_bytes()).unwrap().len(), 2);
+    for cut in rule.find(':').unwrap() + 1..rule.len() {
+        let (start, end) = rule.split_at(cut);
+        assert_eq!(depfile::parse(start.as_bytes()), None, "{start}");
+        assert_eq!(depfile::parse([start, rule, end].concat().as_bytes()), None, "{start}");
+    }
+    assert_eq!(depfile::parse(format!("{rule}  e.h\n").as_bytes()), None);
 }
 
 #[test]
@@ -71,6 +83,6 @@ proptest! {
     fn quoted_names_read_back(names in prop::collection::btree_set(r"[a-c $#\\é%=]{0,8}[a-c]", 1..5)) {
         let rules = vec![names.into_iter().map(String::into_bytes).collect::<Vec<_>>()];
         let style = Style { targets: vec![depfile::PASS_TARGET.into()], ..Style::default() };
-        prop_assert_eq!(depfile::parse(&depfile::render(&style, &rules, &[])), rules);
+        prop_assert_eq!(depfile::parse(&depfile::render(&style, &rules, &[])), Some(rules));
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::callback;
-use super::command::{Caller, EnvChange, Request};
+use super::command::{Caller, Command, EnvChange, Request};
 use super::driver::{self, Chain, Invocation, Role, is_cache, is_guard};
 use super::settings::{self, Name, Settings};
 use super::toolchain::locate;
@@ -81,7 +81,8 @@ impl Call {
         let invocation = Invocation::read(chain.family(), args, &self.env);
         flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
         let settings = Settings::read(&flags, &self.env)?;
-        Ok(Request { chain, invocation, settings, env: self.env, common_env, caller })
+        let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());
+        Ok(Request { chain, invocation, settings, env: self.env, common_env, caller, guard })
     }
 
     fn split(&self) -> Result<Parts<'_>> {
@@ -118,11 +119,18 @@ impl Call {
     }
 
     fn find_compiler(&self, flags: &[OsString]) -> Result<Chain> {
-        let is_named =
-            flags.iter().filter_map(|flag| settings::split_flag(flag)).any(|(name, _)| name == Name::Compiler);
+        let settings = Settings::read(flags, &self.env)?;
+        // Below another guard, the variable names the compiler that is now calling this link.
+        let is_first_guard = !self.env.has(DEPTH_VARIABLE) && !self.env.has(Command::ACTIVE_VARIABLE);
         match &self.form {
-            Form::Link(name) if !is_named => locate::behind_link(name, &self.env),
-            _ => locate::stand_in(&Settings::read(flags, &self.env)?, &self.env),
+            Form::Link(name) if settings.compiler.is_none() || !(is_first_guard || names_compiler(flags)) => {
+                locate::behind_link(name, &self.env)
+            }
+            _ => locate::stand_in(&settings, &self.env),
         }
     }
+}
+
+fn names_compiler(flags: &[OsString]) -> bool {
+    flags.iter().filter_map(|flag| settings::split_flag(flag)).any(|(name, _)| name == Name::Compiler)
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 use super::command::EnvChange;
 use super::driver::response::{self, Quoting};
-use super::plan::ccache::{self, HANDOVER_VARIABLE, SAVED_PREFIX};
+use super::plan::ccache::{HANDOVER_VARIABLE, SAVED_PREFIX};
+use super::plan::is_key_option;
 use super::process;
 use crate::support::env::Env;
 use crate::support::os;
@@ -24,8 +25,7 @@ pub struct Restored {
 pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
     let Some(handover) = env.get(HANDOVER_VARIABLE) else { return Ok(None) };
     // On Windows, ccache may have moved the key into a response file.
-    let may_hold_key =
-        |word: &OsString| ccache::is_key_flag(word) || (cfg!(windows) && os::bytes(word).starts_with(b"@"));
+    let may_hold_key = |word: &OsString| is_key_option(word) || (cfg!(windows) && os::bytes(word).starts_with(b"@"));
     if !words.iter().any(may_hold_key) || words.iter().any(|word| word == "-E") {
         return Ok(None);
     }
@@ -37,7 +37,7 @@ pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
     let mut restored = users_prefix(ccache, &changes);
     let end_of_options = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let (options, inputs) = words.split_at(end_of_options);
-    restored.extend(options.iter().filter(|word| !ccache::is_key_flag(word)).cloned());
+    restored.extend(options.iter().filter(|word| !is_key_option(word)).cloned());
     restored.extend(handed);
     restored.extend_from_slice(inputs);
 

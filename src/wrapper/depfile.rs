@@ -3,6 +3,8 @@
 
 use std::collections::HashSet;
 
+use bstr::ByteSlice;
+
 /// The target that the `-M` pass is told to print. It tells rules from clang's other output.
 pub const PASS_TARGET: &str = "hipcc-guard-pass";
 
@@ -29,17 +31,26 @@ pub enum Reader {
 }
 
 /// The prerequisites of each rule that the pass printed, unescaped: one rule per compile job.
-pub fn parse(output: &[u8]) -> Vec<Vec<Name>> {
-    let mut rules: Vec<Vec<Name>> = Vec::new();
-    let mut rest: &[u8] = output;
+///
+/// Other lines, such as a script's own messages, are passed over. `None` if the text is not whole
+/// rules: one is cut short, or jobs have printed into each other's.
+pub fn parse(output: &[u8]) -> Option<Vec<Vec<Name>>> {
+    let marker = format!("{PASS_TARGET}:");
+    let mut rules = Vec::new();
+    let mut rest = output;
     while !rest.is_empty() {
-        let mut words: Vec<Name> = logical_line(&mut rest);
-        let ends_targets = |word: &Name| word.strip_suffix(b":") == Some(PASS_TARGET.as_bytes());
-        if let Some(colon) = words.iter().position(ends_targets) {
-            rules.push(words.split_off(colon + 1));
+        let before = rest;
+        let mut words = logical_line(&mut rest);
+        let line = &before[..before.len() - rest.len()];
+        let is_finished = line.ends_with(b"\n") && !line.trim_ascii_end().ends_with(b"\\");
+        match (words.iter().position(|word| word == marker.as_bytes()), line.find_iter(&marker).count()) {
+            (Some(colon), 1) if is_finished => rules.push(words.split_off(colon + 1)),
+            // clang indents the later lines of a rule by two blanks.
+            (_, 0) if !line.starts_with(b"  ") || words.is_empty() => {}
+            _ => return None,
         }
     }
-    rules
+    Some(rules)
 }
 
 /// Takes the words of one line, continuations included, off the front of `rest`.

@@ -17,5 +17,5 @@ pub mod settings;
 pub mod toolchain;
 
 pub use self::call::{Call, Form};
-pub use self::prepared::Prepared;
+pub use self::prepared::{Prepared, Purpose};
 pub use self::process::{CannotRun, exit_like};

@@ -8,7 +8,7 @@ use super::call::Call;
 use super::command::Request;
 use super::plan::{self, Action, Plan};
 use super::process::{self, Supervisor};
-use super::toolchain::{Toolchain, locate};
+use super::toolchain::{self, Toolchain, locate};
 use super::{execute, logging};
 use crate::support::message;
 
@@ -21,23 +21,43 @@ pub struct Prepared {
     supervisor: Option<Supervisor>,
 }
 
+/// What a call is prepared for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Run,
+    /// To show the plan. It is made here, even if a second guard would make it behind a launcher.
+    Explain,
+    /// The same, with nothing taken from the remembered probe.
+    Diagnose,
+}
+
 impl Prepared {
     /// # Safety
     ///
     /// The process must have no other thread, because the supervisor forks.
-    pub unsafe fn new(call: Call) -> Result<Prepared> {
+    pub unsafe fn new(call: Call, purpose: Purpose) -> Result<Prepared> {
         let mut request = call.into_request()?;
         logging::start(request.settings.log.as_deref())?;
         // SAFETY: the caller's promise is the one that is needed, and nothing above starts a thread.
-        let start_supervisor = || unsafe { Supervisor::start() }.context("cannot start a process");
+        let start_supervisor = || unsafe { Supervisor::start() }.context(process::NO_PROCESS);
         let mut supervisor = None;
         let mut toolchain = Toolchain::default();
-        if plan::is_of_interest(&request) {
-            let supervisor = supervisor.insert(start_supervisor()?);
-            request.chain = locate::resolve(request.chain)?;
-            toolchain = Toolchain::learn(&request, supervisor);
-        }
-        let plan = plan::plan(&request, &toolchain);
+        let plan = match plan::relay(&request) {
+            Some(relay) if purpose == Purpose::Run => relay,
+            relay => {
+                if plan::is_of_interest(&request) || (plan::may_act(&request) && toolchain::may_hide_hip(&request)) {
+                    let supervisor = supervisor.insert(start_supervisor()?);
+                    request.chain = locate::resolve(request.chain)?;
+                    if purpose == Purpose::Diagnose {
+                        toolchain::forget_probe(&request);
+                    }
+                    toolchain = Toolchain::learn(&mut request, supervisor);
+                }
+                let mut plan = plan::plan(&request, &toolchain);
+                plan.remarks.reasons.extend(relay.into_iter().flat_map(|relay| relay.remarks.reasons));
+                plan
+            }
+        };
         if supervisor.is_none()
             && matches!(&plan.action, Action::Forward(command) if process::needs_supervision(command))
         {
@@ -50,22 +70,18 @@ impl Prepared {
     pub fn carry_out(self) -> Result<ExitStatus> {
         self.plan.remarks.reasons.iter().for_each(|reason| tracing::info!("{reason}"));
         self.plan.remarks.notices.iter().for_each(message::notice);
-        let outcome = act(&self.plan.action, self.supervisor);
-        if !outcome.as_ref().is_ok_and(ExitStatus::success) {
-            self.toolchain.forget();
-        }
-        outcome
-    }
-}
-
-fn act(action: &Action, supervisor: Option<Supervisor>) -> Result<ExitStatus> {
-    match action {
-        Action::Refuse(message) => bail!("{message}"),
-        Action::Forward(command) => process::forward(supervisor, command),
-        Action::Run(stages) => {
-            let supervisor = supervisor.context("a command that is only forwarded has no steps")?;
-            // A signal that comes after the compile and ends only the pass is still the cause.
-            execute::run(stages, &supervisor).inspect_err(|_| supervisor.die_if_signalled())
+        match &self.plan.action {
+            Action::Forward(command) => process::forward(self.supervisor, command),
+            Action::Refuse(message) => {
+                // The user may be about to mend the installation in a way that no watched file shows.
+                toolchain::forget_probe(&self.request);
+                bail!("{message}")
+            }
+            Action::Run(stages) => {
+                let supervisor = self.supervisor.context("a command that is only forwarded has no steps")?;
+                let on_outdated_probe = || toolchain::forget_probe(&self.request);
+                execute::run(stages, &supervisor, &on_outdated_probe)
+            }
         }
     }
 }

@@ -11,6 +11,8 @@ use crate::support::env::Env;
 use crate::support::os;
 
 const FLAG_PREFIX: &str = "--guard-";
+/// As the first argument: a guard is calling, and a compiler follows whatever this program is named.
+pub const RELAY_FLAG: &str = "--guard-relayed";
 /// The levels that zstd has.
 pub const LEVELS: RangeInclusive<i32> = 1..=22;
 
@@ -130,7 +132,7 @@ impl Settings {
         let unless_empty = Some(value).filter(|value| !value.is_empty());
         match name {
             Name::Compiler => self.compiler = unless_empty.map(OsStr::to_owned),
-            Name::Rocm => self.rocm = unless_empty.map(PathBuf::from),
+            Name::Rocm => self.rocm = unless_empty.map(std::path::absolute).transpose()?,
             Name::Log => self.log = unless_empty.and(Some(word)),
             Name::Compress => self.compress = parse_compress(&word)?,
             Name::Level => self.level = parse_level(&word)?,

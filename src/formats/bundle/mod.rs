@@ -2,7 +2,6 @@
 
 mod code_object;
 mod compressed;
-#[allow(dead_code)]
 mod labels;
 mod plain;
 mod read;

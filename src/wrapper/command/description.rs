@@ -34,6 +34,14 @@ impl EnvChange {
     }
 }
 
+/// Where a command puts its temporary files.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TemporaryFiles {
+    AsUsual,
+    /// In the guard's own folder, because clang leaves them behind when it is ended early.
+    WithTheGuards,
+}
+
 #[derive(Clone, Debug)]
 pub struct Command {
     pub chain: Chain,
@@ -44,6 +52,7 @@ pub struct Command {
     pub quoting: Quoting,
     /// Whether one of its sources is the guard's standard input.
     pub reads_stdin: bool,
+    pub temporary_files: TemporaryFiles,
 }
 
 impl Command {

@@ -3,5 +3,5 @@
 mod description;
 mod request;
 
-pub use self::description::{Command, EnvChange};
+pub use self::description::{Command, EnvChange, TemporaryFiles};
 pub use self::request::{Caller, Request};

@@ -1,8 +1,9 @@
 //! One call of the wrapper, with all that was read to understand it.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
-use super::description::{Command, EnvChange};
+use super::description::{Command, EnvChange, TemporaryFiles};
 use crate::support::env::Env;
 use crate::wrapper::driver::{Arg, Chain, Input, Invocation, Piece};
 use crate::wrapper::settings::Settings;
@@ -26,6 +27,8 @@ pub struct Request {
     /// The changes that every command needs, on top of the guard's own environment.
     pub common_env: Vec<EnvChange>,
     pub caller: Caller,
+    /// The path of this program.
+    pub guard: PathBuf,
 }
 
 impl Request {
@@ -35,19 +38,42 @@ impl Request {
         if let Some(root) = &self.settings.rocm {
             env.push(EnvChange::set("ROCM_PATH", root));
         }
+        let edited = self.invocation.edited(drop, added);
+        env.extend(edited.variables.into_iter().map(|(variable, value)| EnvChange::set(variable.name(), value)));
         Command {
             chain,
-            args: self.invocation.edited(drop, added),
+            args: edited.args,
             env,
+            temporary_files: TemporaryFiles::AsUsual,
             quoting: self.invocation.line.quoting,
             reads_stdin: self.invocation.inputs.iter().any(Input::is_stdin),
         }
     }
 
+    /// The chain for the guard's own runs of the compiler, such as the `-M` pass.
+    pub fn direct_chain(&self) -> Chain {
+        match self.caller {
+            Caller::User => self.chain.direct(),
+            // These launchers are ccache's `prefix_command`, which ccache does not preprocess with either.
+            Caller::CcacheCallback => Chain { launchers: Vec::new(), compiler: self.chain.compiler.clone() },
+        }
+    }
+
+    /// Whether a guard further up has done the work already.
+    pub fn is_below_another_guard(&self) -> bool {
+        self.caller == Caller::User && self.env.has(Command::ACTIVE_VARIABLE)
+    }
+
+    /// Whether a ccache in front has taken the guard for the compiler. It leaves this variable to the
+    /// programs that it runs and waits for.
+    pub fn is_child_of_ccache(&self) -> bool {
+        self.caller == Caller::User && self.env.has("UNCACHED_ERR_FD")
+    }
+
     /// A question to the compiler itself, in the environment of the user's command.
     pub fn query(&self, args: Vec<OsString>) -> Command {
         let args = args.into_iter().map(Piece::Word).collect();
-        let mut command = Command { args, reads_stdin: false, ..self.command(self.chain.direct(), |_| true, &[]) };
+        let mut command = Command { args, reads_stdin: false, ..self.command(self.direct_chain(), |_| false, &[]) };
         command.mark_active();
         command
     }

@@ -3,11 +3,8 @@
 use std::ffi::{OsStr, OsString};
 
 use super::language::looks_like_input;
+use super::launchers::{self, Effect, Launcher, is_assignment, is_option};
 use crate::support::os;
-
-const CACHES: [&str; 6] = ["ccache", "sccache", "buildcache", "cachepot", "distcc", "icecc"];
-/// Launchers that run their command once, unchanged.
-const TRANSPARENT: [&str; 9] = ["env", "nice", "ionice", "time", "timeout", "taskset", "chrt", "stdbuf", "wine"];
 
 /// The kind of compiler, by its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,38 +39,75 @@ pub struct Chain {
 impl Chain {
     /// Splits a command into its chain and the compiler's arguments.
     pub fn split(words: &[OsString]) -> Option<(Chain, &[OsString])> {
-        if words.is_empty() {
-            return None;
-        }
-        let at = named_compiler(words).unwrap_or_else(|| unnamed_compiler(words));
-        Some((Chain { launchers: words[..at].to_vec(), compiler: words[at].clone() }, &words[at + 1..]))
+        let known = launchers::read(words).take_while(|launcher| launcher.effect != Effect::Unknown);
+        let start: usize = known.map(|launcher| launcher.words.len()).sum();
+        let at = match (named_compiler(&words[start..]), words.get(start)) {
+            (Some(index), _) => start + index,
+            (None, Some(word)) if !is_option(word) && !looks_like_input(word) => start,
+            // `ccache -s` has no compiler.
+            (None, _) => 0,
+        };
+        Some((Chain { compiler: words.get(at)?.clone(), launchers: words[..at].to_vec() }, &words[at + 1..]))
     }
 
     pub fn family(&self) -> Family {
-        family_of(&self.compiler).unwrap_or(Family::Clang)
+        Family::of(&self.compiler).unwrap_or(Family::Clang)
     }
 
     pub fn launcher_kind(&self) -> LauncherKind {
-        let is_harmless =
-            |word: &OsStr| is_transparent(word) || is_assignment(word) || is_option(word) || is_number(word);
-        let others: Vec<&OsString> = self.launchers.iter().filter(|word| !is_harmless(word)).collect();
-        let last_program = self.launchers.iter().rfind(|word| !is_assignment(word));
-        match others[..] {
+        let is_harmless = |launcher: &Launcher| {
+            matches!(launcher.effect, Effect::Schedules | Effect::ChangesContext | Effect::Emulates)
+        };
+        // Given its own prefix as an argument, ccache would not call the guard back.
+        let calls_back = |words: &[OsString]| {
+            os::program_name(&words[0]) == "ccache"
+                && !words.iter().any(|word| os::bytes(word).starts_with(b"prefix_command="))
+        };
+        match &launchers::read(&self.launchers).skip_while(is_harmless).collect::<Vec<_>>()[..] {
             [] => LauncherKind::Transparent,
-            [only] if Some(only) == last_program && os::program_name(only) == "ccache" => LauncherKind::Ccache,
+            [only] if calls_back(only.words) => LauncherKind::Ccache,
             _ => LauncherKind::Opaque,
         }
     }
 
-    /// The compiler with only the launchers that it needs in order to run the same way.
+    /// The compiler with only the launchers that it needs in order to run the same way. That includes
+    /// any that the guard does not know, since they may change the folder or the environment.
     pub fn direct(&self) -> Chain {
-        let sets_context: bool = match &self.launchers[..] {
-            [_cmake, mode, tool, ..] if mode == "-E" => tool == "env",
-            [first, ..] => matches!(&*os::program_name(first), "env" | "wine"),
-            [] => false,
-        };
-        let needed = self.launchers.iter().take_while(|word| sets_context && !is_cache(word));
-        Chain { launchers: needed.cloned().collect(), compiler: self.compiler.clone() }
+        let is_needed = |effect| matches!(effect, Effect::ChangesContext | Effect::Emulates | Effect::Unknown);
+        if launchers::read(&self.launchers).any(|launcher| is_needed(launcher.effect)) {
+            // What looks like an unknown launcher may be the argument of a scheduler, so those stay too.
+            self.without(&[Effect::Caches, Effect::Observes])
+        } else {
+            Chain { launchers: Vec::new(), compiler: self.compiler.clone() }
+        }
+    }
+
+    pub fn without_caches(&self) -> Chain {
+        self.without(&[Effect::Caches])
+    }
+
+    fn without(&self, effects: &[Effect]) -> Chain {
+        let kept = launchers::read(&self.launchers).filter(|launcher| !effects.contains(&launcher.effect));
+        Chain {
+            launchers: kept.flat_map(|launcher| launcher.words).cloned().collect(),
+            compiler: self.compiler.clone(),
+        }
+    }
+
+    /// The number of words up to the end of the last launcher that changes the folder or environment,
+    /// among those at the front that only run their command.
+    pub fn end_of_context_changes(&self) -> Option<usize> {
+        let mut length = 0;
+        let mut end = None;
+        for launcher in launchers::read(&self.launchers) {
+            length += launcher.words.len();
+            match launcher.effect {
+                Effect::ChangesContext => end = Some(length),
+                Effect::Schedules => {}
+                _ => break,
+            }
+        }
+        end
     }
 
     pub fn words(&self) -> impl Iterator<Item = &OsString> {
@@ -83,77 +117,48 @@ impl Chain {
 
 /// The first word with a compiler's name, unless the compiler's own arguments have begun by then.
 fn named_compiler(words: &[OsString]) -> Option<usize> {
-    let is_argument = |word: &OsString| word == "-c" || word == "-o" || os::bytes(word).starts_with(b"@");
-    // `ctest --launch` and `cmake -E` name files before their `--`.
-    let start: usize = match words.first().map(os::program_name).as_deref() {
-        Some("cmake" | "ctest") => words.iter().position(|word| word == "--").map_or(0, |dashes| dashes + 1),
-        _ => 0,
-    };
-    let leading = words[start..].iter().take_while(|word| !is_argument(word) && !looks_like_input(word));
-    let mut previous: Option<&OsString> = None;
-    for (index, word) in leading.enumerate() {
-        let is_value: bool =
-            previous.is_some_and(|option| matches!(os::bytes(option), b"-I" | b"-L" | b"-B" | b"-isystem"));
-        if !is_value && !is_option(word) && !is_assignment(word) && family_of(word).is_some() {
-            return Some(start + index);
+    let is_argument =
+        |word: &OsString| word == "-c" || word == "-o" || os::bytes(word).starts_with(b"@") || looks_like_input(word);
+    let mut previous: &[u8] = b"";
+    for (index, word) in words.iter().take_while(|word| !is_argument(word)).enumerate() {
+        let is_value = matches!(previous, b"-I" | b"-L" | b"-B" | b"-isystem");
+        if !is_value && !is_option(word) && !is_assignment(word) && Family::of(word).is_some() {
+            return Some(index);
         }
-        previous = Some(word);
+        previous = os::bytes(word);
     }
-    (start > 0 && start < words.len()).then_some(start)
+    None
 }
 
-/// Where a compiler with an unknown name stands: after the launchers that the guard knows.
-fn unnamed_compiler(words: &[OsString]) -> usize {
-    let is_launcher = |word: &OsStr| is_cache(word) || is_transparent(word) || is_assignment(word);
-    match words.iter().position(|word| !is_launcher(word)) {
-        Some(at) if !is_option(&words[at]) && !looks_like_input(&words[at]) => at,
-        // `ccache -s` and `nice -n 5 cc-wrapper` have no compiler that can be told.
-        _ => 0,
+impl Family {
+    /// `None` for a name that is no compiler's. It goes by the name without a version at its end or a target at its start.
+    pub fn of(program: &OsStr) -> Option<Family> {
+        let name = os::program_name(program);
+        let name = name.trim_end_matches(|character: char| character.is_ascii_digit() || "-.".contains(character));
+        let ends = |names: &[&str]| {
+            names.iter().any(|end| name.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with('-')))
+        };
+        if ends(&["hipcc", "hipcc.pl", "hipcc.bin"]) {
+            Some(Family::Hipcc)
+        } else if ends(&["clang-cl", "amdclang-cl", "icx-cl", "dpcpp-cl"]) || (cfg!(windows) && name == "icx") {
+            Some(Family::ClangCl)
+        } else if ends(&[
+            "clang",
+            "clang++",
+            "amdclang",
+            "amdclang++",
+            "icx",
+            "icpx",
+            "dpcpp",
+            "cc",
+            "c++",
+            "hip-guard",
+        ]) {
+            Some(Family::Clang)
+        } else if ends(&["gcc", "g++", "nvcc", "nvc++", "gfortran"]) || name == "cl" {
+            Some(Family::Foreign)
+        } else {
+            None
+        }
     }
-}
-
-/// Goes by the name without a version at its end or a target at its start.
-fn family_of(program: &OsStr) -> Option<Family> {
-    let name: String = os::program_name(program);
-    let name: &str = name.trim_end_matches(|character: char| character.is_ascii_digit() || "-.".contains(character));
-    let ends = |names: &[&str]| {
-        names.iter().any(|end| name.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with('-')))
-    };
-    if ends(&["hipcc", "hipcc.pl", "hipcc.bin"]) {
-        Some(Family::Hipcc)
-    } else if ends(&["clang-cl", "amdclang-cl", "icx-cl", "dpcpp-cl"]) || (cfg!(windows) && name == "icx") {
-        Some(Family::ClangCl)
-    } else if ends(&["clang", "clang++", "amdclang", "amdclang++", "icx", "icpx", "dpcpp", "cc", "c++", "hip-guard"]) {
-        Some(Family::Clang)
-    } else if ends(&["gcc", "g++", "nvcc", "nvc++", "gfortran"]) || name == "cl" {
-        Some(Family::Foreign)
-    } else {
-        None
-    }
-}
-
-pub fn is_guard(program: &OsStr) -> bool {
-    matches!(&*os::program_name(program), "hipcc-guard" | "hip-guard")
-}
-
-pub fn is_cache(program: &OsStr) -> bool {
-    CACHES.contains(&&*os::program_name(program))
-}
-
-fn is_transparent(program: &OsStr) -> bool {
-    TRANSPARENT.contains(&&*os::program_name(program))
-}
-
-fn is_option(word: &OsStr) -> bool {
-    os::bytes(word).starts_with(b"-")
-}
-
-fn is_number(word: &OsStr) -> bool {
-    os::bytes(word).first().is_some_and(u8::is_ascii_digit)
-}
-
-/// Whether the word is `NAME=value`, as `env` and ccache take it.
-fn is_assignment(word: &OsStr) -> bool {
-    let name: usize = os::bytes(word).iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
-    name > 0 && os::bytes(word).get(name) == Some(&b'=')
 }

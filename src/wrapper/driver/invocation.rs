@@ -1,24 +1,27 @@
 //! A parsed compiler command, and the questions the plan asks of it.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::chain::Family;
+use super::config::Config;
 use super::language::{self, Language};
-use super::line::{CommandLine, Piece, Remainder, Unparsed};
-use super::parse::{self, Arg, Dialect};
-use super::response::{self, Quoting};
+use super::line::{CommandLine, Unparsed};
+use super::parse::{self, Arg, Dialect, Origin};
+use super::response::Quoting;
 use super::role::{Phase, Role, Side, Switch};
+use super::variables::Variable;
 use crate::support::env::Env;
-use crate::support::{os, text};
+use crate::support::os;
 
 /// A file that the command compiles or links.
 #[derive(Debug)]
 pub struct Input {
     pub path: PathBuf,
     pub language: Language,
-    /// Its place on the command line.
-    pub word: usize,
+    /// The argument that names it.
+    pub arg: Arg,
 }
 
 impl Input {
@@ -30,18 +33,25 @@ impl Input {
 /// The compiler's arguments, as clang would read them.
 #[derive(Debug)]
 pub struct Invocation {
-    pub line: CommandLine,
     pub family: Family,
     pub dialect: Dialect,
+    pub line: CommandLine,
+    pub config: Config,
+    /// The words of each variable that adds some to this command.
+    pub variables: BTreeMap<Variable, Vec<OsString>>,
     /// The options that matter to the guard, and the inputs, in the order in which clang sees them.
     pub args: Vec<Arg>,
     pub inputs: Vec<Input>,
     /// Why the command is not understood, if it is not. It then has no options and no inputs.
     pub unparsed: Option<Unparsed>,
+    /// The folder that the compiler runs in; empty for the guard's own.
+    folder: PathBuf,
+    /// The outputs as clang has named them, if it was asked.
+    pub known_outputs: Option<Vec<PathBuf>>,
 }
 
 impl Invocation {
-    /// Reads the response and configuration files that `given` names, and nothing else.
+    /// Reads the response files that `given` names, and no other file.
     pub fn read(family: Family, given: &[OsString], env: &Env) -> Invocation {
         // clang decides these two before it opens any response file.
         let last = |prefix: &[u8]| given.iter().rev().find_map(|word| os::bytes(word).strip_prefix(prefix));
@@ -53,48 +63,90 @@ impl Invocation {
             (Some(b"windows"), _) | (None, Dialect::Cl) => Quoting::Windows,
             _ => Quoting::Gnu,
         };
-        let with_line =
-            |line| Invocation { line, family, dialect, args: Vec::new(), inputs: Vec::new(), unparsed: None };
-        let mut invocation = match CommandLine::expand(given, quoting) {
-            Ok(line) => with_line(line),
-            Err(cause) => return Invocation { unparsed: Some(cause), ..with_line(CommandLine::unexpanded(given)) },
+        let (line, unparsed) = match CommandLine::expand(given, quoting, Path::new("")) {
+            Ok(line) => (line, None),
+            Err(cause) => (CommandLine::unexpanded(given), Some(cause)),
         };
-        match parse::parse(&invocation.line.words, dialect) {
-            Ok(args) => invocation.args = args,
-            Err(option) => {
-                invocation.unparsed = Some(Unparsed::Invalid(format!("{} lacks its value", os::show(&option))));
-            }
-        }
-        invocation.add_implied(env);
-        invocation.inputs = invocation.find_inputs(env);
+        let mut invocation = Invocation {
+            family,
+            dialect,
+            line,
+            config: Config::default(),
+            variables: BTreeMap::new(),
+            args: Vec::new(),
+            inputs: Vec::new(),
+            unparsed,
+            folder: PathBuf::new(),
+            known_outputs: None,
+        };
+        invocation.parse(env);
         invocation
     }
 
-    /// Adds the options that reach clang without being on the command line.
-    fn add_implied(&mut self, env: &Env) {
-        let mut before = Vec::new();
-        for path in self.values(Role::Config).map(Path::new) {
-            if path.components().count() > 1
-                && path.is_file()
-                && let Some(content) = std::fs::read(self.resolve(path)).ok().and_then(text::decode)
-            {
-                before.extend(response::split_config(&content).into_iter().map(os::from_bytes));
-            }
+    /// Takes in the options of the configuration files that clang reads.
+    pub fn configure(&mut self, config: Config, env: &Env) {
+        if !config.files.is_empty() {
+            self.config = config;
+            self.parse(env);
         }
-        let mut after = Vec::new();
-        for value in self.hipcc_variables().iter().filter_map(|name| env.text(name)) {
-            after.extend(shell_words::split(value).unwrap_or_default().into_iter().map(OsString::from));
-        }
-        self.args.splice(0..0, implied_options(&before, self.dialect));
-        self.args.extend(implied_options(&after, self.dialect));
     }
 
-    /// The variables whose words hipcc appends to this command.
-    pub fn hipcc_variables(&self) -> &'static [&'static str] {
-        match (self.family, self.phase()) {
-            (Family::Hipcc, Phase::Link) => &["HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND"],
-            (Family::Hipcc, _) => &["HIPCC_COMPILE_FLAGS_APPEND"],
-            _ => &[],
+    /// Reads the command again, for a compiler that runs in another folder than the guard.
+    pub fn move_to(&mut self, folder: PathBuf, env: &Env) {
+        if let Some(given) = self.line.as_given()
+            && let Ok(line) = CommandLine::expand(&given, self.line.quoting, &folder)
+        {
+            self.line = line;
+            self.parse(env);
+        }
+        self.folder = folder;
+    }
+
+    /// Corrects the language of the inputs that clang compiles as HIP.
+    pub fn take_as_hip(&mut self, sources: &[PathBuf]) {
+        for input in self.inputs.iter_mut().filter(|input| sources.contains(&input.path)) {
+            input.language = Language::Hip;
+        }
+    }
+
+    /// Finds the arguments and the inputs among the words of every origin.
+    fn parse(&mut self, env: &Env) {
+        if self.unparsed.is_some() {
+            return;
+        }
+        self.inputs.clear();
+        self.args = match parse::parse(&self.line.words, self.dialect, Origin::CommandLine) {
+            Ok(args) => args,
+            Err(option) => {
+                self.unparsed = Some(Unparsed::Invalid(format!("{} lacks its value", os::show(&option))));
+                self.args.clear();
+                return;
+            }
+        };
+        let variables: &[Variable] = match (self.family, self.dialect) {
+            (Family::Hipcc, _) if self.phase() == Phase::Link => &[Variable::HipccCompile, Variable::HipccLink],
+            (Family::Hipcc, _) => &[Variable::HipccCompile],
+            (_, Dialect::Cl) => &[Variable::ClBefore, Variable::ClAfter],
+            (_, Dialect::Gnu) => &[],
+        };
+        self.variables = variables.iter().map(|&variable| (variable, variable.words(env))).collect();
+        let args_of = |origin| parse::parse(self.words_of(origin), self.dialect, origin).unwrap_or_default();
+        let before = [Origin::Config, Origin::Variable(Variable::ClBefore)].map(args_of).concat();
+        let after = [Variable::ClAfter, Variable::HipccCompile, Variable::HipccLink]
+            .map(Origin::Variable)
+            .map(args_of)
+            .concat();
+        self.args.splice(0..0, before);
+        self.args.extend(after);
+        self.inputs = self.find_inputs(env);
+    }
+
+    /// All the words that reach clang by one way.
+    pub(super) fn words_of(&self, origin: Origin) -> &[OsString] {
+        match origin {
+            Origin::CommandLine => &self.line.words,
+            Origin::Config => &self.config.words,
+            Origin::Variable(variable) => self.variables.get(&variable).map_or(&[], Vec::as_slice),
         }
     }
 
@@ -114,13 +166,13 @@ impl Invocation {
             let language = match arg.role {
                 Role::Language if self.dialect == Dialect::Gnu => {
                     named = Language::named(&arg.value);
-                    hipcc_guesses = false;
+                    hipcc_guesses &= arg.origin != Origin::CommandLine;
                     continue;
                 }
                 Role::HostSource => Language::Host,
                 Role::Input => {
                     // hipcc puts an -x before each source it sees, and it does not look into files.
-                    if hipcc_guesses && !self.line.is_from_file(arg.words.start) {
+                    if hipcc_guesses && arg.origin == Origin::CommandLine && !self.line.is_from_file(arg.words.start) {
                         named = match language::extension(&arg.value) {
                             b"hip" => Some(Language::Hip),
                             b"cpp" | b"cxx" | b"cc" | b"C" | b"cu" | b"cuh" if hipcc_takes_cxx => Some(Language::Hip),
@@ -135,7 +187,7 @@ impl Invocation {
                 }
                 _ => continue,
             };
-            inputs.push(Input { path: PathBuf::from(&arg.value), language, word: arg.words.start });
+            inputs.push(Input { path: PathBuf::from(&arg.value), language, arg: arg.clone() });
         }
         inputs
     }
@@ -185,43 +237,20 @@ impl Invocation {
         last_choice.unwrap_or(Side::Both)
     }
 
+    /// The GPUs that the command names.
+    pub fn archs(&self) -> impl Iterator<Item = &[u8]> {
+        self.values(Role::Arch).flat_map(|list| os::bytes(list).split(|&byte| byte == b','))
+    }
+
     pub fn compiles_hip(&self) -> bool {
         self.inputs.iter().any(|input| input.language.is_hip())
     }
 
     /// A path on the command line, as seen from the guard's own working directory.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        match self.value(Role::WorkingDirectory) {
-            Some(folder) if !os::is_stream(path.as_ref()) => Path::new(folder).join(path),
-            _ => path.as_ref().to_owned(),
+        if os::is_stream(path.as_ref()) {
+            return path.as_ref().to_owned();
         }
+        self.folder.join(self.value(Role::WorkingDirectory).unwrap_or_default()).join(path)
     }
-
-    /// The command's arguments without the guard's flags and those that `drop` picks, and with
-    /// `added` as the last options.
-    pub fn edited(&self, drop: impl Fn(&Arg) -> bool, added: &[OsString]) -> Vec<Piece> {
-        let mut dropped: Vec<bool> = vec![false; self.line.words.len()];
-        for arg in self.args.iter().filter(|arg| arg.role == Role::GuardFlag || drop(arg)) {
-            dropped[arg.words.clone()].fill(true);
-        }
-        let ends_options =
-            |arg: &&Arg| matches!(arg.role, Role::EndOfOptions | Role::LinkerRest) && !arg.words.is_empty();
-        let at: usize = self.args.iter().find(ends_options).map_or(dropped.len(), |arg| arg.words.start);
-        // hipcc treats a word in a file differently from one on the command line.
-        let remainder = if self.family == Family::Hipcc { Remainder::StaysInFile } else { Remainder::MayInline };
-        self.line.edited(&dropped, at, added, remainder)
-    }
-
-    /// The words of the options that `pick` chooses, as they were spelled.
-    pub fn spelled(&self, pick: impl Fn(&Arg) -> bool) -> Vec<OsString> {
-        let picked = self.args.iter().filter(|arg| pick(arg));
-        picked.flat_map(|arg| self.line.words[arg.words.clone()].iter().cloned()).collect()
-    }
-}
-
-/// The options among words that are not on the command line, and so cannot be edited.
-fn implied_options(words: &[OsString], dialect: Dialect) -> Vec<Arg> {
-    let args = parse::parse(words, dialect).unwrap_or_default().into_iter();
-    let options = args.filter(|arg| !matches!(arg.role, Role::Input | Role::GuardFlag));
-    options.map(|arg| Arg { words: 0..0, ..arg }).collect()
 }

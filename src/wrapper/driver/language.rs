@@ -20,6 +20,10 @@ impl Language {
         matches!(self, Language::Hip | Language::PreprocessedHip)
     }
 
+    pub fn is_host(self) -> bool {
+        self == Language::Host
+    }
+
     /// The meaning of `-x NAME`; `none` restores the guess by extension.
     pub fn named(name: &OsStr) -> Option<Language> {
         match os::bytes(name) {

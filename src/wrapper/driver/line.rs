@@ -77,10 +77,17 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
-    /// Reads the response files among `args`. One that does not exist stays a word, as in clang.
-    pub fn expand(args: &[OsString], quoting: Quoting) -> Result<CommandLine, Unparsed> {
-        let mut reader =
-            Reader { quoting, words: Vec::new(), open: Vec::new(), files: 0, bytes_left: MAX_BYTES, consumed: false };
+    /// Reads the response files among `args`, from `folder`. One that does not exist stays a word, as in clang.
+    pub fn expand(args: &[OsString], quoting: Quoting, folder: &Path) -> Result<CommandLine, Unparsed> {
+        let mut reader = Reader {
+            quoting,
+            folder: folder.to_owned(),
+            words: Vec::new(),
+            open: Vec::new(),
+            files: 0,
+            bytes_left: MAX_BYTES,
+            consumed: false,
+        };
         let mut given: Vec<Given> = Vec::with_capacity(args.len());
         for arg in args {
             let start: usize = reader.words.len();
@@ -96,6 +103,11 @@ impl CommandLine {
         let given =
             |(index, arg): (usize, &OsString)| Given { text: arg.clone(), words: index..index + 1, consumed: false };
         CommandLine { words: args.to_vec(), quoting: Quoting::Gnu, given: args.iter().enumerate().map(given).collect() }
+    }
+
+    /// The arguments as they were given, unless reading them again would find a pipe empty.
+    pub fn as_given(&self) -> Option<Vec<OsString>> {
+        self.given.iter().map(|given| if given.consumed { None } else { Some(given.text.clone()) }).collect()
     }
 
     /// Whether the word at this index came out of a response file.
@@ -142,6 +154,7 @@ impl CommandLine {
 
 /// Expands response files, depth first.
 struct Reader {
+    folder: PathBuf,
     quoting: Quoting,
     words: Vec<OsString>,
     /// The files that are being expanded, outermost first.
@@ -189,7 +202,7 @@ impl Reader {
     }
 
     fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
-        let file: File = File::open(path)?;
+        let file: File = File::open(self.folder.join(path))?;
         self.consumed |= !file.metadata()?.is_file();
         let mut raw: Vec<u8> = Vec::new();
         file.take(self.bytes_left + 1).read_to_end(&mut raw)?;

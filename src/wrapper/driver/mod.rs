@@ -1,18 +1,25 @@
 //! From a command line to an [`Invocation`]: what clang would make of it.
 
 mod chain;
+mod config;
+mod edit;
 mod invocation;
 mod language;
+mod launchers;
 mod line;
 mod options;
 mod outputs;
 mod parse;
 pub mod response;
 mod role;
+mod variables;
 
-pub use self::chain::{Chain, Family, LauncherKind, is_cache, is_guard};
+pub use self::chain::{Chain, Family, LauncherKind};
+pub use self::config::Config;
+pub use self::edit::quietly;
 pub use self::invocation::{Input, Invocation};
 pub use self::language::{Language, looks_like_input};
+pub use self::launchers::{is_cache, is_guard};
 pub use self::line::{Piece, Unparsed};
-pub use self::parse::{Arg, Dialect};
+pub use self::parse::{Arg, Dialect, Origin};
 pub use self::role::{Headers, Phase, Role, Side, Switch};

@@ -38,7 +38,7 @@ const GNU: Table = &[
 
     (Stop(Phase::Query), Flag, &[
         "-###", "--version", "-help", "--help", "--help-hidden", "-dumpmachine", "-dumpversion", "-fdriver-only",
-        "-ccc-print-phases", "-ccc-print-bindings", "-mcpu=help", "-mtune=help", "-emit-interface-stubs",
+        "-ccc-print-phases", "-ccc-print-bindings", "-mcpu=help", "-mtune=help",
         "--short-version", "--cxxflags", "--ldflags",
     ]),
     (Stop(Phase::Query), Joined, &["-print-", "--print-", "--autocomplete=", "-cc1"]),
@@ -46,8 +46,9 @@ const GNU: Table = &[
     (Stop(Phase::Preprocess), Flag, &["-E", "--preprocess"]),
     (Stop(Phase::Frontend), Flag, &[
         "-fsyntax-only", "--analyze", "--precompile", "-emit-ast", "-emit-cir", "-extract-api", "-module-file-info",
-        "-verify-pch", "-rewrite-objc", "-rewrite-legacy-objc",
+        "-verify-pch", "-rewrite-objc", "-rewrite-legacy-objc", "-fmodule-header",
     ]),
+    (Stop(Phase::Frontend), Joined, &["-fmodule-header="]),
     (Stop(Phase::Assembly), Flag, &["-S", "--assemble"]),
     (Stop(Phase::Object), Flag, &["-c", "--compile"]),
     (EmitLlvm, Flag, &["-emit-llvm"]),
@@ -71,7 +72,9 @@ const GNU: Table = &[
     (Lto(Off), Flag, &["-fno-lto"]),
     (HipLink, Flag, &["--hip-link"]),
     (OffloadLink, Flag, &["--offload-link"]),
-    (OffloadTriple, Joined, &["--offload="]),
+    (OffloadTriple, Joined, &["--offload=", "--offload-targets="]),
+    (Arch, Joined, &["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="]),
+    (UnitId, Joined, &["-cuid=", "-fuse-cuid=none"]),
     (Cuda, Joined, &["--offload-arch=sm_", "--cuda-gpu-arch=sm_", "--cuda-path="]),
     (Sycl(On), Flag, &["-fsycl"]),
     (Sycl(Off), Flag, &["-fno-sycl"]),
@@ -79,9 +82,9 @@ const GNU: Table = &[
     (SyclRdc(Off), Flag, &["-fno-sycl-rdc"]),
     (SyclTargets, Joined, &["-fsycl-targets="]),
 
-    (Optimize, Joined, &["-O", "--optimize="]),
-    (Debug(On), Flag, &["-g", "-g2", "-g3", "-ggdb", "-ggdb2", "-ggdb3", "-glldb", "-gfull", "--debug"]),
-    (Debug(On), Joined, &["-gdwarf"]),
+    (Optimize, Joined, &["-O", "--optimize"]),
+    (Debug(On), Flag, &["-g", "-g2", "-g3", "-ggdb", "-ggdb2", "-ggdb3", "-glldb", "-gfull", "-gdwarf", "--debug"]),
+    (Debug(On), Joined, &["-gdwarf-2", "-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "--debug="]),
     (Debug(Off), Flag, &["-g0", "-ggdb0"]),
 
     (ListDeps(Headers::All), Flag, &["-M", "--dependencies"]),
@@ -99,6 +102,7 @@ const GNU: Table = &[
     (Cc1, Long, &["-Xclang"]),
 
     (SideEffect, Flag, &["-v", "--verbose", "-H", "--trace-includes", "-dM", "-dD", "-dI", "-time"]),
+    (SideEffect, Flag, &["-print-rocm-search-dirs", "--print-rocm-search-dirs", "-print-ivar-layout", "-emit-interface-stubs"]),
     (SideEffect, Joined, &[
         "-save-temps", "--save-temps", "-save-stats", "--save-stats", "-ftime-trace", "-ftime-report",
         "-fproc-stat-report", "-fsave-optimization-record", "-foptimization-record-", "-gen-reproducer",
@@ -109,6 +113,16 @@ const GNU: Table = &[
         "-serialize-diagnostics", "--serialize-diagnostics", "-dependency-dot", "-gen-cdb-fragment-path",
         "-module-dependency-dir",
     ]),
+
+    (NotForPass, Flag, &[
+        "-C", "-CC", "--comments", "--comments-in-macros", "-fminimize-whitespace", "-fkeep-system-includes",
+        "-frewrite-includes", "-frewrite-imports",
+    ]),
+    // Jobs that run side by side would print into each other's rules.
+    (NotForPass, Long, &["-parallel-jobs", "--parallel-jobs"]),
+    (NotForPass, Joined, &["--offload-jobs="]),
+    (CompilationDir, Long, &["-fdebug-compilation-dir"]),
+    (CompilationDir, Joined, &["-ffile-compilation-dir=", "-fcoverage-compilation-dir="]),
 
     (RocmRoot, Joined, &["--rocm-path=", "--hip-path="]),
     (DeviceLibPath, Joined, &["--rocm-device-lib-path=", "--hip-device-lib-path=", "--hip-device-lib="]),
@@ -131,6 +145,7 @@ const GNU: Table = &[
     (Other, Either, &[
         "-A", "-B", "-D", "-F", "-G", "-I", "-T", "-U", "-V", "-b", "-u", "--analyzer-output", "-client_name",
         "-compatibility_version", "-current_version", "-cxx-isystem", "-dsym-dir", "-dylinker_install_name",
+        "-interface-stub-version=",
         "-iapinotes-modules", "-idirafter", "-iframework", "-iframeworkwithsysroot", "-imacros", "--imacros",
         "-include", "--include", "-iprefix", "-iquote", "-isysroot", "-isystem", "-isystem-after", "-ivfsoverlay",
         "-iwithprefix", "-iwithprefixbefore", "-iwithsysroot", "-pagezero_size", "-reexport_library", "-seg1addr",
@@ -149,12 +164,13 @@ const GNU: Table = &[
         "-Xmicrosoft-windows-sdk-version", "-Xmicrosoft-windows-sys-root", "-Xopenmp-target", "-Xs", "-Zlinker-input",
         "-alias_list", "-allowable_client", "-arch", "-arch_only", "-bundle_loader", "-ccc-gcc-name",
         "-darwin-target-variant", "-darwin-target-variant-triple", "-dependency-file", "-dumpdir", "-dylib_file", "-e",
-        "-exported_symbols_list", "-fdebug-compilation-dir", "-fexperimental-openacc-macro-override", "-filelist",
+        "-exported_symbols_list", "-fexperimental-openacc-macro-override", "-filelist",
         "-fmodule-implementation-of", "-fmodules-user-build-path", "-fnew-alignment", "-force_load", "-framework",
         "-ftrapv-handler", "-hlsl-entry", "-image_base", "-imultilib", "-include-pch", "-init", "-install_name",
         "-lazy_framework", "-lazy_library", "-meabi", "-mllvm", "-mmlir", "-mthread-model", "-multiply_defined",
         "-multiply_defined_unused", "-read_only_relocs", "-reexport_framework", "-rpath", "-seg_addr_table",
         "-seg_addr_table_filename", "-segs_read_only_addr", "-segs_read_write_addr", "-specs", "-umbrella",
+        "-validator-version",
         "-unexported_symbols_list", "-weak_framework", "-weak_library", "-weak_reference_mismatches", "-z",
     ]),
     (Other, Separate(2), &["-sectobjectsymbols", "-segaddr"]),
@@ -173,17 +189,21 @@ const CL: Table = &[
     (ClOutput(Phase::Link), Either, &["Fe:"]),
     (HostSource, Either, &["Tc", "Tp"]),
     (AllHost, Flag, &["TC", "TP"]),
-    (Stop(Phase::Query), Flag, &["?", "help"]),
+    (Stop(Phase::Query), Flag, &["?", "help", "HELP"]),
     (Stop(Phase::Preprocess), Flag, &["E", "EP", "P"]),
     (Stop(Phase::Frontend), Flag, &["Zs"]),
     (Stop(Phase::Object), Flag, &["c"]),
     (Optimize, Joined, &["O"]),
     (Debug(On), Flag, &["Z7", "Zi"]),
-    (SideEffect, Joined, &["showIncludes", "showFilenames", "FA", "Fa", "Yc"]),
+    (SideEffect, Joined, &["showIncludes", "showFilenames", "FA", "Fa", "Yc", "d1PP"]),
     // /MD, /MT and /MP choose a runtime or parallelism here, and are no depfile options.
     (Other, Joined, &["M", "openmp", "options:"]),
+    // These only look like the GNU-style driver's -H, and like /o.
+    (Other, Flag, &["H"]),
+    (Other, Long, &["object-file-name"]),
+    (NotForPass, Flag, &["C"]),
     (Other, Either, &[
-        "AI", "D", "FI", "FU", "Fi:", "Fp:", "I", "U", "diasdkdir", "external:I", "headerUnit", "headerUnit:angle",
+        "AI", "D", "F", "FI", "FU", "Fi:", "Fp:", "I", "U", "diasdkdir", "external:I", "headerUnit", "headerUnit:angle",
         "headerUnit:quote", "imsvc", "reference", "sourceDependencies", "sourceDependencies:directives", "vctoolsdir",
         "vctoolsversion", "winsdkdir", "winsdkversion", "winsysroot",
     ]),
@@ -204,8 +224,22 @@ pub fn match_gnu(word: &[u8]) -> Option<Match> {
     longest(GNU, word)
 }
 
-/// Looks a word up among clang-cl's own options.
+/// Looks a word up among clang-cl's own options, and then among the GNU-style ones that it takes too.
 pub fn match_cl(word: &[u8]) -> Option<Match> {
+    match_own_cl(word).or_else(|| match_gnu(word).filter(|found| is_known_to_cl(word, found.role)))
+}
+
+/// clang-cl ignores the others with a warning, unless they are wrapped in `/clang:`.
+fn is_known_to_cl(word: &[u8], role: Role) -> bool {
+    match role {
+        Output | Stop(Phase::Preprocess | Phase::Assembly | Phase::Object) | EmitLlvm | OffloadLink => false,
+        ListDeps(_) | WriteDeps(_) | Preprocessor | WorkingDirectory | Library | LibraryPath => false,
+        Other => ["-X", "-m", "-vfsoverlay", "--vfsoverlay"].iter().any(|start| word.starts_with(start.as_bytes())),
+        _ => true,
+    }
+}
+
+fn match_own_cl(word: &[u8]) -> Option<Match> {
     let name = word.strip_prefix(b"/").or(word.strip_prefix(b"-"))?;
     let found = longest(CL, name)?;
     Some(Match { value_at: found.value_at + 1, ..found })

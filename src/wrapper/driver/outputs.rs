@@ -12,14 +12,27 @@ use crate::support::os;
 impl Invocation {
     /// The files that the command writes from its sources, or by linking.
     pub fn outputs(&self) -> Vec<PathBuf> {
-        let mut outputs: Vec<PathBuf> = if self.links_host() {
-            self.inputs.first().map(|first| self.program_name(first)).into_iter().collect()
-        } else {
-            let sources = self.inputs.iter().filter(|input| input.language != Language::Other);
-            sources.filter_map(|source| self.output_of(source)).collect()
+        let mut outputs: Vec<PathBuf> = match &self.known_outputs {
+            Some(known) => known.clone(),
+            None if self.links_host() => {
+                self.inputs.first().map(|first| self.program_name(first)).into_iter().collect()
+            }
+            None => {
+                let sources = self.inputs.iter().filter(|input| input.language != Language::Other);
+                sources.filter_map(|source| self.output_of(source)).collect()
+            }
         };
         outputs.dedup();
         outputs.into_iter().map(|path| self.resolve(path)).collect()
+    }
+
+    /// Those of the [outputs](Invocation::outputs) that one source goes into.
+    pub fn outputs_from(&self, source: &Input) -> Vec<PathBuf> {
+        let all = self.outputs();
+        match self.output_of(source).map(|output| self.resolve(output)) {
+            Some(own) if all.contains(&own) => vec![own],
+            _ => all,
+        }
     }
 
     /// Whether the command ends by running the host's linker.
@@ -51,7 +64,8 @@ impl Invocation {
         }
     }
 
-    fn named_output(&self, phase: Phase) -> Option<&OsStr> {
+    /// The name that the command gives to the output of a phase.
+    pub fn named_output(&self, phase: Phase) -> Option<&OsStr> {
         let named = self.args.iter().rev().find(|arg| arg.role == Role::Output || arg.role == Role::ClOutput(phase));
         named.map(|arg| &*arg.value)
     }

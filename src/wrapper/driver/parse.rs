@@ -8,6 +8,7 @@ use bstr::ByteSlice;
 use super::language::looks_like_input;
 use super::options::{self, Match};
 use super::role::{Headers, Role};
+use super::variables::Variable;
 use crate::support::os;
 use crate::wrapper::settings;
 
@@ -19,22 +20,32 @@ pub enum Dialect {
     Cl,
 }
 
+/// The way by which an argument reaches clang.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    /// The command line, or a response file on it.
+    CommandLine,
+    Config,
+    Variable(Variable),
+}
+
 /// One option with its values, or one input.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Arg {
     pub role: Role,
     /// The option's first value, or the input's name.
     pub value: OsString,
-    /// Its words on the command line. Empty if it comes from a variable or configuration file.
+    pub origin: Origin,
+    /// Its place among the words of that origin.
     pub words: Range<usize>,
 }
 
 /// Options that mean nothing to the guard are left out. `Err` holds an option that lacks its value.
-pub fn parse(words: &[OsString], dialect: Dialect) -> Result<Vec<Arg>, OsString> {
+pub fn parse(words: &[OsString], dialect: Dialect, origin: Origin) -> Result<Vec<Arg>, OsString> {
     let mut args = Vec::new();
     let mut index = 0;
     while index < words.len() {
-        let arg = read_one(words, index, dialect).ok_or_else(|| words[index].clone())?;
+        let arg = read_one(words, index, dialect, origin).ok_or_else(|| words[index].clone())?;
         index = arg.words.end;
         let role_of_rest = match arg.role {
             Role::EndOfOptions => Some(Role::Input),
@@ -47,7 +58,12 @@ pub fn parse(words: &[OsString], dialect: Dialect) -> Result<Vec<Arg>, OsString>
             args.push(arg);
         }
         if let Some(role) = role_of_rest {
-            args.extend((index..words.len()).map(|at| Arg { role, value: words[at].clone(), words: at..at + 1 }));
+            args.extend((index..words.len()).map(|at| Arg {
+                role,
+                value: words[at].clone(),
+                origin,
+                words: at..at + 1,
+            }));
             break;
         }
     }
@@ -55,14 +71,14 @@ pub fn parse(words: &[OsString], dialect: Dialect) -> Result<Vec<Arg>, OsString>
 }
 
 /// The argument that starts at `index`, or `None` if the line ends before its value.
-fn read_one(words: &[OsString], index: usize, dialect: Dialect) -> Option<Arg> {
+fn read_one(words: &[OsString], index: usize, dialect: Dialect, origin: Origin) -> Option<Arg> {
     let given = &words[index];
     let unwrapped = match dialect {
         Dialect::Cl => unwrap_clang(given),
         Dialect::Gnu => None,
     };
     let word = unwrapped.unwrap_or(os::bytes(given));
-    let found = if settings::split_flag(given).is_some() {
+    let found = if origin == Origin::CommandLine && settings::split_flag(given).is_some() {
         whole_word(Role::GuardFlag)
     } else {
         classify(word, if unwrapped.is_some() { Dialect::Gnu } else { dialect })
@@ -73,7 +89,7 @@ fn read_one(words: &[OsString], index: usize, dialect: Dialect) -> Option<Arg> {
         [next, ..] if unwrapped.is_some() => unwrap_clang(next).unwrap_or(os::bytes(next)),
         [next, ..] => os::bytes(next),
     };
-    Some(Arg { role: found.role, value: os::from_bytes(value), words: index..end })
+    Some(Arg { role: found.role, value: os::from_bytes(value), origin, words: index..end })
 }
 
 fn whole_word(role: Role) -> Match {
@@ -86,17 +102,16 @@ fn unwrap_clang(word: &OsStr) -> Option<&[u8]> {
 }
 
 fn classify(word: &[u8], dialect: Dialect) -> Match {
-    if dialect == Dialect::Cl
-        && let Some(found) = options::match_cl(word)
-    {
-        return found;
-    }
-    match word {
-        [] => whole_word(Role::Other),
-        [b'-', _, ..] => options::match_gnu(word).unwrap_or(whole_word(Role::Other)),
+    let found = match (dialect, word) {
+        (Dialect::Cl, _) => options::match_cl(word),
+        (Dialect::Gnu, [b'-', ..]) => options::match_gnu(word),
+        (Dialect::Gnu, _) => None,
+    };
+    found.unwrap_or_else(|| match word {
+        [] | [b'-', _, ..] => whole_word(Role::Other),
         [b'/', ..] if dialect == Dialect::Cl && !looks_like_input(&os::from_bytes(word)) => whole_word(Role::Other),
         _ => whole_word(Role::Input),
-    }
+    })
 }
 
 /// The depfile options that a `-Wp,` list stands for, if it holds nothing else that clang uses.
@@ -104,7 +119,7 @@ fn preprocessor_dep_options(arg: &Arg) -> Option<Vec<Arg>> {
     if arg.role != Role::Preprocessor {
         return None;
     }
-    let option = |role: Role, value: &[u8]| Arg { role, value: os::from_bytes(value), words: arg.words.clone() };
+    let option = |role: Role, value: &[u8]| Arg { role, value: os::from_bytes(value), ..arg.clone() };
     let parts: Vec<&[u8]> = os::bytes(&arg.value).split_str(",").filter(|part| !part.is_empty()).collect();
     match parts[..] {
         [first @ (b"-MD" | b"-MMD"), ref rest @ ..] => {

@@ -17,12 +17,6 @@ pub fn split(text: &[u8], quoting: Quoting) -> Vec<Vec<u8>> {
     }
 }
 
-/// A configuration file: GNU rules, with comment lines and line continuations.
-pub fn split_config(text: &[u8]) -> Vec<Vec<u8>> {
-    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.starts_with(b"#"));
-    lines.flat_map(|line| split_gnu(line.strip_suffix(b"\\").unwrap_or(line))).collect()
-}
-
 fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
 }

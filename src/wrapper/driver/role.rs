@@ -80,6 +80,10 @@ pub enum Role {
     OffloadLink,
     /// The kind of device that the code is for.
     OffloadTriple,
+    /// `--offload-arch=`: a list of GPUs.
+    Arch,
+    /// `-cuid=`, or `-fuse-cuid=none`: the unit's id does not come from its command.
+    UnitId,
     /// Shows that a link is of CUDA code.
     Cuda,
     Sycl(Switch),
@@ -111,6 +115,10 @@ pub enum Role {
     Cc1,
     /// Writes or prints something besides the output, so the `-M` pass must not have it.
     SideEffect,
+    /// Is allowed only with `-E`, or spoils the rules that the `-M` pass prints.
+    NotForPass,
+    /// Names the folder that debug information gives as the compiler's own.
+    CompilationDir,
     RocmRoot,
     DeviceLibPath,
     NoDeviceLibs,

@@ -1,41 +1,80 @@
 //! Runs the `-M` passes and stores their rules.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::process::{ExitStatus, Output};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 
+use super::edits::Snapshot;
 use crate::support::atomic::{self, AtomicFile};
-use crate::support::{os, output};
+use crate::support::stamp::Stamp;
+use crate::support::{message, os, output};
 use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{self, Name};
 use crate::wrapper::driver::Side;
 use crate::wrapper::plan::{Depfile, Listing};
 use crate::wrapper::process::Spawner;
 
-/// What the passes of one depfile have found.
-struct Found {
-    text: Vec<u8>,
-    /// Whether some architecture, or the host, includes a header that another does not.
-    sides_differ: bool,
+/// Some file systems keep dates only to this precision.
+const COARSEST_CLOCK: Duration = Duration::from_secs(2);
+
+/// For each rule of a depfile, the files that each of its jobs has read.
+type Jobs = Vec<Vec<Vec<Name>>>;
+
+/// What the passes of one depfile have found, beside a compile.
+pub struct Scanned {
+    jobs: Jobs,
+    started: SystemTime,
+    snapshot: Snapshot,
 }
 
-/// Writes a depfile, dated from before its passes so that it is never newer than the output.
-pub fn write(file: &Depfile, spawner: &Spawner) -> Result<()> {
+pub fn scan(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
     let started = SystemTime::now();
-    store(&file.path, &find(file, spawner)?.text, started)
+    let jobs = run_passes(file, spawner)?;
+    let names = jobs.iter().flat_map(|rule| depfile::union(rule));
+    let paths = names.map(|name| file.folder.join(os::from_bytes(&name[..])));
+    let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
+    Ok(Scanned { snapshot: Snapshot::take(inputs, started), jobs, started })
+}
+
+/// Writes the depfile, once the compile has written `outputs`.
+///
+/// If a file was edited meanwhile, each job of the compile may have read it as it was or as it is.
+/// The depfile then names what both versions include, and the outputs are dated from before the
+/// edit, so that the next build makes them again.
+pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spawner) -> Result<()> {
+    let Scanned { mut jobs, started, snapshot } = scanned;
+    // The depfile must never be newer than the output.
+    let mut date = started;
+    if let Some(edited) = snapshot.edited().next() {
+        message::notice(format_args!(
+            "{} changed during the compile, so the output is left out of date",
+            os::show(edited)
+        ));
+        // The edit may be half done. The output's date makes up for a pass that fails.
+        for (rule, more) in jobs.iter_mut().zip(run_passes(file, spawner).unwrap_or_default()) {
+            rule.extend(more);
+        }
+        let edits = snapshot.edited().filter_map(Stamp::of).map(|stamp| stamp.modified());
+        date = edits.fold(started, SystemTime::min) - COARSEST_CLOCK;
+        for output in outputs {
+            let dated = File::options().write(true).open(output).and_then(|file| file.set_modified(date));
+            dated.with_context(|| atomic::cannot_write(output))?;
+        }
+    }
+    store(&file.path, &render(file, &jobs), date)
 }
 
 /// Answers `-M`.
 pub fn list(listing: &Listing, spawner: &Spawner) -> Result<ExitStatus> {
-    let found: Result<Vec<Found>> = listing.depfiles.iter().map(|file| find(file, spawner)).collect();
+    let found: Result<Vec<Jobs>> = listing.depfiles.iter().map(|file| run_passes(file, spawner)).collect();
     match found {
-        Ok(found) if listing.side == Side::Device || found.iter().any(|one| one.sides_differ) => {
-            for (file, found) in listing.depfiles.iter().zip(found) {
-                store(&file.path, &found.text, SystemTime::now())?;
+        Ok(found) if listing.side == Side::Device || found.iter().flatten().any(|rule| sides_differ(rule)) => {
+            for (file, jobs) in listing.depfiles.iter().zip(found) {
+                store(&file.path, &render(file, &jobs), SystemTime::now())?;
             }
             Ok(ExitStatus::default())
         }
@@ -48,18 +87,25 @@ pub fn list(listing: &Listing, spawner: &Spawner) -> Result<ExitStatus> {
     }
 }
 
-fn find(file: &Depfile, spawner: &Spawner) -> Result<Found> {
-    let mut found = Found { text: Vec::new(), sides_differ: false };
+/// Whether some architecture, or the host, includes a header that another does not.
+fn sides_differ(jobs: &[Vec<Name>]) -> bool {
+    let all = depfile::union(jobs).len();
+    jobs.iter().any(|job| job.len() < all)
+}
+
+fn render(file: &Depfile, jobs: &Jobs) -> Vec<u8> {
+    file.rules.iter().zip(jobs).flat_map(|(rule, jobs)| depfile::render(&rule.style, jobs, &rule.sources)).collect()
+}
+
+fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<Jobs> {
+    let mut jobs = Jobs::new();
     for rule in &file.rules {
-        let mut jobs = Vec::new();
+        let of_rule = jobs.push_mut(Vec::new());
         for pass in &rule.passes {
-            jobs.extend(run_pass(pass, spawner)?);
+            of_rule.extend(run_pass(pass, spawner)?);
         }
-        let all = depfile::union(&jobs).len();
-        found.sides_differ |= jobs.iter().any(|job| job.len() < all);
-        found.text.extend(depfile::render(&rule.style, &jobs, &rule.sources));
     }
-    Ok(found)
+    Ok(jobs)
 }
 
 /// The files that each job of the pass has read.
@@ -69,11 +115,11 @@ fn run_pass(pass: &Command, spawner: &Spawner) -> Result<Vec<Vec<Name>>> {
     if !status.success() {
         bail!("the -M dependency pass failed ({status}):\n{}\n{REMEDY}", String::from_utf8_lossy(&stderr).trim_end());
     }
-    let rules = depfile::parse(&stdout);
-    if rules.is_empty() {
-        bail!("the -M dependency pass printed no rule\n{REMEDY}");
+    match depfile::parse(&stdout) {
+        None => bail!("the -M dependency pass printed text that is not whole rules\n{REMEDY}"),
+        Some(rules) if rules.is_empty() => bail!("the -M dependency pass printed no rule\n{REMEDY}"),
+        Some(rules) => Ok(rules),
     }
-    Ok(rules)
 }
 
 fn store(path: &Path, text: &[u8], date: SystemTime) -> Result<()> {

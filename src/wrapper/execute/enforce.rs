@@ -1,125 +1,152 @@
-//! Reads what the compiler wrote, and compresses whatever it left plain or unloadable.
+//! Reads what the compiler wrote: compresses whatever it left plain or unloadable, and refuses code
+//! that is under the wrong label.
 
-use std::collections::HashSet;
-use std::ffi::OsString;
 use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use md5::{Digest, Md5};
 
+use super::link_inputs::PassedOn;
 use crate::formats::bundle::{Bundle, BundleVersion, Zstd};
-use crate::formats::walk::{Event, Walker};
-use crate::formats::{self, Code, Format, SyclImage};
+use crate::formats::{self, Code, Format, SyclImage, bitcode};
 use crate::rewrite::{self, Compression, FreedPages, Options, Signature, Tree};
-use crate::support::message;
-use crate::support::os;
-use crate::support::span::{Span, Spool, Tap};
-use crate::wrapper::plan::{Check, LinkInputs};
+use crate::support::span::{Span, Spool};
+use crate::support::{message, os};
+use crate::wrapper::plan::{BundleCheck, Check, Labels};
 
 /// Checks the GPU code in one output of a command, and mends it where that is possible.
 pub fn check(output: &Path, check: &Check) -> Result<()> {
-    if !output.is_file() {
-        return Ok(());
+    let name = os::show(output);
+    let not_compressed = || {
+        let remedy =
+            "use a compiler that compresses (clang 19 or later), or accept plain code with --guard-compress=off";
+        format!("{name} was removed, because its GPU code could not be left compressed; {remedy}. The cause")
+    };
+    match check {
+        Check::SyclImages => {
+            Span::open(output).and_then(|data| sycl_images(output, &data)).with_context(not_compressed)
+        }
+        Check::LabelsOnly => match read_bundles(output) {
+            Ok(Some(bundles)) => check_labels(&name, bundles.iter(), &PassedOn::by(None)),
+            Ok(None) | Err(_) => Ok(()),
+        },
+        Check::Bundles(check) => {
+            let Some(bundles) = read_bundles(output).with_context(not_compressed)? else {
+                message::notice(format_args!(
+                    "{name} is no kind of file that the guard reads, so its GPU code is not checked"
+                ));
+                return Ok(());
+            };
+            let passed_on = PassedOn::by(check.linked.as_ref());
+            let unchecked = bundles.iter().filter(|bundle| check.labels == Labels::Check || bundle.packing.is_none());
+            check_labels(&name, unchecked, &passed_on)?;
+            let to_mend = bundles_to_mend(&name, &bundles, check, &passed_on);
+            // Windows does not replace a file that is open.
+            drop(bundles);
+            mend(output, &to_mend, check).with_context(not_compressed)
+        }
     }
-    let result = Span::open(output).and_then(|data| match check {
-        Check::Bundles { level, version, linked } => bundles(output, data, *level, *version, linked.as_ref()),
-        Check::SyclImages => sycl_images(output, &data),
-    });
-    let remedy = "use a compiler that compresses (clang 19 or later), or accept plain code with --guard-compress=off";
-    result.with_context(|| {
-        format!(
-            "{} was removed, because its GPU code could not be left compressed; {remedy}. The cause",
-            os::show(output)
-        )
-    })
 }
 
-/// Compresses the bundles that are plain or of another version, except those that a link only passed on.
-fn bundles(output: &Path, data: Span, level: i32, version: BundleVersion, linked: Option<&LinkInputs>) -> Result<()> {
+/// The bundles of an output; `None` if it is of no format that a HIP compile is known to write.
+fn read_bundles(output: &Path) -> Result<Option<Vec<Bundle>>> {
+    let data = Span::open(output)?;
     let spool = Spool::beside(output);
-    let tree = Tree::read(&os::show(output), data, &spool)?;
-    let is_wrong = |bundle: &Bundle| match bundle.version() {
-        // A linked file has no room for a longer header, and every runtime that loads 3 loads 2.
-        Some(BundleVersion::V2) if linked.is_some() => false,
-        found => found != Some(version.fitted_to(bundle.unpacked_size)),
-    };
-    let wrong: Vec<&Bundle> =
-        tree.leaves().into_iter().flat_map(|leaf| &leaf.bundles).filter(|bundle| is_wrong(bundle)).collect();
-    if wrong.is_empty() {
-        return Ok(());
-    }
-    // Those were compiled by other commands, whose user may have wanted them as they are.
-    let foreign = linked.map(bundles_in_inputs).unwrap_or_default();
-    let is_foreign = |bundle: &Bundle| !foreign.is_empty() && foreign.contains(&digest(bundle));
-    let unloadable = wrong
-        .iter()
-        .filter(|bundle| bundle.version().is_none_or(|version| version == BundleVersion::V1) && is_foreign(bundle))
-        .count();
-    if unloadable > 0 {
-        let remedy = "compile those through the guard, or run `hipcc-guard shrink`";
-        message::warning(format_args!(
-            "{} has {unloadable} uncompressed or version 1 bundles from its inputs; {remedy}",
-            tree.path
-        ));
-    }
-    let select = |bundle: &Bundle| is_wrong(bundle) && !is_foreign(bundle);
-    // The build tool runs one of these per core already.
-    let zstd = Zstd { level, threads: 1 };
-    let options = Options {
-        zstd,
-        compression: Compression::To(version),
-        keep: &[],
-        signature: Signature::Refuse,
-        freed_pages: FreedPages::MayStay,
-        select: &select,
-    };
-    let result = rewrite::rewrite(&tree, &options, &spool, &|_| ())?;
-    if result.data.is_some() {
-        tracing::info!("compressing {} after the compiler", tree.path);
-        for notice in &result.notices {
-            message::notice(notice);
+    match Format::of_span(&data)? {
+        Format::Bitcode => bitcode::bundles(&data).map(Some),
+        Format::Elf | Format::Pe | Format::Coff | Format::Bundle | Format::CodeObject | Format::Archive => {
+            let tree = Tree::read(&os::show(output), data, &spool)?;
+            Ok(Some(tree.leaves().into_iter().flat_map(|leaf| leaf.bundles.clone()).collect()))
         }
-        rewrite::store(tree, result, &options, output, fs::metadata(output)?.permissions())?;
+        _ => Ok(None),
+    }
+}
+
+/// Unpacks each bundle, and fails if the command itself wrote one that is damaged or mislabelled.
+fn check_labels<'a>(name: &str, bundles: impl Iterator<Item = &'a Bundle>, passed_on: &PassedOn) -> Result<()> {
+    for bundle in bundles {
+        let fault = match bundle.check() {
+            Ok(heads) => bundle.mislabelled(&heads).first().map(ToString::to_string),
+            Err(error) => Some(format!("{error:#}")),
+        };
+        match fault {
+            None => {}
+            Some(fault) if passed_on.contains(bundle) => {
+                message::warning(format_args!(
+                    "{name} has wrong GPU code from one of its inputs: {fault}; compile that again"
+                ));
+            }
+            Some(fault) => bail!(
+                "{name} was removed, because the compiler wrote GPU code that cannot run: {fault}. \
+                 clang-cl does that if /Fo reaches it, as through a script; name the output with /o there"
+            ),
+        }
     }
     Ok(())
 }
 
-/// What tells a bundle from any other.
-fn digest(bundle: &Bundle) -> Vec<u8> {
-    let mut hash = Md5::new();
-    let _ = bundle.data.write_to(&mut Tap::new(io::sink(), |chunk| hash.update(chunk)));
-    hash.finalize().to_vec()
+/// The offsets of the bundles that are plain or of another version, except those that a link only passed on.
+/// Those were compiled by other commands, whose user may have wanted them as they are.
+fn bundles_to_mend(name: &str, bundles: &[Bundle], check: &BundleCheck, passed_on: &PassedOn) -> Vec<u64> {
+    let mut offsets = Vec::new();
+    let mut unloadable_inputs = 0;
+    for bundle in
+        bundles.iter().filter(|bundle| bundle.version() != Some(check.version.fitted_to(bundle.unpacked_size)))
+    {
+        match (bundle.version(), passed_on.contains(bundle)) {
+            (None | Some(BundleVersion::V1), true) => unloadable_inputs += 1,
+            (Some(_), true) => {}
+            // A bundle that is the whole output, as from a device-only link, can grow.
+            (Some(BundleVersion::V2), false) if check.linked.is_some() && bundle.data.origin() > 0 => {
+                message::notice(format_args!(
+                    "{name} keeps a bundle of version 2, since a linked file has no room for a longer header"
+                ));
+            }
+            (_, false) => offsets.push(bundle.data.origin()),
+        }
+    }
+    if unloadable_inputs > 0 {
+        let remedy = "compile those through the guard, or run `hipcc-guard shrink`";
+        message::warning(format_args!(
+            "{name} has {unloadable_inputs} uncompressed or version 1 bundles from its inputs; {remedy}"
+        ));
+    }
+    offsets
 }
 
-/// The digests of the bundles in a link's inputs. An input that cannot be read was the linker's to complain
-/// about.
-fn bundles_in_inputs(inputs: &LinkInputs) -> HashSet<Vec<u8>> {
-    let file_name = |library: &OsString| match os::bytes(library).strip_prefix(b":") {
-        Some(exact) => os::from_bytes(exact),
-        None => os::from_bytes([b"lib", os::bytes(library), b".a"].concat()),
-    };
-    let libraries = inputs
-        .libraries
-        .iter()
-        .flat_map(|library| inputs.folders.iter().map(move |folder| folder.join(file_name(library))));
-    let paths: Vec<PathBuf> = inputs.files.iter().cloned().chain(libraries).filter(|path| path.is_file()).collect();
-    let mut digests: HashSet<Vec<u8>> = HashSet::new();
-    let mut visit = |event: Event| {
-        let Event::File(file) = event else { return };
-        let _ = formats::gpu_code(file.format, &file.data, &mut |code| {
-            if let Code::Bundle(bundle) = code {
-                digests.insert(digest(&bundle));
-            }
-            Ok(())
-        });
-    };
-    let mut walker = Walker::new(&mut visit);
-    for path in &paths {
-        walker.input(path);
+/// Compresses the bundles at these offsets.
+fn mend(output: &Path, offsets: &[u64], check: &BundleCheck) -> Result<()> {
+    if offsets.is_empty() {
+        return Ok(());
     }
-    digests
+    let name = os::show(output);
+    let data = Span::open(output)?;
+    if Format::of_span(&data)? == Format::Bitcode {
+        message::warning(format_args!(
+            "the compiler cannot compress the GPU code in {name} as version {}, and the guard cannot edit bitcode; \
+             run `hipcc-guard shrink` on the linked file",
+            check.version
+        ));
+        return Ok(());
+    }
+    let spool = Spool::beside(output);
+    let tree = Tree::read(&name, data, &spool)?;
+    let options = Options {
+        // The build tool runs one of these per core already.
+        zstd: Zstd { level: check.level, threads: 1 },
+        compression: Compression::To(check.version),
+        keep: &[],
+        signature: Signature::Refuse,
+        freed_pages: FreedPages::MayStay,
+        select: &|bundle| offsets.contains(&bundle.data.origin()),
+    };
+    let result = rewrite::rewrite(&tree, &options, &spool, &|_| ())?;
+    if result.data.is_some() {
+        tracing::info!("compressing {name} after the compiler");
+        result.notices.iter().for_each(message::notice);
+        rewrite::store(tree, result, &options, output, fs::metadata(output)?.permissions())?;
+    }
+    Ok(())
 }
 
 /// Fails if no SYCL image was compressed although some should be, and warns if only some were.

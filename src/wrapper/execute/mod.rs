@@ -2,7 +2,9 @@
 
 mod compile;
 mod depfiles;
+mod edits;
 mod enforce;
+mod link_inputs;
 mod stages;
 
 pub use self::stages::run;

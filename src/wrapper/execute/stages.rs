@@ -1,60 +1,128 @@
-//! Runs stage after stage, and removes the outputs unless all of them succeed.
+//! Runs stage after stage, and sees to it that no unfinished output stays.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::{compile, depfiles, enforce};
-use crate::support::atomic;
+use super::depfiles::{self, Scanned};
+use super::{compile, enforce};
+use crate::support::{atomic, message, os};
 use crate::wrapper::command::Command;
-use crate::wrapper::plan::{Stage, Step};
-use crate::wrapper::process::{Leftover, Spawner, Supervisor, runner};
+use crate::wrapper::plan::{Check, Depfile, Stage, Step};
+use crate::wrapper::process::{Expected, Leftover, Spawner, Supervisor, runner};
+
+/// What the steps of one plan share.
+struct Execution<'a> {
+    supervisor: &'a Supervisor,
+    spawner: Spawner<'a>,
+    outputs: Vec<Expected>,
+    /// What the passes have found, by the path of their depfile.
+    scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
+    on_outdated_probe: &'a (dyn Fn() + Sync),
+}
 
 /// Returns the status of the first compile that failed, or success. `Err` is a failure of the guard's own.
-pub fn run(stages: &[Stage], supervisor: &Supervisor) -> Result<ExitStatus> {
+/// `on_outdated_probe` is called if the compiler rejects what the probe said that it takes.
+pub fn run(stages: &[Stage], supervisor: &Supervisor, on_outdated_probe: &(dyn Fn() + Sync)) -> Result<ExitStatus> {
     let steps = || stages.iter().flat_map(|stage| &stage.steps);
-    let outputs: Vec<&Path> = steps().flat_map(Step::outputs).map(|output| output.as_path()).collect();
-    let leftovers: Vec<Leftover> = outputs.iter().map(|output| Leftover::Output(output.into())).collect();
-    leftovers.iter().for_each(|leftover| supervisor.remove_if_killed(leftover));
-
-    let commands: Vec<&Command> = steps().flat_map(Step::commands).collect();
-    let beside_output = outputs.first().map_or(Path::new("."), |output| atomic::folder_of(output));
-    let spawner = Spawner::new(supervisor, &commands, beside_output)?;
-    let outcome = run_stages(stages, &spawner, supervisor);
-    if !is_success(&outcome) {
-        supervisor.stop_all();
-        leftovers.iter().for_each(Leftover::remove);
+    let compiles = steps().filter(|step| matches!(step, Step::Compile(_)));
+    let outputs: Vec<Expected> = compiles.flat_map(Step::outputs).map(|path| Expected::now(path)).collect();
+    for output in &outputs {
+        supervisor.remove_if_killed(&Leftover::Output(output.clone()));
     }
-    outcome
+    let commands: Vec<&Command> = steps().flat_map(Step::commands).collect();
+    let beside_output = outputs.first().map_or(Path::new("."), |output| atomic::folder_of(output.path()));
+    let spawner = Spawner::new(supervisor, &commands, beside_output)?;
+    let execution = Execution { supervisor, spawner, outputs, scans: Mutex::default(), on_outdated_probe };
+    let outcome = execution.run_stages(stages);
+    drop(execution);
+    // A signal that comes after the compile and ends only the pass is still the cause.
+    outcome.inspect_err(|_| supervisor.die_if_signalled())
 }
 
-fn run_stages(stages: &[Stage], spawner: &Spawner, supervisor: &Supervisor) -> Result<ExitStatus> {
-    for stage in stages {
-        let outcomes = runner::run_all(&stage.steps, stage.at_once, |step| run_step(step, spawner, supervisor));
-        if let Some(failure) = outcomes.into_iter().find(|outcome| !is_success(outcome)) {
+impl Execution<'_> {
+    fn run_stages(&self, stages: &[Stage]) -> Result<ExitStatus> {
+        for (index, stage) in stages.iter().enumerate() {
+            let outcomes = runner::run_all(&stage.steps, stage.at_once, |step| self.run_step(step));
+            let Some(failure) = outcomes.into_iter().find(|outcome| !is_success(outcome)) else { continue };
+            let unfinished = if self.may_leave_good_outputs(&failure) {
+                self.finish_what_was_written(&stages[index + 1..])
+            } else {
+                self.outputs.iter().collect()
+            };
+            self.supervisor.stop_all(|| unfinished.into_iter().for_each(Expected::remove_if_written));
             return failure;
         }
+        Ok(ExitStatus::default())
     }
-    Ok(ExitStatus::default())
-}
 
-fn run_step(step: &Step, spawner: &Spawner, supervisor: &Supervisor) -> Result<ExitStatus> {
-    match step {
-        Step::Compile(step) => {
-            let outcome = compile::run(step, spawner);
-            if !is_success(&outcome) {
-                supervisor.cancel();
-            }
-            return outcome;
-        }
-        Step::List(listing) => return depfiles::list(listing, spawner),
-        Step::Depfile(file) => depfiles::write(file, spawner)
-            .context("the compile succeeded, but its output was removed for want of a complete depfile")?,
-        Step::Check { output, check } => enforce::check(output, check)?,
-        Step::Append { file, text } => depfiles::append(file, text.as_bytes())?,
+    /// Given several sources, clang keeps the objects of those that compile, and removes the others itself.
+    fn may_leave_good_outputs(&self, failure: &Result<ExitStatus>) -> bool {
+        let is_ordinary_error = failure.as_ref().is_ok_and(|status| status.code() == Some(1));
+        self.outputs.len() > 1 && is_ordinary_error && !self.supervisor.is_signalled()
     }
-    Ok(ExitStatus::default())
+
+    /// Runs the remaining steps for the outputs that are there, and returns those for which one failed.
+    fn finish_what_was_written(&self, remaining: &[Stage]) -> Vec<&Expected> {
+        let mut unfinished = Vec::new();
+        for step in remaining.iter().flat_map(|stage| &stage.steps) {
+            let written = self.written_among(step.outputs());
+            if !written.is_empty() && !is_success(&self.run_step(step)) {
+                unfinished.extend(written);
+            }
+        }
+        unfinished
+    }
+
+    fn written_among(&self, paths: &[PathBuf]) -> Vec<&Expected> {
+        let among = self.outputs.iter().filter(|output| paths.iter().any(|path| path == output.path()));
+        among.filter(|output| output.is_written()).collect()
+    }
+
+    fn run_step(&self, step: &Step) -> Result<ExitStatus> {
+        match step {
+            Step::Compile(step) => {
+                let outcome = compile::run(step, &self.spawner, self.on_outdated_probe);
+                if !is_success(&outcome) && !self.may_leave_good_outputs(&outcome) {
+                    self.supervisor.cancel();
+                }
+                return outcome;
+            }
+            Step::List(listing) => return depfiles::list(listing, &self.spawner),
+            Step::Scan(file) => {
+                let scanned = depfiles::scan(file, &self.spawner);
+                self.scans().insert(file.path.clone(), scanned);
+            }
+            Step::WriteDepfile(file) => self
+                .write_depfile(file)
+                .context("the compile succeeded, but its output was removed for want of a complete depfile")?,
+            Step::Check { output, check } if self.written_among(step.outputs()).is_empty() => {
+                if *check != Check::LabelsOnly {
+                    message::notice(format_args!(
+                        "the compiler did not write {} as a regular file, so its GPU code is not checked; \
+                         run `hipcc-guard verify` on the real output",
+                        os::show(output)
+                    ));
+                }
+            }
+            Step::Check { output, check } => enforce::check(output, check)?,
+            Step::Append { file, text } => depfiles::append(file, text.as_bytes())?,
+        }
+        Ok(ExitStatus::default())
+    }
+
+    fn write_depfile(&self, file: &Depfile) -> Result<()> {
+        let scanned = self.scans().remove(&file.path).context("its pass was not run")??;
+        let written: Vec<&Path> = self.written_among(&file.outputs).into_iter().map(Expected::path).collect();
+        depfiles::write(file, scanned, &written, &self.spawner)
+    }
+
+    fn scans(&self) -> MutexGuard<'_, HashMap<PathBuf, Result<Scanned>>> {
+        self.scans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 fn is_success(outcome: &Result<ExitStatus>) -> bool {

@@ -4,66 +4,102 @@
 //! then stores the compressed object and the complete depfile, and a hit runs neither the pass nor
 //! zstd. ccache never sees `--offload-compress`, which before 4.11 blinds it to header edits.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::compile::{self, quietly};
 use super::compress::{self, Compression};
-use super::steps::{Compile, Remarks, Stage, Step};
-use crate::support::key::Key;
+use super::deps::Pass;
+use super::steps::{BundleCheck, Check, Compile, Labels, Remarks, Stage, Step};
+use super::{cache_key, compile};
 use crate::support::os;
 use crate::wrapper::command::{Caller, EnvChange, Request};
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Phase, Role};
+use crate::wrapper::driver::{Arg, Headers, Input, Invocation, Phase, Role, Side, quietly};
 use crate::wrapper::toolchain::Toolchain;
 
 /// For the second guard: ccache's path, then the arguments that were kept from ccache.
 pub const HANDOVER_VARIABLE: &str = "HIPCC_GUARD_REENTRY";
 /// Before the name of a variable that the second guard must put back; empty if it was unset.
 pub const SAVED_PREFIX: &str = "HIPCC_GUARD_SAVED_";
-/// An option that clang ignores in silence and that ccache hashes in every mode, unlike a `-D`.
-const KEY_FLAG: &str = "-fdiagnostics-show-location=hipcc-guard-";
-
-/// Whether the word is the one that carries the guard's part of ccache's key.
-pub fn is_key_flag(word: &OsStr) -> bool {
-    os::bytes(word).starts_with(KEY_FLAG.as_bytes())
-}
 
 /// A compile through ccache, and the check of what that returns.
 pub fn stages(
     request: &Request,
     toolchain: &Toolchain,
     compression: &Compression,
+    pass: Pass,
     extra: &[OsString],
     remarks: &mut Remarks,
 ) -> Vec<Stage> {
-    remarks.reason("ccache: calls the guard back on a miss, with the guard's settings in its key");
-    let withheld = request.invocation.spelled(compress::is_compress_option);
-    let mut key = settings_key(request);
+    let call = &request.invocation;
+    let is_device_bundle = call.side() == Side::Device && call.archs().count() > 1;
+    remarks.reason(match reason_not_to_store(call) {
+        Some(reason) => format!("ccache: the output is correct, but ccache does not store it, because {reason}"),
+        None if is_device_bundle => {
+            "ccache: the output is correct, but ccache 4.7 does not store it, as it is device-only code for several GPUs; 4.14 does".to_owned()
+        }
+        None => "ccache: calls the guard back on a miss, with the guard's settings in its key".to_owned(),
+    });
+    let withheld = call.spelled(compress::is_compress_option);
+    let mut key = cache_key::of_guarded_compile(request, toolchain);
     key.add_each("added", &compression.flags);
     key.add_each("withheld", &withheld);
-    key.add("compiler", &toolchain.probe.version_line);
-    key.add_each("hip", toolchain.probe.hip_version.map(|version| version.to_string()));
 
-    let added = [quietly(extra), vec![os::concat(KEY_FLAG, key.finish())]].concat();
-    let mut command = request.command(request.chain.clone(), compress::is_compress_option, &added);
-    command.env.extend(callback_variables(request, &toolchain.guard, &withheld));
+    let mut added = [quietly(extra), vec![cache_key::option(key, call.dialect)]].concat();
+    // ccache does not know the long names of these two, and would store no depfile.
+    let has_long_name = |arg: &Arg| {
+        matches!(arg.role, Role::WriteDeps(_))
+            && call.spelled(|other| other == arg).iter().any(|word| os::bytes(word).starts_with(b"--"))
+    };
+    for arg in call.args.iter().filter(|arg| has_long_name(arg)) {
+        added.push(if arg.role == Role::WriteDeps(Headers::All) { "-MD" } else { "-MMD" }.into());
+    }
+    let drop = |arg: &Arg| compress::is_compress_option(arg) || has_long_name(arg);
+    let mut command = request.command(request.chain.clone(), drop, &added);
+    command.env.extend(callback_variables(request, &withheld));
     command.mark_active();
     if toolchain.source_embeds {
         remarks.reason("ccache: direct mode is off, because it misses changes to #embed files");
         command.env.extend([EnvChange::remove("CCACHE_DIRECT"), EnvChange::set("CCACHE_NODIRECT", "1")]);
     }
-    let outputs = compile::removable_outputs(&request.invocation);
-    let checks = compile::checks(compression, &outputs);
-    vec![Stage::in_turn(vec![Step::Compile(Compile { command, as_version_3: None, outputs })]), checks]
+    if !matches!(pass, Pass::Run(_)) {
+        command.env.extend(compile::distrust_clangs_depfile(call));
+    }
+    let check = match compression.check.clone() {
+        Some(Check::Bundles(check)) => {
+            Some(Check::Bundles(BundleCheck { labels: Labels::CheckedIfCompressed, ..check }))
+        }
+        Some(Check::LabelsOnly) => None,
+        other => other,
+    };
+    let outputs = compile::file_outputs(call);
+    let checks = compile::checks(check.as_ref(), &outputs);
+    vec![Stage::in_turn(vec![Step::Compile(Compile { command, as_version_3: None, outputs })]), Stage::in_turn(checks)]
+}
+
+/// Why ccache will not cache the command, as far as that is known beforehand.
+fn reason_not_to_store(call: &Invocation) -> Option<&'static str> {
+    let saves_temps =
+        call.spelled(|arg| arg.role == Role::SideEffect).iter().any(|word| os::bytes(word).contains_str("save-temps"));
+    if call.inputs.len() > 1 {
+        Some("the command has several inputs")
+    } else if call.inputs.iter().any(Input::is_stdin) || call.outputs().iter().any(|path| path == Path::new("-")) {
+        Some("the source or the output is a stream")
+    } else if call.phase() == Phase::Link {
+        Some("the command has no -c")
+    } else if saves_temps {
+        Some("the command has -save-temps")
+    } else {
+        None
+    }
 }
 
 /// The variables that make ccache call a second guard, and that let it restore the user's command.
-fn callback_variables(request: &Request, guard: &Path, withheld: &[OsString]) -> Vec<EnvChange> {
-    let mut temporary = compress::without_compress_variables(request);
-    temporary.extend(prefix(guard, request));
+fn callback_variables(request: &Request, withheld: &[OsString]) -> Vec<EnvChange> {
+    let mut temporary = Vec::from_iter(compress::without_compress_variable(request));
+    temporary.extend(prefix(&request.guard, request));
     let mut changes = Vec::new();
     for EnvChange { name, .. } in &temporary {
         let original = request.env.get(&name.to_string_lossy()).unwrap_or_default();
@@ -92,25 +128,9 @@ fn prefix(guard: &Path, request: &Request) -> Vec<EnvChange> {
     vec![EnvChange::set("CCACHE_PREFIX", guard)]
 }
 
-/// The settings and variables that shape the output and that ccache does not hash. It names no checkout.
-fn settings_key(request: &Request) -> Key {
-    let mut key = Key::default();
-    key.add("guard", env!("CARGO_PKG_VERSION"));
-    key.add_each("setting", request.settings.pinned());
-    key.add_each("rocm", &request.settings.rocm);
-    key.add_variables(&request.env, &compress::VARIABLES);
-    key.add_variables(&request.env, request.invocation.hipcc_variables());
-    key
-}
-
-/// ccache leaves this variable to the programs that it runs and waits for.
-fn is_child_of_ccache(request: &Request) -> bool {
-    request.caller == Caller::User && request.env.has("UNCACHED_ERR_FD")
-}
-
 /// Whether a ccache in front takes the guard for the compiler, and is preprocessing to make its key.
 pub fn is_asking_for_key(request: &Request) -> bool {
-    is_child_of_ccache(request) && request.invocation.phase() == Phase::Preprocess
+    request.is_child_of_ccache() && request.invocation.phase() == Phase::Preprocess
 }
 
 /// Such a ccache knows neither the real compiler nor the settings, so they are appended to the text
@@ -123,10 +143,10 @@ pub fn answer_with_key(
 ) -> Vec<Stage> {
     remarks.reason("ccache is in front: the real compiler and the settings go into the text it hashes");
     let call = &request.invocation;
-    let mut command = request.command(request.chain.direct(), compress::is_compress_option, &quietly(extra));
-    command.env.extend(compress::without_compress_variables(request));
+    let mut command = request.command(request.direct_chain(), compress::is_compress_option, &quietly(extra));
+    command.env.extend(compress::without_compress_variable(request));
     command.mark_active();
-    let mut key = settings_key(request);
+    let mut key = cache_key::of_guarded_compile(request, toolchain);
     toolchain.compiler_stamp.unwrap_or_default().add_to(&mut key);
     let append = Step::Append {
         file: call.resolve(call.value(Role::Output).unwrap_or("-".as_ref())),
@@ -146,7 +166,7 @@ pub fn notice_if_in_front(request: &Request, remarks: &mut Remarks) {
     // Having given up, ccache appends this variable and replaces itself with its command.
     let gave_up = env.0.last().is_some_and(|(name, value)| name == "CCACHE_DISABLE" && value == "1");
     let is_prefix = env.get("CCACHE_PREFIX").is_some_and(|prefix| os::bytes(prefix).contains_str("-guard"));
-    if is_child_of_ccache(request) {
+    if request.is_child_of_ccache() {
         if is_prefix || env.has("CCACHE_DEPEND") {
             remarks.notice(format!(
                 "ccache cannot see the guard's settings this way, and may return stale objects; {REMEDY}"

@@ -1,20 +1,20 @@
 //! How a command that packs GPU code gets it compressed.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
-use super::packing::{self, OffloadDriver, Packs};
+use super::packing::{self, Packs};
 use super::route::Route;
-use super::steps::{Check, LinkInputs, Remarks};
-use crate::formats::bundle::{BundleVersion, Zstd};
-use crate::formats::runtime::Rocm;
+use super::steps::{BundleCheck, Check, Labels, LinkInputs, Remarks};
+use crate::formats::bundle::{BundleVersion, Zstd, target};
+use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::support::os;
 use crate::wrapper::command::{Command, EnvChange, Request};
 use crate::wrapper::driver::{Arg, Invocation, Phase, Role, Side, Switch};
 use crate::wrapper::settings::{Compress, LEVELS};
-use crate::wrapper::toolchain::{Identity, Probe, Toolchain};
+use crate::wrapper::toolchain::{Identity, OffloadDriver, Toolchain};
 
 /// The level for builds with `-g` or `-O0`. The measurements behind it are in docs/benchmarks.md.
 const DEBUG_LEVEL: i32 = 17;
@@ -41,8 +41,8 @@ pub enum Concealment {
     NotNeeded,
     /// Even the user's own request is taken out of the command, and the guard compresses afterwards.
     WithholdRequest,
-    /// The compiler itself has to compress, so it is run without the launcher.
-    BypassLaunchers,
+    /// The compiler itself has to compress, so it is run without the cache.
+    BypassCaches,
 }
 
 /// A zstd level, and where it comes from.
@@ -57,46 +57,59 @@ pub fn is_compress_option(arg: &Arg) -> bool {
 
 /// Whether [`decide`] may act, for some compiler.
 pub fn may_apply(request: &Request) -> bool {
-    !matches!(wanted(request, OffloadDriver::New), Packs::Nothing(_))
+    !matches!(packing::by_reading(&request.invocation, OffloadDriver::New), Packs::Nothing(_))
+        && opt_out(request).is_none()
 }
 
 /// `Err` is a refusal to run the command.
 pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Result<Compression, String> {
-    match wanted(request, OffloadDriver::default_of(toolchain.probe.identity)) {
-        Packs::HipBundle => {
-            refuse_old_runtime(request, &toolchain.probe)?;
-            Ok(for_hip(request, toolchain, remarks))
-        }
-        Packs::SyclImages => Ok(for_sycl(request, toolchain, remarks)),
-        Packs::Nothing(reason) => {
+    let packs = packing::packs(&request.invocation, toolchain);
+    match (packs, opt_out(request)) {
+        (Packs::Nothing(reason), _) | (_, Some(reason)) => {
             remarks.reason(format!("no compression: {reason}"));
-            Ok(Compression::default())
+            let has_labels = packs == Packs::HipBundle && request.invocation.compiles_hip();
+            Ok(Compression { check: has_labels.then_some(Check::LabelsOnly), ..Compression::default() })
+        }
+        (Packs::SyclImages, None) => Ok(for_sycl(request, toolchain, remarks)),
+        (Packs::HipBundle | Packs::UnreachableBundle, None) => {
+            refuse_old_runtime(request, toolchain)?;
+            Ok(for_hip(request, toolchain, packs, remarks))
         }
     }
 }
 
-/// What the command packs, unless the user has opted out of compression.
-fn wanted(request: &Request, default: OffloadDriver) -> Packs {
-    let packs = packing::packs(&request.invocation, default);
+/// How the user has asked for no compression, if that is so.
+fn opt_out(request: &Request) -> Option<&'static str> {
     match request.invocation.switch(Role::Compress) {
-        _ if matches!(packs, Packs::Nothing(_)) => packs,
-        _ if request.settings.compress == Compress::Off => Packs::Nothing("the guard's compress setting is off"),
-        Some(Switch::Off) => Packs::Nothing("the command says --no-offload-compress"),
-        None if request.env.text(COMPRESS_VARIABLE) == Some("0") => Packs::Nothing("OFFLOAD_BUNDLER_COMPRESS is 0"),
-        Some(Switch::On) | None => packs,
+        _ if request.settings.compress == Compress::Off => Some("the guard's compress setting is off"),
+        Some(Switch::Off) => Some("the command says --no-offload-compress"),
+        None if request.env.text(COMPRESS_VARIABLE) == Some("0") => Some("OFFLOAD_BUNDLER_COMPRESS is 0"),
+        Some(Switch::On) | None => None,
     }
 }
 
-fn refuse_old_runtime(request: &Request, probe: &Probe) -> Result<(), String> {
-    let first = Rocm::FIRST_WITH_COMPRESSION;
-    match probe.hip_version {
-        Some(hip) if !hip.loads_compressed_code() && request.settings.compress == Compress::Auto => Err(format!(
-            "this compiler uses HIP {hip}, and runtimes older than ROCm {first} cannot load compressed GPU code.\n  \
-             To build uncompressed code, give --guard-compress=off (HIPCC_GUARD_COMPRESS=off).\n  \
-             If the code will run on ROCm {first} or later, give --guard-compress=on (HIPCC_GUARD_COMPRESS=on)."
-        )),
-        _ => Ok(()),
-    }
+fn refuse_old_runtime(request: &Request, toolchain: &Toolchain) -> Result<(), String> {
+    let (Some(hip), Compress::Auto) = (toolchain.probe.hip_version, request.settings.compress) else { return Ok(()) };
+    let (first, what) = if is_for_spirv(request, toolchain) && hip.loads(Feature::CompressedSpirv) == Loads::No {
+        (Rocm::FIRST_WITH_COMPRESSED_SPIRV, "SPIR-V")
+    } else if !hip.loads_compressed_code() {
+        (Rocm::FIRST_WITH_COMPRESSION, "GPU code")
+    } else {
+        return Ok(());
+    };
+    Err(format!(
+        "this compiler uses HIP {hip}, and runtimes older than ROCm {first} cannot load compressed {what}.\n  \
+         To build uncompressed code, give --guard-compress=off (HIPCC_GUARD_COMPRESS=off).\n  \
+         If the code will run on ROCm {first} or later, give --guard-compress=on (HIPCC_GUARD_COMPRESS=on)."
+    ))
+}
+
+fn is_for_spirv(request: &Request, toolchain: &Toolchain) -> bool {
+    let call = &request.invocation;
+    let is_spirv_triple = |triple: &OsStr| os::bytes(triple).contains_str("spirv64-amd");
+    call.archs().any(|arch| target::is_spirv(&arch.to_str_lossy()))
+        || call.values(Role::OffloadTriple).any(is_spirv_triple)
+        || toolchain.jobs.iter().flat_map(|jobs| jobs.device_targets()).any(|part| is_spirv_triple(&part))
 }
 
 fn level(request: &Request) -> Level {
@@ -136,46 +149,64 @@ fn missing_flags(call: &Invocation, level: Option<i32>) -> Vec<OsString> {
     flags
 }
 
-/// Whether the guard can read the bundles in the output, and replace them.
-fn can_edit_output(call: &Invocation) -> bool {
-    let is_stream = call.outputs().iter().any(|path| os::is_stream(path) && path != Path::new("/dev/null"));
-    let is_bitcode = call.is_on(Role::Lto) && call.phase() == Phase::Object && call.side() == Side::Both;
-    !is_stream && !is_bitcode
+fn writes_to_stream(call: &Invocation) -> bool {
+    call.outputs().iter().any(|path| os::is_stream(path) && !os::is_null_device(path))
 }
 
-fn for_hip(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Compression {
+/// Whether the guard can read the bundles in the output, and replace them.
+fn can_edit_output(call: &Invocation) -> bool {
+    let is_bitcode = call.is_on(Role::Lto) && call.phase() == Phase::Object && call.side() != Side::Device;
+    !writes_to_stream(call) && !is_bitcode
+}
+
+/// Why the compiler is not asked to compress, and the guard does it afterwards.
+fn reason_to_do_it_afterwards(request: &Request, toolchain: &Toolchain, packs: Packs) -> Option<&'static str> {
+    let call = &request.invocation;
+    let knows_only_version_2 = matches!(toolchain.probe.identity, Identity::Clang { major: ..20 });
+    if !toolchain.probe.compresses {
+        Some("this clang writes no bundle that a runtime loads")
+    } else if packs == Packs::UnreachableBundle {
+        Some("the flag may not reach this bundle")
+    } else if !can_edit_output(call) {
+        None
+    } else if Route::of(request, toolchain) == Route::Opaque {
+        Some("a launcher that sees the flag may return stale objects")
+    } else if knows_only_version_2 && version(request) == BundleVersion::V3 && call.links_host() {
+        Some("this clang writes only version 2, which leaves a linked file no room for a longer header")
+    } else {
+        None
+    }
+}
+
+fn for_hip(request: &Request, toolchain: &Toolchain, packs: Packs, remarks: &mut Remarks) -> Compression {
     let call = &request.invocation;
     let probe = &toolchain.probe;
     let Level { value: level, source } = level(request);
     let version = version(request);
     let linked = (call.links_host() || !call.compiles_hip()).then(|| link_inputs(call));
-    let mut compression =
-        Compression { check: Some(Check::Bundles { level, version, linked }), ..Compression::default() };
+    let check = Check::Bundles(BundleCheck { level, version, labels: Labels::Check, linked });
+    let mut compression = Compression { check: Some(check), ..Compression::default() };
+    if writes_to_stream(call) {
+        remarks.notice(
+            "the output goes to a stream, so its GPU code is not checked; run `hipcc-guard verify` on the result",
+        );
+    } else if call.outputs().is_empty() && !call.inputs.is_empty() {
+        remarks.notice("the guard cannot tell where the output goes, so its GPU code is not checked; name it with -o");
+    }
     let mut explain =
         |how: &str| remarks.reason(format!("compression: version {version}, level {level} ({source}); {how}"));
 
+    if let Some(reason) = reason_to_do_it_afterwards(request, toolchain, packs) {
+        explain(&format!("done by the guard, because {reason}"));
+        compression.concealment = Concealment::WithholdRequest;
+        return compression;
+    }
     if Route::of(request, toolchain) == Route::Opaque {
-        let needs_compiler = probe.compresses && !can_edit_output(call);
-        compression.concealment =
-            if needs_compiler { Concealment::BypassLaunchers } else { Concealment::WithholdRequest };
-    }
-    if !probe.compresses {
-        explain("done by the guard, because this clang writes no bundle that a runtime loads");
-        if !can_edit_output(call) {
-            remarks.notice(
-                "this clang cannot compress, and the guard cannot edit this kind of output; \
-                 use clang 19 or later, or run `hipcc-guard shrink` on the linked file",
-            );
-        }
-        return compression;
-    }
-    if compression.concealment == Concealment::WithholdRequest {
-        explain("done by the guard, because a launcher that sees the flag may return stale objects");
-        return compression;
+        compression.concealment = Concealment::BypassCaches;
     }
 
     let level_to_give = if request.env.has(LEVEL_VARIABLE) { None } else { Some(level) };
-    let driver = OffloadDriver::chosen_by(call).unwrap_or(OffloadDriver::default_of(probe.identity));
+    let driver = packing::chosen_driver(call).unwrap_or(probe.default_driver);
     if driver == OffloadDriver::New && call.links_host() && matches!(probe.identity, Identity::Clang { major: ..22 }) {
         explain("asked for by variable, because the flag breaks this clang's new-driver link");
         compression.env.push(EnvChange::set(COMPRESS_VARIABLE, "1"));
@@ -206,8 +237,8 @@ fn for_sycl(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> 
         env: Vec::new(),
         check: Some(Check::SyclImages),
         concealment: match Route::of(request, toolchain) {
-            Route::Direct => Concealment::NotNeeded,
-            Route::Ccache | Route::Opaque => Concealment::BypassLaunchers,
+            Route::Direct | Route::AroundCaches(_) => Concealment::NotNeeded,
+            Route::Ccache | Route::Opaque => Concealment::BypassCaches,
         },
     }
 }
@@ -233,18 +264,6 @@ pub fn as_version_3(command: &Command) -> Option<Command> {
 }
 
 /// Takes the user's request for compression out of the environment, for a run that prints text.
-pub fn without_compress_variables(request: &Request) -> Vec<EnvChange> {
-    let is_request = |word: &&str| word.trim_matches(['"', '\'']) == "--offload-compress";
-    let mut changes = Vec::new();
-    for name in request.invocation.hipcc_variables() {
-        let words = request.env.text(name).unwrap_or_default().split(' ');
-        let (requests, kept): (Vec<&str>, Vec<&str>) = words.partition(is_request);
-        if !requests.is_empty() {
-            changes.push(EnvChange::set(name, kept.join(" ")));
-        }
-    }
-    if request.env.has(COMPRESS_VARIABLE) {
-        changes.push(EnvChange::remove(COMPRESS_VARIABLE));
-    }
-    changes
+pub fn without_compress_variable(request: &Request) -> Option<EnvChange> {
+    request.env.has(COMPRESS_VARIABLE).then(|| EnvChange::remove(COMPRESS_VARIABLE))
 }

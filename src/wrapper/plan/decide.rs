@@ -2,22 +2,26 @@
 
 use std::ffi::OsString;
 
-use super::compile::{self, quietly};
 use super::deps::{self, Pass};
 use super::route::Route;
 use super::steps::{Action, Listing, Plan, Remarks, Stage, Step};
-use super::{ccache, compress};
+use super::{ccache, compile, compress};
 use crate::support::os;
-use crate::wrapper::command::{Caller, Command, Request};
-use crate::wrapper::driver::{Family, Phase, Unparsed};
+use crate::wrapper::command::Request;
+use crate::wrapper::driver::{Family, Origin, Phase, Role, Unparsed, quietly};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 const NOT_CLANG: &str = "the compiler is not clang";
 
 /// Whether planning may do more than forward the command, and so needs a real [`Toolchain`].
 pub fn is_of_interest(request: &Request) -> bool {
-    reason_to_stand_back(request).is_none()
+    may_act(request)
         && (request.invocation.compiles_hip() || compress::may_apply(request) || ccache::is_asking_for_key(request))
+}
+
+/// Whether the guard would act on the command if it turned out to compile HIP.
+pub fn may_act(request: &Request) -> bool {
+    reason_to_stand_back(request).is_none()
 }
 
 pub fn plan(request: &Request, toolchain: &Toolchain) -> Plan {
@@ -31,7 +35,7 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
     if let Some(reason) = reason_to_stand_back(request) {
         return stand_back(request, reason, remarks);
     }
-    let extra = device_lib_flags(toolchain, remarks);
+    let extra = locating_options(request, toolchain, remarks);
     if ccache::is_asking_for_key(request) {
         return Action::Run(ccache::answer_with_key(request, toolchain, &extra, remarks));
     }
@@ -44,11 +48,11 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
     };
     let pass = deps::decide(request, toolchain, remarks);
     if !call.compiles_hip() && compression.check.is_none() {
-        return Action::Forward(request.untouched());
+        return Action::Forward(request.command(request.chain.clone(), |_| false, &quietly(&extra)));
     }
     let depfiles = || match pass {
         Pass::Run(headers) => deps::depfiles(request, headers, &extra),
-        Pass::Skip(_) => Vec::new(),
+        Pass::Skip(_) | Pass::Impossible(_) => Vec::new(),
     };
     if call.phase() == Phase::ListDeps && matches!(pass, Pass::Run(_)) {
         let bare = request.command(request.chain.clone(), |_| false, &quietly(&extra));
@@ -56,17 +60,20 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
         return Action::Run(vec![Stage::in_turn(vec![Step::List(listing)])]);
     }
     ccache::notice_if_in_front(request, remarks);
-    if call.compiles_hip() && Route::of(request, toolchain) == Route::Ccache {
-        Action::Run(ccache::stages(request, toolchain, &compression, &extra, remarks))
-    } else {
-        Action::Run(compile::stages(request, &compression, depfiles(), &extra))
+    match Route::of(request, toolchain) {
+        Route::Ccache if call.compiles_hip() => {
+            return Action::Run(ccache::stages(request, toolchain, &compression, pass, &extra, remarks));
+        }
+        Route::AroundCaches(reason) => remarks.notice(format!("this compile is not cached: {reason}")),
+        Route::Direct | Route::Ccache | Route::Opaque => {}
     }
+    Action::Run(compile::stages(request, toolchain, &compression, depfiles(), &extra))
 }
 
 /// Why the command is none of this guard's business, as far as its words and variables tell.
 fn reason_to_stand_back(request: &Request) -> Option<&str> {
     let call = &request.invocation;
-    if request.env.has(Command::ACTIVE_VARIABLE) && request.caller == Caller::User {
+    if request.is_below_another_guard() {
         Some("another guard is already in charge of this command")
     } else if let Some(unparsed) = &call.unparsed {
         Some(unparsed.cause())
@@ -89,8 +96,19 @@ fn stand_back(request: &Request, reason: &str, remarks: &mut Remarks) -> Action 
     Action::Forward(request.untouched())
 }
 
-fn device_lib_flags(toolchain: &Toolchain, remarks: &mut Remarks) -> Vec<OsString> {
-    let Some(folder) = &toolchain.device_libs else { return Vec::new() };
-    remarks.reason(format!("device libraries: clang finds none, and they are in {}", os::show(folder)));
-    vec![os::concat("--rocm-device-lib-path=", folder)]
+/// The options that lead clang to the parts of ROCm that it would not find by itself.
+fn locating_options(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Vec<OsString> {
+    let mut options = Vec::new();
+    let last_root = request.invocation.args.iter().rfind(|arg| arg.role == Role::RocmRoot);
+    if let Some(root) = &request.settings.rocm
+        && last_root.is_some_and(|arg| arg.origin == Origin::Config)
+    {
+        remarks.reason("ROCm root: the guard's setting is given as an option, to win over a configuration file's");
+        options.push(os::concat("--rocm-path=", root));
+    }
+    if let Some(folder) = &toolchain.device_libs {
+        remarks.reason(format!("device libraries: clang finds none, and they are in {}", os::show(folder)));
+        options.push(os::concat("--rocm-device-lib-path=", folder));
+    }
+    options
 }

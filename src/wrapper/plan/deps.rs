@@ -8,11 +8,11 @@ use bstr::ByteSlice;
 use super::compress;
 use super::steps::{Depfile, Remarks, Rule};
 use crate::support::os;
-use crate::wrapper::command::{Command, EnvChange, Request};
+use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile::{self, Reader, Style};
 use crate::wrapper::driver::{Arg, Dialect, Family, Headers, Input, Invocation, Language, Phase, Role, Side};
 use crate::wrapper::settings::Deps;
-use crate::wrapper::toolchain::Toolchain;
+use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 /// Variables that make clang write logs, which the pass would write a second time.
 const LOGGING_VARIABLES: [&str; 6] = [
@@ -30,6 +30,8 @@ pub enum Pass {
     Run(Headers),
     /// clang's own answer stands, for this reason.
     Skip(&'static str),
+    /// The same, but that answer may be incomplete, which the user must hear.
+    Impossible(&'static str),
 }
 
 /// Whether the option is about the depfile that is written beside a compile.
@@ -39,24 +41,20 @@ pub fn is_dep_option(arg: &Arg) -> bool {
 }
 
 pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Pass {
-    let pass = wanted(request);
-    match (pass, &toolchain.piped_source) {
-        (Pass::Skip(reason), _) => remarks.reason(format!("no depfile pass: {reason}")),
-        (Pass::Run(_), Some(source)) => {
-            let source = os::show(source);
-            remarks.notice(format!(
-                "{source} can be read only once, so the depfile may lack device-only headers; use a file"
-            ));
-            return Pass::Skip("a source is a pipe");
-        }
-        (Pass::Run(_), None) => {
+    let pass = wanted(request, toolchain);
+    match pass {
+        Pass::Run(_) => {
             remarks.reason("depfile: from a -M pass, because clang omits headers that only the device side includes");
+        }
+        Pass::Skip(reason) => remarks.reason(format!("no depfile pass: {reason}")),
+        Pass::Impossible(reason) => {
+            remarks.notice(format!("the depfile may lack device-only headers, because {reason}"))
         }
     }
     pass
 }
 
-fn wanted(request: &Request) -> Pass {
+fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
     let call = &request.invocation;
     // Given both, clang leaves the system headers out.
     let asked =
@@ -64,23 +62,30 @@ fn wanted(request: &Request) -> Pass {
     let steers_cc1 = |arg: &Arg| {
         matches!(arg.role, Role::Cc1 | Role::Preprocessor) && os::bytes(&arg.value).contains_str("-dependency-file")
     };
+    let has_hip_source = call.inputs.iter().any(|input| input.language == Language::Hip);
+    let hides_hip_source =
+        !has_hip_source && toolchain.jobs.as_ref().is_some_and(|jobs| !jobs.hip_sources().is_empty());
+    let is_asked = asked(Role::ListDeps).or(asked(Role::WriteDeps)).is_some();
+    let hides_options = request.env.get(OVERRIDE_VARIABLE).is_some_and(|edits| os::bytes(edits).contains_str("-M"))
+        || (!is_asked && toolchain.jobs.as_ref().is_some_and(|jobs| jobs.ask_for_depfile()));
     match (asked(Role::ListDeps), asked(Role::WriteDeps)) {
-        (None, None) => Pass::Skip("none is asked for"),
-        _ if !call.inputs.iter().any(|input| input.language == Language::Hip) => {
-            Pass::Skip("no HIP source is preprocessed")
-        }
+        (None, None) if !call.args.iter().any(steers_cc1) && !hides_options => Pass::Skip("none is asked for"),
+        _ if hides_hip_source => Pass::Impossible("the compiler takes a HIP source that is not on its command line"),
+        _ if !has_hip_source => Pass::Skip("no HIP source is preprocessed"),
         _ if request.settings.deps == Deps::Off => Pass::Skip("the guard's deps setting is off"),
         _ if call.side() == Side::Host => Pass::Skip("clang's own is complete for a host-only compile"),
         _ if request.settings.deps == Deps::DeviceOnly && call.side() != Side::Device => {
             Pass::Skip("the guard's deps setting is device-only")
         }
-        _ if call.args.iter().any(steers_cc1) => Pass::Skip("the command steers cc1's depfile itself"),
-        _ if call.args.iter().any(|arg| is_dep_option(arg) && arg.words.is_empty()) => {
-            Pass::Skip("its options come from a variable or configuration file")
+        _ if hides_options => Pass::Impossible("its options reach the compiler in a way that the guard cannot edit"),
+        _ if call.args.iter().any(steers_cc1) => Pass::Impossible("the command steers cc1's depfile itself"),
+        _ if toolchain.has_piped_source => Pass::Impossible("a source is a pipe, which can be read only once"),
+        (Some(_), None) if call.has(Role::Output) && call.inputs.len() > 1 => {
+            Pass::Skip("clang refuses one -o for several sources")
         }
         (Some(headers), None) => Pass::Run(headers),
         (None, Some(headers)) if !call.has(Role::DepMissing) => Pass::Run(headers),
-        _ => Pass::Skip("the depfile options are an unusual mix"),
+        _ => Pass::Impossible("the depfile options are an unusual mix"),
     }
 }
 
@@ -92,8 +97,11 @@ pub fn depfiles(request: &Request, headers: Headers, extra: &[OsString]) -> Vec<
         let path = destination(call, source);
         let file = match depfiles.iter().position(|file| file.path == path) {
             Some(index) => &mut depfiles[index],
-            None => depfiles.push_mut(Depfile { path, rules: Vec::new() }),
+            None => {
+                depfiles.push_mut(Depfile { path, rules: Vec::new(), outputs: Vec::new(), folder: call.resolve("") })
+            }
         };
+        file.outputs.extend(call.outputs_from(source).into_iter().filter(|output| !os::is_stream(output)));
         let style = style(call, source);
         let rule = match file.rules.iter().position(|rule| rule.style == style) {
             Some(index) => &mut file.rules[index],
@@ -135,19 +143,23 @@ fn style(call: &Invocation, source: &Input) -> Style {
 /// The compile for one source, cut down to preprocessing, with every job's rule on stdout.
 fn pass(request: &Request, source: &Input, headers: Headers, extra: &[OsString]) -> Command {
     let drop = |arg: &Arg| match arg.role {
-        Role::Input | Role::HostSource => arg.words.start != source.word,
+        Role::Input | Role::HostSource => *arg != source.arg,
         Role::Cc1 => os::bytes(&arg.value).starts_with(b"-emit-"),
         Role::Output | Role::ClOutput(_) | Role::Stop(_) | Role::EmitLlvm | Role::ListDeps(_) => true,
-        Role::SideEffect | Role::BundleOutput(_) | Role::Relocatable(_) => true,
+        Role::SideEffect | Role::NotForPass | Role::BundleOutput(_) | Role::Relocatable(_) => true,
         _ => is_dep_option(arg) || compress::is_compress_option(arg),
     };
     let mut added: Vec<OsString> =
         pass_options(&request.invocation, source, headers).into_iter().map(OsString::from).collect();
     added.extend_from_slice(extra);
-    let mut command = request.command(request.chain.direct(), drop, &added);
+    let mut command = request.command(request.direct_chain(), drop, &added);
     command.reads_stdin = source.is_stdin();
+    // A launcher may run it in a sandbox that lacks the guard's folder.
+    if command.chain.launchers.is_empty() {
+        command.temporary_files = TemporaryFiles::WithTheGuards;
+    }
     command.mark_active();
-    command.env.extend(compress::without_compress_variables(request));
+    command.env.extend(compress::without_compress_variable(request));
     command.env.extend(LOGGING_VARIABLES.iter().filter(|name| request.env.has(name)).map(EnvChange::remove));
     command
 }

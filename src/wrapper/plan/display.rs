@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::steps::{Action, Check, Depfile, Plan, Step};
+use super::steps::{Action, BundleCheck, Check, Depfile, Plan, Step};
 use crate::support::os;
 
 impl Display for Plan {
@@ -26,15 +26,18 @@ impl Display for Step {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Step::Compile(compile) => writeln!(out, "run:     {}", compile.command),
-            Step::Depfile(file) => file.fmt(out),
+            Step::Scan(file) => file.fmt(out),
             Step::List(listing) => listing.depfiles.iter().try_for_each(|file| file.fmt(out)),
-            Step::Check { output, check: Check::Bundles { version, .. } } => {
+            Step::Check { output, check: Check::Bundles(BundleCheck { version, .. }) } => {
                 writeln!(out, "check:   {} holds compressed bundles of version {version}", os::show(output))
             }
             Step::Check { output, check: Check::SyclImages } => {
                 writeln!(out, "check:   {} holds compressed images", os::show(output))
             }
-            Step::Append { .. } => Ok(()),
+            Step::Check { output, check: Check::LabelsOnly } => {
+                writeln!(out, "check:   {} holds code for the GPUs on its labels", os::show(output))
+            }
+            Step::WriteDepfile(_) | Step::Append { .. } => Ok(()),
         }
     }
 }

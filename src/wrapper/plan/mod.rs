@@ -1,14 +1,19 @@
 //! Decides what to run. Everything here is a pure function of a request and a toolchain.
 
+mod cache_key;
 pub mod ccache;
+mod clang_cl;
 mod compile;
 mod compress;
 mod decide;
 mod deps;
 mod display;
 mod packing;
+mod relay;
 mod route;
 mod steps;
 
-pub use self::decide::{is_of_interest, plan};
-pub use self::steps::{Action, Check, Compile, Depfile, LinkInputs, Listing, Plan, Stage, Step};
+pub use self::cache_key::is_key_option;
+pub use self::decide::{is_of_interest, may_act, plan};
+pub use self::relay::relay;
+pub use self::steps::{Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Plan, Stage, Step};

@@ -4,49 +4,49 @@ use bstr::ByteSlice;
 
 use crate::support::os;
 use crate::wrapper::driver::{Family, Invocation, Phase, Role, Side, Switch};
-use crate::wrapper::toolchain::Identity;
+use crate::wrapper::toolchain::{OffloadDriver, Toolchain};
 
 /// What a command packs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Packs {
     HipBundle,
+    /// A HIP bundle that the compression flags may not reach, such as one handed to a host-only compile.
+    UnreachableBundle,
     SyclImages,
     /// Nothing that can be compressed, for this reason.
     Nothing(&'static str),
 }
 
-/// clang has two implementations of offloading, which pack at different steps.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OffloadDriver {
-    Old,
-    New,
+/// The offload driver that the command's own options ask for.
+pub fn chosen_driver(call: &Invocation) -> Option<OffloadDriver> {
+    match call.switch(Role::NewDriver) {
+        _ if call.has(Role::OffloadLink) => Some(OffloadDriver::New),
+        Some(Switch::On) => Some(OffloadDriver::New),
+        Some(Switch::Off) => Some(OffloadDriver::Old),
+        None => None,
+    }
 }
 
-impl OffloadDriver {
-    pub fn default_of(identity: Identity) -> OffloadDriver {
-        match identity {
-            Identity::Clang { major: 23.. } => OffloadDriver::New,
-            _ => OffloadDriver::Old,
+/// What the command packs. Where clang's own list of jobs contradicts the guard's reading, the list is right.
+pub fn packs(call: &Invocation, toolchain: &Toolchain) -> Packs {
+    let read = by_reading(call, toolchain.probe.default_driver);
+    match (read, toolchain.jobs.as_ref().map(|jobs| jobs.may_pack_bundle())) {
+        (Packs::HipBundle, Some(false)) => Packs::Nothing("the compiler says that it will write no bundle"),
+        (Packs::Nothing(_), Some(true)) if !call.is_on(Role::Sycl) && !call.is_off(Role::BundleOutput) => {
+            Packs::UnreachableBundle
         }
-    }
-
-    /// The one that the command's own options ask for.
-    pub fn chosen_by(call: &Invocation) -> Option<OffloadDriver> {
-        match call.switch(Role::NewDriver) {
-            _ if call.has(Role::OffloadLink) => Some(OffloadDriver::New),
-            Some(Switch::On) => Some(OffloadDriver::New),
-            Some(Switch::Off) => Some(OffloadDriver::Old),
-            None => None,
-        }
+        _ => read,
     }
 }
 
 /// What the command packs, with a compiler whose driver is `default` unless the command says otherwise.
-pub fn packs(call: &Invocation, default: OffloadDriver) -> Packs {
+pub fn by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
     let rdc = call.is_on(Role::Rdc);
     let device_only = call.side() == Side::Device;
     if call.phase() < Phase::Object || call.has(Role::EmitLlvm) {
         Packs::Nothing("the output is text or bitcode, which the flag would turn into a binary bundle")
+    } else if call.side() == Side::Host && call.values(Role::Cc1).any(|word| word == "-fcuda-include-gpubinary") {
+        Packs::UnreachableBundle
     } else if call.side() == Side::Host {
         Packs::Nothing("only the host side is compiled")
     } else if call.is_on(Role::Sycl) {
@@ -67,7 +67,7 @@ pub fn packs(call: &Invocation, default: OffloadDriver) -> Packs {
 }
 
 fn links_device_code(call: &Invocation, default: OffloadDriver) -> bool {
-    let chosen = OffloadDriver::chosen_by(call);
+    let chosen = chosen_driver(call);
     let asks_for_new_driver = chosen == Some(OffloadDriver::New) && !call.has(Role::Cuda);
     let is_hip_link = call.has(Role::HipLink) || call.family == Family::Hipcc;
     let has_device_step = call.is_on(Role::Rdc) || chosen.unwrap_or(default) == OffloadDriver::New;

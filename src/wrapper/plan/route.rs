@@ -1,8 +1,12 @@
 //! The way that a command takes to clang: directly, through ccache, or through something unknown.
 
+use bstr::ByteSlice;
+
+use super::clang_cl;
+use crate::support::os;
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Phase};
-use crate::wrapper::toolchain::Toolchain;
+use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Phase, is_cache};
+use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -12,13 +16,23 @@ pub enum Route {
     Ccache,
     /// A launcher that may preprocess the command, or answer it from a cache.
     Opaque,
+    /// The command has a cache that would spoil it, for this reason, and is run without that.
+    AroundCaches(&'static str),
 }
 
 impl Route {
     pub fn of(request: &Request, toolchain: &Toolchain) -> Route {
         let call = &request.invocation;
+        let has_cache = toolchain.probe.hides_ccache || request.chain.launchers.iter().any(|word| is_cache(word));
+        let edits = os::bytes(request.env.get(OVERRIDE_VARIABLE).unwrap_or_default());
         match request.chain.launcher_kind() {
             _ if !is_cacheable(call) => Route::Direct,
+            _ if has_cache && clang_cl::must_avoid_caches(call) => Route::AroundCaches(
+                "a cache would give clang-cl /Fo, with which it puts one GPU's code under every label",
+            ),
+            _ if has_cache && edits.contains_str("--offload-compress") => Route::AroundCaches(
+                "CCC_OVERRIDE_OPTIONS adds --offload-compress, which can blind a cache to header edits",
+            ),
             _ if toolchain.probe.hides_ccache => Route::Opaque,
             LauncherKind::Transparent => Route::Direct,
             // ccache's clang-cl support has no room for GNU-style depfile options.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::formats::bundle::BundleVersion;
 use crate::wrapper::command::Command;
@@ -39,7 +40,7 @@ pub enum Action {
     Forward(Command),
     /// Stop, with this message.
     Refuse(String),
-    /// Run each stage after the one before has succeeded. After a failure, every step's outputs are removed.
+    /// Run each stage after the one before has succeeded. After a failure, no unfinished output stays.
     Run(Vec<Stage>),
 }
 
@@ -61,8 +62,9 @@ impl Stage {
 #[derive(Debug)]
 pub enum Step {
     Compile(Compile),
-    /// Run the `-M` passes, and write their rules.
-    Depfile(Depfile),
+    /// Run the `-M` passes of a depfile. What they find, or their failure, waits for the next kind of step.
+    Scan(Arc<Depfile>),
+    WriteDepfile(Arc<Depfile>),
     List(Listing),
     /// Read an output, and compress whatever the compiler left plain.
     Check {
@@ -81,17 +83,19 @@ impl Step {
     pub fn commands(&self) -> Vec<&Command> {
         match self {
             Step::Compile(compile) => vec![&compile.command],
-            Step::Depfile(file) => file.passes().collect(),
+            Step::Scan(file) | Step::WriteDepfile(file) => file.passes().collect(),
             Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
             Step::Check { .. } | Step::Append { .. } => Vec::new(),
         }
     }
 
-    /// The files that it may leave half-written or unchecked.
+    /// The files that must not stay if it fails, provided that the command wrote them.
     pub fn outputs(&self) -> &[PathBuf] {
         match self {
             Step::Compile(compile) => &compile.outputs,
-            Step::Depfile(_) | Step::List(_) | Step::Check { .. } | Step::Append { .. } => &[],
+            Step::WriteDepfile(file) => &file.outputs,
+            Step::Check { output, .. } => std::slice::from_ref(output),
+            Step::Scan(_) | Step::List(_) | Step::Append { .. } => &[],
         }
     }
 }
@@ -110,6 +114,10 @@ pub struct Depfile {
     /// Where it goes; `-` is stdout.
     pub path: PathBuf,
     pub rules: Vec<Rule>,
+    /// The outputs whose dependencies it lists.
+    pub outputs: Vec<PathBuf>,
+    /// The folder that the names in it are relative to.
+    pub folder: PathBuf,
 }
 
 impl Depfile {
@@ -138,13 +146,28 @@ pub struct Listing {
 /// What the output must be once the compiler has succeeded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Check {
-    Bundles {
-        level: i32,
-        version: BundleVersion,
-        /// For a link: where bundles that the command did not write may have come from.
-        linked: Option<LinkInputs>,
-    },
+    Bundles(BundleCheck),
+    /// The user wants no compression, so only this is checked: each entry's code is for the GPU on its label.
+    LabelsOnly,
     SyclImages,
+}
+
+/// Every bundle is compressed, in this version. One that is not gets this level.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BundleCheck {
+    pub level: i32,
+    pub version: BundleVersion,
+    pub labels: Labels,
+    /// For a link: where bundles that the command did not write may have come from.
+    pub linked: Option<LinkInputs>,
+}
+
+/// Whether a bundle is unpacked, to see that each entry's code is for the GPU on its label.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Labels {
+    Check,
+    /// A guard did so before ccache stored the object, and a hit must stay quick.
+    CheckedIfCompressed,
 }
 
 /// What a link reads.

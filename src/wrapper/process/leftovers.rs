@@ -6,22 +6,53 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-/// Paths are `OsString`s because those can be sent to the watchdog whatever their encoding.
+use crate::support::stamp::Stamp;
+
+/// A file that a command is expected to write, as it was before the command ran.
+///
+/// The path is an `OsString` because that can be sent to the watchdog whatever its encoding.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Expected {
+    path: OsString,
+    before: Option<Stamp>,
+}
+
+impl Expected {
+    pub fn now(path: &Path) -> Expected {
+        Expected { path: path.into(), before: Stamp::of(path) }
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(&self.path)
+    }
+
+    /// Whether a regular file is there that has been written since.
+    pub fn is_written(&self) -> bool {
+        self.path().is_file() && Stamp::of(self.path()) != self.before
+    }
+
+    /// Removes what the command wrote. A file that it has not touched is not the guard's to remove.
+    pub fn remove_if_written(&self) {
+        if self.is_written() {
+            let _ = fs::remove_file(self.path());
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Leftover {
     /// A file that a build tool could take for up to date.
-    Output(OsString),
+    Output(Expected),
     /// The guard's own temporary folder.
     Scratch(OsString),
 }
 
 impl Leftover {
-    /// Removes it if it is there. Devices and pipes are left alone.
+    #[cfg(unix)]
     pub fn remove(&self) {
-        let _ = match self {
-            Leftover::Output(path) if Path::new(path).is_file() => fs::remove_file(path),
-            Leftover::Output(_) => Ok(()),
-            Leftover::Scratch(path) => fs::remove_dir_all(path),
-        };
+        match self {
+            Leftover::Output(output) => output.remove_if_written(),
+            Leftover::Scratch(path) => _ = fs::remove_dir_all(path),
+        }
     }
 }

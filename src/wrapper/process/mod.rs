@@ -10,6 +10,6 @@ mod spawner;
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
 
-pub use self::leftovers::Leftover;
+pub use self::leftovers::{Expected, Leftover};
 pub use self::platform::{Supervisor, die_with_parent, exit_like};
-pub use self::spawner::{CannotRun, Spawner, ask, forward, needs_supervision};
+pub use self::spawner::{CannotRun, NO_PROCESS, Spawner, ask, forward, needs_supervision};

@@ -1,4 +1,4 @@
-//! Passes a compiler's stderr on as it comes, and looks out for one phrase.
+//! Passes a compiler's stderr on as it comes, and looks out for some phrases.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::process::ExitStatus;
@@ -11,11 +11,12 @@ use bstr::ByteSlice;
 /// The end of a command whose stderr was relayed.
 pub struct Watched {
     pub status: ExitStatus,
-    pub saw_phrase: bool,
+    /// The phrases that were on its stderr.
+    pub seen: Vec<&'static str>,
 }
 
 pub struct Relay {
-    thread: JoinHandle<bool>,
+    thread: JoinHandle<Vec<&'static str>>,
     pipe: PipeWriter,
     /// Set once the compiler has ended, when a zero byte in the pipe marks the end.
     finishing: Arc<AtomicBool>,
@@ -23,28 +24,32 @@ pub struct Relay {
 
 impl Relay {
     /// Starts relaying, and also returns the end of the pipe that the compiler writes to.
-    pub fn start(phrase: &'static [u8]) -> io::Result<(Relay, PipeWriter)> {
+    pub fn start(phrases: &'static [&'static str]) -> io::Result<(Relay, PipeWriter)> {
         let (reader, pipe) = io::pipe()?;
         let compilers_end = pipe.try_clone()?;
         let finishing = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&finishing);
-        let thread = thread::Builder::new().spawn(move || copy(reader, phrase, &flag))?;
+        let thread = thread::Builder::new().spawn(move || copy(reader, phrases, &flag))?;
         Ok((Relay { thread, pipe, finishing }, compilers_end))
     }
 
-    /// Whether the phrase was seen. A daemon that the compiler started may keep the pipe open for
+    /// The phrases that were seen. A daemon that the compiler started may keep the pipe open for
     /// ever, so the end is marked by a zero byte.
-    pub fn finish(mut self) -> bool {
+    pub fn finish(mut self) -> Vec<&'static str> {
         self.finishing.store(true, Ordering::SeqCst);
-        self.pipe.write_all(&[0]).is_ok() && self.thread.join().unwrap_or(false)
+        if self.pipe.write_all(&[0]).is_err() {
+            return Vec::new();
+        }
+        self.thread.join().unwrap_or_default()
     }
 }
 
-fn copy(mut reader: PipeReader, phrase: &[u8], finishing: &AtomicBool) -> bool {
+fn copy(mut reader: PipeReader, phrases: &[&'static str], finishing: &AtomicBool) -> Vec<&'static str> {
     let mut buffer = [0; 8192];
-    // The phrase may straddle two reads.
+    // A phrase may straddle two reads.
+    let overlap = phrases.iter().map(|phrase| phrase.len()).max().unwrap_or(0);
     let mut recent = Vec::new();
-    let mut seen = false;
+    let mut seen = Vec::new();
     loop {
         let chunk = match reader.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -54,9 +59,13 @@ fn copy(mut reader: PipeReader, phrase: &[u8], finishing: &AtomicBool) -> bool {
         let end = if finishing.load(Ordering::SeqCst) { chunk.rfind_byte(0) } else { None };
         let chunk = &chunk[..end.unwrap_or(chunk.len())];
         let _ = io::stderr().write_all(chunk);
-        recent.drain(..recent.len().saturating_sub(phrase.len()));
+        recent.drain(..recent.len().saturating_sub(overlap));
         recent.extend_from_slice(chunk);
-        seen |= recent.contains_str(phrase);
+        for &phrase in phrases {
+            if !seen.contains(&phrase) && recent.contains_str(phrase) {
+                seen.push(phrase);
+            }
+        }
         if end.is_some() {
             return seen;
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Output};
+use std::process::{Command as Process, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
@@ -16,8 +16,11 @@ use super::leftovers::Leftover;
 use super::platform::{self, Supervisor};
 use super::relay::{Relay, Watched};
 use crate::support::{atomic, os};
-use crate::wrapper::command::{Command, EnvChange};
+use crate::wrapper::command::{Command, EnvChange, TemporaryFiles};
 use crate::wrapper::driver::Piece;
+
+/// The context of an error for want of resources.
+pub const NO_PROCESS: &str = "cannot start a process (run fewer jobs at once, or raise `ulimit -u`)";
 
 /// Runs a known set of commands, from any thread, and owns the temporary files that they need.
 pub struct Spawner<'a> {
@@ -39,10 +42,15 @@ impl<'a> Spawner<'a> {
             1 => io::stdin().is_terminal(),
             _ => true,
         };
-        if saves_stdin || commands.iter().any(|command| argv::needs_files(command)) {
-            let folder = scratch_folder(fallback)?;
-            supervisor.remove_if_killed(&Leftover::Scratch(folder.path().into()));
-            spawner.scratch = Some(folder);
+        let needs_folder = saves_stdin || commands.iter().any(|command| argv::needs_files(command));
+        if needs_folder || commands.iter().any(|command| command.temporary_files == TemporaryFiles::WithTheGuards) {
+            match scratch_folder(fallback) {
+                Ok(folder) => {
+                    supervisor.remove_if_killed(&Leftover::Scratch(spawner.scratch.insert(folder).path().into()))
+                }
+                Err(error) if needs_folder => return Err(error),
+                Err(_) => {}
+            }
         }
         if saves_stdin {
             let path = spawner.scratch_file("stdin")?;
@@ -55,31 +63,35 @@ impl<'a> Spawner<'a> {
 
     /// Runs a command with the guard's own output streams.
     pub fn run(&self, command: &Command) -> Result<ExitStatus> {
-        Ok(self.wait(command, self.expression(command)?)?.status)
+        Ok(self.wait(command, self.process(command)?)?.status)
     }
 
-    /// Also looks for `phrase` on stderr. A terminal is not watched, to keep clang's colours.
-    pub fn run_watching(&self, command: &Command, phrase: &'static [u8]) -> Result<Watched> {
-        if io::stderr().is_terminal() {
-            return Ok(Watched { status: self.run(command)?, saw_phrase: false });
-        }
-        let (relay, pipe) = Relay::start(phrase).context("cannot make a pipe")?;
-        let status = self.wait(command, self.expression(command)?.stderr_file(pipe))?.status;
-        Ok(Watched { status, saw_phrase: relay.finish() })
+    /// Also looks for `phrases` on stderr. A terminal is not watched, to keep clang's colours.
+    pub fn run_watching(&self, command: &Command, phrases: &'static [&'static str]) -> Result<Watched> {
+        let relay = if io::stderr().is_terminal() { None } else { Relay::start(phrases).ok() };
+        let Some((relay, pipe)) = relay else { return Ok(Watched { status: self.run(command)?, seen: Vec::new() }) };
+        let mut process = self.process(command)?;
+        process.stderr(pipe);
+        let status = self.wait(command, process)?.status;
+        Ok(Watched { status, seen: relay.finish() })
     }
 
     /// Runs a command, and keeps what it prints.
     pub fn capture(&self, command: &Command) -> Result<Output> {
-        let process = self.expression(command)?.stdout_capture().stderr_capture();
-        self.wait(command, if command.reads_stdin { process } else { process.stdin_null() })
+        let mut process = self.process(command)?;
+        process.stdout(Stdio::piped()).stderr(Stdio::piped());
+        if !command.reads_stdin {
+            process.stdin(Stdio::null());
+        }
+        self.wait(command, process)
     }
 
-    fn wait(&self, command: &Command, process: duct::Expression) -> Result<Output> {
+    fn wait(&self, command: &Command, process: Process) -> Result<Output> {
         tracing::debug!("running {command}");
-        self.supervisor.run(process).with_context(|| CannotRun::of(command))
+        self.supervisor.run(process).map_err(|error| explain_failure(error, command))
     }
 
-    fn expression(&self, command: &Command) -> Result<duct::Expression> {
+    fn process(&self, command: &Command) -> Result<Process> {
         let mut words: Vec<OsString> = command.chain.words().cloned().collect();
         for piece in argv::fitted(command) {
             words.push(match piece {
@@ -87,18 +99,16 @@ impl<'a> Spawner<'a> {
                 Piece::File(text) => os::concat("@", self.write_response_file(&text)?),
             });
         }
-        let mut process = duct::cmd(platform::program(&words[0]), &words[1..]).unchecked();
-        // duct lets the innermost setting win; here the last one does.
-        for change in command.env.iter().rev() {
-            process = match &change.value {
-                Some(value) => process.env(&change.name, value),
-                None => process.env_remove(&change.name),
-            };
+        let mut process = process_of(&words, &command.env);
+        if let (Some(folder), TemporaryFiles::WithTheGuards) = (&self.scratch, command.temporary_files) {
+            process.env(if cfg!(windows) { "TMP" } else { "TMPDIR" }, folder.path());
         }
-        Ok(match &self.saved_stdin {
-            Some(path) if command.reads_stdin => process.stdin_path(path),
-            _ => process,
-        })
+        if let Some(path) = &self.saved_stdin
+            && command.reads_stdin
+        {
+            process.stdin(File::open(path)?);
+        }
+        Ok(process)
     }
 
     fn write_response_file(&self, text: &[u8]) -> Result<PathBuf> {
@@ -116,7 +126,7 @@ impl<'a> Spawner<'a> {
 fn scratch_folder(fallback: &Path) -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     builder.prefix("hipcc-guard-");
-    let folder = builder.tempdir().or_else(|_| builder.tempdir_in(fallback));
+    let folder = builder.tempdir().or_else(|_| builder.tempdir_in(std::path::absolute(fallback)?));
     folder.context("cannot make a temporary folder; set TMPDIR to a writable one")
 }
 
@@ -140,11 +150,22 @@ pub fn forward(supervisor: Option<Supervisor>, command: &Command) -> Result<Exit
     {
         return Spawner::new(supervisor, &[command], Path::new("."))?.run(command);
     }
-    let words: Vec<&OsString> = argv::words(command).collect();
-    let mut process = std::process::Command::new(platform::program(words[0]));
+    let words: Vec<OsString> = argv::words(command).cloned().collect();
+    Supervisor::hand_over(supervisor, process_of(&words, &command.env)).map_err(|error| explain_failure(error, command))
+}
+
+fn process_of(words: &[OsString], env: &[EnvChange]) -> Process {
+    let mut process = Process::new(platform::program(&words[0]));
     process.args(&words[1..]);
-    EnvChange::apply_all(&command.env, &mut process);
-    Supervisor::hand_over(supervisor, process).with_context(|| CannotRun::of(command))
+    EnvChange::apply_all(env, &mut process);
+    process
+}
+
+fn explain_failure(error: io::Error, command: &Command) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => anyhow::Error::new(error).context(NO_PROCESS),
+        _ => anyhow::Error::new(error).context(CannotRun::of(command)),
+    }
 }
 
 /// The context of an error that is a mistake in the call.

@@ -74,16 +74,18 @@ impl Supervisor {
     pub fn remove_if_killed(&self, _leftover: &Leftover) {}
 
     /// Runs a process in the job, and waits for it.
-    pub fn run(&self, process: duct::Expression) -> io::Result<Output> {
+    pub fn run(&self, mut process: std::process::Command) -> io::Result<Output> {
         if INTERRUPTED.load(SeqCst) || self.cancelled.load(SeqCst) {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        let handle = process.start()?;
+        let child = process.spawn()?;
+        // It holds the guard's copy of any pipe that the child writes to.
+        drop(process);
         if self.cancelled.load(SeqCst) {
             // The cancellation came while the process was starting, and has missed it.
             self.cancel();
         }
-        let mut output = handle.into_output()?;
+        let mut output = child.wait_with_output()?;
         // A batch file may end with status 0 after Ctrl-C, whatever it has left behind.
         if INTERRUPTED.load(SeqCst) && output.status.success() {
             output.status = ExitStatus::from_raw(STATUS_CONTROL_C_EXIT as u32);
@@ -107,9 +109,15 @@ impl Supervisor {
         }
     }
 
-    /// Returns once nothing is left that could still write an output.
-    pub fn stop_all(&self) {
+    /// Ends every process, and then runs `clean_up`.
+    pub fn stop_all(&self, clean_up: impl FnOnce()) {
         self.cancel();
+        clean_up();
+    }
+
+    /// Whether Ctrl-C has come.
+    pub fn is_signalled(&self) -> bool {
+        INTERRUPTED.load(SeqCst)
     }
 
     /// Ends the guard as Ctrl-C would have, if that has come.

@@ -11,11 +11,11 @@ use crate::support::key::Key;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::command::{Command, Request};
-use crate::wrapper::driver::{Piece, Role};
+use crate::wrapper::driver::{Config, Piece, Role};
 use crate::wrapper::process::Supervisor;
 
 /// Variables that steer clang's or hipcc's search for the installation.
-const VARIABLES: [&str; 11] = [
+const VARIABLES: [&str; 14] = [
     "PATH",
     "ROCM_PATH",
     "HIP_PATH",
@@ -27,17 +27,14 @@ const VARIABLES: [&str; 11] = [
     "HIPCC_COMPILE_FLAGS_APPEND",
     "CCC_OVERRIDE_OPTIONS",
     "CLANG_NO_DEFAULT_CONFIG",
+    "XDG_CONFIG_HOME",
+    "CL",
+    "_CL_",
 ];
 /// Under a ROCm root, what clang reads or looks for.
 const ROOT_FILES: [&str; 3] = ["share/hip/version", "bin/.hipVersion", "amdgcn/bitcode"];
 
-/// A probe, and the file that remembers it.
-pub struct Remembered {
-    pub probe: Probe,
-    pub file: Option<PathBuf>,
-}
-
-/// What such a file holds.
+/// What the file that remembers a probe holds.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     probe: Probe,
@@ -58,11 +55,11 @@ impl Watched {
 }
 
 /// Recalls the probe for this request, or runs it. A cache that cannot be read or written only costs time.
-pub fn probe(request: &Request, search: &Search, supervisor: &Supervisor) -> Remembered {
+pub fn probe(request: &Request, search: &Search, supervisor: &Supervisor) -> Probe {
     let command = probe::command(request);
-    let file = folders::cache(&request.env).map(|folder| folder.join(file_name(request, &command)));
+    let file = file_for(request, &command);
     if let Some(probe) = file.as_deref().and_then(load) {
-        return Remembered { probe, file };
+        return probe;
     }
     // Stamped before the run, so that a change during it is seen afterwards.
     let mut watched: Vec<Watched> = inputs_known_before(request, search).into_iter().map(Watched::now).collect();
@@ -76,12 +73,20 @@ pub fn probe(request: &Request, search: &Search, supervisor: &Supervisor) -> Rem
     {
         tracing::debug!("{error:#}");
     }
-    Remembered { probe: entry.probe, file }
+    entry.probe
+}
+
+/// Drops the remembered probe for this request, so that the next command asks again.
+pub fn forget(request: &Request) {
+    if let Some(file) = file_for(request, &probe::command(request)) {
+        let _ = fs::remove_file(file);
+    }
 }
 
 fn inputs_known_before(request: &Request, search: &Search) -> Vec<PathBuf> {
     let call = &request.invocation;
-    let mut paths = vec![PathBuf::from(&request.chain.compiler)];
+    let mut paths =
+        Vec::from_iter(request.direct_chain().words().map(|word| which::which(word).unwrap_or(word.into())));
     paths.extend(call.values(Role::Config).map(|config| call.resolve(config)));
     paths.extend(search.roots().flat_map(|root| files_of_root(&root)));
     paths
@@ -92,6 +97,8 @@ fn inputs_reported(request: &Request, probe: &Probe) -> Vec<PathBuf> {
     for folder in probe.installed_dir.as_deref().into_iter().chain(request.env.path("HIP_CLANG_PATH")) {
         paths.extend([folder.to_owned(), folder.join("clang")]);
     }
+    paths.extend(Config::read(&probe.config_files).files.into_iter().map(|file| file.path));
+    paths.extend_from_slice(&probe.other_inputs);
     paths
 }
 
@@ -110,12 +117,13 @@ fn store(file: &Path, entry: &Entry) -> anyhow::Result<()> {
     atomic::write(file, &serde_json::to_vec(entry)?)
 }
 
-fn file_name(request: &Request, command: &Command) -> String {
+fn file_for(request: &Request, command: &Command) -> Option<PathBuf> {
     let mut key = Key::default();
     key.add("guard", env!("CARGO_PKG_VERSION"));
+    key.add("entry format", "2");
     key.add_each("program", command.chain.words());
     key.add_each("argument", command.args.iter().filter_map(Piece::word));
     key.add_each("rocm", &request.settings.rocm);
     key.add_variables(&request.env, &VARIABLES);
-    format!("probe-{}.json", key.finish())
+    Some(folders::cache(&request.env)?.join(format!("probe-{}.json", key.finish())))
 }

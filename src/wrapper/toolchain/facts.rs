@@ -1,12 +1,13 @@
 //! All that a plan knows about the machine.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::cache;
+use super::jobs::Jobs;
 use super::probe::Probe;
 use super::rocm::{Search, THEROCK_DEVICE_LIBS};
 use super::sources;
+use super::unit::Unit;
+use super::{cache, correct};
 use crate::support::stamp::Stamp;
 use crate::wrapper::command::Request;
 use crate::wrapper::driver::{Family, LauncherKind, Role, Side};
@@ -16,46 +17,38 @@ use crate::wrapper::process::Supervisor;
 #[derive(Debug, Default)]
 pub struct Toolchain {
     pub probe: Probe,
-    /// Where the probe is remembered.
-    probe_file: Option<PathBuf>,
+    /// The command's own jobs, if there was a reason to ask for them.
+    pub jobs: Option<Jobs>,
+    /// Learned only if a cache may be at work.
+    pub unit: Unit,
     /// Device libraries that the command needs, and that clang does not find by itself.
     pub device_libs: Option<PathBuf>,
     pub compiler_stamp: Option<Stamp>,
-    /// The path of this program.
-    pub guard: PathBuf,
-    /// A source that is a pipe, which the compile and a pass cannot both read.
-    pub piped_source: Option<PathBuf>,
+    /// Whether a source is a pipe, which the compile and a pass cannot both read.
+    pub has_piped_source: bool,
     /// Whether a source has an `#embed` directive. It is looked for only behind ccache.
     pub source_embeds: bool,
 }
 
 impl Toolchain {
-    pub fn learn(request: &Request, supervisor: &Supervisor) -> Toolchain {
+    /// Also corrects the request's reading of its command.
+    pub fn learn(request: &mut Request, supervisor: &Supervisor) -> Toolchain {
+        let probe = cache::probe(request, &rocm_search(request), supervisor);
+        let jobs = correct::reading(request, &probe, supervisor);
         let call = &request.invocation;
-        let search = rocm_search(request);
-        let remembered = cache::probe(request, &search, supervisor);
-        let lacks_device_libs = remembered.probe.lacks_device_libs && needs_device_libs(request);
+        let lacks_device_libs = probe.lacks_device_libs && needs_device_libs(request);
         Toolchain {
-            probe: remembered.probe,
-            probe_file: remembered.file,
-            device_libs: if lacks_device_libs { find_device_libs(&search) } else { None },
+            jobs,
+            unit: if probe.finds_cache_in(request) {
+                Unit::of(request, probe.hip_root.as_deref())
+            } else {
+                Unit::default()
+            },
+            device_libs: if lacks_device_libs { find_device_libs(&rocm_search(request)) } else { None },
             compiler_stamp: Stamp::of(Path::new(&request.chain.compiler)),
-            guard: std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into()),
-            piped_source: sources::first_pipe(call),
+            has_piped_source: sources::any_is_pipe(call),
             source_embeds: request.chain.launcher_kind() == LauncherKind::Ccache && sources::any_embeds(call),
-        }
-    }
-
-    /// For tests: a machine about which only this is known.
-    #[cfg(test)]
-    pub fn with_probe(probe: Probe) -> Toolchain {
-        Toolchain { probe, ..Toolchain::default() }
-    }
-
-    /// Drops the remembered probe. If it was the cause of a failure, the next build asks again.
-    pub fn forget(&self) {
-        if let Some(file) = &self.probe_file {
-            let _ = fs::remove_file(file);
+            probe,
         }
     }
 }

@@ -1,11 +1,17 @@
 //! Learns from the machine what a plan needs to know.
 
 mod cache;
+mod correct;
 mod facts;
+mod jobs;
 pub mod locate;
 mod probe;
 pub mod rocm;
 mod sources;
+mod suspicion;
+mod unit;
 
+pub use self::cache::forget as forget_probe;
 pub use self::facts::Toolchain;
-pub use self::probe::{Identity, Probe};
+pub use self::probe::{Identity, OffloadDriver, Probe};
+pub use self::suspicion::{OVERRIDE_VARIABLE, may_hide_hip};

@@ -4,15 +4,16 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use crate::support::os;
 use crate::wrapper::driver::{Invocation, Language};
 
 /// Sources longer than this are searched for `#embed` only this far.
 const EMBED_SEARCH_LIMIT: u64 = 4 << 20;
 
-/// The first source that is a pipe, which the compile and a pass cannot both read.
-pub fn first_pipe(call: &Invocation) -> Option<PathBuf> {
+/// Whether a source is a pipe, which the compile and a pass cannot both read.
+pub fn any_is_pipe(call: &Invocation) -> bool {
     let is_pipe = |path: &Path| fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir());
-    named_sources(call).find(|path| path != Path::new("/dev/null") && is_pipe(path))
+    named_sources(call).any(|path| !os::is_null_device(&path) && is_pipe(&path))
 }
 
 /// Whether a source has an `#embed` directive. Its headers are not searched.

@@ -60,6 +60,11 @@ impl Forwarder {
         result
     }
 
+    /// From now on a fatal signal is only passed on and noted, because the guard is about to end anyway.
+    pub fn defer(&self) {
+        self.running.fetch_add(1, SeqCst);
+    }
+
     pub fn received(&self) -> Option<Signal> {
         Signal::from_named_raw(self.received.load(SeqCst))
     }

@@ -41,35 +41,40 @@ impl Supervisor {
     }
 
     /// Runs a process in the group, and waits for it.
-    pub fn run(&self, process: duct::Expression) -> io::Result<Output> {
-        let group = self.watchdog.group.as_raw_pid();
-        let process = process.before_spawn(move |command| {
-            command.process_group(group);
-            Ok(())
-        });
+    pub fn run(&self, mut process: std::process::Command) -> io::Result<Output> {
+        process.process_group(self.watchdog.group.as_raw_pid());
         self.signals.while_waiting(|| {
-            let handle = process.start()?;
+            let child = process.spawn()?;
+            // It holds the guard's copy of any pipe that the child writes to.
+            drop(process);
             // A signal that came while the process was starting has missed it.
             let missed = if self.cancelled.load(SeqCst) { Some(Signal::TERM) } else { self.signals.received() };
             if let Some(signal) = missed {
-                for pid in handle.pids().into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
-                    let _ = process::kill_process(pid, signal);
-                }
+                let _ = process::kill_process(Pid::from_child(&child), signal);
             }
-            handle.into_output()
+            child.wait_with_output()
         })
     }
 
     /// Asks whatever is running to end, and anything that starts later too.
     pub fn cancel(&self) {
+        self.signals.defer();
         self.cancelled.store(true, SeqCst);
         let _ = process::kill_process_group(self.watchdog.group, Signal::TERM);
     }
 
-    /// Returns once nothing is left that could still write an output. Nothing can be run after it.
-    pub fn stop_all(&self) {
-        self.watchdog.leave_group();
-        watchdog::end_group(self.watchdog.group);
+    /// Ends every process, and then runs `clean_up`. No signal cuts that short, and nothing can be run after it.
+    pub fn stop_all(&self, clean_up: impl FnOnce()) {
+        self.signals.while_waiting(|| {
+            self.watchdog.leave_group();
+            watchdog::end_group(self.watchdog.group);
+            clean_up();
+        });
+    }
+
+    /// Whether a fatal signal has come while a process was running.
+    pub fn is_signalled(&self) -> bool {
+        self.signals.received().is_some()
     }
 
     /// Ends the guard by a signal that came while a process was running, if one did.
@@ -88,7 +93,7 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.stop_all();
+        self.stop_all(|| ());
         #[cfg(target_os = "linux")]
         let _ = process::set_child_subreaper(None);
     }

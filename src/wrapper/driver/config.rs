@@ -1,0 +1,94 @@
+//! clang's configuration files, which hold options and may include each other.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::response::{self, Quoting};
+use crate::support::{atomic, os, text};
+
+/// Past these, further files are left unread. A cycle ends there too, and clang refuses it itself.
+const MAX_FILES: usize = 1000;
+const MAX_DEPTH: usize = 100;
+const MAX_FILE_SIZE: u64 = 4 << 20;
+
+/// The options of all the configuration files of one command.
+#[derive(Debug, Default)]
+pub struct Config {
+    /// They come before those of the command line.
+    pub words: Vec<OsString>,
+    /// Those that begin with `$`, without it. They come last, and only in a link.
+    pub link_words: Vec<OsString>,
+    /// Every file that was read, included ones too.
+    pub files: Vec<ConfigFile>,
+}
+
+#[derive(Debug)]
+pub struct ConfigFile {
+    pub path: PathBuf,
+    pub text: Vec<u8>,
+}
+
+impl Config {
+    /// Reads the files in order. One that cannot be read is clang's to complain about.
+    pub fn read(paths: &[PathBuf]) -> Config {
+        let mut config = Config::default();
+        for path in paths {
+            config.include(path, 0);
+        }
+        config
+    }
+
+    fn include(&mut self, path: &Path, depth: usize) {
+        if self.files.len() == MAX_FILES || depth == MAX_DEPTH {
+            return;
+        }
+        let Some(text) = read_text(path) else { return };
+        let folder = atomic::folder_of(path);
+        let words = split(&text);
+        self.files.push(ConfigFile { path: path.to_owned(), text });
+        for word in words {
+            let word = word.replace("<CFGDIR>", os::bytes(folder));
+            if let Some(name) = word.strip_prefix(b"@").or(word.strip_prefix(b"--config=")) {
+                self.include(&folder.join(os::from_bytes(name)), depth + 1);
+            } else if let Some(for_link @ [_, ..]) = word.strip_prefix(b"$") {
+                self.link_words.push(os::from_bytes(for_link));
+            } else {
+                self.words.push(os::from_bytes(word));
+            }
+        }
+    }
+}
+
+fn read_text(path: &Path) -> Option<Vec<u8>> {
+    // Reading a pipe would leave nothing for clang.
+    if !path.is_file() {
+        return None;
+    }
+    let mut raw = Vec::new();
+    File::open(path).ok()?.take(MAX_FILE_SIZE).read_to_end(&mut raw).ok()?;
+    text::decode(raw)
+}
+
+/// GNU rules for each line, with comment lines, and a backslash at a line's end joining it to the next.
+fn split(text: &[u8]) -> Vec<Vec<u8>> {
+    let mut words = Vec::new();
+    let mut joined: Vec<u8> = Vec::new();
+    for line in text.lines() {
+        if joined.trim_ascii().is_empty() && line.trim_ascii_start().starts_with(b"#") {
+            continue;
+        }
+        joined.extend_from_slice(line);
+        let final_slashes = line.iter().rev().take_while(|&&byte| byte == b'\\').count();
+        if final_slashes % 2 == 1 {
+            joined.pop();
+        } else {
+            words.extend(response::split(&std::mem::take(&mut joined), Quoting::Gnu));
+        }
+    }
+    words.extend(response::split(&joined, Quoting::Gnu));
+    words
+}

@@ -1,0 +1,61 @@
+//! Puts into a cache's key all that shapes the object, and that the cache cannot see.
+//!
+//! The digest travels in an option that clang ignores in silence and that caches hash in every
+//! mode, unlike a `-D`. It holds no path of the checkout, so a second checkout gets the same one.
+
+use std::ffi::{OsStr, OsString};
+
+use super::compress;
+use crate::support::key::Key;
+use crate::support::os;
+use crate::wrapper::command::Request;
+use crate::wrapper::driver::{Dialect, Role};
+use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
+
+const KEY_OPTION: &str = "-fdiagnostics-show-location=hipcc-guard-";
+
+/// Whether the word is the option that carries the key.
+pub fn is_key_option(word: &OsStr) -> bool {
+    os::bytes(word).starts_with(KEY_OPTION.as_bytes())
+}
+
+pub fn option(key: Key, dialect: Dialect) -> OsString {
+    let prefix = if dialect == Dialect::Cl { "-clang:" } else { "" };
+    format!("{prefix}{KEY_OPTION}{}", key.finish()).into()
+}
+
+/// What shapes the compiler's own output.
+pub fn of_compile(request: &Request, toolchain: &Toolchain) -> Key {
+    let call = &request.invocation;
+    let Toolchain { probe, unit, .. } = toolchain;
+    let mut key = Key::default();
+    key.add("compiler", &probe.version_line);
+    key.add_each("hip", probe.hip_version.map(|version| version.to_string()));
+    key.add_each("hip root", &unit.hip_root);
+    key.add("device libraries", &probe.device_libs_digest);
+    key.add("embedded", &unit.embedded);
+    for file in &call.config.files {
+        key.add_bytes("configuration", &file.text);
+    }
+    key.add_variables(&request.env, &[OVERRIDE_VARIABLE]);
+    key.add_variables(&request.env, &Vec::from_iter(call.variables.keys().map(|variable| variable.name())));
+    if let Some(jobs) = &toolchain.jobs {
+        key.add_each("target", jobs.device_targets());
+    }
+    // clang gives each unit an id that symbols are named after, from the source's path and all the
+    // arguments. Two units that shared a cached object would share the id, and could not be linked together.
+    if !call.has(Role::UnitId) {
+        key.add_each("output", &unit.outputs);
+        key.add_each("source", &unit.sources);
+    }
+    key
+}
+
+/// The same for a cache that stores what the guard makes of that output.
+pub fn of_guarded_compile(request: &Request, toolchain: &Toolchain) -> Key {
+    let mut key = of_compile(request, toolchain);
+    key.add("guard", env!("CARGO_PKG_VERSION"));
+    key.add_each("setting", request.settings.pinned());
+    key.add_variables(&request.env, &compress::VARIABLES);
+    key
+}

@@ -1,0 +1,32 @@
+//! Works round clang-cl's `/Fo` and `/Fe`.
+//!
+//! Given either, clang-cl (19 and 22 at least) writes every architecture's code to one file, and
+//! so bundles the same code under every label. With `/o`, which means the same, each has its own.
+
+use std::ffi::OsString;
+
+use crate::wrapper::driver::{Arg, Dialect, Invocation, Phase, Role, Side};
+
+/// Whether clang-cl would compile GPU code into a named binary.
+fn is_exposed(call: &Invocation) -> bool {
+    call.dialect == Dialect::Cl && call.compiles_hip() && call.phase() >= Phase::Object && call.side() != Side::Host
+}
+
+/// Whether the argument is one of those that [`output_option`] replaces.
+pub fn is_replaced(call: &Invocation, arg: &Arg) -> bool {
+    matches!(arg.role, Role::Output | Role::ClOutput(_)) && is_exposed(call)
+}
+
+/// The command's output, named with `/o`.
+pub fn output_option(call: &Invocation) -> Vec<OsString> {
+    let phase = if call.links_host() { Phase::Link } else { Phase::Object };
+    match call.named_output(phase) {
+        Some(name) if is_exposed(call) && !name.is_empty() => vec!["-o".into(), name.to_owned()],
+        _ => Vec::new(),
+    }
+}
+
+/// Whether a cache would bring the fault back. They all spell the output as `/Fo` when they run clang-cl.
+pub fn must_avoid_caches(call: &Invocation) -> bool {
+    is_exposed(call) && (call.archs().count() > 1 || call.archs().any(|arch| arch == b"native"))
+}

@@ -1,0 +1,39 @@
+//! Moves the guard behind launchers such as `env` and `cmake -E chdir`.
+//!
+//! A second guard there has the compile's own folder and environment, so it needs to guess neither.
+
+use std::ffi::OsString;
+
+use super::steps::{Action, Plan, Remarks};
+use crate::wrapper::command::{Command, EnvChange, Request};
+use crate::wrapper::driver::Family;
+use crate::wrapper::settings::{Name, RELAY_FLAG};
+
+const REASON: &str = "a launcher changes the folder or the environment, so the guard moves behind it and decides there";
+
+/// The plan to leave the command to a second guard behind its launchers, if they call for that.
+pub fn relay(request: &Request) -> Option<Plan> {
+    // Whether the command can be read is for the second guard to say.
+    if request.is_below_another_guard() || request.invocation.family == Family::Foreign {
+        return None;
+    }
+    let action = Action::Forward(command(request)?);
+    Some(Plan { action, remarks: Remarks { reasons: vec![REASON.to_owned()], notices: Vec::new() } })
+}
+
+/// The user's command with a second guard after those launchers, if it has any.
+fn command(request: &Request) -> Option<Command> {
+    let at = request.chain.end_of_context_changes()?;
+    let mut guard: Vec<OsString> = vec![request.guard.clone().into(), RELAY_FLAG.into()];
+    // `env -i` would take the variables away.
+    guard.extend(request.settings.pinned());
+    guard.extend(request.settings.rocm.iter().map(|root| Name::Rocm.flag(root)));
+    guard.extend(request.settings.log.iter().map(|filter| Name::Log.flag(filter)));
+    let mut command = request.untouched();
+    command.chain.launchers.splice(at..at, guard);
+    // Only a guard that ccache has called back gets this far with the variable set.
+    if request.env.has(Command::ACTIVE_VARIABLE) {
+        command.env.push(EnvChange::remove(Command::ACTIVE_VARIABLE));
+    }
+    Some(command)
+}

@@ -31,7 +31,9 @@ impl GpuCode {
         if bytes.starts_with(b"BC\xc0\xde") {
             // clang, and not the guard's own search, brings out the bundle of an `-flto` object.
             fs::write(folder.path().join("bitcode"), bytes).unwrap();
-            run("clang-22", "-c -x ir bitcode -o file");
+            let target =
+                if bytes.contains_str("windows-msvc") { "x86_64-pc-windows-msvc" } else { "x86_64-pc-linux-gnu" };
+            run("clang-22", &format!("--target={target} -c -x ir bitcode -o file"));
         }
         let report: Value =
             serde_json::from_slice(&run(crate::BUILT_GUARD, "verify --deep --format json file").stdout).unwrap();

@@ -154,3 +154,81 @@ fn a_second_checkout_gets_all_hits_from_redis() {
         );
     }
 }
+
+#[test]
+fn compression_that_a_configuration_file_asks_for_does_not_blind_ccache() {
+    need!("clang++-22");
+    for ccache in each(&CCACHES) {
+        let dir = Dir::new();
+        dir.write("top.cfg", "@inner.cfg\n").write("inner.cfg", "--offload-compress\n");
+        is_never_stale(&dir, &format!("hipcc-guard {ccache} $CC22 --config ./top.cfg $F -cuid=k -c k.hip -MD"));
+    }
+}
+
+#[test]
+fn depend_mode_is_not_trusted_with_clangs_own_depfile() {
+    need!("clang++-22");
+    for ccache in each(&CCACHES) {
+        let dir = Dir::new();
+        let compile =
+            format!("CCACHE_DEPEND=1 hipcc-guard --guard-deps=device-only {ccache} $CC22 $F -cuid=k -c k.hip -MD");
+        dir.ok(&format!("{compile}; mv k.o first.o; printf '#undef VALUE\\n#define VALUE 2\\n' >device.h; {compile}"));
+        assert_ne!(dir.code("k.o"), dir.code("first.o"), "{ccache}");
+    }
+}
+
+/// There is no GPU here, so a script answers for `amdgpu-arch`.
+#[test]
+fn what_is_chosen_outside_the_command_line_is_in_the_key() {
+    need!("clang++-22");
+    for ccache in each(&CCACHES) {
+        let dir = Dir::new();
+        dir.script("arch", "echo $GPU").script("hipcc", "exec clang++-22 --offload-arch=$GPU \"$@\"");
+        dir.write("top.cfg", "@gpu.cfg");
+        for compiler in ["$CC22 --offload-arch=native --amdgpu-arch-tool=./arch", "./hipcc", "$CC22 --config=./top.cfg"]
+        {
+            for gpu in ["gfx90a", "gfx1030"] {
+                dir.write("gpu.cfg", format!("--offload-arch={gpu}"));
+                dir.ok(&format!("GPU={gpu} hipcc-guard {ccache} {compiler} -nogpuinc -nogpulib -c k.hip; hipcc-guard verify k.o --require-arch {gpu}"));
+            }
+        }
+        let host = "$CC22 $F -cuid=k --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang k.hipfb -c k.hip";
+        for level in ["-O0", "-O2"] {
+            dir.ok(&format!(
+                "$CC22 $F {level} -cuid=k --cuda-device-only k.hip -o k.hipfb; hipcc-guard {ccache} {host}"
+            ));
+            assert_eq!(dir.code("k.o"), dir.code("k.hipfb"), "{ccache} {level}");
+        }
+    }
+}
+
+#[test]
+fn units_that_link_without_a_cache_link_with_one() {
+    need!("clang++-22", "recent/bin/sccache");
+    let (mut dir, port) = (Dir::new(), free_port());
+    dir.set("SCCACHE_DIR", dir.path(".sccache")).set("SCCACHE_SERVER_PORT", &port);
+    let _server = serve(&dir, "SCCACHE_START_SERVER=1 SCCACHE_NO_DAEMON=1 exec $T/recent/bin/sccache", &port);
+    dir.write("s.hip", "__attribute__((device, used)) static int mark;\n").ok("touch -d '1 hour ago' s.hip");
+    for cache in each(&[CCACHES[0], CCACHES[1], "recent/bin/sccache"]) {
+        dir.ok(&format!(
+            "for n in a b; do hipcc-guard {cache} $CC22 $F -x hip -c s.hip -o $n.o; done; cc -shared a.o b.o -o both.so"
+        ));
+    }
+}
+
+#[test]
+fn explain_promises_caching_only_where_ccache_caches() {
+    need!("clang++-22");
+    for ccache in each(&CCACHES) {
+        for args in
+            ["$F -c k.hip", "$F -c k.hip two.hip", "$F -c --cuda-device-only k.hip -o k.co", "$F -c k.hip -save-temps"]
+        {
+            let dir = Dir::new();
+            let command = format!("{ccache} $CC22 {args}");
+            let denial = if ccache == "ccache" { "does not store it" } else { "ccache does not store it" };
+            let promises = !dir.ok(&format!("hipcc-guard explain {command}")).contains(denial);
+            dir.ok(&format!("cp -p k.hip two.hip; hipcc-guard {command}"));
+            assert_eq!(count(&dir, &ccache, "cache_miss") == 1, promises, "{command}");
+        }
+    }
+}

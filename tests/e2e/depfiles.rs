@@ -74,7 +74,7 @@ fn a_failed_pass_or_compile_leaves_no_fresh_output() {
     dir.says("PASS=0 hipcc-guard ./clang++ $F -c k.hip -MD", 1, &["printed no rule"]);
     dir.says("hipcc-guard $CC22 $F -c k.hip -MD -MF no/folder.d", 1, &["cannot write no/folder.d"]);
     assert!(!dir.has("k.o"));
-    dir.ok("hipcc-guard $CC22 $F -c k.hip -MD; echo '#error broken' >gfx1100.h");
+    dir.ok("hipcc-guard $CC22 $F -c k.hip -MD; rm k.o; echo '#error broken' >gfx1100.h");
     let broken = dir.run("hipcc-guard $CC22 $F -c k.hip -MD").ends_with(&[1]);
     assert_eq!(broken.err.matches("error: broken").count(), 1, "{broken}");
     assert!(!dir.has("k.o"));

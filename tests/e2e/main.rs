@@ -15,6 +15,8 @@ mod forwarding;
 mod gate;
 mod gather;
 mod ggml;
+mod no_harm;
+mod reading;
 mod release;
 mod runtime;
 mod shrink;

@@ -6,7 +6,7 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21...4.1)
 
-foreach(_hipcc_guard_name IN ITEMS Intercept Programs Commands External Rocm)
+foreach(_hipcc_guard_name IN ITEMS Intercept Programs Commands Depfile External Rocm)
   include("${CMAKE_CURRENT_LIST_DIR}/HipccGuard${_hipcc_guard_name}.cmake")
 endforeach()
 

@@ -5,7 +5,7 @@
 #   compiler   clang or hipcc
 #   cache      runs the compiler after it, and belongs behind the guard
 #   launcher   runs the command after its own options, unchanged
-#   cmake, guard, other
+#   shell, cmake, guard, other
 function(_hipcc_guard_kind_of_program out word)
   set(compiler "(([a-z0-9_.]+-)([a-z0-9_.]+-)+)?((amd)?clang(\\+\\+|-cl)?|hipcc|hip-guard|icp?x)(-?[0-9][0-9.]*)?")
   set(cache "ccache|sccache|buildcache|cachepot|distcc|icecc|wine")
@@ -26,6 +26,8 @@ function(_hipcc_guard_kind_of_program out word)
     set(kind compiler)
   elseif(names MATCHES "<(${launcher})>")
     set(kind launcher)
+  elseif(names MATCHES "<(ba|da|z)?sh>")
+    set(kind shell)
   elseif(program STREQUAL "${CMAKE_COMMAND}" OR names MATCHES "<cmake>")
     set(kind cmake)
   elseif(program IN_LIST own_launchers OR names MATCHES "<(${cache})>")

@@ -17,12 +17,13 @@ macro_rules! carried {
 }
 
 /// Each file's name in the folder, and its text.
-const FILES: [(&str, &str); 14] = [
+const FILES: [(&str, &str); 15] = [
     carried!("cmake/", "HipccGuardConfig.cmake"),
     carried!("cmake/", "HipccGuardConfigVersion.cmake"),
     carried!("cmake/", "HipccGuard.cmake"),
     carried!("cmake/", "HipccGuardCore.cmake"),
     carried!("cmake/", "HipccGuardCommands.cmake"),
+    carried!("cmake/", "HipccGuardDepfile.cmake"),
     carried!("cmake/", "HipccGuardEmbed.cmake"),
     carried!("cmake/", "HipccGuardExternal.cmake"),
     carried!("cmake/", "HipccGuardFlags.cmake"),

@@ -45,7 +45,7 @@ add_custom_target(kernels ALL DEPENDS ${{outputs}})
 }
 
 /// Each `@` is the options that make the next file, and the whole is the rest of a call.
-const WAYS: [&str; 20] = [
+const WAYS: [&str; 21] = [
     "COMMAND ${CLANG} @",
     "COMMAND clang++-22 ARGS @ VERBATIM",
     "COMMAND cd ${CMAKE_BINARY_DIR} && ${CLANG} @",
@@ -66,12 +66,15 @@ const WAYS: [&str; 20] = [
     "COMMAND ${CMAKE_HIP_COMPILER} @",
     "COMMAND hipcc-guard ${CLANG} @",
     "COMMAND true VERBATIM)\nadd_custom_command(OUTPUT 19.hsaco APPEND COMMAND true && ${CLANG} @",
+    "COMMAND sh -c \"echo 'a; b' && cd . ; ${CLANG} @\" VERBATIM",
 ];
 
 #[test]
 fn every_way_to_run_a_compiler_is_guarded() {
     need!("clang++-22", "ninja", "make", "ccache", "rocm/bin");
-    let options = |name: &str| format!("${{FLAGS}} -c ${{CMAKE_SOURCE_DIR}}/k.hip -o {name}.hsaco");
+    let options = |name: &str| {
+        format!("-nogpuinc -nogpulib --offload-arch=gfx1100 --cuda-device-only -c -x hip ../k.hip -o {name}.hsaco")
+    };
     let mut lists = format!(
         "{START}set(CMAKE_HIP_COMPILER ${{CMAKE_SOURCE_DIR}}/odd-name)
 add_executable(Tools::compiler IMPORTED)
@@ -177,8 +180,14 @@ endforeach()
 #[test]
 fn a_compile_that_is_out_of_reach_is_named() {
     need!("clang++-22", "ninja", "rocm/bin");
-    let dir = project(&format!("{START}add_custom_target(t sh -c \"${{CLANG}} --offload-arch=gfx1100 -c k.hip\")\n"));
-    dir.says(&format!("{} {TOOLCHAIN}", configure("cmake -G Ninja")), 0, &["is not guarded", "-c k.hip"]);
+    let dir = project(&format!(
+        "{START}add_custom_target(t python3 build.py ${{CLANG}} --offload-arch=gfx1100 -c k.hip)
+include(ExternalProject)
+ExternalProject_Add(made SOURCE_DIR ${{CMAKE_SOURCE_DIR}} CONFIGURE_COMMAND \"\" BUILD_COMMAND make CXX=${{CMAKE_HIP_COMPILER}})
+"
+    ));
+    let notices = ["is not guarded", "-c k.hip", "the external project made"];
+    dir.says(&format!("{} {TOOLCHAIN}", configure("cmake -G Ninja")), 0, &notices);
 }
 
 #[test]

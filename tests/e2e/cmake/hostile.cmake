@@ -26,10 +26,12 @@ add_custom_command(OUTPUT arguments
   COMMAND "${CMAKE_COMMAND}" -DCC=clang++ -P script.cmake
   COMMAND env -u clang true
   COMMAND command -v hipcc
+  COMMAND sh -c "echo 'a; clang++ x' \"b && clang++ x\" \\; clang++ x # ; clang++ x" clang++
+  COMMAND sh -c "cat <<END; clang++ x" COMMAND sh -c "" COMMAND sh clang++
   COMMAND ccache gcc -c clang
   COMMAND clang-format-22 x COMMAND clang-tidy x COMMAND git-clang x COMMAND /opt/clang/ld x
   COMMAND "$<IF:$<STREQUAL:a,clang>,true,false>"
-  DEPENDS "${CMAKE_CURRENT_LIST_FILE}" COMMENT clang++)
+  DEPENDS "${CMAKE_CURRENT_LIST_FILE}" COMMENT clang++ VERBATIM)
 # Under Ninja, CMP0116 decides how this is written.
 add_custom_command(OUTPUT depends COMMAND touch depends DEPFILE depends.d)
 add_custom_target(${PREFIX}all-of-them ALL echo "" clang++ COMMAND echo "a;b" DEPENDS shell lists arguments depends)

@@ -21,19 +21,24 @@ pub struct Verdict {
     pub differences: Vec<Difference>,
 }
 
-/// Runs a case both ways. Beside compression and fuller rules, three differences are allowed:
+/// Runs a case both ways. Beside compression and fuller rules, these differences are allowed:
 ///
 /// 1. A bare command that fails only because `-Werror` meets an unused depfile option may succeed.
 /// 2. On success, the guard may write a depfile where bare clang writes none.
 /// 3. On failure, the guard may leave a depfile as it was, or absent, where bare clang writes one.
-///
-/// The first is made here, and the others in [`Comparison::is_allowed_depfile`].
+/// 4. `-M -o FILE` for the device side of several GPUs gives one rule, where bare clang refuses to give several.
+/// 5. When clang-cl writes several sources to one name and fails, the guard may remove that file.
 pub fn judge(case: &Case, guard: &str) -> Verdict {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().join("case");
     let bare = run(case, None, &root);
     let guarded = run(case, Some(guard), &root);
     let verdict = compare(case, &bare, &guarded);
+    let is_device_rule = case.product == Product::Rules && case.is_device_only && !case.has_two_hip_units;
+    if is_device_rule && guarded.status == Some(0) && bare.stderr.contains("cannot specify -o when generating multiple")
+    {
+        return Verdict { differences: Vec::new(), ..verdict };
+    }
     if verdict.differences.is_empty() || !fails_for_unused_depfile_option(&bare) {
         return verdict;
     }
@@ -106,6 +111,7 @@ impl Comparison<'_> {
             match (bare.after.get(path), guarded.after.get(path)) {
                 _ if self.is_allowed_depfile(path) => {}
                 (Some(theirs), None) if Some(theirs) == old => self.report("a file was deleted", name),
+                (_, None) if !self.succeeded && self.case.is_clang_cl() && !self.case.output.is_empty() => {}
                 (_, None) => self.report("an output is missing", name),
                 (None, _) => self.report("a file is left that bare clang does not leave", name),
                 // The two sides may have been prepared with different options, so each has its own past.

@@ -15,7 +15,7 @@ use crate::support::{message, os, output};
 use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{self, Name};
 use crate::wrapper::driver::Side;
-use crate::wrapper::plan::{Depfile, Listing};
+use crate::wrapper::plan::{Depfile, Listing, Source};
 use crate::wrapper::process::Spawner;
 
 /// Some file systems keep dates only to this precision.
@@ -94,22 +94,29 @@ fn sides_differ(jobs: &[Vec<Name>]) -> bool {
 }
 
 fn render(file: &Depfile, jobs: &Jobs) -> Vec<u8> {
-    file.rules.iter().zip(jobs).flat_map(|(rule, jobs)| depfile::render(&rule.style, jobs, &rule.sources)).collect()
+    let mut text = Vec::new();
+    for (rule, jobs) in file.rules.iter().zip(jobs) {
+        let sources: Vec<Name> = rule.sources.iter().map(|source| source.name.clone()).collect();
+        text.extend(depfile::render(&rule.style, jobs, &sources));
+    }
+    text
 }
 
 fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<Jobs> {
     let mut jobs = Jobs::new();
     for rule in &file.rules {
         let of_rule = jobs.push_mut(Vec::new());
-        for pass in &rule.passes {
-            of_rule.extend(run_pass(pass, spawner)?);
+        for source in &rule.sources {
+            for pass in &source.passes {
+                of_rule.extend(run_pass(pass, source, spawner)?);
+            }
         }
     }
     Ok(jobs)
 }
 
 /// The files that each job of the pass has read.
-fn run_pass(pass: &Command, spawner: &Spawner) -> Result<Vec<Vec<Name>>> {
+fn run_pass(pass: &Command, source: &Source, spawner: &Spawner) -> Result<Vec<Vec<Name>>> {
     const REMEDY: &str = "`hipcc-guard explain` shows the pass; --guard-deps=off leaves depfiles to the compiler";
     let Output { status, stdout, stderr } = spawner.capture(pass)?;
     if !status.success() {
@@ -117,7 +124,10 @@ fn run_pass(pass: &Command, spawner: &Spawner) -> Result<Vec<Vec<Name>>> {
     }
     match depfile::parse(&stdout) {
         None => bail!("the -M dependency pass printed text that is not whole rules\n{REMEDY}"),
-        Some(rules) if rules.is_empty() => bail!("the -M dependency pass printed no rule\n{REMEDY}"),
+        // A device-only compile may have no job for a host source.
+        Some(rules) if rules.is_empty() && source.language.is_hip() => {
+            bail!("the -M dependency pass printed no rule\n{REMEDY}")
+        }
         Some(rules) => Ok(rules),
     }
 }

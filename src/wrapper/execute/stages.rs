@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::depfiles::{self, Scanned};
 use super::{compile, enforce};
 use crate::support::{atomic, message, os};
-use crate::wrapper::command::Command;
+use crate::wrapper::command::{Command, TemporaryFiles};
 use crate::wrapper::plan::{Check, Depfile, Stage, Step};
 use crate::wrapper::process::{Expected, Leftover, Spawner, Supervisor, runner};
 
@@ -21,6 +21,8 @@ struct Execution<'a> {
     outputs: Vec<Expected>,
     /// What the passes have found, by the path of their depfile.
     scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
+    /// Whether ending a pass early would leave its temporary files behind.
+    has_untidy_pass: bool,
     on_outdated_probe: &'a (dyn Fn() + Sync),
 }
 
@@ -36,7 +38,10 @@ pub fn run(stages: &[Stage], supervisor: &Supervisor, on_outdated_probe: &(dyn F
     let commands: Vec<&Command> = steps().flat_map(Step::commands).collect();
     let beside_output = outputs.first().map_or(Path::new("."), |output| atomic::folder_of(output.path()));
     let spawner = Spawner::new(supervisor, &commands, beside_output)?;
-    let execution = Execution { supervisor, spawner, outputs, scans: Mutex::default(), on_outdated_probe };
+    let mut passes = steps().filter(|step| matches!(step, Step::Scan(_))).flat_map(Step::commands);
+    let has_untidy_pass = passes.any(|pass| pass.temporary_files == TemporaryFiles::AsUsual);
+    let execution =
+        Execution { supervisor, spawner, outputs, scans: Mutex::default(), has_untidy_pass, on_outdated_probe };
     let outcome = execution.run_stages(stages);
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
@@ -61,8 +66,7 @@ impl Execution<'_> {
 
     /// Given several sources, clang keeps the objects of those that compile, and removes the others itself.
     fn may_leave_good_outputs(&self, failure: &Result<ExitStatus>) -> bool {
-        let is_ordinary_error = failure.as_ref().is_ok_and(|status| status.code() == Some(1));
-        self.outputs.len() > 1 && is_ordinary_error && !self.supervisor.is_signalled()
+        self.outputs.len() > 1 && is_ordinary_error(failure) && !self.supervisor.is_signalled()
     }
 
     /// Runs the remaining steps for the outputs that are there, and returns those for which one failed.
@@ -86,7 +90,9 @@ impl Execution<'_> {
         match step {
             Step::Compile(step) => {
                 let outcome = compile::run(step, &self.spawner, self.on_outdated_probe);
-                if !is_success(&outcome) && !self.may_leave_good_outputs(&outcome) {
+                let lets_passes_end =
+                    self.may_leave_good_outputs(&outcome) || (self.has_untidy_pass && is_ordinary_error(&outcome));
+                if !is_success(&outcome) && !lets_passes_end {
                     self.supervisor.cancel();
                 }
                 return outcome;
@@ -127,4 +133,9 @@ impl Execution<'_> {
 
 fn is_success(outcome: &Result<ExitStatus>) -> bool {
     outcome.as_ref().is_ok_and(ExitStatus::success)
+}
+
+/// Whether the compiler has reported an error and tidied up, as opposed to crashing or being killed.
+fn is_ordinary_error(outcome: &Result<ExitStatus>) -> bool {
+    outcome.as_ref().is_ok_and(|status| status.code() == Some(1))
 }

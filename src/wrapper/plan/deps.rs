@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::compress;
-use super::steps::{Depfile, Remarks, Rule};
+use super::steps::{Depfile, Remarks, Rule, Source};
 use crate::support::os;
 use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile::{self, Reader, Style};
@@ -73,7 +73,9 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
         _ if hides_hip_source => Pass::Impossible("the compiler takes a HIP source that is not on its command line"),
         _ if !has_hip_source => Pass::Skip("no HIP source is preprocessed"),
         _ if request.settings.deps == Deps::Off => Pass::Skip("the guard's deps setting is off"),
-        _ if call.side() == Side::Host => Pass::Skip("clang's own is complete for a host-only compile"),
+        _ if call.side() == Side::Host && call.inputs.len() == 1 => {
+            Pass::Skip("clang's own is complete for a host-only compile")
+        }
         _ if request.settings.deps == Deps::DeviceOnly && call.side() != Side::Device => {
             Pass::Skip("the guard's deps setting is device-only")
         }
@@ -105,10 +107,14 @@ pub fn depfiles(request: &Request, headers: Headers, extra: &[OsString]) -> Vec<
         let style = style(call, source);
         let rule = match file.rules.iter().position(|rule| rule.style == style) {
             Some(index) => &mut file.rules[index],
-            None => file.rules.push_mut(Rule { style, sources: Vec::new(), passes: Vec::new() }),
+            None => file.rules.push_mut(Rule { style, sources: Vec::new() }),
         };
-        rule.sources.push(os::bytes(&source.path).to_vec());
-        rule.passes.push(pass(request, source, headers, extra));
+        let mut passes = vec![pass(request, source, headers, extra)];
+        // Only a command's first job gets to read its standard input, and that may be either side's.
+        if source.is_stdin() && source.language == Language::Hip && call.side() == Side::Both {
+            passes.push(pass(request, source, headers, &[extra, &["--cuda-host-only".into()]].concat()));
+        }
+        rule.sources.push(Source { name: os::bytes(&source.path).to_vec(), language: source.language, passes });
     }
     depfiles
 }
@@ -174,7 +180,11 @@ fn pass_options(call: &Invocation, source: &Input, headers: Headers) -> Vec<&'st
     let mut options = vec!["-c", list, "-w", "-Qunused-arguments", "-fno-crash-diagnostics"];
     if call.family == Family::Hipcc && source.language == Language::Hip {
         // hipcc answers -M with --cuda-host-only; the later option wins.
-        options.push(if call.side() == Side::Device { "--cuda-device-only" } else { "--cuda-compile-host-device" });
+        options.push(match call.side() {
+            Side::Host => "--cuda-host-only",
+            Side::Device => "--cuda-device-only",
+            Side::Both => "--cuda-compile-host-device",
+        });
     }
     // The driver gives depfile options to the host job alone; through -Xclang every job has them.
     let mut for_every_job = vec!["-dependency-file", "-", "-MT", depfile::PASS_TARGET];

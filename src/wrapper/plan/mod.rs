@@ -16,4 +16,6 @@ mod steps;
 pub use self::cache_key::is_key_option;
 pub use self::decide::{is_of_interest, may_act, plan};
 pub use self::relay::relay;
-pub use self::steps::{Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Plan, Stage, Step};
+pub use self::steps::{
+    Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Plan, Source, Stage, Step,
+};

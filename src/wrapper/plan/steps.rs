@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::formats::bundle::BundleVersion;
 use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{Name, Style};
-use crate::wrapper::driver::Side;
+use crate::wrapper::driver::{Language, Side};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -122,15 +122,21 @@ pub struct Depfile {
 
 impl Depfile {
     pub fn passes(&self) -> impl Iterator<Item = &Command> {
-        self.rules.iter().flat_map(|rule| &rule.passes)
+        self.rules.iter().flat_map(|rule| &rule.sources).flat_map(|source| &source.passes)
     }
 }
 
-/// One rule: the union of its passes, of which there is one per source.
+/// One rule: the union of what its sources include.
 #[derive(Debug)]
 pub struct Rule {
     pub style: Style,
-    pub sources: Vec<Name>,
+    pub sources: Vec<Source>,
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub name: Name,
+    pub language: Language,
     pub passes: Vec<Command>,
 }
 

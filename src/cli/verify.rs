@@ -27,6 +27,9 @@ pub struct Args {
     /// Every bundle and kernel folder must serve each of these, such as gfx1100,gfx90a:xnack+
     #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
     require_arch: Vec<Archs>,
+    /// There may be no code for any other GPU
+    #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
+    only_arch: Vec<Archs>,
     /// No file may be larger, such as 200MB or 1.5GiB
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_size: Option<u64>,
@@ -55,9 +58,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let items = args.format == ReportFormat::Json || args.report.is_some();
-    let wanted = Wanted { items, deep: args.deep, imports: args.libs, size_over: args.max_size, ..Wanted::default() };
+    let imports = args.libs || args.rocm.is_some() || !args.require_arch.is_empty() || !args.only_arch.is_empty();
+    let wanted = Wanted { items, deep: args.deep, imports, size_over: args.max_size, ..Wanted::default() };
     let policy = Policy {
         archs: Archs::flatten(&args.require_arch),
+        only_archs: Archs::flatten(&args.only_arch),
+        libs: args.libs,
         max_size: args.max_size,
         rocm: args.rocm,
         extra_system: args.system,

@@ -72,7 +72,7 @@ impl Format {
 
     /// Whether anything past its first bytes is ever read.
     pub fn is_read(self) -> bool {
-        !matches!(self, Format::Other | Format::OtherArchive | Format::Bitcode | Format::Kpack)
+        !matches!(self, Format::Other | Format::OtherArchive | Format::Bitcode)
     }
 }
 

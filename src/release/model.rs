@@ -8,7 +8,7 @@ use std::ops::Add;
 use serde::{Deserialize, Serialize};
 
 use crate::formats::Format;
-use crate::formats::bundle::{BundleVersion, Method};
+use crate::formats::bundle::{BundleVersion, Method, Mislabelled};
 
 /// The version of the JSON report's layout.
 pub const SCHEMA: u32 = 1;
@@ -28,6 +28,9 @@ pub struct Report {
     /// What could not be decided, and breaks no rule.
     #[serde(default)]
     pub notes: Vec<Message>,
+    /// Those of the notes that name something which was asked for, and could not be checked.
+    #[serde(default)]
+    pub not_checked: Vec<Message>,
     /// Inputs that could not be read.
     #[serde(default)]
     pub errors: Vec<Message>,
@@ -50,6 +53,9 @@ pub struct FileReport {
     /// Bytes left to the link limit, for a library or program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headroom: Option<i64>,
+    /// The major version of the HIP runtime that it is linked against, if that was asked for.
+    #[serde(skip)]
+    pub hip_runtime: Option<u32>,
     /// What compressing its plain bundles would save.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub savings: Option<u64>,
@@ -95,6 +101,9 @@ pub struct Traits {
     pub version: Option<BundleVersion>,
     pub method: Option<Method>,
     pub archs: Vec<String>,
+    /// The labels under which there is another GPU's code, each with that GPU. Only `--deep` finds them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mislabelled: Vec<Mislabelled>,
     /// The versions of its code objects, which only `--deep` finds out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub code_object_versions: Vec<u8>,
@@ -131,6 +140,14 @@ pub enum Rule {
     UnloadableCodeObject,
     MissingLibrary,
     NoGpuCode,
+    MislabelledCode,
+    UnwantedArch,
+    WrongRuntime,
+    UnloadableFile,
+    MissingKernels,
+    MaxTotalSize,
+    MaxGrowth,
+    NotChecked,
     /// A rule in a report from a later release.
     #[serde(other)]
     Unknown,
@@ -175,6 +192,12 @@ impl Report {
 
     pub fn note(&mut self, path: &str, message: String) {
         self.notes.push(Message { path: path.to_owned(), message });
+    }
+
+    /// Notes that something could not be checked, which keeps the verdict from being a bare pass.
+    pub fn leave_unchecked(&mut self, path: &str, message: String) {
+        self.not_checked.push(Message { path: path.to_owned(), message: message.clone() });
+        self.note(path, message);
     }
 }
 

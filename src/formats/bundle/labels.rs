@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::code_object::{self, CodeObject};
 use super::read::Bundle;
 use super::target::{Mode, Target};
 
 /// An entry whose code is for another GPU than its label says.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mislabelled {
     /// The target id in the bundle's table, by which the runtime chooses.
     pub label: String,

@@ -11,6 +11,7 @@ mod write;
 
 pub use self::code_object::{CodeObject, Kernel, kernels};
 pub use self::compressed::{MAGIC as COMPRESSED_MAGIC, Method, Packing, ZSTD_MAGIC, zstd_frame_length};
+pub use self::labels::Mislabelled;
 pub use self::plain::{ALIGNMENT, Entry, PLAIN_MAGIC};
 pub use self::read::{Bundle, starts_bundle};
 pub use self::version::{BundleVersion, TOO_LARGE_FOR_VERSION_2};

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::system;
+use crate::formats::Format;
+use crate::formats::binary;
 use crate::formats::binary::imports::{Imports, Platform};
+use crate::formats::walk::{Event, Origin};
 
 const MAX_LINK_STEPS: usize = 40;
 
@@ -74,6 +77,23 @@ pub fn relative_folders(path: &str, imports: &Imports) -> Vec<String> {
 }
 
 impl Folder {
+    /// Takes in what a walk comes across. A binary that cannot be read is the scan's to report.
+    pub fn observe(&mut self, event: &Event) {
+        match event {
+            Event::Link { path, target } => self.add_link(path, target),
+            Event::File(file)
+                if matches!(file.format, Format::Elf | Format::Pe) && file.origin != Origin::OutsideLink =>
+            {
+                if let Ok(Some(imports)) =
+                    binary::Binary::read(file.format, &file.data).and_then(|binary| Imports::read(&binary))
+                {
+                    self.add_binary(&file.path, imports);
+                }
+            }
+            Event::File(_) | Event::Input(_) | Event::Unreadable { .. } => {}
+        }
+    }
+
     pub fn add_binary(&mut self, path: &str, imports: Imports) {
         self.binaries.insert(normalise(path), Binary { shown_path: path.to_owned(), imports });
     }

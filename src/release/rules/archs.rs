@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::policy::Policy;
 use crate::formats::bundle::target::{self, Target};
 use crate::formats::{Format, kernel_folders};
 use crate::release::model::{FileReport, Kind, Report, Rule, Traits};
@@ -21,7 +22,8 @@ fn is_hip(traits: &Traits) -> bool {
     }
 }
 
-pub fn check_file(file: &FileReport, required: &[Target], report: &mut Report) {
+pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
+    let required = &policy.archs;
     if !required.is_empty() && file.total(|traits| !is_hip(traits)).count > 0 {
         report.note(&file.path, "the architectures of kpack and SYCL code are not checked".to_owned());
     }
@@ -47,9 +49,10 @@ pub fn check_file(file: &FileReport, required: &[Target], report: &mut Report) {
 pub fn check_kernel_folders(
     files: &[FileReport],
     blas_folders: BTreeSet<String>,
-    required: &[Target],
+    policy: &Policy,
     report: &mut Report,
 ) {
+    let required = &policy.archs;
     let mut archs_by_folder: BTreeMap<String, BTreeSet<&String>> =
         blas_folders.into_iter().map(|folder| (folder, BTreeSet::new())).collect();
     for file in files.iter().filter(|file| is_loose_kernel(file)) {

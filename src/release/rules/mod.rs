@@ -3,6 +3,9 @@
 mod archs;
 mod compression;
 mod gate;
+mod libraries;
+mod policy;
 mod runtime;
 
-pub use self::gate::{Policy, judge};
+pub use self::gate::judge;
+pub use self::policy::Policy;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::policy::Policy;
 use crate::formats::bundle::{BundleVersion, Method, target};
 use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::release::model::{FileReport, Kind, Report, Rule};
 
-pub fn check(file: &FileReport, rocm: Rocm, report: &mut Report) {
+pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
+    let Some(rocm) = policy.rocm else { return };
     for feature in features(file) {
         let what = describe(feature);
         match rocm.loads(feature) {

@@ -80,6 +80,7 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
                 let objects = heads.iter().filter_map(|head| CodeObject::from_header(head));
                 let versions: BTreeSet<u8> = objects.map(|object| object.version).collect();
                 traits.code_object_versions.extend(versions);
+                traits.mislabelled = bundle.mislabelled(&heads);
             }
             Err(error) => analysis.corruption = Some(format!("{error:#}")),
         }

@@ -16,7 +16,7 @@ pub struct Wanted {
     pub savings: bool,
     /// Measure each kernel.
     pub kernels: bool,
-    /// Read which libraries each binary needs.
+    /// Read what each binary needs beside it: libraries, and files of kernels.
     pub imports: bool,
     /// List the files that are larger than this.
     pub size_over: Option<u64>,

@@ -72,13 +72,16 @@ impl Reader<'_> {
     }
 
     fn event(&mut self, event: Event) -> Result<()> {
+        if self.wanted.imports {
+            self.found.folders[self.current_folder].observe(&event);
+        }
         match event {
             Event::Input(InputKind::SingleFile) => self.current_folder = NAMED_FILES,
             Event::Input(InputKind::Collection) => {
                 self.current_folder = self.found.folders.len();
                 self.found.folders.push(Folder::default());
             }
-            Event::Link { path, target } => self.found.folders[self.current_folder].add_link(&path, &target),
+            Event::Link { .. } => {}
             Event::Unreadable { path, error } => (self.push)(Step::Unreadable(failure(&path, &error)))?,
             Event::File(file) => {
                 self.bar.set_message(os::printable(file.path.as_bytes()));
@@ -117,11 +120,8 @@ impl Reader<'_> {
             if binary.is_linked() {
                 report.headroom = Some((LINK_LIMIT as i64).saturating_sub_unsigned(binary.loaded_size()));
             }
-            if self.wanted.imports
-                && file.origin != Origin::OutsideLink
-                && let Some(imports) = Imports::read(&binary)?
-            {
-                self.found.folders[self.current_folder].add_binary(&file.path, imports);
+            if self.wanted.imports {
+                report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
             }
         }
         (self.push)(Step::BeginFile(report))?;

@@ -1,0 +1,21 @@
+//! What the user requires of a release.
+
+use crate::formats::bundle::target::Target;
+use crate::formats::runtime::Rocm;
+
+/// What the user requires of a release, beyond that its GPU code is compressed.
+#[derive(Debug, Default)]
+pub struct Policy {
+    /// The GPUs that every bundle and kernel folder must serve.
+    pub archs: Vec<Target>,
+    /// The only GPUs that there may be code for; empty allows all.
+    pub only_archs: Vec<Target>,
+    /// The size that no file may pass.
+    pub max_size: Option<u64>,
+    /// The runtime that must be able to load all code.
+    pub rocm: Option<Rocm>,
+    /// Whether all that the binaries need beside them must be there.
+    pub libs: bool,
+    /// More libraries that users are sure to have.
+    pub extra_system: Vec<String>,
+}

@@ -163,6 +163,8 @@ impl Comparison<'_> {
         let (theirs, ours) = (Rules::of(theirs), Rules::of(ours));
         // Bare clang-cl's default target is `NAME.o`, a file that it never writes.
         let is_target_sound = !self.case.is_clang_cl() || self.case.depfile_options.contains("-MT");
+        // Where ccache does not see the depfile options, its own `-E` run names a temporary file.
+        let is_target_sound = is_target_sound && !theirs.targets.iter().any(|target| target.contains("cpp_stdout"));
         if is_target_sound && !theirs.targets.is_subset(&ours.targets) {
             self.report("a rule lacks its target", format!("{name}: {:?}, not {:?}", ours.targets, theirs.targets));
         }

@@ -10,7 +10,7 @@ use super::steps::{Depfile, Remarks, Rule, Source};
 use crate::support::os;
 use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile::{self, Reader, Style};
-use crate::wrapper::driver::{Arg, Dialect, Family, Headers, Input, Invocation, Language, Phase, Role, Side};
+use crate::wrapper::driver::{Arg, Dialect, Family, Headers, Input, Invocation, Language, Phase, Role, Side, is_cache};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
@@ -68,12 +68,14 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
     let is_asked = asked(Role::ListDeps).or(asked(Role::WriteDeps)).is_some();
     let hides_options = request.env.get(OVERRIDE_VARIABLE).is_some_and(|edits| os::bytes(edits).contains_str("-M"))
         || (!is_asked && toolchain.jobs.as_ref().is_some_and(|jobs| jobs.ask_for_depfile()));
+    // Behind `-clang:`, a cache does not see the depfile options, and a hit writes no depfile.
+    let cache_loses_depfile = call.dialect == Dialect::Cl && request.chain.launchers.iter().any(|word| is_cache(word));
     match (asked(Role::ListDeps), asked(Role::WriteDeps)) {
         (None, None) if !call.args.iter().any(steers_cc1) && !hides_options => Pass::Skip("none is asked for"),
         _ if hides_hip_source => Pass::Impossible("the compiler takes a HIP source that is not on its command line"),
         _ if !has_hip_source => Pass::Skip("no HIP source is preprocessed"),
         _ if request.settings.deps == Deps::Off => Pass::Skip("the guard's deps setting is off"),
-        _ if call.side() == Side::Host && call.inputs.len() == 1 => {
+        _ if call.side() == Side::Host && call.inputs.len() == 1 && !cache_loses_depfile => {
             Pass::Skip("clang's own is complete for a host-only compile")
         }
         _ if request.settings.deps == Deps::DeviceOnly && call.side() != Side::Device => {
@@ -185,6 +187,9 @@ fn pass_options(call: &Invocation, source: &Input, headers: Headers) -> Vec<&'st
             Side::Device => "--cuda-device-only",
             Side::Both => "--cuda-compile-host-device",
         });
+    } else if call.side() == Side::Device && source.language == Language::Host {
+        // The new driver compiles such a source, but does not preprocess it.
+        options.push("--cuda-host-only");
     }
     // The driver gives depfile options to the host job alone; through -Xclang every job has them.
     let mut for_every_job = vec!["-dependency-file", "-", "-MT", depfile::PASS_TARGET];

@@ -45,7 +45,8 @@ fn the_toolchain_file_takes_hipcc_guard_as_compiler_and_fixes_the_settings() {
     for cmake in cmakes(false) {
         let dir = project(&format!("{HIP_PROJECT}message(STATUS \"mine=${{MINE}}\")\n"));
         dir.write("mine.cmake", "set(MINE kept)\n")
-            .script("launcher", "echo >>$0.log; exec \"$@\"")
+            // The launcher also runs the guard's probe and -M pass; only compiles are logged.
+            .script("launcher", "case $* in *' -o CMakeFiles/'*) echo >>$0.log; esac; exec \"$@\"")
             .ok("mkdir hipcc-guard; cp $BIN/hipcc-guard hipcc-guard");
         let configure = configure(&cmake)
             + " --toolchain \"$TOOLCHAIN\" -DCMAKE_HIP_COMPILER=$PWD/hipcc-guard/hipcc-guard -DCMAKE_HIP_COMPILER_LAUNCHER=$PWD/launcher -DHIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE=$PWD/mine.cmake";

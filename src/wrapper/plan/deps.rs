@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::compress;
 use super::steps::{Depfile, Remarks, Rule, Source};
+use super::{compress, route};
 use crate::support::os;
 use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile::{self, Reader, Style};
@@ -68,8 +68,8 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
     let is_asked = asked(Role::ListDeps).or(asked(Role::WriteDeps)).is_some();
     let hides_options = request.env.get(OVERRIDE_VARIABLE).is_some_and(|edits| os::bytes(edits).contains_str("-M"))
         || (!is_asked && toolchain.jobs.as_ref().is_some_and(|jobs| jobs.ask_for_depfile()));
-    // Behind `-clang:`, a cache does not see the depfile options, and a hit writes no depfile.
-    let cache_loses_depfile = call.dialect == Dialect::Cl && request.chain.launchers.iter().any(|word| is_cache(word));
+    let cache_loses_depfile =
+        route::hides_depfile_options(call) && request.chain.launchers.iter().any(|word| is_cache(word));
     match (asked(Role::ListDeps), asked(Role::WriteDeps)) {
         (None, None) if !call.args.iter().any(steers_cc1) && !hides_options => Pass::Skip("none is asked for"),
         _ if hides_hip_source => Pass::Impossible("the compiler takes a HIP source that is not on its command line"),

@@ -58,7 +58,11 @@ pub fn by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
     } else if call.phase() == Phase::Object && rdc {
         Packs::Nothing("with -fgpu-rdc the link writes the bundle")
     } else if device_only && call.is_off(Role::BundleOutput) {
-        Packs::Nothing("the output is a bare code object")
+        match chosen_driver(call).unwrap_or(default) {
+            OffloadDriver::Old => Packs::Nothing("the output is a bare code object"),
+            // That of clang 22 writes a bundle all the same.
+            OffloadDriver::New => Packs::UnreachableBundle,
+        }
     } else if device_only && (call.is_on(Role::Relocatable) || (rdc && call.compiles_hip())) {
         Packs::Nothing("the output is unlinked device code")
     } else {

@@ -2,10 +2,10 @@
 
 use bstr::ByteSlice;
 
-use super::clang_cl;
+use super::{clang_cl, deps};
 use crate::support::os;
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Phase, is_cache};
+use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Origin, Phase, is_cache};
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,12 +35,18 @@ impl Route {
             ),
             _ if toolchain.probe.hides_ccache => Route::Opaque,
             LauncherKind::Transparent => Route::Direct,
-            // ccache's clang-cl support has no room for GNU-style depfile options.
-            LauncherKind::Ccache if call.dialect == Dialect::Cl => Route::Opaque,
+            LauncherKind::Ccache if hides_depfile_options(call) => Route::Opaque,
             LauncherKind::Ccache => Route::Ccache,
             LauncherKind::Opaque => Route::Opaque,
         }
     }
+}
+
+/// Whether a cache would not see the depfile options, so that a hit would write no depfile. clang-cl takes them
+/// only behind `-clang:`.
+pub fn hides_depfile_options(call: &Invocation) -> bool {
+    call.dialect == Dialect::Cl
+        || call.args.iter().any(|arg| deps::is_dep_option(arg) && arg.origin != Origin::CommandLine)
 }
 
 /// Whether a cache might preprocess the command and store its result.

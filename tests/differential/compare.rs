@@ -24,10 +24,12 @@ pub struct Verdict {
 /// Runs a case both ways. Beside compression and fuller rules, these differences are allowed:
 ///
 /// 1. A bare command that fails only because `-Werror` meets an unused depfile option may succeed.
-/// 2. On success, the guard may write a depfile where bare clang writes none.
+/// 2. The guard may write a depfile where bare clang writes none, if the command leaves an output.
 /// 3. On failure, the guard may leave a depfile as it was, or absent, where bare clang writes one.
 /// 4. `-M -o FILE` for the device side of several GPUs gives one rule, where bare clang refuses to give several.
 /// 5. When clang-cl writes several sources to one name and fails, the guard may remove that file.
+/// 6. When one of several outputs fails, the guard may remove another whose depfile it cannot complete.
+/// 7. clang-cl loses track of `-x` between `-clang:` options and a source on stdin. Without them it may succeed.
 pub fn judge(case: &Case, guard: &str) -> Verdict {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().join("case");
@@ -37,6 +39,9 @@ pub fn judge(case: &Case, guard: &str) -> Verdict {
     let is_device_rule = case.product == Product::Rules && case.is_device_only && !case.has_two_hip_units;
     if is_device_rule && guarded.status == Some(0) && bare.stderr.contains("cannot specify -o when generating multiple")
     {
+        return Verdict { differences: Vec::new(), ..verdict };
+    }
+    if case.is_clang_cl() && guarded.status == Some(0) && bare.stderr.contains("argument to '-x' is missing") {
         return Verdict { differences: Vec::new(), ..verdict };
     }
     if verdict.differences.is_empty() || !fails_for_unused_depfile_option(&bare) {
@@ -92,9 +97,11 @@ impl Comparison<'_> {
     /// Whether this is a depfile that only one side wrote, in one of the two ways that [`judge`] allows.
     fn is_allowed_depfile(&self, path: &Path) -> bool {
         let is_untouched = |side: &Outcome| side.before.get(path) == side.after.get(path);
+        let mut files = self.bare.after.iter();
+        let leaves_output = files.any(|(name, new)| !self.holds_rules(name) && self.bare.before.get(name) != Some(new));
         if !self.holds_rules(path) {
             false
-        } else if self.succeeded {
+        } else if self.succeeded || (leaves_output && !is_untouched(self.guarded)) {
             // Nothing reads a depfile in the folder that a launcher has left.
             let is_misplaced = self.case.start_folder.is_some_and(|folder| path.starts_with(folder));
             is_untouched(self.bare) && self.guarded.after.contains_key(path) && !is_misplaced
@@ -112,6 +119,8 @@ impl Comparison<'_> {
                 _ if self.is_allowed_depfile(path) => {}
                 (Some(theirs), None) if Some(theirs) == old => self.report("a file was deleted", name),
                 (_, None) if !self.succeeded && self.case.is_clang_cl() && !self.case.output.is_empty() => {}
+                (_, None)
+                    if !self.succeeded && self.case.wants_depfile && self.case.product == Product::Relocatable => {}
                 (_, None) => self.report("an output is missing", name),
                 (None, _) => self.report("a file is left that bare clang does not leave", name),
                 // The two sides may have been prepared with different options, so each has its own past.

@@ -281,7 +281,8 @@ const ROUTE: Dimension = Dimension {
             let words = take_movable(case);
             case.write_words("extra/inner.cfg", &words);
             case.write_words("extra/top.cfg", "@inner.cfg");
-            case.option("--config extra/top.cfg");
+            // clang-cl takes the option only with an `=`.
+            case.option(if case.is_clang_cl() { "--config=extra/top.cfg" } else { "--config extra/top.cfg" });
         },
         |case| {
             let words = take(&mut case.options);

@@ -235,6 +235,7 @@ fn is_known_to_cl(word: &[u8], role: Role) -> bool {
         Output | Stop(Phase::Preprocess | Phase::Assembly | Phase::Object) | EmitLlvm | OffloadLink => false,
         ListDeps(_) | WriteDeps(_) | Preprocessor | WorkingDirectory | Library | LibraryPath => false,
         Language => word.starts_with(b"-x"),
+        Config => word.starts_with(b"--config="),
         Other => ["-X", "-m", "-vfsoverlay", "--vfsoverlay"].iter().any(|start| word.starts_with(start.as_bytes())),
         _ => true,
     }

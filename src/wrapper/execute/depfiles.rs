@@ -107,8 +107,11 @@ fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<Jobs> {
     for rule in &file.rules {
         let of_rule = jobs.push_mut(Vec::new());
         for source in &rule.sources {
-            for pass in &source.passes {
-                of_rule.extend(run_pass(pass, source, spawner)?);
+            // A source has several passes if only one side gets to read it. The other side may well reject it.
+            let results = source.passes.iter().map(|pass| run_pass(pass, source, spawner));
+            let (good, bad): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
+            for result in if good.is_empty() { bad } else { good } {
+                of_rule.extend(result?);
             }
         }
     }

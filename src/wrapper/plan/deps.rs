@@ -66,7 +66,9 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
     let hides_hip_source =
         !has_hip_source && toolchain.jobs.as_ref().is_some_and(|jobs| !jobs.hip_sources().is_empty());
     let is_asked = asked(Role::ListDeps).or(asked(Role::WriteDeps)).is_some();
-    let hides_options = request.env.get(OVERRIDE_VARIABLE).is_some_and(|edits| os::bytes(edits).contains_str("-M"))
+    let edits = os::bytes(request.env.get(OVERRIDE_VARIABLE).unwrap_or_default());
+    let hides_options = edits.contains_str("-M")
+        || edits.contains_str("-dependencies")
         || (!is_asked && toolchain.jobs.as_ref().is_some_and(|jobs| jobs.ask_for_depfile()));
     let cache_loses_depfile =
         route::hides_depfile_options(call) && request.chain.launchers.iter().any(|word| is_cache(word));

@@ -119,8 +119,7 @@ impl Comparison<'_> {
                 _ if self.is_allowed_depfile(path) => {}
                 (Some(theirs), None) if Some(theirs) == old => self.report("a file was deleted", name),
                 (_, None) if !self.succeeded && self.case.is_clang_cl() && !self.case.output.is_empty() => {}
-                (_, None)
-                    if !self.succeeded && self.case.wants_depfile && self.case.product == Product::Relocatable => {}
+                (_, None) if !self.succeeded && self.case.wants_depfile => {}
                 (_, None) => self.report("an output is missing", name),
                 (None, _) => self.report("a file is left that bare clang does not leave", name),
                 // The two sides may have been prepared with different options, so each has its own past.

@@ -30,6 +30,7 @@ pub struct Verdict {
 /// 5. When clang-cl writes several sources to one name and fails, the guard may remove that file.
 /// 6. When one of several outputs fails, the guard may remove another whose depfile it cannot complete.
 /// 7. clang-cl loses track of `-x` between `-clang:` options and a source on stdin. Without them it may succeed.
+/// 8. ccache does not know clang-cl's `/o`, and writes another file than clang-cl would. The guard writes the right one.
 pub fn judge(case: &Case, guard: &str) -> Verdict {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().join("case");
@@ -41,7 +42,9 @@ pub fn judge(case: &Case, guard: &str) -> Verdict {
     {
         return Verdict { differences: Vec::new(), ..verdict };
     }
-    if case.is_clang_cl() && guarded.status == Some(0) && bare.stderr.contains("argument to '-x' is missing") {
+    let bare_goes_astray = bare.stderr.contains("argument to '-x' is missing")
+        || (case.launcher.contains("ccache") && case.output.starts_with("/o "));
+    if case.is_clang_cl() && guarded.status == Some(0) && bare_goes_astray {
         return Verdict { differences: Vec::new(), ..verdict };
     }
     if verdict.differences.is_empty() || !fails_for_unused_depfile_option(&bare) {

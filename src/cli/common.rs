@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::formats::bundle::target::Target;
+use crate::formats::bundle::target::{self, Target};
 use crate::release::model::Report;
 use crate::release::views::{Document, markdown, text};
 use crate::support::{message, os, output};
@@ -17,21 +17,32 @@ pub enum ReportFormat {
     Markdown,
 }
 
-/// One `--arch` argument, which may name several.
+/// One `--arch` argument, which may name several GPUs and families.
 #[derive(Clone)]
-pub struct Archs(Vec<Target>);
+pub struct Archs {
+    targets: Vec<Target>,
+    /// For each family, a sentence that names its members.
+    families: Vec<String>,
+}
 
 impl Archs {
     pub fn parse(text: &str) -> Result<Archs> {
-        Target::parse_list(text).map(Archs)
+        let mut families = Vec::new();
+        for name in target::words(text).filter(|word| Target::parse(word).is_err()) {
+            families.push(format!("{name} stands for {}", target::list(Target::parse_members(name)?)));
+        }
+        Ok(Archs { targets: Target::parse_list(text)?, families })
     }
 
-    /// The targets of all arguments, each once, in the order given.
+    /// The targets of all arguments, each once, in the order given. It tells the user who is in each family.
     pub fn flatten(lists: &[Archs]) -> Vec<Target> {
         let mut all = Vec::new();
-        for target in lists.iter().flat_map(|list| &list.0) {
-            if !all.contains(target) {
-                all.push(target.clone());
+        for list in lists {
+            print_notices(&list.families);
+            for target in &list.targets {
+                if !all.contains(target) {
+                    all.push(target.clone());
+                }
             }
         }
         all

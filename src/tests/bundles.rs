@@ -119,6 +119,9 @@ fn targets_match_as_the_runtime_matches_them() {
         ("gfx1100", "gfx11-generic", false),
         ("gfx1150", "gfx1152", false),
         ("amdgcnspirv", "gfx1201", true),
+        ("gfx11-generic", "gfx1171", false),
+        ("gfx11-7-generic", "gfx1171", true),
+        ("gfx13-generic", "gfx1310", true),
     ] {
         assert_eq!(serves(has, wanted), expected, "{has} for {wanted}");
     }
@@ -209,5 +212,37 @@ proptest! {
         bytes.truncate(cut.max(4));
         crate::fuzz::read(&bytes);
         crate::fuzz::rewrite(&bytes);
+    }
+}
+
+#[test]
+fn the_newest_triples_name_their_gpu() {
+    for (id, arch) in [
+        ("hipv4-amdgpu11-amd-amdhsa-unknown", "gfx11-generic"),
+        ("hipv4-amdgpu10.3-amd-amdhsa--", "gfx10-3-generic"),
+        ("hipv4-amdgpu9.42-amd-amdhsa--", "gfx942"),
+        ("hipv4-amdgpu11.00-amd-amdhsa-unknown-gfx1100", "gfx1100"),
+        ("hipv4-amdgpu9.08-amd-amdhsa--gfx908:sramecc+:xnack-", "gfx908:sramecc+:xnack-"),
+        ("hipv4-amdgpu-amd-amdhsa--gfx90c", "gfx90c"),
+    ] {
+        assert_eq!(target::arch_of_id(id), arch);
+    }
+}
+
+#[test]
+fn a_family_stands_for_its_members() {
+    for (name, members) in [
+        ("gfx110X", "gfx1100, gfx1101, gfx1102, gfx1103"),
+        ("GFX110x-DGPU", "gfx1100, gfx1101, gfx1102"),
+        ("gfx103X-igpu", "gfx1033, gfx1035, gfx1036"),
+        ("gfx94X-dcgpu:xnack+", "gfx942:xnack+"),
+        ("gfx950-dcgpu,gfx120X-all", "gfx950, gfx1200, gfx1201"),
+        ("dcgpu-all", "gfx908, gfx90a, gfx942, gfx950, gfx1250"),
+        ("gfx90a:xnack-", "gfx90a:xnack-"),
+    ] {
+        assert_eq!(target::list(Target::parse_list(name).unwrap()), members);
+    }
+    for unknown in ["gfx111X", "gfx115X-dgpu", "gfx110X-", "all"] {
+        assert!(Target::parse_list(unknown).unwrap_err().to_string().contains("gfx110X"), "{unknown}");
     }
 }

@@ -21,7 +21,7 @@ pub fn visit_code(sections: &[Section], visit: Visit) -> Result<()> {
     for section in sections {
         // The old driver names a section after each bundle entry; the new one has its own records.
         if let Some(id) = section.name.strip_prefix(PLAIN_MAGIC).filter(|id| !id.starts_with(b"host-")) {
-            let arch = target::arch_of_id(&os::printable(id)).to_owned();
+            let arch = target::arch_of_id(&os::printable(id));
             images.push(ArchSize { arch, size: section.data.len() });
         } else if section.name == b".llvm.offloading" {
             let mut position = 0;

@@ -2,6 +2,7 @@
 
 mod code_object;
 mod compressed;
+pub mod family;
 mod labels;
 mod plain;
 mod read;

@@ -33,7 +33,7 @@ impl Entry {
     }
 
     pub fn arch(&self) -> String {
-        target::arch_of_id(&os::printable(&self.id)).to_owned()
+        target::arch_of_id(&os::printable(&self.id))
     }
 }
 

@@ -4,19 +4,23 @@ use std::fmt;
 
 use anyhow::{Result, bail, ensure};
 
+use super::family;
+
 /// The target of SPIR-V code, which the runtime compiles for whatever GPU it finds.
 const SPIRV: &str = "amdgcnspirv";
 
 /// Each generic target, with the GPUs that run its code.
 #[rustfmt::skip]
-const GENERIC: [(&str, &[&str]); 7] = [
+const GENERIC: [(&str, &[&str]); 9] = [
     ("gfx9-generic", &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"]),
     ("gfx9-4-generic", &["gfx940", "gfx941", "gfx942", "gfx950"]),
     ("gfx10-1-generic", &["gfx1010", "gfx1011", "gfx1012", "gfx1013"]),
     ("gfx10-3-generic", &["gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"]),
     ("gfx11-generic", &["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"]),
+    ("gfx11-7-generic", &["gfx1170", "gfx1171", "gfx1172"]),
     ("gfx12-generic", &["gfx1200", "gfx1201"]),
     ("gfx12-5-generic", &["gfx1250", "gfx1251"]),
+    ("gfx13-generic", &["gfx1310"]),
 ];
 
 /// Whether a feature of a GPU is switched on. It is written as `+` or `-`.
@@ -36,19 +40,46 @@ pub struct Target {
 }
 
 /// The target id in a bundle entry's id, or else the triple.
-pub fn arch_of_id(id: &str) -> &str {
+pub fn arch_of_id(id: &str) -> String {
+    if !id.contains("-gfx")
+        && let Some(arch) = id.split('-').nth(1).and_then(arch_in_triple)
+    {
+        return arch;
+    }
     let second_of_two_dashes = id.find("--").map(|at| at + 1);
     let dash = id.find("-gfx").or(id.find("-amdgcnspirv")).or(second_of_two_dashes).or(id.find('-'));
-    let Some(dash) = dash else { return id };
+    let Some(dash) = dash else { return id.to_owned() };
     let rest = &id[dash + 1..];
     // A triple with no processor ends in dashes, and so does a feature that is off.
     let arch = if id.contains(':') { rest } else { rest.trim_end_matches('-') };
-    if arch.is_empty() { id } else { arch }
+    if arch.is_empty() { id } else { arch }.to_owned()
+}
+
+/// The target that the newest triples name in their first part: `amdgpu9.42` is gfx942, and `amdgpu11` and
+/// `amdgpu10.3` are generic ones.
+fn arch_in_triple(part: &str) -> Option<String> {
+    let number = part.strip_prefix("amdgpu")?;
+    let arch = match number.split_once('.') {
+        Some((major, rest)) if rest.len() == 2 => format!("gfx{major}{rest}"),
+        _ => format!("gfx{}-generic", number.replace('.', "-")),
+    };
+    is_processor(&arch).then_some(arch)
 }
 
 /// Whether an architecture, as `--offload-arch` or an entry's label names it, is AMD's SPIR-V.
 pub fn is_spirv(arch: &str) -> bool {
     arch.eq_ignore_ascii_case(SPIRV)
+}
+
+/// Whether an architecture is a generic target, such as `gfx11-generic` or `gfx9-generic:xnack-`.
+pub fn is_generic(arch: &str) -> bool {
+    arch.contains("-generic")
+}
+
+/// The words of a list, which commas, semicolons or blanks separate.
+pub fn words(list: &str) -> impl Iterator<Item = &str> {
+    let is_separator = |character: char| matches!(character, ',' | ';' | '\u{feff}') || character.is_whitespace();
+    list.split(is_separator).filter(|word| !word.is_empty())
 }
 
 /// Whether a name has the form of `gfx90a`, `gfx1100` or `gfx10-3-generic`.
@@ -68,7 +99,8 @@ impl Target {
         let processor = parts.next().unwrap_or_default();
         ensure!(
             is_processor(processor) || processor == SPIRV,
-            "'{text}' is no GPU architecture; expected one like gfx1100 or gfx90a:xnack+"
+            "'{text}' is no GPU architecture; expected one like gfx1100 or gfx90a:xnack+, or one of the families {}",
+            list(family::series())
         );
         let mut target = Target { processor: processor.to_owned(), sramecc: None, xnack: None };
         for feature in parts {
@@ -85,11 +117,18 @@ impl Target {
         Ok(target)
     }
 
-    /// Reads target ids that are separated by commas, semicolons or blanks.
+    /// Reads a target id, or a family's name with any features after it.
+    pub fn parse_members(text: &str) -> Result<Vec<Target>> {
+        let (name, features) = text.split_at(text.find(':').unwrap_or(text.len()));
+        match &family::members(name)[..] {
+            [] => Ok(vec![Target::parse(text)?]),
+            members => members.iter().map(|gpu| Target::parse(&format!("{gpu}{features}"))).collect(),
+        }
+    }
+
+    /// Reads a list of target ids and families.
     pub fn parse_list(text: &str) -> Result<Vec<Target>> {
-        let words =
-            text.split(|character: char| matches!(character, ',' | ';' | '\u{feff}') || character.is_whitespace());
-        let targets: Vec<Target> = words.filter(|word| !word.is_empty()).map(Target::parse).collect::<Result<_>>()?;
+        let targets = words(text).map(Target::parse_members).collect::<Result<Vec<_>>>()?.concat();
         ensure!(!targets.is_empty(), "the list names no architecture");
         Ok(targets)
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::bundle::target::{self, Target};
 use super::bundle::{BundleVersion, Method};
 
 /// A release of ROCm, or of its HIP runtime, which has the same number. It is shown as `6.2`.
@@ -18,18 +19,39 @@ pub struct Rocm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     CompressedBundle(BundleVersion, Method),
+    /// A SPIR-V entry in a plain bundle, which the runtime compiles for the GPU at hand.
+    Spirv,
     /// A SPIR-V entry in a compressed bundle. Older runtimes look for SPIR-V in plain bundles only.
     CompressedSpirv,
     /// By the code object's own version, which is not the bundle's.
     CodeObject(u8),
+    /// Code for a generic target, such as `gfx11-generic`.
+    GenericTarget,
+    /// The same on a GPU that is missing from the first runtimes' table of generic targets.
+    GenericTargetOnLateGpu,
+    /// A GPU that ROCm 6.3 does not know. The release from which it is supported, if that is known.
+    NewGpu(Option<Rocm>),
 }
 
-/// Whether a release loads a [`Feature`].
+/// How GPU code is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Plain,
+    Compressed,
+}
+
+impl Form {
+    pub fn of(is_compressed: bool) -> Form {
+        if is_compressed { Form::Compressed } else { Form::Plain }
+    }
+}
+
+/// Whether a release loads a [`Feature`]. Of several answers, the least is the one that holds for all together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loads {
-    Yes,
     No,
     Unknown,
+    Yes,
 }
 
 /// One row of the table. For the releases between its two bounds the answer is unknown.
@@ -41,6 +63,26 @@ struct Support {
 }
 
 impl Feature {
+    /// What an entry for this architecture asks beyond what every entry does.
+    pub fn of_entry(arch: &str, form: Form) -> Option<Feature> {
+        match form {
+            _ if target::is_generic(arch) => Some(Feature::GenericTarget),
+            _ if !target::is_spirv(arch) => None,
+            Form::Plain => Some(Feature::Spirv),
+            Form::Compressed => Some(Feature::CompressedSpirv),
+        }
+    }
+
+    fn of_gpu(processor: &str) -> Option<Feature> {
+        match processor {
+            "gfx950" => Some(Feature::NewGpu(Some(Rocm::new(7, 0)))),
+            "gfx1153" | "gfx1154" | "gfx1170" | "gfx1171" | "gfx1172" | "gfx1250" | "gfx1251" | "gfx1310" => {
+                Some(Feature::NewGpu(None))
+            }
+            _ => None,
+        }
+    }
+
     fn support(self) -> Support {
         let row = |fails_before, loads_from| Support { fails_before, loads_from };
         let since = |release| row(Some(release), Some(release));
@@ -52,6 +94,9 @@ impl Feature {
                 row(Some(Rocm::new(6, 4)), Some(Rocm::new(7, 0)))
             }
             Feature::CompressedBundle(BundleVersion::V3, Method::Zlib) => row(Some(Rocm::new(6, 4)), None),
+            Feature::Spirv | Feature::GenericTarget => since(Rocm::new(6, 4)),
+            Feature::GenericTargetOnLateGpu => row(Some(Rocm::new(7, 0)), None),
+            Feature::NewGpu(first) => row(Some(Rocm::new(6, 4)), first),
             Feature::CompressedSpirv => since(Rocm::FIRST_WITH_COMPRESSED_SPIRV),
             Feature::CodeObject(4) => row(None, Some(Rocm::new(5, 0))),
             Feature::CodeObject(5) => row(None, Some(Rocm::new(6, 0))),
@@ -99,6 +144,14 @@ impl Rocm {
         } else {
             Loads::Unknown
         }
+    }
+
+    /// Whether it would run code for `arch` on this GPU, given that the GPU itself can use that code.
+    pub fn loads_for(self, gpu: &Target, arch: &str, form: Form) -> Loads {
+        let is_late = matches!(&*gpu.processor, "gfx1152" | "gfx1153") && target::is_generic(arch);
+        let of_code = if is_late { Some(Feature::GenericTargetOnLateGpu) } else { Feature::of_entry(arch, form) };
+        let features = of_code.into_iter().chain(Feature::of_gpu(&gpu.processor));
+        features.map(|feature| self.loads(feature)).min().unwrap_or(Loads::Yes)
     }
 
     /// Whether it loads the compressed bundles that the guard writes by default.

@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod agreement;
 mod bad_input;
 mod caches;
 mod cmake;

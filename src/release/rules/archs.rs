@@ -1,9 +1,11 @@
-//! `--require-arch`: every bundle, and every folder of kernel files, serves each required GPU.
+//! `--require-arch` and `--only-arch`: every bundle, and every folder of kernel files, serves each required GPU, and
+//! no unwanted one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::policy::Policy;
 use crate::formats::bundle::target::{self, Target};
+use crate::formats::runtime::{Form, Loads};
 use crate::formats::{Format, kernel_folders};
 use crate::release::model::{FileReport, Kind, Report, Rule, Traits};
 
@@ -13,7 +15,7 @@ fn is_loose_kernel(file: &FileReport) -> bool {
         || (file.format == Format::Bundle && kernel_folders::blas_folder(&file.path).is_some())
 }
 
-/// Whether the code is HIP's, whose architectures can be judged.
+/// Whether the code is HIP's, whose architectures can be judged. kpack code has a rule of its own.
 fn is_hip(traits: &Traits) -> bool {
     match traits.kind {
         Kind::Bundle | Kind::CodeObject => true,
@@ -22,27 +24,87 @@ fn is_hip(traits: &Traits) -> bool {
     }
 }
 
+/// Whether the GPU finds code among `archs` that the policy's runtime, if it names one, loads for it.
+fn serves(gpu: &Target, archs: &[&String], form: Form, policy: &Policy) -> Loads {
+    let loads = |arch: &String| policy.rocm.map_or(Loads::Yes, |rocm| rocm.loads_for(gpu, arch, form));
+    if gpu.is_served_by(archs.iter().copied().filter(|arch| loads(arch) == Loads::Yes)) {
+        Loads::Yes
+    } else if gpu.is_served_by(archs.iter().copied().filter(|arch| loads(arch) != Loads::No)) {
+        Loads::Unknown
+    } else {
+        Loads::No
+    }
+}
+
 pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
-    let required = &policy.archs;
-    if !required.is_empty() && file.total(|traits| !is_hip(traits)).count > 0 {
-        report.note(&file.path, "the architectures of kpack and SYCL code are not checked".to_owned());
+    check_labels(file, report);
+    let is_asked = !policy.archs.is_empty() || !policy.only_archs.is_empty();
+    if is_asked && file.total(|traits| !is_hip(traits) && traits.kind != Kind::Kpack).count > 0 {
+        report.leave_unchecked(&file.path, "the architectures of SYCL code are not checked".to_owned());
     }
     if is_loose_kernel(file) {
         return;
     }
-    for target in required {
-        let lacks = |traits: &Traits| is_hip(traits) && !target.is_served_by(traits.archs.iter());
+    let archs_of = |has: &dyn Fn(&Traits) -> bool| -> BTreeSet<&String> {
+        file.groups.keys().filter(|traits| has(traits)).flat_map(|traits| &traits.archs).collect()
+    };
+    check_unwanted(&file.path, &archs_of(&is_hip), policy, report);
+    for gpu in &policy.archs {
+        let is = |traits: &Traits, answer: Loads| {
+            is_hip(traits) && serves(gpu, &Vec::from_iter(&traits.archs), Form::of(traits.compressed), policy) == answer
+        };
+        let lacks = |traits: &Traits| is(traits, Loads::No);
         let count = file.total(lacks).count;
-        if count == 0 {
-            continue;
+        if count > 0 {
+            let all = file.total(is_hip).count;
+            let has = archs_of(&lacks);
+            let cause = match unloadable_cause(gpu, &has, policy) {
+                Some(cause) => cause,
+                None => format!("no code for {gpu}, only for {}", target::list(has)),
+            };
+            let remedy = format!("Add {gpu} to GPU_TARGETS or --offload-arch, for every unit.");
+            report.violate(Rule::MissingArch, &file.path, format!("{count} of {all} bundles have {cause}. {remedy}"));
+        } else if file.total(|traits| is(traits, Loads::Unknown)).count > 0 {
+            leave_unknown(&file.path, gpu, policy, report);
         }
-        let all = file.total(is_hip).count;
-        let archs: BTreeSet<&String> =
-            file.groups.keys().filter(|traits| lacks(traits)).flat_map(|traits| &traits.archs).collect();
-        let has = target::list(archs);
-        let remedy = format!("Add {target} to GPU_TARGETS or --offload-arch, for every unit.");
-        let message = format!("{count} of {all} bundles have no code for {target}, only for {has}. {remedy}");
-        report.violate(Rule::MissingArch, &file.path, message);
+    }
+}
+
+/// What to say if there is code for the GPU, and the runtime is why it does not count.
+fn unloadable_cause(gpu: &Target, archs: &BTreeSet<&String>, policy: &Policy) -> Option<String> {
+    let rocm = policy.rocm?;
+    let usable = target::list(archs.iter().filter(|arch| gpu.can_use(arch)));
+    let is_served = gpu.is_served_by(archs.iter().copied());
+    is_served.then(|| format!("no code that ROCm {rocm} loads on {gpu}: it cannot use that for {usable}"))
+}
+
+fn leave_unknown(path: &str, gpu: &Target, policy: &Policy, report: &mut Report) {
+    if let Some(rocm) = policy.rocm {
+        report.leave_unchecked(path, format!("it is not known whether ROCm {rocm} loads its code on {gpu}"));
+    }
+}
+
+fn check_labels(file: &FileReport, report: &mut Report) {
+    let wrong = BTreeSet::from_iter(file.groups.keys().flat_map(|traits| &traits.mislabelled));
+    if !wrong.is_empty() {
+        let count = file.total(|traits| !traits.mislabelled.is_empty()).count;
+        let remedy = "Compile it again through hipcc-guard; clang-cl writes such bundles when it is given /Fo.";
+        let message = format!("in {count} of its bundles, {}. {remedy}", target::list(wrong));
+        report.violate(Rule::MislabelledCode, &file.path, message);
+    }
+}
+
+fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report: &mut Report) {
+    if policy.only_archs.is_empty() {
+        return;
+    }
+    let unwanted = target::list(archs.iter().filter(|arch| !policy.only_archs.iter().any(|gpu| gpu.can_use(arch))));
+    if !unwanted.is_empty() {
+        let remedy =
+            "Take that out of GPU_TARGETS, or drop it with `hipcc-guard shrink --keep-arch` or `gather --arch`.";
+        let wanted = target::list(&policy.only_archs);
+        let message = format!("it has code for {unwanted}, and only {wanted} may have any. {remedy}");
+        report.violate(Rule::UnwantedArch, path, message);
     }
 }
 
@@ -52,7 +114,6 @@ pub fn check_kernel_folders(
     policy: &Policy,
     report: &mut Report,
 ) {
-    let required = &policy.archs;
     let mut archs_by_folder: BTreeMap<String, BTreeSet<&String>> =
         blas_folders.into_iter().map(|folder| (folder, BTreeSet::new())).collect();
     for file in files.iter().filter(|file| is_loose_kernel(file)) {
@@ -61,11 +122,19 @@ pub fn check_kernel_folders(
         archs_by_folder.entry(folder).or_default().extend(file.arch_sizes.keys());
     }
     for (folder, archs) in &archs_by_folder {
-        for target in required.iter().filter(|target| !target.is_served_by(archs.iter().copied())) {
-            let has = if archs.is_empty() { "none".to_owned() } else { target::list(archs) };
-            let remedy = "Build them, or for a BLAS library bring them with `hipcc-guard gather --arch` from a ROCm that has them.";
-            let message = format!("this folder has no kernel file for {target} (it has: {has}). {remedy}");
-            report.violate(Rule::MissingArch, folder, message);
+        check_unwanted(folder, archs, policy, report);
+        for gpu in &policy.archs {
+            match serves(gpu, &Vec::from_iter(archs.iter().copied()), Form::Plain, policy) {
+                Loads::Yes => {}
+                Loads::Unknown => leave_unknown(folder, gpu, policy, report),
+                Loads::No => {
+                    let has = if archs.is_empty() { "none".to_owned() } else { target::list(archs) };
+                    let cause = unloadable_cause(gpu, archs, policy)
+                        .unwrap_or_else(|| format!("no kernel file for {gpu} (it has: {has})"));
+                    let remedy = "Build them, or for a BLAS library bring them with `hipcc-guard gather --arch` from a ROCm that has them.";
+                    report.violate(Rule::MissingArch, folder, format!("this folder has {cause}. {remedy}"));
+                }
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ mod code;
 mod find;
 mod format;
 pub mod kernel_folders;
+pub mod kpack;
 pub mod runtime;
 mod sycl;
 pub mod walk;

@@ -15,6 +15,7 @@ const SMALL: u64 = 1 << 20;
 
 /// Any file is read or refused.
 pub fn read(bytes: &[u8]) {
+    formats::kpack::read_any(bytes);
     let mut visit = |event: Event| {
         let Event::File(file) = event else { return };
         let _ = Imports::of_file(file.format, &file.data);

@@ -1,6 +1,7 @@
 //! Tests of the pure parts. They need no compiler, and run on Windows too.
 
 mod bundles;
+mod kpack;
 mod planning;
 mod proof;
 mod release;

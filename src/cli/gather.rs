@@ -2,30 +2,34 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::common::{self, Archs};
 use super::status::Status;
 use crate::release::gather::closure::Search;
 use crate::release::gather::copies::{self, Copies, State};
 use crate::release::gather::index::Index;
+use crate::release::gather::kernels;
 use crate::release::views::gathered::{self, Progress};
 use crate::release::views::text;
+use crate::support::env::Env;
 use crate::support::refusal::Refusal;
-use crate::support::{atomic, os, output};
+use crate::support::{atomic, message, os, output};
+use crate::wrapper::toolchain::rocm;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// ELF or PE programs and libraries
     #[arg(required = true, value_name = "PROGRAM")]
     programs: Vec<PathBuf>,
-    /// The ROCm root; give it again for more places, in order of preference
-    #[arg(long, required = true, value_name = "ROCM")]
+    /// The ROCm root; give it again for more places, in order of preference. By default, the one
+    /// that find-rocm prints
+    #[arg(long, value_name = "ROCM")]
     from: Vec<PathBuf>,
     /// Where the libraries go; by default beside the first program
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
-    /// Bring rocBLAS and hipBLASLt kernel files for just these GPUs
+    /// Bring kernel files and kpack archives for just these GPUs
     #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
     arch: Vec<Archs>,
     /// A library that is opened at run time, by name or path
@@ -44,10 +48,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Status> {
     let destination = args.to.as_deref().unwrap_or_else(|| atomic::folder_of(&args.programs[0]));
-    let index = Index::build(&args.from, destination)?;
+    let roots = if args.from.is_empty() { vec![installed_rocm()?] } else { args.from.clone() };
+    let index = Index::build(&roots, destination)?;
     let search = Search { index: &index, destination, extra_system: &args.system };
     let closure = search.closure(&args.programs, &args.also)?;
-    let copies = copies::plan(&closure, &index, destination, &Archs::flatten(&args.arch))?;
+    let mut copies = copies::plan(&closure, destination)?;
+    kernels::plan(&closure, &index, destination, &Archs::flatten(&args.arch), &mut copies)?;
     if !args.force {
         refuse_conflicts(&copies)?;
     }
@@ -62,6 +68,16 @@ pub fn run(args: &Args) -> Result<Status> {
     let not_searched = closure.not_searched(destination, &args.system);
     output::print(text::render(&gathered::document(&copies, &not_searched, progress)))?;
     Ok(if copies.missing.is_empty() { Status::Fine } else { Status::RuleBroken })
+}
+
+/// The root that `find-rocm` prints.
+fn installed_rocm() -> Result<PathBuf> {
+    let env = Env::capture();
+    let named = env.path("HIPCC_GUARD_ROCM").map(PathBuf::from).into_iter().collect();
+    let search = rocm::Search { named, programs: Vec::new(), env: &env };
+    let root = search.best().context("no ROCm installation was found; give --from, or set ROCM_PATH")?;
+    message::notice(format!("gathering from {}", os::show(&root)));
+    Ok(root)
 }
 
 /// Refuses to replace files that differ from ROCm's.

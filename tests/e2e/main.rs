@@ -16,6 +16,7 @@ mod forwarding;
 mod gate;
 mod gather;
 mod ggml;
+mod libraries;
 mod no_harm;
 mod reading;
 mod release;

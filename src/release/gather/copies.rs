@@ -1,17 +1,18 @@
 //! From a closure to files in the release folder: which to write, and writing them.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use walkdir::WalkDir;
+use sha2::{Digest, Sha256};
 
 use super::closure::Closure;
-use super::index::{Index, Linked, file_name};
-use crate::formats::bundle::target::{self, Target};
-use crate::formats::kernel_folders::{BLAS_LIBRARIES, archs_in_name};
+use super::index::{Linked, file_name};
+use crate::release::libraries::needers;
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::span::{self, Span};
 use crate::support::{os, progress};
@@ -43,6 +44,8 @@ pub struct Copies {
     pub files: Vec<FileCopy>,
     /// The libraries and kernel files that are nowhere.
     pub missing: Vec<Missing>,
+    /// The folders of kpack archives that lie outside the folder of the library that reads them.
+    pub outer_folders: BTreeSet<String>,
     pub notices: Vec<String>,
 }
 
@@ -54,7 +57,7 @@ pub struct Missing {
 }
 
 impl FileCopy {
-    fn new(from: &Path, to: PathBuf) -> Result<FileCopy> {
+    pub(super) fn new(from: &Path, to: PathBuf) -> Result<FileCopy> {
         let source = Span::open(from).with_context(|| os::show(from))?;
         let state = match Span::open(&to) {
             Ok(there) if same_bytes(&there, &source)? => {
@@ -69,15 +72,15 @@ impl FileCopy {
     }
 }
 
-fn same_bytes(one: &Span, other: &Span) -> Result<bool> {
+pub(super) fn same_bytes(one: &Span, other: &Span) -> Result<bool> {
     Ok(one.len() == other.len() && span::same(&mut one.buffered(), &mut other.buffered())?)
 }
 
-/// Decides which files to write. It reads both sides, and writes nothing.
-pub fn plan(closure: &Closure, index: &Index, destination: &Path, archs: &[Target]) -> Result<Copies> {
+/// Decides which libraries to write. It reads both sides, and writes nothing.
+pub fn plan(closure: &Closure, destination: &Path) -> Result<Copies> {
     let mut copies = Copies::default();
-    for (name, needers) in &closure.missing {
-        copies.missing.push(Missing { what: name.clone(), why: format!("needed by {}", target::list(needers)) });
+    for (name, names) in &closure.missing {
+        copies.missing.push(Missing { what: name.clone(), why: format!("needed by {}", needers::list(names)) });
     }
     let mut present_by_lower_name = BTreeMap::new();
     if let Ok(entries) = fs::read_dir(destination) {
@@ -85,96 +88,55 @@ pub fn plan(closure: &Closure, index: &Index, destination: &Path, archs: &[Targe
             present_by_lower_name.insert(file_name(&entry.path()).to_lowercase(), entry.path());
         }
     }
-    for (name, Linked { path, imports }) in &closure.libraries {
-        let is_windows = imports.platform.is_windows();
+    for (name, Linked { path, imports, .. }) in &closure.libraries {
         let to = match present_by_lower_name.get(&name.to_lowercase()) {
             // To Windows, a file whose name differs in case is this file.
-            Some(present) if is_windows => present.clone(),
+            Some(present) if imports.platform.is_windows() => present.clone(),
             _ => destination.join(name),
         };
-        let mut copy = FileCopy::new(path, to)?;
-        if cfg!(unix)
-            && !is_windows
-            && let Some(twin) = find_twin(&copy, &copies.files)?
-        {
-            copy.link_to = Some(file_name(&twin.to));
-            copy.size = 0;
-        }
-        copies.files.push(copy);
+        copies.files.push(FileCopy::new(path, to)?);
     }
-    for library in BLAS_LIBRARIES {
-        let is_this_library =
-            |name: &&String| name.to_lowercase().trim_start_matches("lib").split(['.', '-']).next() == Some(library);
-        if let Some(name) = closure.libraries.keys().find(is_this_library) {
-            kernel_files(library, name, index, destination, archs, &mut copies)?;
-        }
+    if cfg!(unix) {
+        let libraries = copies.files.iter_mut().zip(closure.libraries.values());
+        link_twins(libraries.filter(|(_, library)| !library.imports.platform.is_windows()).map(|(copy, _)| copy))?;
+    }
+    for link in &closure.outside_links {
+        let why = "it is a link that will break once the folder is moved; put the file in its place".to_owned();
+        copies.missing.push(Missing { what: os::slashed(link), why });
     }
     Ok(copies)
 }
 
-/// An earlier copy of the same bytes under another name.
-fn find_twin<'a>(copy: &FileCopy, earlier: &'a [FileCopy]) -> Result<Option<&'a FileCopy>> {
-    for other in earlier.iter().filter(|other| other.size == copy.size) {
-        if same_bytes(&Span::open(&other.from)?, &Span::open(&copy.from)?)? {
-            return Ok(Some(other));
-        }
+/// Makes a link of each copy that has the bytes of an earlier one.
+fn link_twins<'a>(copies: impl Iterator<Item = &'a mut FileCopy>) -> Result<()> {
+    let mut by_size: BTreeMap<u64, Vec<&mut FileCopy>> = BTreeMap::new();
+    for copy in copies {
+        by_size.entry(copy.size).or_default().push(copy);
     }
-    Ok(None)
-}
-
-/// Adds the kernel files of a BLAS library, which looks for them in `NAME/library` beside itself.
-fn kernel_files(
-    library: &str,
-    needer: &str,
-    index: &Index,
-    destination: &Path,
-    archs: &[Target],
-    copies: &mut Copies,
-) -> Result<()> {
-    let folder = destination.join(library).join("library");
-    let mut available: BTreeSet<String> = BTreeSet::new();
-    let mut files = Vec::new();
-    // Files that name no architecture are of no use without some that do.
-    let mut has_own_code = archs.is_empty();
-    let source = index.named(library).iter().map(|path| path.join("library")).find(|path| path.is_dir());
-    for entry in source.iter().flat_map(|source| WalkDir::new(source).follow_links(true).sort_by_file_name()) {
-        let entry = entry?;
-        let relative: PathBuf = entry.path().iter().skip(entry.path().iter().count() - entry.depth()).collect();
-        let named = archs_in_name(&os::slashed(&relative));
-        let is_usable = named.iter().any(|arch| archs.iter().any(|target| target.can_use(arch)));
-        if entry.file_type().is_file() {
-            if is_usable || named.is_empty() || archs.is_empty() {
-                files.push(FileCopy {
-                    kernel_folder: Some(os::slashed(&folder)),
-                    ..FileCopy::new(entry.path(), folder.join(relative))?
-                });
+    for same_size in by_size.into_values().filter(|copies| copies.len() > 1) {
+        let mut first_names: BTreeMap<Vec<u8>, String> = BTreeMap::new();
+        for copy in same_size {
+            match first_names.entry(digest(&copy.from)?) {
+                Entry::Vacant(first) => _ = first.insert(file_name(&copy.to)),
+                Entry::Occupied(first) => {
+                    copy.link_to = Some(first.get().clone());
+                    copy.size = 0;
+                }
             }
-            has_own_code |= is_usable;
-            available.extend(named);
         }
-    }
-    let lacking = target::list(archs.iter().filter(|target| !target.is_served_by(available.iter())));
-    let what = if lacking.is_empty() {
-        format!("{library} kernel files")
-    } else {
-        format!("{library} kernel files for {lacking}")
-    };
-    match library {
-        _ if lacking.is_empty() && source.is_some() => {}
-        "rocblas" if archs.is_empty() => {
-            copies.notices.push(format!("ROCm has no {what}, which {needer} needs if it is called"))
-        }
-        "rocblas" => {
-            copies.missing.push(Missing { what, why: format!("needed by {needer}, which aborts without them") })
-        }
-        _ => copies.notices.push(format!(
-            "ROCm has no {what}; {needer} supports fewer GPUs than rocBLAS, and fails only if it is called"
-        )),
-    }
-    if has_own_code {
-        copies.files.extend(files);
     }
     Ok(())
+}
+
+fn digest(path: &Path) -> Result<Vec<u8>> {
+    let mut reader = Span::open(path)?.buffered();
+    let mut hash = Sha256::new();
+    while let chunk @ [_, ..] = reader.fill_buf().with_context(|| os::show(path))? {
+        let length = chunk.len();
+        hash.update(chunk);
+        reader.consume(length);
+    }
+    Ok(hash.finalize().to_vec())
 }
 
 /// Writes the files that are not up to date, each one atomically.

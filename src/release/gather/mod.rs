@@ -3,3 +3,5 @@
 pub mod closure;
 pub mod copies;
 pub mod index;
+pub mod kernels;
+mod own;

@@ -1,163 +1,183 @@
-//! Whether the programs in a folder or archive find their libraries wherever it is put. Pure.
+//! What one folder or archive holds, as it will be once it is moved: a link out of it leads nowhere.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
 
-use super::system;
-use crate::formats::Format;
-use crate::formats::binary;
-use crate::formats::binary::imports::{Imports, Platform};
-use crate::formats::walk::{Event, Origin};
+use super::paths;
+use crate::formats::binary::Binary;
+use crate::formats::binary::imports::Imports;
+use crate::formats::kpack::{Reference, Table};
+use crate::formats::walk::{Event, File, Origin};
+use crate::formats::{self, Code, Format};
+use crate::support::os;
 
 const MAX_LINK_STEPS: usize = 40;
 
-/// The binaries and links of one folder or archive. Paths are separated by `/`.
-#[derive(Debug, Default)]
+/// The files and links of one folder or archive, each under the [key](paths::key) of its path.
+#[derive(Clone, Debug, Default)]
 pub struct Folder {
-    /// Each binary, by its normalised path.
-    binaries: BTreeMap<String, Binary>,
-    /// For the normalised path of each link, that of its target.
-    links: BTreeMap<String, String>,
+    pub files: BTreeMap<String, Arc<Entry>>,
+    pub links: BTreeMap<String, Link>,
+    /// Whether it is an archive that the user has named.
+    is_archive: bool,
 }
 
-#[derive(Debug)]
-struct Binary {
+/// A file, with what has been read from it.
+#[derive(Debug, Default)]
+pub struct Entry {
     /// Its path as reports show it.
-    shown_path: String,
-    imports: Imports,
+    pub shown_path: String,
+    /// For a program or library, what it needs.
+    pub imports: Option<Imports>,
+    pub kpack: Option<Kpack>,
 }
 
-/// Why a loader would not find a library.
-#[derive(Debug, PartialEq)]
-pub enum Trouble {
-    Missing,
-    /// It is in the folder, where the loader will not look.
-    NotSearched,
-}
-
-/// An import that would not be found.
+/// A file's part in kpack's split packaging.
 #[derive(Debug)]
-pub struct Unresolved {
-    /// The path of the binary that imports it.
-    pub needer: String,
-    pub name: String,
-    pub trouble: Trouble,
-    pub platform: Platform,
+pub enum Kpack {
+    Library(Reference),
+    Archive(Table),
+    /// An archive that the runtime cannot read either, and why.
+    DamagedArchive(String),
+    /// A library or archive that cannot be judged, and why.
+    Unknown(String),
 }
 
-/// Resolves `.` and `..` by the text alone.
-fn normalise(path: &str) -> String {
-    let mut parts: Vec<&str> = Vec::new();
-    for part in path.split('/') {
-        match (part, parts.last()) {
-            (".", _) | ("", Some(_)) => {}
-            ("..", Some(last)) if !["..", ""].contains(last) => {
-                parts.pop();
-            }
-            _ => parts.push(part),
-        }
-    }
-    parts.join("/")
-}
-
-fn folder_of(path: &str) -> &str {
-    path.rsplit_once('/').map_or(".", |(folder, _)| folder)
-}
-
-fn name_of(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
-}
-
-/// The folders of a search path that move with the file.
-pub fn relative_folders(path: &str, imports: &Imports) -> Vec<String> {
-    let rests = imports
-        .search_path
-        .iter()
-        .filter_map(|entry| entry.strip_prefix("$ORIGIN").or(entry.strip_prefix("${ORIGIN}")));
-    rests.map(|rest| normalise(&format!("{}{rest}", folder_of(path)))).collect()
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub shown_path: String,
+    /// The key of its target. It is `None` for an absolute one on disk, which does not move with the folder.
+    pub target: Option<String>,
 }
 
 impl Folder {
     /// Takes in what a walk comes across. A binary that cannot be read is the scan's to report.
     pub fn observe(&mut self, event: &Event) {
-        match event {
-            Event::Link { path, target } => self.add_link(path, target),
-            Event::File(file)
-                if matches!(file.format, Format::Elf | Format::Pe) && file.origin != Origin::OutsideLink =>
-            {
-                if let Ok(Some(imports)) =
-                    binary::Binary::read(file.format, &file.data).and_then(|binary| Imports::read(&binary))
-                {
-                    self.add_binary(&file.path, imports);
-                }
-            }
-            Event::File(_) | Event::Input(_) | Event::Unreadable { .. } => {}
+        if let Event::Link { path, target } = event {
+            let is_absolute = fs::read_link(path).is_ok_and(|target| target.is_absolute());
+            let target = (!is_absolute).then(|| paths::key(target));
+            self.links.insert(paths::key(path), Link { shown_path: path.clone(), target });
+        } else if let Event::File(file) = event
+            && file.origin != Origin::OutsideLink
+        {
+            self.add_file(file);
         }
+    }
+
+    fn add_file(&mut self, file: &File) {
+        let key = paths::key(&file.path);
+        if file.origin == Origin::Named {
+            self.is_archive |= formats::archive::ArchiveKind::of(file.format).is_some();
+            // A walk comes to each file once, so one that is named by a link must answer for its own name too.
+            if let Ok(real) = dunce::canonicalize(&file.path).map(|real| os::slashed(&real))
+                && real != key
+            {
+                self.links.insert(real, Link { shown_path: file.path.clone(), target: Some(key.clone()) });
+            }
+        }
+        let mut entry = Entry { shown_path: file.path.clone(), ..Entry::default() };
+        if file.format == Format::Kpack {
+            entry.kpack = Some(match Table::read(&file.data) {
+                Ok(Some(table)) => Kpack::Archive(table),
+                Ok(None) => Kpack::Unknown("this kpack archive is of a later version".to_owned()),
+                Err(error) => Kpack::DamagedArchive(format!("{error:#}")),
+            });
+        } else if let Ok(binary) = Binary::read(file.format, &file.data) {
+            entry.imports = Imports::read(&binary).ok().flatten();
+            entry.kpack = kpack_of(&binary, file);
+        }
+        self.files.insert(key, Arc::new(entry));
     }
 
     pub fn add_binary(&mut self, path: &str, imports: Imports) {
-        self.binaries.insert(normalise(path), Binary { shown_path: path.to_owned(), imports });
+        let entry = Entry { shown_path: path.to_owned(), imports: Some(imports), kpack: None };
+        self.files.insert(paths::key(path), Arc::new(entry));
     }
 
-    pub fn add_link(&mut self, path: &str, target: &str) {
-        self.links.insert(normalise(path), normalise(target));
+    /// The folders to judge, from those of a scan, whose first holds the files that were named one by one.
+    /// Each such file joins the nearest folder on disk, whose own walk has left it out.
+    pub fn releases(scanned: &[Folder]) -> Vec<Folder> {
+        let Some((named, collections)) = scanned.split_first() else { return Vec::new() };
+        let on_disk = |folder: &Folder| !folder.is_archive && folder.files.len() + folder.links.len() > 0;
+        let mut releases = collections.to_vec();
+        let mut alone = Folder::default();
+        for (key, entry) in &named.files {
+            let candidates = (0..collections.len()).filter(|&at| on_disk(&collections[at]));
+            let nearest = candidates.max_by_key(|&at| collections[at].nearness(key));
+            nearest.map_or(&mut alone, |at| &mut releases[at]).files.insert(key.clone(), Arc::clone(entry));
+        }
+        releases.insert(0, alone);
+        for (key, link) in &named.links {
+            let holds_target =
+                |folder: &&mut Folder| link.target.as_ref().is_some_and(|to| folder.files.contains_key(to));
+            if let Some(folder) = releases.iter_mut().find(holds_target) {
+                folder.links.insert(key.clone(), link.clone());
+            }
+        }
+        releases
     }
 
-    /// The platform of the binary that a path leads to, through any links.
-    fn platform_at<'a>(&'a self, mut path: &'a String) -> Option<Platform> {
+    fn nearness(&self, key: &str) -> usize {
+        let ends = [self.files.keys().next(), self.files.keys().next_back()];
+        ends.into_iter().flatten().map(|own| paths::shared_depth(own, key)).max().unwrap_or(0)
+    }
+
+    /// The key that a path leads to, through links to files and to folders; `None` at a link that is dead.
+    pub fn resolve(&self, key: &str) -> Option<String> {
+        let mut key = key.to_owned();
         for _ in 0..MAX_LINK_STEPS {
-            path = self.links.get(path).unwrap_or(path);
+            if self.files.contains_key(&key) {
+                return Some(key);
+            }
+            let mut ends = key.match_indices('/').map(|(at, _)| at).chain([key.len()]);
+            let Some((end, link)) = ends.find_map(|end| Some((end, self.links.get(&key[..end])?))) else {
+                return Some(key);
+            };
+            key = format!("{}{}", link.target.as_ref()?, &key[end..]);
         }
-        self.binaries.get(path).map(|binary| binary.imports.platform)
+        None
     }
 
-    /// Every import that is not the system's and that the loader would not find.
-    pub fn unresolved(&self, extra_system: &[String]) -> Vec<Unresolved> {
-        // For each library's name, the folders that hold it.
-        let mut homes: BTreeMap<(Platform, String), BTreeSet<String>> = BTreeMap::new();
-        for path in self.binaries.keys().chain(self.links.keys()) {
-            if let Some(platform) = self.platform_at(path) {
-                homes.entry((platform, platform.key(name_of(path)))).or_default().insert(normalise(folder_of(path)));
-            }
-        }
-        let programs = || self.binaries.iter().filter(|(_, binary)| binary.imports.is_program);
-        let inherited: Vec<String> = programs()
-            .filter(|(_, program)| program.imports.path_is_inherited)
-            .flat_map(|(path, program)| relative_folders(path, &program.imports))
-            .collect();
-        let mut found: Vec<Unresolved> = Vec::new();
-        for (path, Binary { shown_path, imports }) in &self.binaries {
-            let mut searched = relative_folders(path, imports);
-            if imports.path_is_inherited && !imports.is_program {
-                searched.extend_from_slice(&inherited);
-            }
-            for name in imports.needed.iter().filter(|name| !system::is_system(imports.platform, name, extra_system)) {
-                // What a program has loaded itself is not searched for again.
-                let is_loaded =
-                    || !imports.is_program && programs().any(|(_, program)| program.imports.needed.contains(name));
-                let trouble = match homes.get(&(imports.platform, imports.platform.key(name))) {
-                    None => Trouble::Missing,
-                    Some(folders) if searched.iter().any(|folder| folders.contains(folder)) || is_loaded() => continue,
-                    Some(_) => Trouble::NotSearched,
-                };
-                found.push(Unresolved {
-                    needer: shown_path.clone(),
-                    name: name.clone(),
-                    trouble,
-                    platform: imports.platform,
-                });
-            }
-        }
-        found
+    /// The file that a path leads to.
+    pub fn file_at(&self, key: &str) -> Option<&Entry> {
+        self.files.get(&self.resolve(key)?).map(Arc::as_ref)
+    }
+
+    /// The keys of the files and links that begin with this text.
+    pub fn keys_starting<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a String> {
+        let files = self.files.range(start.to_owned()..).map(|(key, _)| key);
+        let links = self.links.range(start.to_owned()..).map(|(key, _)| key);
+        files.take_while(move |key| key.starts_with(start)).chain(links.take_while(move |key| key.starts_with(start)))
+    }
+
+    /// Each program and library, under its key.
+    pub fn binaries(&self) -> impl Iterator<Item = Linked<'_>> {
+        self.files.iter().filter_map(|(key, entry)| {
+            Some(Linked { key, shown_path: &entry.shown_path, imports: entry.imports.as_ref()? })
+        })
     }
 }
 
-impl Unresolved {
-    /// How to make the loader look where the library is.
-    pub fn search_remedy(&self) -> &'static str {
-        if self.platform.is_windows() {
-            "put it beside the program, or its folder on PATH"
-        } else {
-            "give it a relative search path (patchelf --set-rpath '$ORIGIN'), or set LD_LIBRARY_PATH"
-        }
+/// A program or library in a [`Folder`].
+#[derive(Clone, Copy)]
+pub struct Linked<'a> {
+    pub key: &'a str,
+    pub shown_path: &'a str,
+    pub imports: &'a Imports,
+}
+
+fn kpack_of(binary: &Binary, file: &File) -> Option<Kpack> {
+    if matches!(binary, Binary::Elf(elf) if elf.sections.is_empty()) {
+        let mut is_split = false;
+        let _ = formats::gpu_code(file.format, &file.data, &mut |code| {
+            is_split |= matches!(code, Code::Kpack);
+            Ok(())
+        });
+        return is_split.then(|| Kpack::Unknown("it has no section table to find its kpack reference by".to_owned()));
+    }
+    match Reference::of(binary) {
+        Ok(reference) => reference.map(Kpack::Library),
+        Err(error) => Some(Kpack::Unknown(format!("{error:#}"))),
     }
 }

@@ -54,6 +54,17 @@ pub fn is_system(platform: Platform, name: &str, extra: &[String]) -> bool {
     is_listed || extra.iter().map(|pattern| platform.key(pattern)).any(matches)
 }
 
+/// Whether a library is the DLL of the Python that will load the binary at `path`, going by the tags in the name
+/// of its wheel or module.
+pub fn is_its_python(name: &str, path: &str) -> bool {
+    let name = name.to_lowercase();
+    let Some(version) = name.strip_prefix("python").and_then(|rest| rest.strip_suffix(".dll")) else { return false };
+    let path = path.to_lowercase();
+    let mut tagged_names = path.split('/').filter(|part| part.ends_with(".whl!") || part.ends_with(".pyd"));
+    // Every Python has python3.dll, for the stable ABI.
+    tagged_names.any(|part| version == "3" || part.split(['-', '.']).any(|tag| tag.strip_prefix("cp") == Some(version)))
+}
+
 /// Whether a common system's own C++ runtime lacks this symbol version.
 pub fn is_too_new(version: &str) -> bool {
     BASELINE.iter().any(|newest| {

@@ -3,6 +3,7 @@
 mod archs;
 mod compression;
 mod gate;
+mod kpack;
 mod libraries;
 mod policy;
 mod runtime;

@@ -6,7 +6,7 @@ use super::document::{Cell, Column, Document, Finding, Label};
 use super::phrases::count;
 use crate::formats::bundle::target;
 use crate::release::gather::copies::{Copies, FileCopy, State};
-use crate::release::libraries::folder::Unresolved;
+use crate::release::libraries::loader::Unresolved;
 use crate::support::os;
 
 /// Whether the files have been copied, or are only planned.
@@ -33,11 +33,17 @@ pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: Progress
         document.list(copies.missing.iter().map(|missing| Finding::new(Label::Missing, &missing.what, &missing.why)));
         let remedy = "Add a --from that has what is missing, or name a library with --system if your users have it.";
         document.paragraph(format!("The folder is incomplete. {remedy}"));
-    } else if not_searched.is_empty() {
-        document.paragraph("Once moved, the folder will find its libraries.");
-    } else {
+    } else if !not_searched.is_empty() {
         document.paragraph("Once moved, the folder will NOT find its libraries by itself:");
         document.list(not_searched.chunk_by(|one, next| one.needer == next.needer).map(not_relocatable));
+    } else if copies.outer_folders.is_empty() {
+        document.paragraph("Once moved, the folder will find its libraries.");
+    }
+    if !copies.outer_folders.is_empty() {
+        let outer = target::list(&copies.outer_folders);
+        document.paragraph(format!(
+            "The libraries read their GPU code from {outer}, outside their own folder. Ship the folder that holds both."
+        ));
     }
     document
 }

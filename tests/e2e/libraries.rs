@@ -1,0 +1,180 @@
+//! What libraries need beside them: `verify --libs`, kpack archives, and `gather` bringing both kinds of kernels.
+
+use std::fs;
+
+use serde_json::{Map, Value, json};
+
+use crate::gather::LIB;
+use crate::support::{Dir, REPOSITORY, rules};
+
+/// The rules that are broken, apart from the one that a folder of empty libraries always breaks.
+#[track_caller]
+fn broken(dir: &Dir, arguments: &str) -> String {
+    let report = dir.report(arguments);
+    assert_eq!(report["errors"], json!([]));
+    rules(&report).into_iter().filter(|rule| *rule != "no-gpu-code").collect::<Vec<_>>().join(" ")
+}
+
+/// Writes an archive with code for one architecture under these keys.
+fn write_archive(dir: &Dir, path: &str, arch: &str, keys: &[&str]) {
+    let code = json!({arch: {"type": "hsaco", "ordinal": 0, "original_size": 0}});
+    let toc: Map<String, Value> = keys.iter().map(|key| (key.to_string(), code.clone())).collect();
+    let table = json!({"format_version": 1, "gfx_arches": [arch], "compression_scheme": "none", "toc": toc});
+    let header = [b"KPAK\x01\0\0\0".as_slice(), &64u64.to_le_bytes(), &[0; 48]].concat();
+    dir.write(path, [header, rmp_serde::to_vec(&table).unwrap()].concat());
+}
+
+/// TheRock's layout in `rock`: two libraries that share their archives, and `r/bin/libapp.so`, which needs both.
+fn therock() -> Dir {
+    let dir = Dir::new();
+    for name in ["one", "two"] {
+        let reference = json!({"kpack_search_paths": ["../.kpack/math_@GFXARCH@.kpack"], "kernel_name": name});
+        dir.write(name, rmp_serde::to_vec(&reference).unwrap());
+    }
+    for arch in ["gfx1100", "gfx1201"] {
+        write_archive(&dir, &format!("rock/.kpack/math_{arch}.kpack"), arch, &["one#0", "one#1", "two#0"]);
+    }
+    write_archive(&dir, "rock/.kpack/other_gfx1100.kpack", "gfx1100", &["other#0"]);
+    dir.ok(&format!(
+        "{LIB} for n in one two; do lib rock/lib/lib$n.so; objcopy --add-section .rocm_kpack_ref=$n rock/lib/lib$n.so; done
+        lib r/bin/libapp.so rock/lib/lib{{one,two}}.so"
+    ));
+    dir
+}
+
+#[test]
+fn kpack_libraries_are_judged_by_their_archives() {
+    need!("zip");
+    let dir = therock();
+    assert_eq!(broken(&dir, "rock --libs --require-arch gfx1100,gfx1201"), "");
+    assert_eq!(broken(&dir, "rock --require-arch gfx1100,gfx1030"), "missing-arch");
+    assert_eq!(broken(&dir, "rock/.kpack --require-arch gfx1100,gfx1030"), "missing-arch");
+    assert_eq!(broken(&dir, "rock --only-arch gfx110X"), "unwanted-arch");
+    assert_eq!(broken(&dir, "rock --only-arch gfx110X,gfx1201"), "");
+    dir.ok("zip -qr whole.zip rock; zip -qr bare.zip rock/lib");
+    assert_eq!(broken(&dir, "whole.zip --libs --require-arch gfx1201"), "");
+    assert_eq!(broken(&dir, "bare.zip --libs"), "missing-kernels");
+    dir.says("hipcc-guard verify rock/lib --require-arch gfx1100", 1, &["missing-kernels", "libone.so", "libtwo.so"]);
+
+    let archive = "rock/.kpack/math_gfx1201.kpack";
+    write_archive(&dir, archive, "gfx1201", &["one#0", "two#0"]);
+    assert_eq!(broken(&dir, "rock --require-arch gfx1201"), "missing-arch", "one unit has no code");
+    write_archive(&dir, archive, "gfx1200", &["one#0", "one#1", "two#0"]);
+    assert_eq!(broken(&dir, "rock --require-arch gfx1200"), "missing-arch", "that GPU opens another file");
+    dir.ok(&format!("truncate -s -5 {archive}"));
+    assert_eq!(broken(&dir, "rock --require-arch gfx1201"), "corrupt-bundle");
+    dir.write(archive, b"KPAK\x02\0\0\0");
+    assert_eq!(dir.report("rock --require-arch gfx1201")["not_checked"][0]["path"], archive);
+    dir.ok(&format!("rm {archive}; mv rock/.kpack/{{other,math}}_gfx1100.kpack"));
+    dir.says("hipcc-guard verify rock --libs", 1, &["missing-kernels", "a build without it"]);
+}
+
+#[test]
+fn gather_leaves_archives_where_the_copied_library_looks() {
+    let dir = therock();
+    let gather = "hipcc-guard gather r/bin/libapp.so";
+    dir.says(&format!("ROCM_PATH=rock {gather} --arch gfx1100"), 0, &["from rock", "GPU code from r/.kpack, outside"]);
+    assert_eq!(dir.ok("ls r/.kpack"), "math_gfx1100.kpack\n");
+    assert_eq!(broken(&dir, "r --libs --require-arch gfx1100"), "");
+    dir.says(&format!("{gather} --from rock --arch gfx1030"), 1, &["for gfx1030: needed by libone.so, libtwo.so"]);
+    dir.says(&format!("rm -r rock/.kpack; {gather} --from rock"), 1, &["missing: ../.kpack/math_", "incomplete"]);
+}
+
+#[test]
+fn blas_libraries_need_their_kernels_and_tables() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.ok(&format!(
+        "{LIB} lib r/librocblas-1a2b.so.4; lib r/rocblas.cpython-312.so; mkdir -p rocblas/library
+        hipcc-guard $CC22 $F --cuda-device-only k.hip -o rocblas/library/Kernels.so-000-gfx1100.hsaco"
+    ));
+    assert_eq!(broken(&dir, "r --libs"), "missing-kernels");
+    dir.ok("touch rocblas/library/TensileLibrary_lazy_gfx1100.dat; ln -s ../rocblas r");
+    assert_eq!(broken(&dir, "r --libs"), "missing-kernels", "a link out of the folder");
+    dir.ok("rm r/rocblas; mkdir r/share; mv rocblas r/share");
+    assert_eq!(dir.report("r --libs")["not_checked"][0]["path"], "r/librocblas-1a2b.so.4");
+    dir.ok("ln -s share/rocblas r; hipcc-guard verify r --libs --require-arch gfx1100");
+    assert_eq!(dir.report("r --libs")["not_checked"], json!([]));
+    dir.ok("mv r/rocblas/library/TensileLibrary_lazy_gfx{1100,90a}.dat");
+    assert_eq!(broken(&dir, "r --libs --require-arch gfx1100"), "missing-kernels");
+    dir.ok("mv r/rocblas/library/TensileLibrary_{lazy_gfx90a,Type_HH_fallback}.dat");
+    dir.says("hipcc-guard verify r --libs", 1, &["missing-kernels", "no TensileLibrary*.dat"]);
+
+    dir.ok(&format!("{LIB} lib lt/libhipblaslt.so.0"));
+    assert_eq!(broken(&dir, "lt --libs --require-arch gfx1030,gfx1100"), "missing-kernels");
+    assert_eq!(broken(&dir, "lt --libs --require-arch gfx1030"), "");
+}
+
+#[test]
+fn each_missing_library_is_one_violation() {
+    let dir = Dir::new();
+    dir.ok(&format!(
+        "{LIB} lib out/libdep.so.1; lib r/lib0.so out/libdep.so.1; for n in 1 2 3 4 5 6 7; do cp r/lib0.so r/lib$n.so; done"
+    ));
+    assert_eq!(broken(&dir, "r --libs"), "missing-library");
+    dir.says("hipcc-guard verify r --libs", 1, &["r/lib0.so", "r/lib5.so and 2 more"]);
+    for target in ["../out/libdep.so.1", "$PWD/out/libdep.so.1"] {
+        dir.ok(&format!("ln -sf {target} r; ln -sf libdep.so.1 r/libdep.so"));
+        assert_eq!(broken(&dir, "r --libs"), "missing-library");
+    }
+    dir.ok("rm r/libdep.so.1; cp out/libdep.so.1 r");
+    for inputs in ["r", "r/lib0.so r", "r/libdep.so r", "$PWD/r/libdep.so.1 r", "r ./r/lib0.so"] {
+        assert_eq!(broken(&dir, &format!("{inputs} --libs")), "", "{inputs}");
+    }
+    dir.ok("ln -s ../out/libdep.so.1 r/libplugin.so");
+    assert_eq!(broken(&dir, "r --libs"), "missing-library", "nothing imports it");
+}
+
+#[test]
+fn a_wheel_may_import_its_own_python() {
+    need!("clang-22", "lld-link-22", "zip");
+    let dir = Dir::new();
+    dir.ok("cl() { echo \"$1\" | clang-22 --target=x86_64-pc-windows-msvc -c -xc - -o $2; }
+        cl 'void py(void) {}' py.o; lld-link-22 /dll /noentry /export:py py.o /out:python312.dll
+        cl 'void py(void); void f(void) { py(); }' m.o; lld-link-22 /dll /noentry m.o python312.lib /out:m.dll
+        for v in 311 312; do zip -q m-1-cp$v-cp$v-win_amd64.whl m.dll; done");
+    assert_eq!(broken(&dir, "--libs m-1-cp312-*.whl"), "");
+    assert_eq!(broken(&dir, "--libs m-1-cp311-*.whl"), "missing-library");
+}
+
+#[test]
+fn the_manual_lists_the_system_libraries() {
+    let read = |path: &str| fs::read_to_string(format!("{REPOSITORY}/{path}")).unwrap();
+    let (code, manual) = (read("src/release/libraries/system.rs"), read("docs/releasing.md"));
+    let between = |text: &str, start: &str, end: &str, quote: char| -> Vec<String> {
+        let list = text.split_once(start).unwrap().1.split_once(end).unwrap().0;
+        list.split(quote).skip(1).step_by(2).map(str::to_owned).collect()
+    };
+    for (constant, paragraph) in [("const LINUX", "**Linux:**"), ("const WINDOWS", "**Windows:**")] {
+        let in_code = between(&code, constant, "];", '"');
+        assert!(in_code.len() > 20);
+        assert_eq!(between(&manual, paragraph, "\n\n", '`'), in_code);
+    }
+}
+
+#[test]
+#[ignore = "needs Debian 13's rocBLAS: run scripts/test rocblas"]
+fn debians_rocblas_loads_its_gathered_kernels() {
+    need!("debian-13/usr", "fake-gpu/fake-gpu.so");
+    let mut dir = Dir::new();
+    dir.set("DEBIAN", crate::support::tools().join("debian-13/usr/lib/x86_64-linux-gnu"));
+    dir.write("main.c", "void rocblas_initialize(void);\nint main(void) { rocblas_initialize(); }");
+    // The runtime and Debian 13's glibc stand for the user's system, which has no rocBLAS.
+    dir.ok("mkdir app system; ln -s $DEBIAN/lib{c.so.6,m.so.6,dl.so.2,rt.so.1,pthread.so.0} system
+        ln -s $T/rocm/lib/libamdhip64.so.6 system/libamdhip64.so.5
+        cc main.c $DEBIAN/librocblas.so.0 -Wl,--allow-shlib-undefined,-rpath,'$ORIGIN' -o app/main 2>/dev/null
+        hipcc-guard gather app/main --from $T/debian-13 --arch gfx1030 --system libamdhip64.so.5; mv app moved");
+    let kernels = "Kernels.so-000-gfx1030.hsaco\nTensileLibrary.dat\nTensileLibrary_gfx1030.co\n";
+    assert_eq!(dir.ok("LC_ALL=C ls moved/rocblas/*/library"), kernels);
+    let verify = "moved --libs --system libamdhip64.so.5 --require-arch gfx1030";
+    assert!(!broken(&dir, verify).contains("missing"));
+
+    let run = "FAKE_GPU=gfx1030 TENSILE_DB=0x8040 timeout 300 $DEBIAN/ld-linux-x86-64.so.2 \
+        --library-path system:$T/rocm/lib --preload $T/fake-gpu/fake-gpu.so $PWD/moved/main";
+    let out = dir.ok(run);
+    let loaded: Vec<_> = out.lines().filter(|line| line.starts_with("loaded code object")).collect();
+    assert!(loaded.len() == 2 && loaded.iter().all(|line| line.contains("/moved/rocblas/")), "{out}");
+
+    dir.says(&format!("rm -r moved/rocblas; ulimit -c 0; {run}"), 134, &["rocBLAS error: Cannot read"]);
+    assert!(broken(&dir, verify).contains("missing-kernels"));
+}

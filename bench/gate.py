@@ -1,5 +1,6 @@
-"""The speed and memory of `verify`."""
+"""The speed and memory of `verify` and `gather`."""
 
+import os
 from pathlib import Path
 
 from inputs import CLANG, GUARD, ROCSPARSE, bundles, shipped_ggml_hip
@@ -32,6 +33,9 @@ def deep() -> None:
             f"{guard.cpu / zstd.cpu:.2f} of zstd -t's,",
             f"{guard.cpu / (zstd.cpu + md5.cpu):.2f} of zstd -t's and md5sum's",
         )
+        if baseline := os.environ.get("HIPCC_GUARD_BASELINE"):
+            new, old = compare(3, ours, [baseline, "verify", "--deep", small])
+            print(f"{name}: {new.cpu / old.cpu:.2f} of the baseline's CPU time")
 
 
 def scaling() -> None:
@@ -50,3 +54,32 @@ def scaling() -> None:
         few, many = compare(3, *commands)
         memory = " and ".join(f"{peak_megabytes(command):.1f}" for command in commands)
         print(f".{kind}, 10,000 to 100,000 bundles: time ratio {many.wall / few.wall:.1f}, memory {memory} MB")
+
+
+def files() -> None:
+    """Ten times the files. Each program of a release has a library of its own, and needs one from ROCm."""
+    counts = (1_000, 10_000)
+    Path("empty.c").write_text("int main(void) { return 0; }\n")
+    link: Command = ["cc", "empty.c", "-s", "-Wl,--no-as-needed,-rpath,$ORIGIN"]
+    for name in ("own", "rocm"):
+        once([*link, "-shared", f"-Wl,-soname,lib{name}NUMBER.so", "-o", f"{name}.so"])
+    once([*link, "own.so", "rocm.so", "-o", "program"])
+    once([GUARD, CLANG, "--offload-arch=gfx1100", "--cuda-device-only", "k.hip", "-o", "bundle"])
+    gathers: list[Command] = []
+    for count in counts:
+        release, rocm = Path(f"release{count}"), Path(f"rocm{count}")
+        programs = [release / f"p{number:06}" for number in range(count)]
+        release.mkdir()
+        rocm.mkdir()
+        (release / "bundle").write_bytes(Path("bundle").read_bytes())
+        for program in programs:
+            number = program.name.removeprefix("p")
+            own, from_rocm = release / f"libown{number}.so", rocm / f"librocm{number}.so"
+            for template, copy in (("program", program), ("own.so", own), ("rocm.so", from_rocm)):
+                copy.write_bytes(Path(template).read_bytes().replace(b"NUMBER", number.encode()))
+        gathers.append([GUARD, "gather", *programs, "--from", rocm])
+    first_runs = [once(gather) for gather in gathers]
+    second_runs = compare(1, *gathers)
+    verifies = compare(1, *([GUARD, "verify", "--libs", f"release{count}"] for count in counts))
+    for name, (few, many) in (("gather", first_runs), ("gather again", second_runs), ("verify --libs", verifies)):
+        print(f"{name}, 1,000 to 10,000: CPU {few.cpu:.2f} to {many.cpu:.2f} s, ratio {many.cpu / few.cpu:.1f}")

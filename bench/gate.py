@@ -80,6 +80,7 @@ def files() -> None:
         gathers.append([GUARD, "gather", *programs, "--from", rocm])
     first_runs = [once(gather) for gather in gathers]
     second_runs = compare(1, *gathers)
-    verifies = compare(1, *([GUARD, "verify", "--libs", f"release{count}"] for count in counts))
+    checks: list[Command] = [[GUARD, "verify", "--libs", f"release{count}"] for count in counts]
+    verifies = compare(1, *checks)
     for name, (few, many) in (("gather", first_runs), ("gather again", second_runs), ("verify --libs", verifies)):
         print(f"{name}, 1,000 to 10,000: CPU {few.cpu:.2f} to {many.cpu:.2f} s, ratio {many.cpu / few.cpu:.1f}")

@@ -132,3 +132,11 @@ pub enum Role {
     LibraryPath,
     LinkerArgs,
 }
+
+impl Role {
+    /// Whether it is about the depfile that is written beside a compile.
+    pub fn is_about_depfile(self) -> bool {
+        use Role::*;
+        matches!(self, WriteDeps(_) | DepFile | DepTarget | DepQuotedTarget | DepExtraTarget | DepPhony | DepNmake)
+    }
+}

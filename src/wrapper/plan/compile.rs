@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::compress::{self, Compression, Concealment};
 use super::route::Route;
 use super::steps::{Check, Compile, Depfile, Stage, Step};
-use super::{cache_key, clang_cl, deps};
+use super::{cache_key, clang_cl};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, EnvChange, Request};
 use crate::wrapper::driver::{Arg, Invocation, Role, Side, quietly};
@@ -48,7 +48,7 @@ fn command(
     let call = &request.invocation;
     let withholds = compression.concealment == Concealment::WithholdRequest;
     let drop = |arg: &Arg| {
-        (!depfiles.is_empty() && deps::is_dep_option(arg))
+        (!depfiles.is_empty() && arg.role.is_about_depfile())
             || (withholds && compress::is_compress_option(arg))
             || clang_cl::is_replaced(call, arg)
     };

@@ -34,12 +34,6 @@ pub enum Pass {
     Impossible(&'static str),
 }
 
-/// Whether the option is about the depfile that is written beside a compile.
-pub fn is_dep_option(arg: &Arg) -> bool {
-    use Role::*;
-    matches!(arg.role, WriteDeps(_) | DepFile | DepTarget | DepQuotedTarget | DepExtraTarget | DepPhony | DepNmake)
-}
-
 pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Pass {
     let pass = wanted(request, toolchain);
     match pass {
@@ -157,7 +151,7 @@ fn pass(request: &Request, source: &Input, headers: Headers, extra: &[OsString])
         Role::Cc1 => os::bytes(&arg.value).starts_with(b"-emit-"),
         Role::Output | Role::ClOutput(_) | Role::Stop(_) | Role::EmitLlvm | Role::ListDeps(_) => true,
         Role::SideEffect | Role::NotForPass | Role::BundleOutput(_) | Role::Relocatable(_) => true,
-        _ => is_dep_option(arg) || compress::is_compress_option(arg),
+        _ => arg.role.is_about_depfile() || compress::is_compress_option(arg),
     };
     let mut added: Vec<OsString> =
         pass_options(&request.invocation, source, headers).into_iter().map(OsString::from).collect();

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::{clang_cl, deps};
+use super::clang_cl;
 use crate::support::os;
 use crate::wrapper::command::Request;
 use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Origin, Phase, is_cache};
@@ -46,7 +46,7 @@ impl Route {
 /// only behind `-clang:`.
 pub fn hides_depfile_options(call: &Invocation) -> bool {
     call.dialect == Dialect::Cl
-        || call.args.iter().any(|arg| deps::is_dep_option(arg) && arg.origin != Origin::CommandLine)
+        || call.args.iter().any(|arg| arg.role.is_about_depfile() && arg.origin != Origin::CommandLine)
 }
 
 /// Whether a cache might preprocess the command and store its result.

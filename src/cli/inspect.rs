@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::common::{self, ReportFormat};
 use super::status::Status;
-use crate::formats::{Format, HEAD_SIZE};
+use crate::formats::{Format, HEAD_SIZE, walk};
 use crate::release::compare;
 use crate::release::model::Report;
 use crate::release::scan::{self, Wanted};
@@ -34,13 +34,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Status> {
-    let read_old = |path: &PathBuf| {
-        old_report(path, Wanted { kernels: args.kernels, ..Wanted::default() })
-            .with_context(|| format!("--against {}", os::show(path)))
-    };
+    let read_old = |path: &PathBuf| old_report(path, Wanted { kernels: args.kernels, ..Wanted::default() });
     let old = args.against.as_ref().map(read_old).transpose()?;
-    let wanted =
-        Wanted { items: args.format == ReportFormat::Json, savings: true, kernels: args.kernels, ..Wanted::default() };
+    let is_json = args.format == ReportFormat::Json;
+    let wanted = Wanted { items: is_json, totals: is_json, savings: true, kernels: args.kernels, ..Wanted::default() };
     let mut report = scan::scan(&args.paths, wanted)?.report;
     report.ok = report.errors.is_empty();
     if let (Some(old), Some(path)) = (&old, &args.against) {
@@ -52,9 +49,13 @@ pub fn run(args: &Args) -> Result<Status> {
 }
 
 /// The report to compare with: a stored one, or else a scan of the older files.
-fn old_report(path: &Path, wanted: Wanted) -> Result<Report> {
+pub(super) fn old_report(path: &Path, wanted: Wanted) -> Result<Report> {
+    read_or_scan(path, wanted).with_context(|| format!("--against {}", os::show(path)))
+}
+
+fn read_or_scan(path: &Path, wanted: Wanted) -> Result<Report> {
     if let Ok(data) = Span::open(path)
-        && Format::of_span(&data)? == Format::Other
+        && walk::format_of(&data)? == Format::Other
     {
         if !compare::starts_json(&data.head(HEAD_SIZE)?) {
             bail!("it is neither a JSON report nor a kind of file that can hold GPU code");

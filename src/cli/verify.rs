@@ -5,14 +5,16 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use same_file::Handle;
 
 use super::common::{self, Archs, ReportFormat};
+use super::inspect;
 use super::status::Status;
 use crate::formats::runtime::Rocm;
 use crate::release::model::Report;
-use crate::release::rules::{self, Policy};
+use crate::release::rules::{self, GrowthLimit, Policy};
 use crate::release::scan::{self, Wanted};
-use crate::release::size;
+use crate::release::size::{self, Growth};
 use crate::release::views::{annotations, markdown, verdict};
 use crate::support::{atomic, message, os, output};
 
@@ -33,6 +35,15 @@ pub struct Args {
     /// No file may be larger, such as 200MB or 1.5GiB
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_size: Option<u64>,
+    /// No path may be larger as it is published: an archive's own size, or a folder's sum
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_total_size: Option<u64>,
+    /// The older file, folder or JSON report that --max-growth compares with
+    #[arg(long, value_name = "OLD", requires = "max_growth")]
+    against: Option<PathBuf>,
+    /// The total size may grow by no more, such as 5% or 10MB
+    #[arg(long, value_name = "LIMIT", value_parser = Growth::parse, requires = "against")]
+    max_growth: Option<Growth>,
     /// This runtime must be able to load every bundle, such as 6.2
     #[arg(long, value_name = "X.Y", value_parser = Rocm::parse)]
     rocm: Option<Rocm>,
@@ -42,9 +53,12 @@ pub struct Args {
     /// With --libs, more libraries that users are sure to have; a final * matches any ending
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     system: Vec<String>,
-    /// Unpack everything, and check sizes and hashes
+    /// Unpack everything, check sizes and hashes, and find GPU code that is embedded as data
     #[arg(long)]
     deep: bool,
+    /// Whatever could not be checked is a violation
+    #[arg(long)]
+    strict: bool,
     /// How to print the report
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: ReportFormat,
@@ -59,12 +73,17 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let items = args.format == ReportFormat::Json || args.report.is_some();
     let imports = args.libs || args.rocm.is_some() || !args.require_arch.is_empty() || !args.only_arch.is_empty();
-    let wanted = Wanted { items, deep: args.deep, imports, size_over: args.max_size, ..Wanted::default() };
+    let totals = items || args.max_total_size.is_some() || args.max_growth.is_some();
+    let max_growth = growth_limit(&args)?;
+    let wanted = Wanted { items, totals, deep: args.deep, imports, size_over: args.max_size, ..Wanted::default() };
     let policy = Policy {
         archs: Archs::flatten(&args.require_arch),
         only_archs: Archs::flatten(&args.only_arch),
         libs: args.libs,
         max_size: args.max_size,
+        max_total_size: args.max_total_size,
+        max_growth,
+        strict: args.strict,
         rocm: args.rocm,
         extra_system: args.system,
     };
@@ -76,13 +95,34 @@ pub fn run(args: Args) -> Result<Status> {
         let _ = io::stderr().write_all(annotations::render(&report).as_bytes());
     }
     if let Some(path) = &args.report {
-        atomic::write(path, common::json(&report)?.as_bytes())?;
+        write_report(path, common::json(&report)?.as_bytes())?;
     }
     add_job_summary(&report);
     if !report.errors.is_empty() {
         return Ok(Status::BadInput);
     }
     Ok(if report.ok { Status::Fine } else { Status::RuleBroken })
+}
+
+fn growth_limit(args: &Args) -> Result<Option<GrowthLimit>> {
+    let (Some(path), Some(allowed)) = (&args.against, args.max_growth) else { return Ok(None) };
+    let old = inspect::old_report(path, Wanted { totals: true, ..Wanted::default() })?;
+    Ok(Some(GrowthLimit { allowed, against: os::slashed(path), old }))
+}
+
+/// Replaces a file with the report. A pipe or a device is written to, and so is a file that is this process's output.
+fn write_report(path: &Path, json: &[u8]) -> Result<()> {
+    let is_special = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+    let is_same = |stream: io::Result<Handle>| {
+        path.is_file() && matches!((stream, Handle::from_path(path)), (Ok(stream), Ok(file)) if stream == file)
+    };
+    if is_same(Handle::stdout()) {
+        output::print(json)
+    } else if is_special || is_same(Handle::stderr()) {
+        output::append(path, json)
+    } else {
+        atomic::write(path, json)
+    }
 }
 
 /// Adds the verdict to the summary of a GitHub Actions job. The verdict stands even if that fails.

@@ -19,6 +19,18 @@ pub enum Code {
     Kpack,
 }
 
+impl Code {
+    /// Its bytes in the file, if it has one place there.
+    pub fn stored(&self) -> Option<&Span> {
+        match self {
+            Code::Bundle(bundle) => Some(&bundle.data),
+            Code::Bare(_, data) => Some(data),
+            Code::Sycl(image) => Some(&image.data),
+            _ => None,
+        }
+    }
+}
+
 /// The unpacked size of the code for one architecture.
 #[derive(Clone, Debug)]
 pub struct ArchSize {

@@ -1,9 +1,12 @@
 //! Tells kinds of file apart by their first bytes, and never by their names.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::bundle::{self, CodeObject};
+use super::unopened;
 use crate::support::span::Span;
 use object::pe::ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID;
 
@@ -32,7 +35,7 @@ pub enum Format {
     Gzip,
     Zstd,
     Xz,
-    /// bzip2, 7z, rar and rpm, which are not opened.
+    /// A container that is [not opened](super::unopened).
     OtherArchive,
     #[default]
     #[serde(other)]
@@ -45,11 +48,15 @@ impl Format {
         match head {
             _ if bundle::starts_bundle(head) => Format::Bundle,
             _ if CodeObject::from_header(head).is_some() => Format::CodeObject,
+            _ if starts_tar(head) => Format::Tar,
+            _ if unopened::name(head).is_some() => Format::OtherArchive,
             // HIP has no 32-bit or big-endian host.
             [0x7F, b'E', b'L', b'F', 1, ..] | [0x7F, b'E', b'L', b'F', _, 2, ..] => Format::Other,
             [0x7F, b'E', b'L', b'F', ..] => Format::Elf,
             _ if head.starts_with(b"!<arch>\n") || head.starts_with(b"!<thin>\n") => Format::Archive,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Zip,
+            _ if starts_split_zip(head) => Format::Zip,
+            // A tar whose first header is damaged, which its reader then reports.
             _ if head.get(257..262) == Some(b"ustar") => Format::Tar,
             _ if starts_pe_image(head) => Format::Pe,
             _ if starts_coff_object(head) => Format::Coff,
@@ -58,10 +65,6 @@ impl Format {
             [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Format::Xz,
             [b'K', b'P', b'A', b'K', _, 0, 0, 0, ..] => Format::Kpack,
             [b'B', b'C', 0xC0, 0xDE, ..] => Format::Bitcode,
-            [b'B', b'Z', b'h', _, 0x31, 0x41, 0x59, ..]
-            | [b'7', b'z', 0xBC, 0xAF, ..]
-            | [b'R', b'a', b'r', b'!', 0x1A, ..]
-            | [0xED, 0xAB, 0xEE, 0xDB, ..] => Format::OtherArchive,
             _ => Format::Other,
         }
     }
@@ -74,6 +77,22 @@ impl Format {
     pub fn is_read(self) -> bool {
         !matches!(self, Format::Other | Format::OtherArchive | Format::Bitcode)
     }
+}
+
+/// Whether these first bytes are a tar header with the right checksum. The oldest format has no other mark.
+fn starts_tar(head: &[u8]) -> bool {
+    const CHECKSUM_FIELD: Range<usize> = 148..156;
+    let Some(header) = head.first_chunk::<512>() else { return false };
+    let digits = str::from_utf8(&header[CHECKSUM_FIELD]).unwrap_or_default().trim_matches([' ', '\0']);
+    let Ok(stated) = u32::from_str_radix(digits, 8) else { return false };
+    // The field itself counts as blanks.
+    let value = |(at, &byte): (usize, &u8)| u32::from(if CHECKSUM_FIELD.contains(&at) { b' ' } else { byte });
+    stated == header.iter().enumerate().map(value).sum::<u32>()
+}
+
+/// Whether these first bytes are those of `zip -s`, which marks its first part even if that is the only one.
+pub fn starts_split_zip(head: &[u8]) -> bool {
+    head.starts_with(b"PK\x07\x08PK\x03\x04") || head.starts_with(b"PK00PK\x03\x04")
 }
 
 /// Whether these first bytes are a PE image's. A DOS program, or a text that begins with "MZ", has no PE header.

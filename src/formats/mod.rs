@@ -11,6 +11,7 @@ pub mod kernel_folders;
 pub mod kpack;
 pub mod runtime;
 mod sycl;
+pub mod unopened;
 pub mod walk;
 
 pub use self::code::{ArchSize, Code};

@@ -1,6 +1,7 @@
 //! Visits every file under a path: in folders, and in archives at any depth.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Error, Result, anyhow};
 use walkdir::WalkDir;
 
-use super::archive::{Archive, ArchiveKind, Budget, Content, Listing, Member, Storage};
+use super::archive::{Archive, ArchiveKind, Budget, Content, Integrity, Listing, Member, Storage, zip};
 use super::format::Format;
 use crate::support::span::Span;
 use crate::support::{atomic, os};
@@ -44,7 +45,7 @@ pub struct File {
     /// Its path as reports show it, with `!/` after the name of each archive.
     pub path: String,
     pub format: Format,
-    /// Its bytes. Only their length is true unless the format [is read](Format::is_read).
+    /// Its bytes. Only their length and the first of them are true unless the format [is read](Format::is_read).
     pub data: Span,
     pub origin: Origin,
 }
@@ -71,26 +72,62 @@ struct Place<'a> {
     budget: &'a Budget,
 }
 
+/// What identifies a file that has several hard links.
+#[derive(PartialEq, Eq, Hash)]
+pub struct SharedFile {
+    device: u64,
+    inode: u64,
+}
+
+impl SharedFile {
+    /// `None` for a file with one name.
+    #[cfg(unix)]
+    pub fn of(metadata: &fs::Metadata) -> Option<SharedFile> {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.nlink() > 1).then(|| SharedFile { device: metadata.dev(), inode: metadata.ino() })
+    }
+
+    /// Always `None`, since the standard library does not tell hard links here.
+    #[cfg(not(unix))]
+    pub fn of(_metadata: &fs::Metadata) -> Option<SharedFile> {
+        None
+    }
+}
+
 /// Walks the paths that it is given, and visits a file with several names only once.
 pub struct Walker<'a> {
     /// The real paths of the files and folders that it has been to.
     seen: HashSet<PathBuf>,
+    /// The first name of each file with hard links, in the folder or the run of named files that is being walked.
+    first_names: HashMap<SharedFile, String>,
+    integrity: Integrity,
     visit: &'a mut dyn FnMut(Event),
 }
 
 impl<'a> Walker<'a> {
     pub fn new(visit: &'a mut dyn FnMut(Event)) -> Walker<'a> {
-        Walker { seen: HashSet::new(), visit }
+        Walker { seen: HashSet::new(), first_names: HashMap::new(), integrity: Integrity::Assumed, visit }
+    }
+
+    pub fn with_integrity(self, integrity: Integrity) -> Walker<'a> {
+        Walker { integrity, ..self }
     }
 
     /// Walks a file or folder that the user named.
     pub fn input(&mut self, path: &Path) {
-        let kind = match Span::open(path).and_then(|data| Format::of_span(&data)) {
+        let kind = match Span::open(path).and_then(|data| format_of(&data)) {
             Ok(format) if ArchiveKind::of(format).is_none() => InputKind::SingleFile,
             _ => InputKind::Collection,
         };
         (self.visit)(Event::Input(kind));
-        if path.is_dir() { self.folder(path, Origin::Contained) } else { self.on_disk(path, Origin::Named) }
+        if path.is_dir() {
+            // A folder is published by itself, so a file that it shares with another input is its own too.
+            let outer_names = std::mem::take(&mut self.first_names);
+            self.folder(path, Origin::Contained);
+            self.first_names = outer_names;
+        } else {
+            self.on_disk(path, Origin::Named);
+        }
     }
 
     /// Walks a file that is not on disk.
@@ -158,6 +195,11 @@ impl<'a> Walker<'a> {
         if !self.mark_seen(path) {
             return;
         }
+        if origin != Origin::OutsideLink
+            && let Some(target) = self.earlier_name(path)
+        {
+            return (self.visit)(Event::Link { path: os::slashed(path), target });
+        }
         match open(path, origin) {
             Ok(file) => {
                 let budget = Budget::for_size(file.data.len());
@@ -167,10 +209,26 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// Visits a file, and then its members if it is an archive.
-    fn file(&mut self, file: File, place: Place) {
+    /// The name under which a hard link's file was visited; `None` if this is its first.
+    fn earlier_name(&mut self, path: &Path) -> Option<String> {
+        match self.first_names.entry(SharedFile::of(&fs::metadata(path).ok()?)?) {
+            Entry::Occupied(first) => Some(first.get().clone()),
+            Entry::Vacant(first) => {
+                first.insert(os::slashed(path));
+                None
+            }
+        }
+    }
+
+    /// Visits a file, and then its members if it is an archive or ends with one.
+    fn file(&mut self, mut file: File, place: Place) {
+        let kind;
+        (file.format, kind) = match examine(file.format, &file.data) {
+            Ok(Examined { format, members }) => (format, members),
+            Err(error) => return self.unreadable(file.path, error),
+        };
         (self.visit)(Event::File(file.clone()));
-        let Some(kind) = ArchiveKind::of(file.format) else { return };
+        let Some(kind) = kind else { return };
         let archive = Archive { kind, path: &file.path, data: &file.data };
         if let Err(error) = self.archive(&archive, place) {
             self.unreadable(file.path, error);
@@ -179,8 +237,9 @@ impl<'a> Walker<'a> {
 
     fn archive(&mut self, archive: &Archive, place: Place) -> Result<()> {
         Budget::check_depth(place.depth)?;
+        let integrity = self.integrity;
         let mut visit = |member| self.member(member, archive, place);
-        archive.list(&mut Listing { budget: place.budget, storage: Storage::Separate, visit: &mut visit })
+        archive.list(&mut Listing { budget: place.budget, storage: Storage::Separate, integrity, visit: &mut visit })
     }
 
     /// Visits a member of the archive that lies at `place`.
@@ -201,11 +260,44 @@ impl<'a> Walker<'a> {
                     self.unreadable(archive.path.to_owned(), archive.data.fault(0, cause));
                     return ControlFlow::Break(());
                 };
-                self.on_disk(&atomic::folder_of(archive_path).join(relative_path), Origin::Contained);
+                // The paths start from where the archive really is.
+                let real_path = if archive_path.is_symlink() { dunce::canonicalize(archive_path).ok() } else { None };
+                self.on_disk(
+                    &atomic::folder_of(real_path.as_deref().unwrap_or(archive_path)).join(relative_path),
+                    Origin::Contained,
+                );
             }
         }
         ControlFlow::Continue(())
     }
+}
+
+/// What a file proves to be once its end is looked at too, which is where a zip has its directory.
+struct Examined {
+    format: Format,
+    /// How to list its members, if it has any. A program with a zip appended does.
+    members: Option<ArchiveKind>,
+}
+
+fn examine(by_head: Format, data: &Span) -> Result<Examined> {
+    let format = match by_head {
+        Format::Zip if zip::is_part(data)? => Format::OtherArchive,
+        Format::Other => match zip::ending(data)? {
+            Some(zip::Ending::Whole) => Format::Zip,
+            Some(zip::Ending::LastPart) => Format::OtherArchive,
+            None => Format::Other,
+        },
+        Format::Elf | Format::Pe if zip::ending(data)? == Some(zip::Ending::Whole) => {
+            return Ok(Examined { format: by_head, members: Some(ArchiveKind::Zip) });
+        }
+        _ => by_head,
+    };
+    Ok(Examined { format, members: ArchiveKind::of(format) })
+}
+
+/// The format under which a walk would report this file.
+pub fn format_of(data: &Span) -> Result<Format> {
+    Ok(examine(Format::of_span(data)?, data)?.format)
 }
 
 fn open(path: &Path, origin: Origin) -> Result<File> {

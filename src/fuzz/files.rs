@@ -1,6 +1,8 @@
 //! Properties of the readers and the rewriter.
 
+use crate::formats::archive::Integrity;
 use crate::formats::binary::imports::Imports;
+use crate::formats::binary::{Binary, embedded};
 use crate::formats::bundle::target::Target;
 use crate::formats::bundle::{self, BundleVersion, Zstd};
 use crate::formats::runtime::Rocm;
@@ -24,10 +26,13 @@ pub fn read(bytes: &[u8]) {
             Code::Bare(_, data) => bundle::kernels(&data.to_vec()?).map(drop),
             _ => Ok(()),
         });
+        if let Ok(binary) = Binary::read(file.format, &file.data) {
+            let _ = embedded::visit_code(&binary, &file.data, Vec::new(), &mut |_| Ok(()));
+        }
     };
     let data = Span::from(bytes.to_vec());
     let file = File { path: "input".to_owned(), format: Format::of(bytes), data, origin: Origin::Named };
-    Walker::new(&mut visit).in_memory(file);
+    Walker::new(&mut visit).with_integrity(Integrity::Checked).in_memory(file);
 }
 
 /// Any file is refused, or else rewritten to a result that passes the proof.
@@ -58,6 +63,7 @@ pub fn rewrite(bytes: &[u8]) {
 pub fn option_values(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = size::parse(&text);
+    let _ = size::Growth::parse(&text).map(|growth| growth.bytes_from(u64::MAX));
     let _ = Target::parse_list(&text);
     let _ = Rocm::parse(&text);
     let _ = compare::read_report(bytes.to_vec());

@@ -22,6 +22,9 @@ pub struct Report {
     pub schema: u32,
     #[serde(default)]
     pub ok: bool,
+    /// The paths that were given, if their sizes were asked for. The first release's reports have none.
+    #[serde(default)]
+    pub inputs: Vec<Input>,
     pub files: Vec<FileReport>,
     #[serde(default)]
     pub violations: Vec<Violation>,
@@ -36,6 +39,14 @@ pub struct Report {
     pub errors: Vec<Message>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+}
+
+/// A path that the user gave.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input {
+    pub path: String,
+    /// Its size as it is published: a file's or an archive's own, or the sum of a folder's files.
+    pub size: u64,
 }
 
 /// The GPU code in one file.
@@ -101,6 +112,9 @@ pub struct Traits {
     pub version: Option<BundleVersion>,
     pub method: Option<Method>,
     pub archs: Vec<String>,
+    /// Whether its file carries it as data, where only `--deep` finds it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub embedded: bool,
     /// The labels under which there is another GPU's code, each with that GPU. Only `--deep` finds them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mislabelled: Vec<Mislabelled>,
@@ -160,7 +174,7 @@ impl fmt::Display for Rule {
 }
 
 /// A remark about one path.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Message {
     pub path: String,
     pub message: String,

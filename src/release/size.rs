@@ -7,14 +7,47 @@ pub fn parse(text: &str) -> Result<u64> {
     exact_bytes(&text.trim().to_lowercase().replace('_', "")).context("expected a size such as 200MB, 1.5GiB or 500000")
 }
 
+/// How much a size may grow.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Growth {
+    Bytes(u64),
+    /// A share of the older size.
+    PartsPerMillion(u64),
+}
+
+impl Growth {
+    /// Reads `5%`, `0.5 %`, or a size as [`parse`] does.
+    pub fn parse(text: &str) -> Result<Growth> {
+        let growth = match text.trim().strip_suffix('%') {
+            Some(percent) => scaled(percent.trim_end(), 10_000).map(Growth::PartsPerMillion),
+            None => parse(text).ok().map(Growth::Bytes),
+        };
+        growth.context("expected a percentage such as 5%, or a size such as 10MB")
+    }
+
+    /// The bytes that may be added to a size of `old`.
+    pub fn bytes_from(self, old: u64) -> u64 {
+        match self {
+            Growth::Bytes(bytes) => bytes,
+            Growth::PartsPerMillion(parts) => {
+                (u128::from(old) * u128::from(parts) / 1_000_000).try_into().unwrap_or(u64::MAX)
+            }
+        }
+    }
+}
+
 /// A limit must be exact to the byte, so no floating-point number is used.
 fn exact_bytes(text: &str) -> Option<u64> {
     let unit = text.trim_start_matches(|character: char| character.is_ascii_digit() || character == '.');
-    let number = text.strip_suffix(unit)?;
+    scaled(text.strip_suffix(unit)?, unit_size(unit)?)
+}
+
+/// A decimal number times `factor`, rounded down.
+fn scaled(number: &str, factor: u128) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let bytes = digits.checked_mul(unit_size(unit)?)? / 10_u128.checked_pow(fraction.len() as u32)?;
-    bytes.try_into().ok()
+    let product = digits.checked_mul(factor)? / 10_u128.checked_pow(fraction.len() as u32)?;
+    product.try_into().ok()
 }
 
 fn unit_size(unit: &str) -> Option<u128> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::leaf::{Leaf, SkipReason};
 use crate::formats::Format;
-use crate::formats::archive::{Archive, ArchiveKind, Budget, Content, Listing, Member, Storage};
+use crate::formats::archive::{Archive, ArchiveKind, Budget, Content, Integrity, Listing, Member, Storage};
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 
@@ -121,7 +121,12 @@ impl Reader<'_> {
             }
             ControlFlow::Continue(())
         };
-        let mut listing = Listing { budget: self.budget, storage: Storage::Shared(self.spool), visit: &mut visit };
+        let mut listing = Listing {
+            budget: self.budget,
+            storage: Storage::Shared(self.spool),
+            integrity: Integrity::Assumed,
+            visit: &mut visit,
+        };
         archive.list(&mut listing).with_context(|| archive.path.to_owned())?;
         match failure {
             Some(error) => Err(error),

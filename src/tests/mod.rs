@@ -1,5 +1,6 @@
 //! Tests of the pure parts. They need no compiler, and run on Windows too.
 
+mod archives;
 mod bundles;
 mod kpack;
 mod planning;

@@ -11,6 +11,7 @@ mod cmake;
 mod compression;
 mod depfiles;
 mod enforcement;
+mod fail_closed;
 mod faults;
 mod forwarding;
 mod gate;

@@ -5,8 +5,8 @@ use object::ReadCache;
 use object::read::archive::ArchiveFile;
 
 use super::member::{Content, Listing, Member, member_path};
+use super::thin;
 use crate::formats::format::Format;
-use crate::support::os;
 use crate::support::span::Span;
 
 const MAGIC_SIZE: u64 = 8;
@@ -16,20 +16,19 @@ struct Header {
     name: Vec<u8>,
     /// Where its content is in the archive.
     offset: u64,
-    /// Its content; `None` in a thin archive, where the name is a path.
-    data: Option<Span>,
+    data: Span,
 }
 
 /// Lists all members but the symbol index and the table of names.
 pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
+    if data.head(MAGIC_SIZE)? == object::archive::THIN_MAGIC {
+        return thin::list(path, data, listing);
+    }
     for header in headers(data)? {
         // Nothing is unpacked, so a member costs no bytes.
         listing.budget.spend_on_member(0)?;
         let path = member_path(path, &header.name);
-        let content = match header.data {
-            Some(data) => Content::File { format: Format::of_span(&data)?, data },
-            None => Content::External(os::from_bytes(header.name).into()),
-        };
+        let content = Content::File { format: Format::of_span(&header.data)?, data: header.data };
         if (listing.visit)(Member { path, position: header.offset, content }).is_break() {
             break;
         }
@@ -45,8 +44,7 @@ fn headers(data: &Span) -> Result<Vec<Header>> {
     for member in archive.members() {
         let member = member.map_err(|error| data.fault(position, error))?;
         let (offset, size) = member.file_range();
-        let content =
-            if member.is_thin() { None } else { Some(data.part(offset, size, "an archive's member")?.as_file()) };
+        let content = data.part(offset, size, "an archive's member")?.as_file();
         headers.push(Header { name: member.name().to_vec(), offset, data: content });
         position = offset.saturating_add(size);
     }

@@ -1,6 +1,6 @@
 //! What a gzip, zstd or xz stream holds: a tar's members, or else one file.
 
-use std::io::{self, Read};
+use std::io::Read;
 
 use anyhow::{Error, Result};
 use flate2::bufread::MultiGzDecoder;
@@ -8,7 +8,7 @@ use liblzma::bufread::XzDecoder;
 use liblzma::stream::{CONCATENATED, Stream};
 
 use super::kind::Compression;
-use super::member::{Content, Listing, Member, member_path, sniff};
+use super::member::{Content, Integrity, Listing, Member, member_path, sniff};
 use super::tar;
 use crate::formats::format::Format;
 use crate::support::span::Span;
@@ -17,16 +17,23 @@ const MAX_XZ_MEMORY: u64 = 2 << 30;
 /// The largest zstd window that is read, which is what `zstd --long=31` writes.
 const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 
-/// Lists the stream's files. A single file of a format that is never read is not unpacked, and not listed.
+/// Lists the stream's files. A single file that can hold no GPU code is not listed, and is unpacked only to
+/// check the stream's integrity.
 pub fn list(path: &str, data: &Span, compression: Compression, listing: &mut Listing) -> Result<()> {
     let damaged = |error: Error| data.fault(0, format_args!("cannot unpack it: {error:#}"));
-    let (format, mut stream) = sniff(decoder(compression, data)?).map_err(|error| damaged(error.into()))?;
+    let file = sniff(decoder(compression, data)?).map_err(|error| damaged(error.into()))?;
+    let format = file.format;
     if format == Format::Tar {
-        tar::list(path, &mut stream, listing)?;
-        // The checksum comes after the tar's end.
-        io::copy(&mut listing.budget.meter(stream), &mut io::sink()).map_err(|error| damaged(error.into()))?;
-    } else if format.is_read() {
-        let data = listing.storage.keep(listing.budget.meter(stream)).map_err(damaged)?;
+        // This reads past the tar's end, and so to the stream's checksum.
+        return tar::list(path, &mut file.into_stream(), listing);
+    }
+    if format == Format::Other && !file.is_needed() && listing.integrity == Integrity::Assumed {
+        return Ok(());
+    }
+    let file = sniff(listing.budget.meter(file.into_stream())).map_err(|error| damaged(error.into()))?;
+    let is_listed = format != Format::Other || file.is_needed();
+    let data = file.read_through(listing.storage).map_err(damaged)?;
+    if is_listed {
         let path = member_path(path, file_stem(path).as_bytes());
         // There is no later member for the visitor to decline.
         let _ = (listing.visit)(Member { path, position: 0, content: Content::File { format, data } });

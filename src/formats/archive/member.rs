@@ -21,7 +21,7 @@ pub struct Member {
 }
 
 pub enum Content {
-    /// A regular file. Only the length of `data` is true unless the format [is read](Format::is_read).
+    /// A regular file. Only the length and the first bytes of `data` are true unless the format [is read](Format::is_read).
     File { format: Format, data: Span },
     /// A folder, a device or a pipe.
     NoData,
@@ -39,7 +39,16 @@ pub enum Content {
 pub struct Listing<'a> {
     pub budget: &'a Budget,
     pub storage: Storage<'a>,
+    pub integrity: Integrity,
     pub visit: &'a mut dyn FnMut(Member) -> ControlFlow<()>,
+}
+
+/// Whether an archive is proved whole, or read only as far as its GPU code needs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Integrity {
+    Assumed,
+    /// Every member is read to its checksum, and a tar must have its end marker.
+    Checked,
 }
 
 /// Where the members that have to be unpacked are kept.
@@ -65,9 +74,43 @@ pub fn member_path(archive: &str, name: &[u8]) -> String {
     format!("{archive}!/{}", os::lossless(name).trim_start_matches("./"))
 }
 
-/// A stream's format, and the stream from its start.
-pub fn sniff(mut stream: impl Read) -> io::Result<(Format, impl Read)> {
+/// A file in a stream, of which the first bytes are read.
+pub struct Sniffed<R> {
+    pub format: Format,
+    head: Vec<u8>,
+    rest: R,
+}
+
+/// Reads enough of a stream to tell its format.
+pub fn sniff<R: Read>(mut stream: R) -> io::Result<Sniffed<R>> {
     let mut head = Vec::new();
     stream.by_ref().take(HEAD_SIZE).read_to_end(&mut head)?;
-    Ok((Format::of(&head), io::Cursor::new(head).chain(stream)))
+    Ok(Sniffed { format: Format::of(&head), head, rest: stream })
+}
+
+impl<R: Read> Sniffed<R> {
+    /// Whether its bytes are needed. A script's are, since it may be the launcher of a zip that follows it.
+    pub fn is_needed(&self) -> bool {
+        self.format.is_read() || (self.format == Format::Other && self.head.starts_with(b"#!"))
+    }
+
+    /// The stream from its start.
+    pub fn into_stream(self) -> impl Read {
+        io::Cursor::new(self.head).chain(self.rest)
+    }
+
+    /// Reads it to its end. The result is a [stand-in](Sniffed::stand_in) unless its bytes are needed.
+    pub fn read_through(mut self, storage: Storage) -> Result<Span> {
+        if self.is_needed() {
+            return storage.keep(self.into_stream());
+        }
+        let size = self.head.len() as u64 + io::copy(&mut self.rest, &mut io::sink())?;
+        Ok(self.stand_in(size))
+    }
+
+    /// Its first bytes, and then zeros up to `size`.
+    pub fn stand_in(self, size: u64) -> Span {
+        let zeros = Span::zeros(size.saturating_sub(self.head.len() as u64));
+        Span::join([self.head.into(), zeros])
+    }
 }

@@ -6,10 +6,12 @@ mod compressed;
 mod kind;
 mod list;
 mod member;
+mod sparse;
 mod tar;
+mod thin;
 pub mod zip;
 
 pub use self::budget::Budget;
 pub use self::kind::ArchiveKind;
 pub use self::list::Archive;
-pub use self::member::{Content, Listing, Member, Storage};
+pub use self::member::{Content, Integrity, Listing, Member, Storage};

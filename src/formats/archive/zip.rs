@@ -1,16 +1,63 @@
 //! The members of a zip, jar or wheel.
 
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 
 use anyhow::{Result, ensure};
+use bstr::ByteSlice;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::member::{Content, Listing, Member, member_path, sniff};
-use crate::formats::format::Format;
+use super::member::{Content, Integrity, Listing, Member, member_path, sniff};
+use crate::formats::format::{Format, HEAD_SIZE, starts_split_zip};
 use crate::support::span::{Reader, Span};
 
 const MAX_LINK_TARGET: u64 = 4096;
+/// The size of the record that ends a zip, without the comment that follows it.
+const END_RECORD_SIZE: usize = 22;
+/// The size of the record that precedes that one in a zip64 file.
+const ZIP64_LOCATOR_SIZE: u64 = 20;
+
+/// What the record at the end of a zip says of the file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Whole,
+    /// It is the last of several parts, as from `zip -s`.
+    LastPart,
+}
+
+/// How a file ends, if it ends as a zip does. Anything may come before a zip, such as a script that launches it.
+pub fn ending(data: &Span) -> Result<Option<Ending>> {
+    let tail_start = data.len().saturating_sub(END_RECORD_SIZE as u64 + u64::from(u16::MAX));
+    let tail = data.rest(tail_start, "the end")?.to_vec()?;
+    for at in tail.find_iter(b"PK\x05\x06") {
+        let Some((record, comment)) = tail[at..].split_first_chunk::<END_RECORD_SIZE>() else { break };
+        if comment.len() != usize::from(u16::from_le_bytes([record[20], record[21]])) {
+            continue;
+        }
+        let record_at = tail_start + at as u64;
+        let stands_before = |distance: u64, magic: &[u8; 4]| {
+            record_at.checked_sub(distance).is_some_and(|at| data.get::<[u8; 4]>(at, "").is_ok_and(|got| got == *magic))
+        };
+        let directory_size = u32::from_le_bytes([record[12], record[13], record[14], record[15]]);
+        if stands_before(ZIP64_LOCATOR_SIZE, b"PK\x06\x07") {
+            let parts = data.u32(record_at - 4, "the number of parts")?;
+            return Ok(Some(if parts > 1 { Ending::LastPart } else { Ending::Whole }));
+        }
+        if stands_before(directory_size.into(), b"PK\x01\x02") {
+            let is_first_part = record[4..6] == [0, 0];
+            return Ok(Some(if is_first_part { Ending::Whole } else { Ending::LastPart }));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether a file is the first or the last of several parts of a zip. Those between have no mark.
+pub fn is_part(data: &Span) -> Result<bool> {
+    Ok(match ending(data)? {
+        Some(ending) => ending == Ending::LastPart,
+        None => starts_split_zip(&data.head(HEAD_SIZE)?),
+    })
+}
 
 /// A zip whose directory is read and checked.
 pub struct Zip {
@@ -22,7 +69,9 @@ pub(super) fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()>
     let mut zip = Zip::open(data)?;
     for index in 0..zip.archive.len() {
         let content = zip.content(index, listing).unwrap_or_else(Content::Unreadable);
-        let member = Member { path: member_path(path, &zip.name(index)), position: index as u64, content };
+        // Some Windows tools write backslashes, which unzip and Python read as slashes.
+        let name = zip.name(index).replace(b"\\", b"/");
+        let member = Member { path: member_path(path, &name), position: index as u64, content };
         if (listing.visit)(member).is_break() || listing.budget.is_spent() {
             break;
         }
@@ -74,11 +123,19 @@ impl Zip {
         if file.compression() == CompressionMethod::Stored
             && let Some(start) = file.data_start()
         {
+            if listing.integrity == Integrity::Checked {
+                io::copy(&mut file, &mut io::sink())?;
+            }
             let data = self.data.part(start, size, "a member")?.as_file();
             return Ok(Content::File { format: Format::of_span(&data)?, data });
         }
-        let (format, stream) = sniff(file.by_ref().take(size.saturating_add(1)))?;
-        let data = if format.is_read() { listing.storage.keep(stream)? } else { Span::zeros(size) };
+        let member = sniff(file.by_ref().take(size.saturating_add(1)))?;
+        let format = member.format;
+        let data = if member.is_needed() || listing.integrity == Integrity::Checked {
+            member.read_through(listing.storage)?
+        } else {
+            member.stand_in(size)
+        };
         ensure!(data.len() == size, "the member does not unpack to the {size} bytes that the directory gives");
         Ok(Content::File { format, data })
     }

@@ -120,12 +120,27 @@ impl Elf {
             let names: &Section = file.section(if index == u16::MAX { first.link } else { index.into() })?;
             file.names = file.bytes_of(names)?.to_vec()?;
         }
-        // A file of debug information alone keeps the program headers, and not what they describe.
-        let is_debug_file = file.sections.iter().any(|section| file.name(section) == b".text" && !section.has_bytes());
+        let is_debug_file = file.is_debug_file();
         for load in file.loads().filter(|load| load.file_size > 0 && !is_debug_file) {
             data.part(load.offset, load.file_size, "a segment")?;
         }
         Ok(file)
+    }
+
+    /// Whether it holds debug information alone. Such a file keeps the program headers, and not what they describe.
+    pub fn is_debug_file(&self) -> bool {
+        let is_emptied = |section: &&Section| section.kind == elf::SHT_NOBITS;
+        self.sections.iter().filter(is_emptied).any(|section| matches!(self.name(section), b".text" | b".dynamic"))
+    }
+
+    /// Whether `PT_PHDR` gives an address for the program headers at which no segment maps them.
+    pub fn has_unmapped_headers(&self) -> bool {
+        let Some(headers) = self.segments.iter().find(|segment| segment.kind == elf::PT_PHDR) else { return false };
+        let maps_headers = |load: &Segment| {
+            let start = headers.address.checked_sub(load.address);
+            start.is_some_and(|start| start.saturating_add(headers.file_size) <= load.file_size)
+        };
+        !self.loads().any(maps_headers) && !self.is_debug_file()
     }
 
     /// Whether it is a library or program, as opposed to an object.
@@ -195,7 +210,7 @@ impl Elf {
     /// The entries of the dynamic segment; none if there is no such segment.
     pub fn dynamic(&self) -> Result<Dynamic> {
         let segment = self.segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC && segment.file_size > 0);
-        let Some(segment) = segment else { return Ok(Dynamic::default()) };
+        let Some(segment) = segment.filter(|_| !self.is_debug_file()) else { return Ok(Dynamic::default()) };
         let mut entries = Vec::new();
         for record in self.data.part(segment.offset, segment.file_size, "the dynamic segment")?.records::<Dyn64<LE>>() {
             let entry = record?.value;

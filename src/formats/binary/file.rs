@@ -57,6 +57,14 @@ impl Binary {
         }
     }
 
+    /// Where the last of its sections, segments or ELF tables ends in the file.
+    pub fn extent(&self) -> u64 {
+        match self {
+            Binary::Elf(elf) => elf.extent(),
+            Binary::Coff(coff) => coff.sections.iter().map(|section| section.offset + section.size).max().unwrap_or(0),
+        }
+    }
+
     /// How much of the 2 GiB that a link can span is taken.
     pub fn loaded_size(&self) -> u64 {
         match self {

@@ -2,6 +2,7 @@
 
 pub mod coff;
 pub mod elf;
+pub mod embedded;
 mod file;
 pub mod imports;
 pub mod pointers;

@@ -7,10 +7,19 @@ use crate::release::size::human;
 const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hipcc-guard shrink`. Common causes: on Linux, \
     CMAKE_CXX_COMPILER_LAUNCHER alone sees no HIP unit (set CMAKE_HIP_COMPILER_LAUNCHER, or use the toolchain file); no \
     launcher applies to add_custom_command (use hip-guard there); with -fgpu-rdc the link must be guarded.";
+const EMBEDDED: &str = "`shrink` cannot rewrite those: compile them through hipcc-guard before they are embedded.";
 
 pub fn check(file: &FileReport, report: &mut Report) {
     if let Some(cause) = describe_uncompressed(file, Kind::Bundle, "bundles") {
-        report.violate(Rule::UncompressedBundle, &file.path, format!("{cause}. {UNGUARDED}"));
+        let plain = |embedded: bool| file.total(|traits| traits.is_uncompressed() && traits.embedded == embedded).count;
+        let mut message = format!("{cause}.");
+        if plain(false) > 0 {
+            message += &format!(" {UNGUARDED}");
+        }
+        if plain(true) > 0 {
+            message += &format!(" It carries {} of them as data. {EMBEDDED}", plain(true));
+        }
+        report.violate(Rule::UncompressedBundle, &file.path, message);
     }
     if let Some(cause) = describe_uncompressed(file, Kind::SyclImage, "SYCL images") {
         let remedy = "Link through hipcc-guard, or with --offload-compress: for SYCL it is the link that compresses.";

@@ -1,12 +1,15 @@
 //! Applies every rule to a scan. The rules about whole inputs are here too.
 
+use std::collections::HashSet;
 use std::mem;
 
 use super::policy::Policy;
-use super::{archs, compression, libraries, runtime};
+use super::{archs, compression, libraries, limits, runtime};
 use crate::release::model::{Report, Rule};
-use crate::release::scan::{Oversized, Scan};
-use crate::release::size::human;
+use crate::release::scan::Scan;
+
+const UNMAPPED_HEADERS: &str = "its program headers (PT_PHDR) lie in no loaded segment, so loading it crashes. \
+    patchelf 0.18 can leave a file so; patch the original with another version, or link it with the right search path.";
 
 /// The scan's report with the violations added. `inputs` names all paths, for a rule about the whole.
 pub fn judge(scan: Scan, policy: &Policy, inputs: &str) -> Report {
@@ -21,11 +24,10 @@ pub fn judge(scan: Scan, policy: &Policy, inputs: &str) -> Report {
     for fault in scan.corrupt {
         report.violate(Rule::CorruptBundle, &fault.path, format!("{}. Build or fetch the file again.", fault.message));
     }
-    if let Some(limit) = policy.max_size {
-        for file in &scan.oversized {
-            too_large(file, limit, &mut report);
-        }
+    for path in &scan.unmapped_headers {
+        report.violate(Rule::UnloadableFile, path, UNMAPPED_HEADERS.to_owned());
     }
+    limits::check(&files, &scan.oversized, policy, inputs, &mut report);
     libraries::check(&scan.folders, policy, &mut report);
     if report.errors.is_empty() && files.iter().all(|file| file.groups.is_empty()) {
         let remedy = if scan.has_bitcode {
@@ -35,13 +37,19 @@ pub fn judge(scan: Scan, policy: &Policy, inputs: &str) -> Report {
         };
         report.violate(Rule::NoGpuCode, inputs, format!("no GPU code was found. {remedy}"));
     }
+    if policy.strict {
+        forbid_unchecked(&mut report);
+    }
     Report { ok: report.violations.is_empty() && report.errors.is_empty(), files, ..report }
 }
 
-fn too_large(file: &Oversized, limit: u64, report: &mut Report) {
-    let cause =
-        format!("{} ({} bytes) is over the limit of {} ({limit} bytes)", human(file.size), file.size, human(limit));
-    let remedy =
-        "`hipcc-guard inspect` shows where the bytes are, and `hipcc-guard shrink --keep-arch` drops architectures.";
-    report.violate(Rule::MaxSize, &file.path, format!("{cause}. {remedy}"));
+/// Turns the notes on what was not checked into violations.
+fn forbid_unchecked(report: &mut Report) {
+    let unchecked = mem::take(&mut report.not_checked);
+    for item in &unchecked {
+        report.violate(Rule::NotChecked, &item.path, item.message.clone());
+    }
+    let violated: HashSet<_> = unchecked.iter().collect();
+    report.notes.retain(|note| !violated.contains(note));
+    report.not_checked = unchecked;
 }

@@ -5,8 +5,9 @@ mod compression;
 mod gate;
 mod kpack;
 mod libraries;
+mod limits;
 mod policy;
 mod runtime;
 
 pub use self::gate::judge;
-pub use self::policy::Policy;
+pub use self::policy::{GrowthLimit, Policy};

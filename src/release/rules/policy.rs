@@ -2,6 +2,8 @@
 
 use crate::formats::bundle::target::Target;
 use crate::formats::runtime::Rocm;
+use crate::release::model::Report;
+use crate::release::size::Growth;
 
 /// What the user requires of a release, beyond that its GPU code is compressed.
 #[derive(Debug, Default)]
@@ -12,10 +14,24 @@ pub struct Policy {
     pub only_archs: Vec<Target>,
     /// The size that no file may pass.
     pub max_size: Option<u64>,
+    /// The size that no input may pass as a whole.
+    pub max_total_size: Option<u64>,
+    pub max_growth: Option<GrowthLimit>,
+    /// Whether what could not be checked is a violation.
+    pub strict: bool,
     /// The runtime that must be able to load all code.
     pub rocm: Option<Rocm>,
     /// Whether all that the binaries need beside them must be there.
     pub libs: bool,
     /// More libraries that users are sure to have.
     pub extra_system: Vec<String>,
+}
+
+/// How much larger than an older release the inputs may be.
+#[derive(Debug)]
+pub struct GrowthLimit {
+    pub allowed: Growth,
+    /// The path of the older release, or of its report.
+    pub against: String,
+    pub old: Report,
 }

@@ -1,13 +1,14 @@
 //! Sums the analysed pieces of code into one report for each file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 
 use anyhow::{Error, Result};
 
 use super::analysis::Analysis;
 use super::findings::Wanted;
 use crate::formats::walk::Origin;
-use crate::release::model::{FileReport, Kind, Message, add_size};
+use crate::release::model::{FileReport, Kind, Message, Traits, add_size};
 
 /// A damaged file may have as many faults as bundles.
 const MAX_FAULTS_PER_FILE: usize = 10;
@@ -16,6 +17,8 @@ const MAX_FAULTS_PER_FILE: usize = 10;
 pub enum Step<T> {
     BeginFile(FileReport),
     Code(T),
+    /// Code that the file carries as data.
+    Embedded(T),
     /// The file is read to its end. One that the user named is listed even without GPU code.
     EndFile(Origin),
     Unreadable(Message),
@@ -41,15 +44,20 @@ impl Collector {
         match step {
             Step::BeginFile(file) => self.begin(file),
             Step::Code(Ok(analysis)) => self.add(analysis),
-            Step::Code(Err(error)) => {
+            Step::Embedded(Ok(mut analysis)) => {
+                analysis.item.traits.embedded = true;
+                self.add(analysis);
+            }
+            Step::Code(Err(error)) | Step::Embedded(Err(error)) => {
                 if let Some(file) = self.current.take() {
                     self.errors.push(failure(&file.path, &error));
                 }
             }
             Step::EndFile(origin) => {
-                if let Some(file) = self.current.take()
+                if let Some(mut file) = self.current.take()
                     && (origin == Origin::Named || !file.groups.is_empty())
                 {
+                    pool_embedded_objects(&mut file);
                     self.files.push(file);
                 }
             }
@@ -96,6 +104,21 @@ impl Collector {
             let items = if is_bundle { &mut file.bundles } else { &mut file.other_code };
             items.push(analysis.item);
         }
+    }
+}
+
+/// Lets the bare code objects that a file carries as data answer together for their architectures. Each is for one
+/// GPU, and the program chooses among them.
+fn pool_embedded_objects(file: &mut FileReport) {
+    let is_pooled = |traits: &Traits| traits.embedded && traits.kind == Kind::CodeObject;
+    let archs: BTreeSet<String> =
+        file.groups.keys().filter(|traits| is_pooled(traits)).flat_map(|traits| traits.archs.clone()).collect();
+    for (mut traits, group) in mem::take(&mut file.groups) {
+        if is_pooled(&traits) {
+            traits.archs = archs.iter().cloned().collect();
+        }
+        let sum = file.groups.entry(traits).or_default();
+        *sum = *sum + group;
     }
 }
 

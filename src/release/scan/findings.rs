@@ -10,7 +10,7 @@ use crate::release::model::{Message, Report};
 pub struct Wanted {
     /// List every bundle, and not only sums.
     pub items: bool,
-    /// Unpack everything, and check sizes and hashes.
+    /// Unpack everything, check sizes and hashes, and search binaries for code that they carry as data.
     pub deep: bool,
     /// Estimate what compressing the plain bundles would save.
     pub savings: bool,
@@ -18,6 +18,8 @@ pub struct Wanted {
     pub kernels: bool,
     /// Read what each binary needs beside it: libraries, and files of kernels.
     pub imports: bool,
+    /// Measure each input as it is published.
+    pub totals: bool,
     /// List the files that are larger than this.
     pub size_over: Option<u64>,
 }
@@ -33,6 +35,8 @@ pub struct Scan {
     pub blas_folders: BTreeSet<String>,
     /// The faults that [`Wanted::deep`] has found.
     pub corrupt: Vec<Message>,
+    /// The ELF files whose program headers the loader would not map.
+    pub unmapped_headers: Vec<String>,
     pub has_bitcode: bool,
 }
 

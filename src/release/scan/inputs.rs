@@ -1,5 +1,6 @@
 //! Walks the inputs, and sends their GPU code through the analysis to the collector.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,9 +9,10 @@ use indicatif::ProgressBar;
 use super::analysis::analyse;
 use super::collector::{Collector, Step, failure};
 use super::findings::{Oversized, Scan, Wanted};
-use crate::formats::archive::ArchiveKind;
-use crate::formats::binary::Binary;
+use super::{published, unread};
+use crate::formats::archive::{ArchiveKind, Integrity};
 use crate::formats::binary::imports::Imports;
+use crate::formats::binary::{Binary, embedded};
 use crate::formats::walk::{Event, File, InputKind, Origin, Walker};
 use crate::formats::{self, Code, Format, kernel_folders};
 use crate::release::libraries::folder::Folder;
@@ -19,6 +21,7 @@ use crate::support::{os, parallel, progress};
 
 /// The index in [`Scan::folders`] for the files that were named one by one.
 const NAMED_FILES: usize = 0;
+const BITCODE_IS_UNREAD: &str = "whose GPU code shows only once it is linked";
 
 /// Reads files, folders and archives. What cannot be read is listed in the report, and is no error here.
 pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
@@ -27,11 +30,20 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
     let mut found = Scan { folders: vec![Folder::default()], ..Scan::default() };
     let mut collector = Collector::new(wanted);
     let produce = |push: &mut dyn FnMut(Step<Code>) -> Result<()>| {
-        Reader { wanted, found: &mut found, current_folder: NAMED_FILES, bar: &bar, push }.walk(paths)
+        Reader {
+            wanted,
+            found: &mut found,
+            current_folder: NAMED_FILES,
+            bitcode_files: BTreeMap::new(),
+            bar: &bar,
+            push,
+        }
+        .walk(paths)
     };
     let work = |step: Step<Code>| match step {
         Step::BeginFile(file) => Step::BeginFile(file),
         Step::Code(code) => Step::Code(analyse(&code, wanted).inspect(|done| bar.inc(done.item.stored_size))),
+        Step::Embedded(code) => Step::Embedded(analyse(&code, wanted)),
         Step::EndFile(origin) => Step::EndFile(origin),
         Step::Unreadable(message) => Step::Unreadable(message),
     };
@@ -40,6 +52,9 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
         Ok(())
     })?;
     found.report.schema = SCHEMA;
+    if wanted.totals {
+        found.report.inputs = paths.iter().map(|path| published::measure(path)).collect();
+    }
     found.report.files = collector.files;
     found.report.errors = collector.errors;
     found.corrupt = collector.corrupt;
@@ -52,21 +67,28 @@ struct Reader<'a> {
     found: &'a mut Scan,
     /// The index in [`Scan::folders`] for the input that is being walked.
     current_folder: usize,
+    /// The number of bitcode files in each archive or folder. They share one note.
+    bitcode_files: BTreeMap<String, u64>,
     bar: &'a ProgressBar,
     push: &'a mut dyn FnMut(Step<Code>) -> Result<()>,
 }
 
 impl Reader<'_> {
     fn walk(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let integrity = if self.wanted.deep { Integrity::Checked } else { Integrity::Assumed };
         let mut result = Ok(());
         let mut visit = |event| {
             if result.is_ok() {
                 result = self.event(event);
             }
         };
-        let mut walker = Walker::new(&mut visit);
+        let mut walker = Walker::new(&mut visit).with_integrity(integrity);
         for path in paths {
             walker.input(path);
+        }
+        for (container, count) in &self.bitcode_files {
+            let message = format!("{count} of its files are bitcode, as from -flto, {BITCODE_IS_UNREAD}");
+            self.found.report.leave_unchecked(container, message);
         }
         result
     }
@@ -103,15 +125,22 @@ impl Reader<'_> {
         if let Some(folder) = kernel_folders::blas_folder(&file.path) {
             found.blas_folders.insert(folder);
         }
-        found.has_bitcode |= file.format == Format::Bitcode;
-        if let Some(reason) = why_not_checked(file) {
-            found.report.note(&file.path, reason.to_owned());
+        if file.format == Format::Bitcode {
+            found.has_bitcode = true;
+            if file.origin == Origin::Named {
+                found.report.leave_unchecked(&file.path, format!("this is bitcode, {BITCODE_IS_UNREAD}"));
+            } else {
+                *self.bitcode_files.entry(unread::container_of(&file.path).to_owned()).or_default() += 1;
+            }
         }
     }
 
     fn read_file(&mut self, file: &File) -> Result<()> {
         if ArchiveKind::of(file.format).is_some() {
             return Ok(());
+        }
+        if let Some(reason) = unread::whole_file(file)? {
+            self.found.report.leave_unchecked(&file.path, reason);
         }
         let mut report =
             FileReport { path: file.path.clone(), size: file.data.len(), format: file.format, ..FileReport::default() };
@@ -120,23 +149,37 @@ impl Reader<'_> {
             if binary.is_linked() {
                 report.headroom = Some((LINK_LIMIT as i64).saturating_sub_unsigned(binary.loaded_size()));
             }
+            if matches!(&binary, Binary::Elf(elf) if elf.has_unmapped_headers()) {
+                self.found.unmapped_headers.push(file.path.clone());
+            }
+            if let Some(reason) = unread::appended(&binary, &file.data)? {
+                self.found.report.leave_unchecked(&file.path, reason);
+            }
             if self.wanted.imports {
                 report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
             }
         }
         (self.push)(Step::BeginFile(report))?;
-        formats::gpu_code(file.format, &file.data, &mut |code| (self.push)(Step::Code(code)))?;
+        self.push_code(file)?;
         (self.push)(Step::EndFile(file.origin))
     }
-}
 
-/// Why GPU code in this file would go unseen, if the user should be told.
-fn why_not_checked(file: &File) -> Option<&'static str> {
-    match file.format {
-        Format::OtherArchive => Some("this kind of archive is not opened; unpack it and give the folder"),
-        Format::Bitcode if file.origin == Origin::Named => {
-            Some("this is bitcode, whose GPU code shows only once it is linked")
+    /// Sends on a file's GPU code. In a deep scan, that which it carries as data comes last.
+    fn push_code(&mut self, file: &File) -> Result<()> {
+        let is_searched = self.wanted.deep
+            && matches!(file.format, Format::Elf | Format::Pe | Format::Coff)
+            && !embedded::is_runtime_library(&file.path);
+        let mut known = Vec::new();
+        formats::gpu_code(file.format, &file.data, &mut |code| {
+            if is_searched && let Some(stored) = code.stored() {
+                known.push(stored.origin()..stored.origin() + stored.len());
+            }
+            (self.push)(Step::Code(code))
+        })?;
+        if is_searched {
+            let binary = Binary::read(file.format, &file.data)?;
+            embedded::visit_code(&binary, &file.data, known, &mut |code| (self.push)(Step::Embedded(code)))?;
         }
-        _ => None,
+        Ok(())
     }
 }

@@ -4,6 +4,8 @@ mod analysis;
 mod collector;
 mod findings;
 mod inputs;
+mod published;
+mod unread;
 
 pub use self::analysis::ESTIMATE_LEVEL;
 pub use self::findings::{Oversized, Scan, Wanted};

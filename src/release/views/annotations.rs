@@ -3,12 +3,18 @@
 use super::document::Finding;
 use crate::release::model::Report;
 
-/// One line for each violation and unreadable input.
+/// One line for each violation and unreadable input, and a warning for each thing that a pass left unchecked.
 pub fn render(report: &Report) -> String {
     let line = |finding: Finding| {
         format!("::error title={}::{}: {}\n", finding.label, escape(&finding.path), escape(&finding.message))
     };
-    Finding::violations(report).chain(Finding::errors(report)).map(line).collect()
+    let mut lines: String = Finding::violations(report).chain(Finding::errors(report)).map(line).collect();
+    if report.ok {
+        for item in &report.not_checked {
+            lines += &format!("::warning title=not-checked::{}: {}\n", escape(&item.path), escape(&item.message));
+        }
+    }
+    lines
 }
 
 fn escape(text: &str) -> String {

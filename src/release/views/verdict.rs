@@ -11,7 +11,13 @@ const COLUMNS: [Column; 4] =
 
 /// The verdict, with at most `max_rows` files and as many violations. The smallest files are folded into one row.
 pub fn document(report: &Report, max_rows: usize) -> Document {
-    let outcome = if report.ok { "passed" } else { "failed" };
+    let outcome = if !report.ok {
+        "failed"
+    } else if report.not_checked.is_empty() {
+        "passed"
+    } else {
+        "passed, but not everything was checked"
+    };
     let mut document = Document { title: Some(format!("hipcc-guard verify: {outcome}")), blocks: Vec::new() };
     if !report.files.is_empty() {
         document.table(&COLUMNS, rows(report, max_rows));
@@ -52,6 +58,9 @@ fn last_line(report: &Report) -> String {
         format!("Failed: {violations}, {}.", count(report.errors.len() as u64, "unreadable input"))
     } else if !report.violations.is_empty() {
         format!("Failed: {violations}.")
+    } else if !report.not_checked.is_empty() {
+        let items = count(report.not_checked.len() as u64, "item");
+        format!("Passed, with {items} not checked; see the notes. --strict makes that a failure.")
     } else {
         "Passed.".to_owned()
     }

@@ -1,0 +1,78 @@
+use proptest::prelude::*;
+
+use super::seeded;
+use crate::formats::Format;
+use crate::formats::walk::{Event, File, Origin, Walker};
+use crate::release::size::Growth;
+
+const ELF_START: &[u8] = b"\x7fELF\x02\x01";
+
+/// A tar of one file with holes, in pax version 1.0, and that file. Each piece is a hole's length and the data after it.
+fn sparse_tar(pieces: &[(usize, Vec<u8>)]) -> (Vec<u8>, Vec<u8>) {
+    let mut whole = ELF_START.to_vec();
+    let mut stored = whole.clone();
+    let mut map = format!("{}\n0\n{}\n", pieces.len() + 1, whole.len());
+    for (hole, data) in pieces {
+        whole.resize(whole.len() + hole, 0);
+        map += &format!("{}\n{}\n", whole.len(), data.len());
+        whole.extend(data);
+        stored.extend(data);
+    }
+    let mut content = map.into_bytes();
+    content.resize(content.len().next_multiple_of(512), 0);
+    content.extend(stored);
+    let mut builder = tar::Builder::new(Vec::new());
+    let size = whole.len().to_string();
+    builder.append_pax_extensions([("GNU.sparse.major", &b"1"[..]), ("GNU.sparse.realsize", size.as_bytes())]).unwrap();
+    let mut header = tar::Header::new_ustar();
+    header.set_size(content.len() as u64);
+    builder.append_data(&mut header, "file", &content[..]).unwrap();
+    (builder.into_inner().unwrap(), whole)
+}
+
+fn pieces() -> impl Strategy<Value = Vec<(usize, Vec<u8>)>> {
+    prop::collection::vec((0..2000_usize, prop::collection::vec(any::<u8>(), 0..20)), 0..80)
+}
+
+proptest! {
+    #![proptest_config(seeded(64))]
+
+    #[test]
+    fn a_file_with_holes_comes_back_whole(pieces in pieces()) {
+        let (tar, whole) = sparse_tar(&pieces);
+        let mut members = Vec::new();
+        let mut visit = |event| if let Event::File(File { format: Format::Elf, data, .. }) = event {
+            members.push(data.to_vec().unwrap());
+        };
+        let file = File { path: "t".to_owned(), format: Format::of(&tar), data: tar.into(), origin: Origin::Named };
+        Walker::new(&mut visit).in_memory(file);
+        prop_assert_eq!(members, [whole]);
+    }
+
+    #[test]
+    fn a_damaged_map_of_holes_is_survived(pieces in pieces(), at in 512..1700_usize, text in "[0-9\n,]{1,24}") {
+        let (mut tar, _) = sparse_tar(&pieces);
+        tar[at..at + text.len()].copy_from_slice(text.as_bytes());
+        crate::fuzz::read(&tar);
+    }
+
+    #[test]
+    fn any_thin_archive_is_survived(name in "(/|//|/[0-9:]{1,15}|a/)", size in "[0-9]{0,10}", rest in "[a/\n]{0,9}") {
+        crate::fuzz::read(format!("!<thin>\n{name:48}{size:10}`\n{rest}").as_bytes());
+    }
+
+    #[test]
+    fn any_end_of_a_zip_is_survived(before in "(#!|PK\x01\x02|PK\x06\x07|\0){0,20}", fields in any::<[u8; 16]>()) {
+        crate::fuzz::read(&[before.as_bytes(), b"PK\x05\x06", &fields.map(|byte| byte & 4), &[0, 0]].concat());
+    }
+}
+
+#[test]
+fn growth_is_exact_to_the_byte() {
+    for (text, bytes) in [("5%", 50_000), (" 0.25 % ", 2500), ("0%", 0), ("200%", 2_000_000), ("1KiB", 1024)] {
+        assert_eq!(Growth::parse(text).unwrap().bytes_from(1_000_000), bytes, "{text}");
+    }
+    for text in ["%", "-5%", "5MB%", "five"] {
+        assert!(Growth::parse(text).is_err(), "{text}");
+    }
+}

@@ -8,8 +8,20 @@ inputs:
   require-arch:
     description: Architectures that every bundle must serve, such as gfx1100;gfx1101
     default: ""
+  only-arch:
+    description: The only architectures that there may be code for, such as gfx110X
+    default: ""
   max-size:
     description: The limit for each file, such as 200MB
+    default: ""
+  max-total-size:
+    description: The limit for each path as it is published, which is an archive's own size or a folder's sum
+    default: ""
+  against:
+    description: The older file, folder or JSON report that max-growth compares with
+    default: ""
+  max-growth:
+    description: How much the total size may grow, such as 5% or 10MB
     default: ""
   rocm:
     description: The oldest runtime that must load the code, such as 6.2
@@ -21,7 +33,10 @@ inputs:
     description: More libraries that users are sure to have, separated by commas
     default: ""
   deep:
-    description: Whether to unpack everything, and check sizes and hashes
+    description: Whether to unpack everything, check sizes and hashes, and find GPU code that is embedded as data
+    default: "false"
+  strict:
+    description: Whether anything that could not be checked is a violation
     default: "false"
   report:
     description: A file for the JSON report
@@ -56,6 +71,11 @@ runs:
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_REQUIRE_ARCH: ${{ inputs.require-arch }}
         INPUT_MAX_SIZE: ${{ inputs.max-size }}
+        INPUT_ONLY_ARCH: ${{ inputs.only-arch }}
+        INPUT_MAX_TOTAL_SIZE: ${{ inputs.max-total-size }}
+        INPUT_AGAINST: ${{ inputs.against }}
+        INPUT_MAX_GROWTH: ${{ inputs.max-growth }}
+        INPUT_STRICT: ${{ inputs.strict }}
         INPUT_ROCM: ${{ inputs.rocm }}
         INPUT_LIBS: ${{ inputs.libs }}
         INPUT_SYSTEM: ${{ inputs.system }}
@@ -73,11 +93,16 @@ runs:
         }
         value require-arch "$INPUT_REQUIRE_ARCH"
         value max-size "$INPUT_MAX_SIZE"
+        value only-arch "$INPUT_ONLY_ARCH"
+        value max-total-size "$INPUT_MAX_TOTAL_SIZE"
+        value against "$INPUT_AGAINST"
+        value max-growth "$INPUT_MAX_GROWTH"
         value rocm "$INPUT_ROCM"
         value system "$INPUT_SYSTEM"
         value report "$INPUT_REPORT"
         switch libs "$INPUT_LIBS"
         switch deep "$INPUT_DEEP"
+        switch strict "$INPUT_STRICT"
         args+=(--)
         while read -r line; do
           [[ -n $line ]] || continue

@@ -77,6 +77,10 @@ fn the_action_annotates_and_takes_its_inputs_as_data() {
         1,
         &["::error title=uncompressed-bundle::-100%25.o: ", "::error title=max-size::"],
     );
+    let limits = json!({"paths": "good*\nk.lz4", "only-arch": "gfx110X", "max-total-size": "1kB", "strict": true,
+        "against": "k.lz4", "max-growth": "5%"});
+    dir.write("k.lz4", b"\x04\x22\x4D\x18");
+    dir.says(&gate(limits), 1, &["=unwanted-arch::", "=max-total-size::", "=max-growth::", "=not-checked::k.lz4"]);
     dir.says(&gate(json!({"paths": "good*\nnone*`touch run`"})), 2, &["::error title=unreadable::none*"]);
     dir.says(&gate(json!({"paths": "good*", "rocm": "6; touch run"})), 2, &["expected a ROCm version"]);
     assert!(

@@ -18,6 +18,8 @@ hipcc_guard_add_hsaco(kernels SOURCES words.hip OUTPUTS_VARIABLE outputs
 hipcc_guard_add_hsaco(plain SOURCES k.hip DEFINITIONS "NAME=plain;Y" INCLUDE_DIRECTORIES one OUTPUT_DIRECTORY to-$<CONFIG>)
 hipcc_guard_verify(kernels REQUIRE_ARCH gfx1100 $<$<CONFIG:Debug>:gfx90a;gfx942>)
 hipcc_guard_verify(plain TEST REQUIRE_ARCH $<$<CONFIG:Debug>:gfx90a>)
+hipcc_guard_verify(plain TEST NAME limits STRICT ONLY_ARCH $<$<CONFIG:Debug>:gfx103X-all>
+  MAX_TOTAL_SIZE $<IF:$<CONFIG:Debug>,1,1GB> AGAINST three MAX_GROWTH $<IF:$<CONFIG:Debug>,5%,1GB>)
 add_executable(dump dump.c)
 hipcc_guard_embed(dump HEADER code.h CODE_OBJECTS kernels)
 install(FILES ${outputs} DESTINATION .)
@@ -55,6 +57,10 @@ fn each_configuration_has_its_own_kernel_with_its_own_options() {
             ));
         }
         dir.ok("test -f 'my build/to-Release/k.hsaco'; ctest --test-dir 'my build' -C Release --no-tests=error");
-        dir.says("ctest --test-dir 'my build' -C Debug --output-on-failure || exit 1", 1, &["no code for gfx90a"]);
+        dir.says(
+            "ctest --test-dir 'my build' -C Debug --output-on-failure || exit 1",
+            1,
+            &["no code for gfx90a", "unwanted-arch", "max-total-size", "max-growth"],
+        );
     }
 }

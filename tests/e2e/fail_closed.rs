@@ -69,7 +69,10 @@ fn what_is_not_opened_is_named_and_is_no_bare_pass() {
         assert!(rules(&report).contains(&"not-checked") && report["not_checked"][0].is_object(), "{make}: {report:#}");
     }
     dir.says("hipcc-guard verify --format markdown good.so noise", 0, &["not everything was checked", "1 item not"]);
-    dir.says("hipcc-guard verify --strict good.so k.hip", 0, &["Passed."]);
+    dir.ok(
+        "mkdir -p rocm/amdgcn/bitcode; $CC22 $F --cuda-device-only -emit-llvm -c k.hip; mv *.bc rocm/amdgcn/bitcode",
+    );
+    dir.says("hipcc-guard verify --strict good.so k.hip rocm", 0, &["Passed."]);
 }
 
 #[test]

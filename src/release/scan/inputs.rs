@@ -129,7 +129,7 @@ impl Reader<'_> {
             found.has_bitcode = true;
             if file.origin == Origin::Named {
                 found.report.leave_unchecked(&file.path, format!("this is bitcode, {BITCODE_IS_UNREAD}"));
-            } else {
+            } else if !unread::is_device_library(&file.path) {
                 *self.bitcode_files.entry(unread::container_of(&file.path).to_owned()).or_default() += 1;
             }
         }

@@ -50,6 +50,11 @@ pub fn container_of(path: &str) -> &str {
     path.rsplit_once('/').map_or(".", |(container, _)| container.trim_end_matches('!'))
 }
 
+/// Whether a bitcode file is one of ROCm's device libraries, which are input to a compiler and hold no bundle.
+pub fn is_device_library(path: &str) -> bool {
+    container_of(path).ends_with("amdgcn/bitcode")
+}
+
 fn is_text(head: &[u8]) -> bool {
     head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
 }

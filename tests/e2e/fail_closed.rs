@@ -119,6 +119,17 @@ fn a_deep_check_judges_code_that_is_embedded_as_data() {
 }
 
 #[test]
+fn a_deep_check_finds_the_images_of_a_linked_openmp_library() {
+    need!("clang-22", "ld.lld-22");
+    let dir = Dir::new();
+    dir.write("o.c", "void f(int *a) {\n#pragma omp target map(a[:1])\na[0] = 1;\n}\n");
+    let offload = "-fopenmp --offload-arch=gfx90a,gfx1100 -nogpulib -Xoffload-linker -z -Xoffload-linker undefs";
+    dir.ok(&format!("PATH=/usr/lib/llvm-22/bin:$PATH clang-22 -O2 {offload} -fPIC -shared -nostdlib o.c -o o.so"));
+    dir.says("hipcc-guard verify --deep o.so --require-arch gfx90a,gfx1100", 0, &["2 bare code objects", "Passed."]);
+    assert_eq!(rules(&dir.report("--deep o.so --only-arch gfx110X")), ["unwanted-arch"]);
+}
+
+#[test]
 fn unmapped_program_headers_fail_and_debug_files_do_not() {
     need!("clang++-22", "eu-strip", "ld.lld-22");
     let dir = libraries();

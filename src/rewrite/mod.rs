@@ -7,6 +7,7 @@ mod change;
 mod coff;
 mod edits;
 mod elf;
+mod embed;
 mod layout;
 mod leaf;
 mod options;
@@ -18,6 +19,7 @@ mod steps;
 mod tree;
 mod zip;
 
+pub use self::embed::embed;
 pub use self::leaf::Leaf;
 pub use self::options::{Compression, FreedPages, Options, Signature};
 #[cfg(any(test, fuzzing))]

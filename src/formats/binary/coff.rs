@@ -120,7 +120,7 @@ impl Coff {
     /// The sections that have to do with GPU code, in the order of the table.
     pub fn gpu_sections(&self) -> Result<Vec<section::Section>> {
         let mut found = Vec::new();
-        for (index, header) in self.sections.iter().enumerate().filter(|(_, header)| header.size > 0) {
+        for (index, header) in self.sections.iter().enumerate() {
             let name = self.name(header)?;
             if is_gpu_section(&name) {
                 let address = self.image.as_ref().map_or(0, |image| image.base.wrapping_add(header.rva));

@@ -158,3 +158,18 @@ impl<'a> Contents<'a> {
         Ok(encoder)
     }
 }
+
+/// A plain bundle of these ids and their code, laid out as clang lays it out.
+pub fn assemble(code_by_id: Vec<(Vec<u8>, Span)>) -> Span {
+    let (ids, code): (Vec<Vec<u8>>, Vec<Span>) = code_by_id.into_iter().unzip();
+    let mut entries: Vec<Entry> = ids.into_iter().map(|id| Entry { id, offset: 0, size: 0 }).collect();
+    let mut end = plain::table_size(&entries);
+    let mut payloads = Vec::new();
+    for (entry, code) in entries.iter_mut().zip(code) {
+        entry.offset = end.next_multiple_of(ALIGNMENT);
+        entry.size = code.len();
+        payloads.extend([Span::zeros(entry.offset - end), code]);
+        end = entry.offset + entry.size;
+    }
+    Span::join([plain::write_table(&entries).into(), Span::join(payloads)])
+}

@@ -28,6 +28,8 @@ pub enum Reader {
     MakeOrNinja,
     /// `-MV`.
     Nmake,
+    /// The guard that has split the compile, which reads what clang writes.
+    Guard,
 }
 
 /// The prerequisites of each rule that the pass printed, unescaped: one rule per compile job.
@@ -128,6 +130,7 @@ pub fn render(style: &Style, rules: &[Vec<Name>], sources: &[Name]) -> Vec<u8> {
     let spell = |name: &[u8]| match style.reader {
         Reader::MakeOrNinja => quote(name),
         Reader::Nmake => nmake_quote(name),
+        Reader::Guard => quote_for(name, Reader::Guard),
     };
     let names: Vec<&Name> = union(rules);
     let mut text: Vec<u8> = style.targets.join(&b' ');
@@ -156,10 +159,15 @@ fn without_dot(mut name: &[u8]) -> &[u8] {
 
 /// Escapes a file name for make and ninja. Unlike clang it escapes `:`, except after a drive letter.
 pub fn quote(name: &[u8]) -> Name {
+    quote_for(name, Reader::MakeOrNinja)
+}
+
+fn quote_for(name: &[u8], reader: Reader) -> Name {
     let has_drive: bool = matches!(name, [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic());
     let mut quoted: Name = Vec::with_capacity(name.len());
     for (index, &byte) in name.iter().enumerate() {
         match byte {
+            b'\t' | b':' | b'|' | b';' if reader == Reader::Guard => {}
             b' ' | b'\t' => {
                 let slashes: usize = name[..index].iter().rev().take_while(|&&byte| byte == b'\\').count();
                 quoted.extend(std::iter::repeat_n(b'\\', slashes + 1));

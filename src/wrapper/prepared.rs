@@ -5,10 +5,11 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result, bail};
 
 use super::call::Call;
-use super::command::Request;
+use super::command::{Caller, Request};
 use super::plan::{self, Action, Plan};
-use super::process::{self, Supervisor};
-use super::toolchain::{self, Toolchain, locate};
+use super::process::{self, Permits, Supervisor};
+use super::settings::Splitting;
+use super::toolchain::{self, Toolchain, Workshop, locate};
 use super::{execute, logging};
 use crate::support::message;
 
@@ -38,8 +39,12 @@ impl Prepared {
     pub unsafe fn new(call: Call, purpose: Purpose) -> Result<Prepared> {
         let mut request = call.into_request()?;
         logging::start(request.settings.log.as_deref())?;
-        // SAFETY: the caller's promise is the one that is needed, and nothing above starts a thread.
-        let start_supervisor = || unsafe { Supervisor::start() }.context(process::NO_PROCESS);
+        let wants_jobserver = request.settings.split == Splitting::On;
+        // SAFETY: the caller's promise is the one that is needed. Nothing above starts a thread or leaves a file open.
+        let start_supervisor = || unsafe {
+            let jobserver = if wants_jobserver { process::inherited_jobserver() } else { None };
+            Supervisor::start(jobserver).context(process::NO_PROCESS)
+        };
         let mut supervisor = None;
         let mut toolchain = Toolchain::default();
         let plan = match plan::relay(&request) {
@@ -52,6 +57,11 @@ impl Prepared {
                         toolchain::forget_probe(&request);
                     }
                     toolchain = Toolchain::learn(&mut request, supervisor);
+                    if plan::may_split(&request, &toolchain) {
+                        let asks = purpose != Purpose::Run || !plan::leaves_split_to_callback(&request, &toolchain);
+                        let question = asks.then(|| plan::split_question(&request, &toolchain));
+                        toolchain.workshop = Workshop::set_up(&request, question.as_ref(), supervisor);
+                    }
                 }
                 let mut plan = plan::plan(&request, &toolchain);
                 plan.remarks.reasons.extend(relay.into_iter().flat_map(|relay| relay.remarks.reasons));
@@ -80,7 +90,11 @@ impl Prepared {
             Action::Run(stages) => {
                 let supervisor = self.supervisor.context("a command that is only forwarded has no steps")?;
                 let on_outdated_probe = || toolchain::forget_probe(&self.request);
-                execute::run(stages, &supervisor, &on_outdated_probe)
+                let permits = Permits::new(&supervisor, &self.request.env);
+                // A guard further up has counted this job already.
+                let is_counted = self.request.is_part() || self.request.caller == Caller::CcacheCallback;
+                let _own_job = (!is_counted).then(|| permits.take());
+                execute::run(stages, &supervisor, &permits, &on_outdated_probe)
             }
         }
     }

@@ -1,6 +1,8 @@
 //! The guard's own settings. Each is a `--guard-NAME=` flag and a `HIPCC_GUARD_NAME` variable.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -25,12 +27,23 @@ pub enum Name {
     Level,
     BundleVersion,
     Deps,
+    Split,
+    Jobs,
     Log,
 }
 
 impl Name {
-    const ALL: [Name; 7] =
-        [Name::Compiler, Name::Rocm, Name::Compress, Name::Level, Name::BundleVersion, Name::Deps, Name::Log];
+    const ALL: [Name; 9] = [
+        Name::Compiler,
+        Name::Rocm,
+        Name::Compress,
+        Name::Level,
+        Name::BundleVersion,
+        Name::Deps,
+        Name::Split,
+        Name::Jobs,
+        Name::Log,
+    ];
 
     fn text(self) -> &'static str {
         match self {
@@ -40,6 +53,8 @@ impl Name {
             Name::Level => "level",
             Name::BundleVersion => "bundle-version",
             Name::Deps => "deps",
+            Name::Split => "split",
+            Name::Jobs => "jobs",
             Name::Log => "log",
         }
     }
@@ -74,6 +89,41 @@ pub enum Deps {
     Off,
 }
 
+/// Whether each architecture is compiled as a job of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Splitting {
+    #[default]
+    Off,
+    On,
+}
+
+/// How many jobs of a split compile run at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Jobs {
+    /// As many as the machine has room for.
+    #[default]
+    Auto,
+    AtMost(NonZeroUsize),
+}
+
+impl Jobs {
+    pub fn limit(self) -> Option<usize> {
+        match self {
+            Jobs::Auto => None,
+            Jobs::AtMost(number) => Some(number.get()),
+        }
+    }
+}
+
+impl fmt::Display for Jobs {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Jobs::Auto => out.write_str("auto"),
+            Jobs::AtMost(number) => number.fmt(out),
+        }
+    }
+}
+
 /// What the user has chosen. `None` leaves the choice to the guard.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -83,6 +133,8 @@ pub struct Settings {
     pub level: Option<i32>,
     pub bundle_version: Option<BundleVersion>,
     pub deps: Deps,
+    pub split: Splitting,
+    pub jobs: Jobs,
     pub log: Option<String>,
 }
 
@@ -110,6 +162,12 @@ impl Settings {
 
     /// Flags that give another guard these decisions, whatever its environment says.
     pub fn pinned(&self) -> Vec<OsString> {
+        let split = Name::Split.flag(if self.split == Splitting::On { "on" } else { "off" });
+        [self.shaping_the_output(), vec![split, Name::Jobs.flag(self.jobs.to_string())]].concat()
+    }
+
+    /// Those of the flags that shape every guarded output.
+    pub fn shaping_the_output(&self) -> Vec<OsString> {
         let or_auto = |value: Option<String>| value.unwrap_or_else(|| "auto".to_owned());
         vec![
             Name::Compress.flag(match self.compress {
@@ -138,6 +196,8 @@ impl Settings {
             Name::Level => self.level = parse_level(&word)?,
             Name::BundleVersion => self.bundle_version = parse_bundle_version(&word)?,
             Name::Deps => self.deps = parse_deps(&word)?,
+            Name::Split => self.split = parse_split(&word)?,
+            Name::Jobs => self.jobs = parse_jobs(&word)?,
         }
         Ok(())
     }
@@ -149,6 +209,21 @@ fn parse_compress(word: &str) -> Result<Compress> {
         "on" | "1" | "true" | "yes" => Ok(Compress::On),
         "off" | "0" | "false" | "no" => Ok(Compress::Off),
         _ => bail!("expected on, off or auto"),
+    }
+}
+
+fn parse_split(word: &str) -> Result<Splitting> {
+    match parse_compress(word)? {
+        Compress::On => Ok(Splitting::On),
+        Compress::Off | Compress::Auto => Ok(Splitting::Off),
+    }
+}
+
+fn parse_jobs(word: &str) -> Result<Jobs> {
+    match word.parse() {
+        Ok(number) => Ok(Jobs::AtMost(number)),
+        Err(_) if word == "auto" => Ok(Jobs::Auto),
+        Err(_) => bail!("expected a number from 1, or auto"),
     }
 }
 

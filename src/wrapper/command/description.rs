@@ -59,6 +59,9 @@ impl Command {
     /// Set for everything that a working guard runs, so that a second guard below it stands back.
     pub const ACTIVE_VARIABLE: &str = "HIPCC_GUARD_ACTIVE";
 
+    /// Set for the guard that runs one part of a split compile.
+    pub const PART_VARIABLE: &str = "HIPCC_GUARD_PART";
+
     pub fn mark_active(&mut self) {
         self.env.push(EnvChange::set(Command::ACTIVE_VARIABLE, "1"));
     }

@@ -64,6 +64,11 @@ impl Request {
         self.caller == Caller::User && self.env.has(Command::ACTIVE_VARIABLE)
     }
 
+    /// Whether the command is one part of a split compile.
+    pub fn is_part(&self) -> bool {
+        self.env.has(Command::PART_VARIABLE)
+    }
+
     /// Whether a ccache in front has taken the guard for the compiler. It leaves this variable to the
     /// programs that it runs and waits for.
     pub fn is_child_of_ccache(&self) -> bool {

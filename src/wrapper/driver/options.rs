@@ -74,6 +74,7 @@ const GNU: Table = &[
     (OffloadLink, Flag, &["--offload-link"]),
     (OffloadTriple, Joined, &["--offload=", "--offload-targets="]),
     (Arch, Joined, &["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="]),
+    (ForOneArch, JoinedAndSeparate, &["-Xarch_gfx"]),
     (UnitId, Joined, &["-cuid=", "-fuse-cuid=none"]),
     (Cuda, Joined, &["--offload-arch=sm_", "--cuda-gpu-arch=sm_", "--cuda-path="]),
     (Sycl(On), Flag, &["-fsycl"]),

@@ -82,6 +82,8 @@ pub enum Role {
     OffloadTriple,
     /// `--offload-arch=`: a list of GPUs.
     Arch,
+    /// `-Xarch_gfx…` with its option, which is for one GPU alone.
+    ForOneArch,
     /// `-cuid=`, or `-fuse-cuid=none`: the unit's id does not come from its command.
     UnitId,
     /// Shows that a link is of CUDA code.

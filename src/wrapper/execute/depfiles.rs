@@ -31,13 +31,19 @@ pub struct Scanned {
     snapshot: Snapshot,
 }
 
+impl Scanned {
+    /// Notes the state of the files that these jobs have read since `started`.
+    pub fn of(file: &Depfile, jobs: Jobs, started: SystemTime) -> Scanned {
+        let names = jobs.iter().flat_map(|rule| depfile::union(rule));
+        let paths = names.map(|name| file.folder.join(os::from_bytes(&name[..])));
+        let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
+        Scanned { snapshot: Snapshot::take(inputs, started), jobs, started }
+    }
+}
+
 pub fn scan(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
     let started = SystemTime::now();
-    let jobs = run_passes(file, spawner)?;
-    let names = jobs.iter().flat_map(|rule| depfile::union(rule));
-    let paths = names.map(|name| file.folder.join(os::from_bytes(&name[..])));
-    let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
-    Ok(Scanned { snapshot: Snapshot::take(inputs, started), jobs, started })
+    Ok(Scanned::of(file, run_passes(file, spawner)?, started))
 }
 
 /// Writes the depfile, once the compile has written `outputs`.

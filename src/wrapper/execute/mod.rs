@@ -5,6 +5,7 @@ mod depfiles;
 mod edits;
 mod enforce;
 mod link_inputs;
+mod split;
 mod stages;
 
 pub use self::stages::run;

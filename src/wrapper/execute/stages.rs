@@ -4,19 +4,21 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
 use super::depfiles::{self, Scanned};
-use super::{compile, enforce};
+use super::{compile, enforce, split};
 use crate::support::{atomic, message, os};
 use crate::wrapper::command::{Command, TemporaryFiles};
 use crate::wrapper::plan::{Check, Depfile, Stage, Step};
-use crate::wrapper::process::{Expected, Leftover, Spawner, Supervisor, runner};
+use crate::wrapper::process::{Expected, Leftover, Permits, Spawner, Supervisor, runner};
 
 /// What the steps of one plan share.
 struct Execution<'a> {
     supervisor: &'a Supervisor,
+    permits: &'a Permits<'a>,
     spawner: Spawner<'a>,
     outputs: Vec<Expected>,
     /// What the passes have found, by the path of their depfile.
@@ -28,9 +30,14 @@ struct Execution<'a> {
 
 /// Returns the status of the first compile that failed, or success. `Err` is a failure of the guard's own.
 /// `on_outdated_probe` is called if the compiler rejects what the probe said that it takes.
-pub fn run(stages: &[Stage], supervisor: &Supervisor, on_outdated_probe: &(dyn Fn() + Sync)) -> Result<ExitStatus> {
+pub fn run(
+    stages: &[Stage],
+    supervisor: &Supervisor,
+    permits: &Permits,
+    on_outdated_probe: &(dyn Fn() + Sync),
+) -> Result<ExitStatus> {
     let steps = || stages.iter().flat_map(|stage| &stage.steps);
-    let compiles = steps().filter(|step| matches!(step, Step::Compile(_)));
+    let compiles = steps().filter(|step| matches!(step, Step::Compile(_) | Step::Split(_)));
     let outputs: Vec<Expected> = compiles.flat_map(Step::outputs).map(|path| Expected::now(path)).collect();
     for output in &outputs {
         supervisor.remove_if_killed(&Leftover::Output(output.clone()));
@@ -40,8 +47,15 @@ pub fn run(stages: &[Stage], supervisor: &Supervisor, on_outdated_probe: &(dyn F
     let spawner = Spawner::new(supervisor, &commands, beside_output)?;
     let mut passes = steps().filter(|step| matches!(step, Step::Scan(_))).flat_map(Step::commands);
     let has_untidy_pass = passes.any(|pass| pass.temporary_files == TemporaryFiles::AsUsual);
-    let execution =
-        Execution { supervisor, spawner, outputs, scans: Mutex::default(), has_untidy_pass, on_outdated_probe };
+    let execution = Execution {
+        supervisor,
+        permits,
+        spawner,
+        outputs,
+        scans: Mutex::default(),
+        has_untidy_pass,
+        on_outdated_probe,
+    };
     let outcome = execution.run_stages(stages);
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
@@ -96,6 +110,14 @@ impl Execution<'_> {
                     self.supervisor.cancel();
                 }
                 return outcome;
+            }
+            Step::Split(step) => {
+                let started = SystemTime::now();
+                let status = split::run(step, &self.spawner, self.supervisor, self.permits)?;
+                if let Some(file) = &step.depfile {
+                    self.scans().insert(file.path.clone(), split::dependencies(step, started));
+                }
+                return Ok(status);
             }
             Step::List(listing) => return depfiles::list(listing, &self.spawner),
             Step::Scan(file) => {

@@ -10,6 +10,7 @@ use crate::support::key::Key;
 use crate::support::os;
 use crate::wrapper::command::Request;
 use crate::wrapper::driver::{Dialect, Role};
+use crate::wrapper::settings::Splitting;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 const KEY_OPTION: &str = "-fdiagnostics-show-location=hipcc-guard-";
@@ -55,7 +56,9 @@ pub fn of_compile(request: &Request, toolchain: &Toolchain) -> Key {
 pub fn of_guarded_compile(request: &Request, toolchain: &Toolchain) -> Key {
     let mut key = of_compile(request, toolchain);
     key.add("guard", env!("CARGO_PKG_VERSION"));
-    key.add_each("setting", request.settings.pinned());
+    key.add_each("setting", request.settings.shaping_the_output());
+    // A split compile gives the unit another id.
+    key.add_each("split", (request.settings.split == Splitting::On).then_some("on"));
     key.add_variables(&request.env, &compress::VARIABLES);
     key
 }

@@ -17,24 +17,30 @@ use crate::support::os;
 use crate::wrapper::command::{Caller, EnvChange, Request};
 use crate::wrapper::driver::response::{self, Quoting};
 use crate::wrapper::driver::{Arg, Headers, Input, Invocation, Phase, Role, Side, quietly};
-use crate::wrapper::toolchain::Toolchain;
+use crate::wrapper::settings::Deps;
+use crate::wrapper::toolchain::{Toolchain, Workshop};
 
 /// For the second guard: ccache's path, then the arguments that were kept from ccache.
 pub const HANDOVER_VARIABLE: &str = "HIPCC_GUARD_REENTRY";
 /// Before the name of a variable that the second guard must put back; empty if it was unset.
 pub const SAVED_PREFIX: &str = "HIPCC_GUARD_SAVED_";
+/// For the second guard, if it splits the compile: ccache and its own options, to put before each part.
+pub const CACHE_FOR_PARTS_VARIABLE: &str = "HIPCC_GUARD_CACHE_FOR_PARTS";
+/// The variables through which a build tool names its jobserver.
+const JOBSERVER_VARIABLES: [&str; 3] = ["CARGO_MAKEFLAGS", "MAKEFLAGS", "MFLAGS"];
 
-/// A compile through ccache, and the check of what that returns.
+/// A compile through ccache, and the check of what that returns. With a `workshop`, a miss is split.
 pub fn stages(
     request: &Request,
     toolchain: &Toolchain,
     compression: &Compression,
     pass: Pass,
     extra: &[OsString],
+    workshop: Option<&Workshop>,
     remarks: &mut Remarks,
 ) -> Vec<Stage> {
     let call = &request.invocation;
-    let is_device_bundle = call.side() == Side::Device && call.archs().count() > 1;
+    let is_device_bundle = workshop.is_none() && call.side() == Side::Device && call.archs().count() > 1;
     remarks.reason(match reason_not_to_store(call) {
         Some(reason) => format!("ccache: the output is correct, but ccache does not store it, because {reason}"),
         None if is_device_bundle => {
@@ -56,9 +62,21 @@ pub fn stages(
     for arg in call.args.iter().filter(|arg| has_long_name(arg)) {
         added.push(if arg.role == Role::WriteDeps(Headers::All) { "-MD" } else { "-MMD" }.into());
     }
+    // Preprocessing for every GPU would cost more than fetching all the parts. Depend mode goes by a depfile instead.
+    let mut temporary = Vec::new();
+    if let Some(workshop) = workshop
+        && pass != Pass::Run(Headers::User)
+        && !request.env.has("CCACHE_NODEPEND")
+    {
+        temporary.push(EnvChange::set("CCACHE_DEPEND", "1"));
+        if pass != Pass::Run(Headers::All) && request.settings.deps == Deps::All {
+            added.extend(["-MD".into(), "-MF".into(), workshop.file("whole.d").into()]);
+        }
+    }
     let drop = |arg: &Arg| compress::is_compress_option(arg) || has_long_name(arg);
     let mut command = request.command(request.chain.clone(), drop, &added);
-    command.env.extend(callback_variables(request, &withheld));
+    command.env.extend(callback_variables(request, &withheld, temporary));
+    command.env.extend(workshop.into_iter().flat_map(|workshop| split_variables(request, workshop)));
     command.mark_active();
     if toolchain.source_embeds {
         remarks.reason("ccache: direct mode is off, because it misses changes to #embed files");
@@ -97,8 +115,9 @@ fn reason_not_to_store(call: &Invocation) -> Option<&'static str> {
 }
 
 /// The variables that make ccache call a second guard, and that let it restore the user's command.
-fn callback_variables(request: &Request, withheld: &[OsString]) -> Vec<EnvChange> {
-    let mut temporary = Vec::from_iter(compress::without_compress_variable(request));
+/// `temporary` are further changes that are meant for ccache alone.
+fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: Vec<EnvChange>) -> Vec<EnvChange> {
+    temporary.extend(compress::without_compress_variable(request));
     temporary.extend(prefix(&request.guard, request));
     let mut changes = Vec::new();
     for EnvChange { name, .. } in &temporary {
@@ -113,6 +132,21 @@ fn callback_variables(request: &Request, withheld: &[OsString]) -> Vec<EnvChange
     changes.push(EnvChange::set(HANDOVER_VARIABLE, os::from_bytes(handed)));
     // Preprocessed HIP is one bundle of several texts, which ccache must not compile in place of the source.
     changes.push(EnvChange::set("CCACHE_CPP2", "1"));
+    changes
+}
+
+/// What the second guard needs in order to split.
+fn split_variables(request: &Request, workshop: &Workshop) -> Vec<EnvChange> {
+    let mut changes = Vec::new();
+    if !request.env.has("CCACHE_DISABLE") {
+        let ccache = request.chain.launchers.iter().skip_while(|word| os::program_name(word) != "ccache");
+        let words = response::join(ccache.map(os::bytes), Quoting::Gnu);
+        changes.push(EnvChange::set(CACHE_FOR_PARTS_VARIABLE, os::from_bytes(words)));
+    }
+    if !workshop.has_jobserver {
+        // make may name descriptors that it has closed, and ccache's own files would then pass for them.
+        changes.extend(JOBSERVER_VARIABLES.iter().filter(|name| request.env.has(name)).map(EnvChange::remove));
+    }
     changes
 }
 

@@ -35,7 +35,9 @@ pub fn stages(
         side_by_side.push(Step::Scan(Arc::clone(&depfile)));
         afterwards.push(Step::WriteDepfile(depfile));
     }
-    vec![Stage { steps: side_by_side, at_once: 2 }, Stage::in_turn(afterwards)]
+    // A part has been granted one core.
+    let at_once = if request.is_part() { 1 } else { 2 };
+    vec![Stage { steps: side_by_side, at_once }, Stage::in_turn(afterwards)]
 }
 
 fn command(

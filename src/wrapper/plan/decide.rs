@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use super::deps::{self, Pass};
 use super::route::Route;
 use super::steps::{Action, Listing, Plan, Remarks, Stage, Step};
-use super::{ccache, compile, compress};
+use super::{ccache, compile, compress, split};
 use crate::support::os;
-use crate::wrapper::command::Request;
+use crate::wrapper::command::{Command, Request};
 use crate::wrapper::driver::{Family, Origin, Phase, Role, Unparsed, quietly};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
@@ -22,6 +22,21 @@ pub fn is_of_interest(request: &Request) -> bool {
 /// Whether the guard would act on the command if it turned out to compile HIP.
 pub fn may_act(request: &Request) -> bool {
     reason_to_stand_back(request).is_none()
+}
+
+/// Whether planning needs a [workshop](Toolchain::workshop).
+pub fn may_split(request: &Request, toolchain: &Toolchain) -> bool {
+    may_act(request) && split::is_candidate(request, toolchain)
+}
+
+/// Whether ccache is first asked for the whole result. A hit must be quick, so the compiler's jobs are not asked for.
+pub fn leaves_split_to_callback(request: &Request, toolchain: &Toolchain) -> bool {
+    Route::of(request, toolchain) == Route::Ccache
+}
+
+/// The command that lists the jobs which a split compile must stand in for.
+pub fn split_question(request: &Request, toolchain: &Toolchain) -> Command {
+    split::question(request, &locating_options(request, toolchain, &mut Remarks::default()))
 }
 
 pub fn plan(request: &Request, toolchain: &Toolchain) -> Plan {
@@ -60,12 +75,19 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
         return Action::Run(vec![Stage::in_turn(vec![Step::List(listing)])]);
     }
     ccache::notice_if_in_front(request, remarks);
+    let workshop = split::decide(request, toolchain, pass, remarks);
     match Route::of(request, toolchain) {
         Route::Ccache if call.compiles_hip() => {
-            return Action::Run(ccache::stages(request, toolchain, &compression, pass, &extra, remarks));
+            return Action::Run(ccache::stages(request, toolchain, &compression, pass, &extra, workshop, remarks));
         }
         Route::AroundCaches(reason) => remarks.notice(format!("this compile is not cached: {reason}")),
         Route::Direct | Route::Ccache | Route::Opaque => {}
+    }
+    if let Some(workshop) = workshop
+        && let Some(Ok(recipe)) = &workshop.recipe
+    {
+        let parts = split::Parts { request, toolchain, workshop, recipe, pass };
+        return Action::Run(parts.stages(&compression, depfiles().pop()));
     }
     Action::Run(compile::stages(request, toolchain, &compression, depfiles(), &extra))
 }

@@ -71,7 +71,7 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
         _ if hides_hip_source => Pass::Impossible("the compiler takes a HIP source that is not on its command line"),
         _ if !has_hip_source => Pass::Skip("no HIP source is preprocessed"),
         _ if request.settings.deps == Deps::Off => Pass::Skip("the guard's deps setting is off"),
-        _ if call.side() == Side::Host && call.inputs.len() == 1 && !cache_loses_depfile => {
+        _ if call.side() == Side::Host && call.inputs.len() == 1 && !cache_loses_depfile && !request.is_part() => {
             Pass::Skip("clang's own is complete for a host-only compile")
         }
         _ if request.settings.deps == Deps::DeviceOnly && call.side() != Side::Device => {
@@ -140,7 +140,13 @@ fn style(call: &Invocation, source: &Input) -> Style {
         targets.push(depfile::quote(os::bytes(&call.default_dep_target(source))));
     }
     targets.extend(call.values(Role::DepExtraTarget).map(|target| os::bytes(target).to_vec()));
-    let reader = if call.has(Role::DepNmake) { Reader::Nmake } else { Reader::MakeOrNinja };
+    let reader = if targets == [depfile::PASS_TARGET.as_bytes()] {
+        Reader::Guard
+    } else if call.has(Role::DepNmake) {
+        Reader::Nmake
+    } else {
+        Reader::MakeOrNinja
+    };
     Style { targets, phony: call.has(Role::DepPhony), reader }
 }
 

@@ -26,6 +26,10 @@ impl Display for Step {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Step::Compile(compile) => writeln!(out, "run:     {}", compile.command),
+            Step::Split(split) => {
+                split.parts().try_for_each(|part| writeln!(out, "part:    {}", part.command))?;
+                split.depfile.iter().try_for_each(|file| writeln!(out, "depfile: {}", os::show(&file.path)))
+            }
             Step::Scan(file) => file.fmt(out),
             Step::List(listing) => listing.depfiles.iter().try_for_each(|file| file.fmt(out)),
             Step::Check { output, check: Check::Bundles(BundleCheck { version, .. }) } => {

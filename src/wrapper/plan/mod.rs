@@ -11,11 +11,12 @@ mod display;
 mod packing;
 mod relay;
 mod route;
+mod split;
 mod steps;
 
 pub use self::cache_key::is_key_option;
-pub use self::decide::{is_of_interest, may_act, plan};
+pub use self::decide::{is_of_interest, leaves_split_to_callback, may_act, may_split, plan, split_question};
 pub use self::relay::relay;
 pub use self::steps::{
-    Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Plan, Source, Stage, Step,
+    Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Part, Plan, Source, Split, Stage, Step,
 };

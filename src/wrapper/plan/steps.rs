@@ -8,6 +8,7 @@ use crate::formats::bundle::BundleVersion;
 use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{Name, Style};
 use crate::wrapper::driver::{Language, Side};
+use crate::wrapper::settings::Jobs;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -62,6 +63,7 @@ impl Stage {
 #[derive(Debug)]
 pub enum Step {
     Compile(Compile),
+    Split(Box<Split>),
     /// Run the `-M` passes of a depfile. What they find, or their failure, waits for the next kind of step.
     Scan(Arc<Depfile>),
     WriteDepfile(Arc<Depfile>),
@@ -83,6 +85,7 @@ impl Step {
     pub fn commands(&self) -> Vec<&Command> {
         match self {
             Step::Compile(compile) => vec![&compile.command],
+            Step::Split(split) => split.parts().map(|part| &part.command).collect(),
             Step::Scan(file) | Step::WriteDepfile(file) => file.passes().collect(),
             Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
             Step::Check { .. } | Step::Append { .. } => Vec::new(),
@@ -93,6 +96,7 @@ impl Step {
     pub fn outputs(&self) -> &[PathBuf] {
         match self {
             Step::Compile(compile) => &compile.outputs,
+            Step::Split(split) => std::slice::from_ref(&split.output),
             Step::WriteDepfile(file) => &file.outputs,
             Step::Check { output, .. } => std::slice::from_ref(output),
             Step::Scan(_) | Step::List(_) | Step::Append { .. } => &[],
@@ -107,6 +111,40 @@ pub struct Compile {
     /// To run instead if a bundle turns out too large for version 2.
     pub as_version_3: Option<Command>,
     pub outputs: Vec<PathBuf>,
+}
+
+/// One compile as several jobs, whose results make a plain bundle, or an object that holds one.
+#[derive(Debug)]
+pub struct Split {
+    /// In the order of the bundle.
+    pub devices: Vec<Part>,
+    /// `None` for a device-only compile.
+    pub host: Option<Part>,
+    /// The ids in the bundle's table: the host's, and then one for each device.
+    pub entry_ids: Vec<Vec<u8>>,
+    /// What the driver says about the whole command, line by line.
+    pub warnings: Vec<Vec<u8>>,
+    pub jobs: Jobs,
+    pub output: PathBuf,
+    /// The depfile that waits for what the parts' passes find.
+    pub depfile: Option<Arc<Depfile>>,
+}
+
+impl Split {
+    /// In the order in which clang would run them.
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.devices.iter().chain(&self.host)
+    }
+}
+
+/// One job of a split compile, and the temporary files that it writes.
+#[derive(Debug)]
+pub struct Part {
+    pub command: Command,
+    pub output: PathBuf,
+    pub depfile: Option<PathBuf>,
+    /// Takes its diagnostics.
+    pub log: PathBuf,
 }
 
 #[derive(Debug)]

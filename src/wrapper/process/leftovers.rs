@@ -45,6 +45,9 @@ pub enum Leftover {
     Output(Expected),
     /// The guard's own temporary folder.
     Scratch(OsString),
+    /// A jobserver's token, which must go back unless a [`Leftover::TokenReturned`] follows.
+    TokenTaken,
+    TokenReturned,
 }
 
 impl Leftover {
@@ -53,6 +56,7 @@ impl Leftover {
         match self {
             Leftover::Output(output) => output.remove_if_written(),
             Leftover::Scratch(path) => _ = fs::remove_dir_all(path),
+            Leftover::TokenTaken | Leftover::TokenReturned => {}
         }
     }
 }

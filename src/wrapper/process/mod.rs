@@ -2,6 +2,7 @@
 
 mod argv;
 mod leftovers;
+mod permits;
 mod relay;
 pub mod runner;
 mod spawner;
@@ -11,5 +12,6 @@ mod spawner;
 mod platform;
 
 pub use self::leftovers::{Expected, Leftover};
+pub use self::permits::{Permits, inherited_jobserver};
 pub use self::platform::{Supervisor, die_with_parent, exit_like};
 pub use self::spawner::{CannotRun, NO_PROCESS, Spawner, ask, forward, needs_supervision};

@@ -76,6 +76,13 @@ impl<'a> Spawner<'a> {
         Ok(Watched { status, seen: relay.finish() })
     }
 
+    /// Runs a command with its stderr in a new file. Unlike a pipe, that cannot be held open by a server that it starts.
+    pub fn run_logged(&self, command: &Command, log: &Path) -> Result<ExitStatus> {
+        let mut process = self.process(command)?;
+        process.stdin(Stdio::null()).stderr(File::create(log).with_context(|| atomic::cannot_write(log))?);
+        Ok(self.wait(command, process)?.status)
+    }
+
     /// Runs a command, and keeps what it prints.
     pub fn capture(&self, command: &Command) -> Result<Output> {
         let mut process = self.process(command)?;

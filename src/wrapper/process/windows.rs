@@ -38,6 +38,7 @@ pub struct Supervisor {
     /// The job object; `None` where an enclosing job allows no other.
     job: Option<OwnedHandle>,
     cancelled: AtomicBool,
+    jobserver: Option<jobserver::Client>,
 }
 
 /// `JOBOBJECT_BASIC_PROCESS_ID_LIST`, with room for more than one id.
@@ -52,8 +53,10 @@ impl Supervisor {
     /// # Safety
     ///
     /// Always safe here. On Unix the process must have no other thread.
-    pub unsafe fn start() -> io::Result<Supervisor> {
-        Ok(Supervisor::new())
+    pub unsafe fn start(jobserver: Option<jobserver::Client>) -> io::Result<Supervisor> {
+        let mut supervisor = Supervisor::new();
+        supervisor.jobserver = jobserver;
+        Ok(supervisor)
     }
 
     fn new() -> Supervisor {
@@ -65,9 +68,14 @@ impl Supervisor {
         };
         // SAFETY: both handles are valid.
         let job = job.filter(|job| unsafe { AssignProcessToJobObject(job.as_raw_handle(), GetCurrentProcess()) } != 0);
-        let supervisor = Supervisor { job, cancelled: AtomicBool::new(false) };
+        let supervisor = Supervisor { job, cancelled: AtomicBool::new(false), jobserver: None };
         supervisor.set_limits(JOB_OBJECT_LIMIT_BREAKAWAY_OK | JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE);
         supervisor
+    }
+
+    /// The build tool's jobserver, if the guard was started with one.
+    pub fn jobserver(&self) -> Option<&jobserver::Client> {
+        self.jobserver.as_ref()
     }
 
     /// Does nothing: there is no watchdog here, so a killed guard leaves files as they are.

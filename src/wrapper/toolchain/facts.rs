@@ -7,6 +7,7 @@ use super::probe::Probe;
 use super::rocm::{Search, THEROCK_DEVICE_LIBS};
 use super::sources;
 use super::unit::Unit;
+use super::workshop::Workshop;
 use super::{cache, correct};
 use crate::support::stamp::Stamp;
 use crate::wrapper::command::Request;
@@ -28,6 +29,8 @@ pub struct Toolchain {
     pub has_piped_source: bool,
     /// Whether a source has an `#embed` directive. It is looked for only behind ccache.
     pub source_embeds: bool,
+    /// Set up only for a command that may be split.
+    pub workshop: Option<Workshop>,
 }
 
 impl Toolchain {
@@ -48,6 +51,7 @@ impl Toolchain {
             compiler_stamp: Stamp::of(Path::new(&request.chain.compiler)),
             has_piped_source: sources::any_is_pipe(call),
             source_embeds: request.chain.launcher_kind() == LauncherKind::Ccache && sources::any_embeds(call),
+            workshop: None,
             probe,
         }
     }

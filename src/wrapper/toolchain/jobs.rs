@@ -18,14 +18,14 @@ const NEW_DRIVER_TOOLS: [&str; 3] = ["clang-linker-wrapper", "clang-offload-pack
 pub struct Jobs(Vec<Job>);
 
 #[derive(Debug)]
-struct Job {
+pub(super) struct Job {
     /// Without folder or extension.
-    program: String,
+    pub program: String,
     args: Vec<Vec<u8>>,
 }
 
 impl Job {
-    fn has(&self, option: &str) -> bool {
+    pub fn has(&self, option: &str) -> bool {
         self.args.iter().any(|arg| arg == option.as_bytes())
     }
 
@@ -35,7 +35,7 @@ impl Job {
     }
 
     /// The rest of each word that begins with `prefix`.
-    fn joined(&self, prefix: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
+    pub fn joined(&self, prefix: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.args.iter().filter_map(move |arg| arg.strip_prefix(prefix.as_bytes()))
     }
 
@@ -75,6 +75,10 @@ impl Jobs {
             }
         }
         if jobs.is_empty() { None } else { Some(Jobs(jobs)) }
+    }
+
+    pub(super) fn all(&self) -> &[Job] {
+        &self.0
     }
 
     /// The folder that the compiler runs in, if a job says so and this machine has such a folder.

@@ -6,12 +6,16 @@ mod facts;
 mod jobs;
 pub mod locate;
 mod probe;
+mod recipe;
 pub mod rocm;
 mod sources;
 mod suspicion;
 mod unit;
+mod workshop;
 
 pub use self::cache::forget as forget_probe;
 pub use self::facts::Toolchain;
 pub use self::probe::{Identity, OffloadDriver, Probe};
+pub use self::recipe::Recipe;
 pub use self::suspicion::{OVERRIDE_VARIABLE, may_hide_hip};
+pub use self::workshop::Workshop;

@@ -19,20 +19,26 @@ pub struct Supervisor {
     watchdog: Watchdog,
     signals: Arc<Forwarder>,
     cancelled: AtomicBool,
+    jobserver: Option<jobserver::Client>,
 }
 
 impl Supervisor {
     /// # Safety
     ///
     /// The process must have no other thread, because this forks.
-    pub unsafe fn start() -> io::Result<Supervisor> {
+    pub unsafe fn start(jobserver: Option<jobserver::Client>) -> io::Result<Supervisor> {
         // SAFETY: the caller's promise is the one that is needed.
-        let watchdog = unsafe { Watchdog::start()? };
+        let watchdog = unsafe { Watchdog::start(jobserver.as_ref())? };
         let signals = Forwarder::install(watchdog.group)?;
         // Orphans become the guard's children, so that it can wait for them.
         #[cfg(target_os = "linux")]
         let _ = process::set_child_subreaper(Some(process::getpid()));
-        Ok(Supervisor { watchdog, signals, cancelled: AtomicBool::new(false) })
+        Ok(Supervisor { watchdog, signals, cancelled: AtomicBool::new(false), jobserver })
+    }
+
+    /// The build tool's jobserver, if the guard was started with one.
+    pub fn jobserver(&self) -> Option<&jobserver::Client> {
+        self.jobserver.as_ref()
     }
 
     /// Has the watchdog remove something, should the guard die.

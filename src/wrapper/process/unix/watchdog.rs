@@ -25,7 +25,7 @@ impl Watchdog {
     /// # Safety
     ///
     /// The process must have no other thread, because the forked copy goes on to run ordinary code.
-    pub unsafe fn start() -> io::Result<Watchdog> {
+    pub unsafe fn start(jobserver: Option<&jobserver::Client>) -> io::Result<Watchdog> {
         let (reader, lifeline) = io::pipe()?;
         let mask_before = set_signal_mask(&every_signal());
         // SAFETY: the caller promises that there is no other thread.
@@ -33,7 +33,7 @@ impl Watchdog {
             -1 => Err(io::Error::last_os_error()),
             0 => {
                 drop(lifeline);
-                watch(reader)
+                watch(reader, jobserver)
             }
             child => Pid::from_raw(child).ok_or(io::ErrorKind::InvalidData.into()),
         };
@@ -81,7 +81,7 @@ pub fn end_group(group: Pid) {
 }
 
 /// The watchdog's whole life. Every signal is blocked in it.
-fn watch(mut lifeline: PipeReader) -> ! {
+fn watch(mut lifeline: PipeReader, jobserver: Option<&jobserver::Client>) -> ! {
     let group = process::getpid();
     let _ = process::setpgid(None, None);
     let mut messages = Vec::new();
@@ -93,7 +93,17 @@ fn watch(mut lifeline: PipeReader) -> ! {
             end_group(group);
         }
         let leftovers = serde_json::Deserializer::from_slice(&messages).into_iter::<Leftover>();
-        leftovers.map_while(Result::ok).for_each(|leftover| leftover.remove());
+        let mut tokens = 0;
+        for leftover in leftovers.map_while(Result::ok) {
+            match leftover {
+                Leftover::TokenTaken => tokens += 1,
+                Leftover::TokenReturned => tokens -= 1,
+                Leftover::Output(_) | Leftover::Scratch(_) => leftover.remove(),
+            }
+        }
+        for _ in 0..tokens {
+            let _ = jobserver.map(jobserver::Client::release_raw);
+        }
     }
     // SAFETY: it ends the process without running the guard's destructors, which are not its own.
     unsafe { libc::_exit(0) }

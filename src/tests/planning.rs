@@ -272,7 +272,7 @@ fn the_ccache_key_and_the_explanation_stay_as_they_are() {
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes
 
     $ ccache clang++ -c k.hip -MD --offload-compress
-    run:     HIPCC_GUARD_SAVED_CCACHE_PREFIX='' CCACHE_PREFIX=guard HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-d70333d3df2a59d7
+    run:     HIPCC_GUARD_SAVED_CCACHE_PREFIX='' CCACHE_PREFIX=guard HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --guard-split=off --guard-jobs=auto --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-d70333d3df2a59d7
     check:   k.o holds compressed bundles of version 2
     why:     compression: version 2, level 19 (the default for optimized builds); the command writes a binary HIP bundle
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes

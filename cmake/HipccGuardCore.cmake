@@ -31,7 +31,7 @@ if(NOT HIPCC_GUARD_EXECUTABLE)
 endif()
 
 # The environment counts at the first configure only. From then on these are cache entries.
-foreach(_hipcc_guard_name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS)
+foreach(_hipcc_guard_name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS)
   set(HIPCC_GUARD_${_hipcc_guard_name} "$ENV{HIPCC_GUARD_${_hipcc_guard_name}}"
     CACHE STRING "A setting of hipcc-guard; empty leaves the choice to it")
 endforeach()
@@ -43,7 +43,7 @@ unset(_hipcc_guard_program)
 # Sets OUT to the guard and its flags. Every setting is given, so the build's environment has no say.
 function(hipcc_guard_command out)
   set(command "${HIPCC_GUARD_EXECUTABLE}")
-  foreach(name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS)
+  foreach(name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS)
     string(TOLOWER "--guard-${name}=${HIPCC_GUARD_${name}}" flag)
     string(REPLACE "_" "-" flag "${flag}")
     string(REGEX REPLACE "=$" "=auto" flag "${flag}")

@@ -62,6 +62,21 @@ fn the_toolchain_file_takes_hipcc_guard_as_compiler_and_fixes_the_settings() {
 }
 
 #[test]
+fn the_split_settings_reach_the_guard() {
+    need!("clang++-22", "ninja", "rocm/bin");
+    let dir = project(HIP_PROJECT);
+    let configure = configure("cmake -G Ninja") + " --toolchain \"$TOOLCHAIN\"";
+    let build = format!("HIPCC_GUARD_LOG=info {BUILD} --verbose --target two");
+    dir.says(
+        &format!("{configure} -DHIPCC_GUARD_SPLIT=ON -DHIPCC_GUARD_JOBS=2; {build}"),
+        0,
+        &["--guard-split=on --guard-jobs=2", "split: each GPU's code"],
+    );
+    assert_eq!(dir.versions("'my build'/libtwo.a"), [2]);
+    dir.says(&format!("{configure} -DHIPCC_GUARD_JOBS=0"), 1, &["number"]);
+}
+
+#[test]
 fn the_other_ways_in_work_too() {
     need!("clang++-22", "ninja", "make", "rocm/bin");
     for (number, way) in [

@@ -1,5 +1,7 @@
 //! Units of an unchanged llama.cpp.
 
+use serde_json::Value;
+
 use crate::support::{Dir, each};
 
 const CONFIGURE: &str = "cmake -S $T/real/ggml/vendor/llama.cpp -G Ninja -DGGML_HIP=ON -DGGML_CPU=OFF -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_{TESTS,EXAMPLES,TOOLS,COMMON,APP}=OFF";
@@ -41,4 +43,73 @@ fn the_toolchain_files_cover_both_routes_and_keep_ggmls_ccache() {
         );
         assert_eq!(dir.versions(&format!("b/{UNIT}")), [2]);
     }
+}
+
+/// ccache's hits and misses since the last call.
+fn hits_and_misses(dir: &Dir) -> (usize, usize) {
+    let statistics = dir.ok("ccache --print-stats; ccache --zero-stats >&2");
+    let count = |name: &str| -> usize {
+        statistics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('\t')).unwrap().parse().unwrap()
+    };
+    (count("direct_cache_hit") + count("preprocessed_cache_hit"), count("cache_miss"))
+}
+
+/// The project's own command for an object, with no launcher, and with the id that a split compile gives the unit.
+fn whole_compile(dir: &Dir, object: &str) -> String {
+    let database: Vec<Value> = serde_json::from_str(&dir.text("b/compile_commands.json")).unwrap();
+    let mut commands = database.iter().map(|entry| entry["command"].as_str().unwrap());
+    let command = commands.find(|command| command.contains(object)).unwrap();
+    let plan = dir.ok(&format!("cd b; hipcc-guard explain --guard-split=on {command}"));
+    let mut words = plan.split_whitespace().map(|word| word.trim_matches(['\'', '"']));
+    let unit_id = words.find(|word| word.starts_with("-cuid=")).unwrap_or_else(|| panic!("no id in {plan}"));
+    format!("{command} {unit_id}")
+}
+
+#[test]
+#[ignore = "takes minutes: scripts/test split"]
+fn ten_split_units_gain_an_arch_by_compiling_only_that_and_have_the_code_of_whole_compiles() {
+    need!("real/ggml", "rocm/bin", "fake-gpu/load-all", "cmake", "ninja", "clang++-22", "ccache");
+    let units = ["acc", "arange", "clamp", "diag", "fill", "pad", "roll", "scale", "softcap", "tsembd"];
+    let objects = units.map(|unit| UNIT.replace("scale", unit));
+    let all_objects = objects.join(" ");
+    let mut dir = Dir::new();
+    dir.set("ROCM_PATH", crate::support::tools().join("rocm"));
+    let build = |archs: &str| {
+        let toolchain = "--toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake";
+        dir.ok(&format!("{CONFIGURE} -B b {toolchain} -DHIPCC_GUARD_SPLIT=ON '-DGPU_TARGETS={archs}'"));
+        dir.ok(&format!("ccache --zero-stats; ninja -C b {all_objects}"));
+        hits_and_misses(&dir)
+    };
+
+    // For each unit, ccache is asked for the whole object, the host's part, and each architecture's.
+    assert_eq!(build("gfx1100"), (0, 3 * units.len()));
+    // The host and gfx1100 are hits. The misses are gfx90a and the whole object, which is only assembled.
+    assert_eq!(build("gfx1100;gfx90a"), (2 * units.len(), 2 * units.len()));
+
+    let whole_compiles = objects.each_ref().map(|object| format!("{} -o {object}.whole", whole_compile(&dir, object)));
+    dir.write("whole-compiles", whole_compiles.join("\n"));
+    dir.ok("cd b; xargs -a ../whole-compiles -d '\\n' -n1 -P$(nproc) bash -c");
+    for object in &objects {
+        let code = dir.code(&format!("b/{object}"));
+        assert_eq!(code.lines().count(), 2, "{object}");
+        assert_eq!(code, dir.code(&format!("b/{object}.whole")), "{object}");
+    }
+
+    // What the units import from the rest of ggml is never called, and stays undefined.
+    for (suffix, library) in [("", "split.so"), (".whole", "whole.so")] {
+        let inputs = objects.each_ref().map(|object| format!("b/{object}{suffix}")).join(" ");
+        dir.ok(&format!("c++ -shared -Wl,-z,lazy {inputs} -L$T/rocm/lib -lamdhip64 -o {library}"));
+    }
+    assert_eq!(dir.versions("split.so"), [2; 10]);
+    for gpu in ["gfx1100", "gfx90a"] {
+        assert_eq!(dir.loads_all_kernels(gpu, "split.so"), dir.loads_all_kernels(gpu, "whole.so"), "{gpu}");
+    }
+}
+
+#[test]
+fn the_farm_workflow_passes_actionlint() {
+    need!("recent/bin/actionlint", "shellcheck", "git");
+    let dir = Dir::new();
+    dir.ok("git init -q; install -D {$REPO,.github/actions/hipcc-guard}/action.yml");
+    dir.quiet("install -D {$REPO/examples,.github/workflows}/farm.yml; $T/recent/bin/actionlint");
 }

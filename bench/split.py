@@ -54,8 +54,11 @@ def report_hit(case: str, command: Command) -> None:
 
 def bare_compile() -> Cost:
     """Times clang alone, from inside a ccache miss, so that one compile also leaves the entry for a bare hit."""
-    timer = "CCACHE_PREFIX=/usr/bin/time -ocost -f%e,%U,%S"
-    once(["env", timer, *BARE_CACHE, *norm(FOUR_ARCHS)])
+    # ccache's prefix takes no options.
+    timer = Path("timer").resolve()
+    timer.write_text('#!/bin/sh\nexec /usr/bin/time -o cost -f %e,%U,%S "$@"\n')
+    timer.chmod(0o755)
+    once(["env", f"CCACHE_PREFIX={timer}", *BARE_CACHE, *norm(FOUR_ARCHS)])
     wall, user, system = (float(number) for number in Path("cost").read_text().split(","))
     return Cost(wall, user + system)
 

@@ -1,11 +1,13 @@
 //! The way that a command takes to clang: directly, through ccache, or through something unknown.
 
+use std::ffi::OsString;
+
 use bstr::ByteSlice;
 
 use super::clang_cl;
 use crate::support::os;
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Origin, Phase, is_cache};
+use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Origin, Phase, Role, is_cache};
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +35,9 @@ impl Route {
             _ if has_cache && edits.contains_str("--offload-compress") => Route::AroundCaches(
                 "CCC_OVERRIDE_OPTIONS adds --offload-compress, which can blind a cache to header edits",
             ),
+            _ if has_cache && has_fragile_xarch(call) => {
+                Route::AroundCaches("a cache may drop an -Xarch_ option, or part it from its value")
+            }
             _ if toolchain.probe.hides_ccache => Route::Opaque,
             LauncherKind::Transparent => Route::Direct,
             LauncherKind::Ccache if hides_depfile_options(call) => Route::Opaque,
@@ -47,6 +52,16 @@ impl Route {
 pub fn hides_depfile_options(call: &Invocation) -> bool {
     call.dialect == Dialect::Cl
         || call.args.iter().any(|arg| arg.role.is_about_depfile() && arg.origin != Origin::CommandLine)
+}
+
+/// Whether an `-Xarch_` option would not survive a cache. ccache 4.14 drops those for one GPU, and ccache 4.7 moves a
+/// preprocessor option away from the `-Xarch_` before it.
+fn has_fragile_xarch(call: &Invocation) -> bool {
+    let is_before_preprocessor_option = |pair: &[OsString]| {
+        os::bytes(&pair[0]).starts_with(b"-Xarch_")
+            && matches!(os::bytes(&pair[1]), [b'-', b'D' | b'U' | b'I' | b'i', ..])
+    };
+    call.compiles_hip() && (call.has(Role::ForOneArch) || call.line.words.windows(2).any(is_before_preprocessor_option))
 }
 
 /// Whether a cache might preprocess the command and store its result.

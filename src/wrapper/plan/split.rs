@@ -163,7 +163,8 @@ impl Parts<'_> {
         for_cc1.extend(self.unit_id_option());
         for_cc1.extend(host.object_name.clone());
         let mut options = self.gnu_options(&["--cuda-host-only"]);
-        options.extend(for_cc1.into_iter().flat_map(|word| ["-Xclang".into(), word]));
+        // sccache stores no compile with an option that it does not know after a separate `-Xclang`.
+        options.extend(for_cc1.into_iter().map(|word| os::concat("-Xclang=", word)));
         Some(self.part("host", None, options))
     }
 
@@ -179,8 +180,7 @@ impl Parts<'_> {
             Role::ForOneArch => call.spelled(|other| other == arg).first().is_some_and(|word| *word != *own_prefix),
             role => role.is_about_depfile() || compress::is_compress_option(arg),
         };
-        added
-            .extend(["--no-offload-arch=all".into(), os::concat("--offload-arch=", arch.unwrap_or(ARCH_FOR_THE_HOST))]);
+        added.extend(self.only_arch(arch.unwrap_or(ARCH_FOR_THE_HOST)));
         added.extend(self.unit_id_option().filter(|_| !call.has(Role::UnitId)));
         // The driver has judged the whole command. Each part would call the other side's options unused.
         added.extend(["-Qunused-arguments", "-c", "-o"].map(OsString::from));
@@ -210,6 +210,16 @@ impl Parts<'_> {
             command.temporary_files = TemporaryFiles::WithTheGuards;
         }
         Part { command, output, depfile, log: workshop.file(&format!("{name}.log")) }
+    }
+
+    /// The options that replace any list of GPUs with this one.
+    fn only_arch(&self, arch: &str) -> Vec<OsString> {
+        let mut options = vec!["--no-offload-arch=all".into(), os::concat("--offload-arch=", arch)];
+        if self.request.invocation.family == Family::Hipcc {
+            // hipcc moves `--offload-arch` to the front, where it is cancelled. This other name for it stays in place.
+            options.push(os::concat("--cuda-gpu-arch=", arch));
+        }
+        options
     }
 
     /// A second guard, and behind it the user's launchers and compiler.

@@ -32,7 +32,7 @@ pub struct Recipe {
     pub unit_id: Option<OsString>,
     /// `None` for a device-only compile.
     pub host: Option<HostJob>,
-    /// The lines in which the driver warns about the command.
+    /// The lines in which the driver, or a script such as hipcc, warns about the command.
     pub warnings: Vec<Vec<u8>>,
 }
 
@@ -63,7 +63,7 @@ impl Recipe {
             _ => return Err(UNKNOWN_SHAPE),
         };
         let ids = bundler.joined("-targets=").next().ok_or(UNKNOWN_SHAPE)?;
-        let entry_ids: Vec<Vec<u8>> = ids.split_str(",").map(<[u8]>::to_vec).collect();
+        let entry_ids: Vec<Vec<u8>> = ids.split_str(",").map(as_in_table).collect();
         let archs: Vec<String> = entry_ids[1..].iter().map(|id| target::arch_of_id(&id.to_str_lossy())).collect();
         let is_compile_and_link = |pair: &[Job]| pair[0].has("-fcuda-is-device") && pair[1].has("-flavor");
         let is_usual = entry_ids[0].starts_with(b"host-")
@@ -92,9 +92,24 @@ impl Recipe {
             null_device: os::from_bytes(bundler.joined("-input=").next().ok_or(UNKNOWN_SHAPE)?),
             unit_id: devices[0].joined("-cuid=").next_back().map(os::from_bytes),
             host: host.map(|host| HostJob { object_name: object_name(host) }),
-            warnings: messages().filter(|line| line.contains_str("warning: ")).map(<[u8]>::to_vec).collect(),
+            warnings: warnings(messages().collect()),
             entry_ids,
             archs,
         })
     }
+}
+
+/// All that comes before clang's version line is a script's, and would be said again by each part.
+fn warnings(messages: Vec<&[u8]>) -> Vec<Vec<u8>> {
+    let version_at = messages.iter().position(|line| line.contains_str("clang version ")).unwrap_or(0);
+    let (from_script, from_driver) = messages.split_at(version_at);
+    let from_driver = from_driver.iter().filter(|line| line.contains_str("warning: "));
+    from_script.iter().chain(from_driver).map(|line| line.to_vec()).collect()
+}
+
+/// An id as the bundler writes it: the kind, all four fields of the triple and the target id, even where they are empty.
+fn as_in_table(id: &[u8]) -> Vec<u8> {
+    const FIELDS: usize = 6;
+    let missing = FIELDS.saturating_sub(id.split_str("-").count());
+    [id, &b"-".repeat(missing)].concat()
 }

@@ -2,14 +2,14 @@ use std::process::{Child, Stdio};
 
 use crate::support::{Dir, each, eventually};
 
-const CCACHES: [&str; 2] = ["ccache", "recent/bin/ccache"];
+pub const CCACHES: [&str; 2] = ["ccache", "recent/bin/ccache"];
 
-fn count(dir: &Dir, ccache: &str, statistic: &str) -> u32 {
+pub fn count(dir: &Dir, ccache: &str, statistic: &str) -> u32 {
     dir.ok(&format!("{ccache} --print-stats | awk '$1 == \"{statistic}\" {{ print $2 }}'")).trim().parse().unwrap()
 }
 
 /// After an edit to any header, `compile` must give what a compile without a cache gives.
-fn is_never_stale(dir: &Dir, compile: &str) {
+pub fn is_never_stale(dir: &Dir, compile: &str) {
     dir.ok("echo // | tee device.h >gfx1100.h; touch -d '1 hour ago' *.h");
     for (round, header) in ["common.h", "device.h", "gfx1100.h"].into_iter().enumerate() {
         dir.write(header, format!("#undef VALUE\n#define VALUE {}\n", 10 + round));
@@ -103,7 +103,7 @@ fn behind_ccache_the_result_is_right_and_lost_caching_is_reported() {
     }
 }
 
-struct Server(Child);
+pub struct Server(Child);
 
 impl Drop for Server {
     fn drop(&mut self) {
@@ -111,11 +111,11 @@ impl Drop for Server {
     }
 }
 
-fn free_port() -> String {
+pub fn free_port() -> String {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
 }
 
-fn serve(dir: &Dir, line: &str, port: &str) -> Server {
+pub fn serve(dir: &Dir, line: &str, port: &str) -> Server {
     let server = Server(dir.command(line).stdout(Stdio::null()).spawn().unwrap());
     eventually("the server listens", || std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
     server

@@ -8,10 +8,10 @@ use crate::support::{Dir, each, eventually, killed_by};
 const SIGXFSZ: i32 = 25;
 
 /// Keeps cc1 busy for minutes.
-const SLOW: &str = "constexpr long spin() { long s = 0; for (long i = 0; i < 2000000000; i++) s += i; return s; }\n#define VALUE spin()\nstatic_assert(spin());\n";
+pub const SLOW: &str = "constexpr long spin() { long s = 0; for (long i = 0; i < 2000000000; i++) s += i; return s; }\n#define VALUE spin()\nstatic_assert(spin());\n";
 
 /// The processes that run in the test's folder with these words on their command line.
-fn processes(dir: &Dir, words: &str) -> Vec<String> {
+pub fn processes(dir: &Dir, words: &str) -> Vec<String> {
     let here = dir.path("").canonicalize().unwrap();
     let all = std::fs::read_dir("/proc")
         .unwrap()

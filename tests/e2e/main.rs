@@ -23,3 +23,6 @@ mod reading;
 mod release;
 mod runtime;
 mod shrink;
+mod split;
+mod split_caches;
+mod split_jobs;

@@ -16,7 +16,7 @@ pub struct Dimension {
 }
 
 /// In the order in which they apply: a later one may look at, or move, what an earlier one wrote.
-const DIMENSIONS: [Dimension; 13] = [
+const DIMENSIONS: [Dimension; 14] = [
     COMPILER,
     ARCHS,
     MODE,
@@ -30,6 +30,7 @@ const DIMENSIONS: [Dimension; 13] = [
     ROUTE,
     LAUNCHER,
     SETTING,
+    SPLIT,
 ];
 
 /// The index of the choice in each dimension. 0 is the plainest.
@@ -358,5 +359,15 @@ const SETTING: Dimension = Dimension {
             case.settings = "--guard-compress=off".into();
             case.wants_plain_code = true;
         },
+    ],
+};
+
+const SPLIT: Dimension = Dimension {
+    name: "split",
+    plain_percent: 67,
+    choices: &[
+        |_| {},
+        |case| case.settings = join(&[&case.settings, "--guard-split=on --guard-jobs=1"]),
+        |case| case.settings = join(&[&case.settings, "--guard-split=on --guard-jobs=3"]),
     ],
 };

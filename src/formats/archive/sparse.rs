@@ -8,8 +8,6 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, bail, ensure};
 use tar::PaxExtensions;
 
-use super::tar::BLOCK_SIZE;
-
 const MAX_PARTS: u64 = 1_000_000;
 /// The digits of the largest 64-bit number.
 const MAX_DIGITS: usize = 20;
@@ -86,7 +84,7 @@ fn read_map(stored: &mut impl Read) -> Result<Vec<u64>> {
     let mut map = Vec::new();
     let mut digits = Vec::new();
     loop {
-        let mut block = [0; BLOCK_SIZE];
+        let mut block = [0; size_of::<tar::Header>()];
         stored.read_exact(&mut block).context("the map of a file with holes is truncated")?;
         for byte in block {
             if byte != b'\n' {

@@ -9,7 +9,7 @@ use super::member::{Content, Integrity, Listing, Member, member_path, sniff};
 use super::sparse::Sparse;
 use crate::formats::format::Format;
 
-pub(super) const BLOCK_SIZE: usize = 512;
+const BLOCK_SIZE: usize = 512;
 /// The most that a member's headers may take. The tar crate keeps a long name in memory, however long it
 /// claims to be.
 const MAX_HEADER: u64 = 1 << 20;

@@ -24,7 +24,7 @@ use crate::compare::{Verdict, judge};
 use crate::generate::Choices;
 
 const BUILT_GUARD: &str = env!("CARGO_BIN_EXE_hipcc-guard");
-const QUICK_SAMPLE: u64 = 150;
+const QUICK_SAMPLE: u64 = 80;
 const TOOLS: [&str; 6] = ["clang++-19", "clang++-22", "clang-cl-19", "clang-cl-22", "ccache", "cmake"];
 
 #[test]

@@ -143,3 +143,18 @@ fn a_failed_compile_ends_its_pass() {
     let status = dir.guard(&["clang++", "-c", "k.hip", "-MD", "--hang-in-pass"]).output().unwrap().status;
     assert_eq!((status.code(), dir.path("survived").exists()), (Some(3), false));
 }
+
+#[test]
+fn a_compile_is_split_into_one_job_for_each_gpu() {
+    let dir = Dir::new();
+    let compile = "clang++ --two-gpus --offload-arch=gfx90a,gfx1100 --cuda-device-only k.hip -MD -o k.o";
+    for line in [&format!("--guard-split=on --guard-jobs=2 {compile}"), "verify --deep k.o", "extract k.o -o out"] {
+        let output = dir.guard(&Vec::from_iter(line.split(' '))).output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+    }
+    let text = |name: &str| fs::read_to_string(dir.path(name)).unwrap();
+    for arch in ["gfx90a", "gfx1100"] {
+        assert_eq!(text(&format!("out/k.o.0.{arch}.hsaco")), format!("code for {arch}"));
+    }
+    assert_eq!(text("k.d"), "k.o: k.hip \\\n  C:\\Program\\ Files\\a.h \\\n  D:/b.h\n");
+}

@@ -5,11 +5,22 @@
 use std::io::Write;
 use std::{env, fs, process, thread, time::Duration};
 
+/// What clang lists for a device-only compile, cut down to the words that the guard reads.
+const JOBS_FOR_TWO_GPUS: &str = r#"clang version 22.0.0
+ "clang.exe" "-cc1" "-fcuda-is-device"
+ "lld.exe" "-flavor" "gnu"
+ "clang.exe" "-cc1" "-fcuda-is-device"
+ "lld.exe" "-flavor" "gnu"
+ "clang-offload-bundler.exe" "-bundle-align=4096" "-input=nul" "-targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--gfx1100,hipv4-amdgcn-amd-amdhsa--gfx90a"
+"#;
+
 fn main() {
     let args: Vec<String> = env::args().skip(1).collect();
     let has = |word: &str| args.iter().any(|arg| arg == word);
     let listed: String = args.iter().filter_map(|arg| fs::read_to_string(arg.strip_prefix('@')?).ok()).collect();
-    if has("-###") {
+    if has("-###") && has("--two-gpus") {
+        return eprint!("{JOBS_FOR_TWO_GPUS}");
+    } else if has("-###") {
         return eprintln!("clang version 22.0.0");
     } else if has("-M") && has("--hang-in-pass") {
         fs::write("alive", "").unwrap();
@@ -31,6 +42,11 @@ fn main() {
         process::Command::new(env::current_exe().unwrap()).arg("--linger").status().unwrap();
     } else if has("--interrupt") {
         interrupt_console();
+    }
+    if has("--no-gpu-bundle-output") {
+        let arch = args.iter().find_map(|arg| arg.strip_prefix("--offload-arch=")).unwrap();
+        let output = args.iter().skip_while(|arg| *arg != "-o").nth(1).unwrap();
+        return fs::write(output, format!("code for {arch}")).unwrap();
     }
     let mut log = fs::File::options().create(true).append(true).open("calls.json").unwrap();
     writeln!(log, "{}", serde_json::json!({"args": args, "listed": listed})).unwrap();

@@ -104,7 +104,7 @@ fn an_old_runtime_stops_the_build_and_the_probe_follows_changes() {
     assert_eq!((probes("./clang++"), probes("./clang++")), (1, 0));
     dir.ok("ln -sf $T/clang-18/bin/clang++ clang++; rm k.o");
     assert_eq!((probes("./clang++"), dir.versions("k.o")), (1, vec![2]));
-    dir.ok("for f in .guard/*; do echo '{' >$f; done; rm k.o");
+    dir.ok("for f in $(find .guard -type f); do echo '{' >$f; done; rm k.o");
     assert_eq!((probes("./clang++"), dir.versions("k.o")), (1, vec![2]));
 }
 

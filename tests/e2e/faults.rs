@@ -137,5 +137,5 @@ fn sixty_four_guards_share_one_empty_cache() {
     let dir = Dir::new();
     dir.quiet("mkdir out; seq 64 | xargs -P64 -I{} hipcc-guard $CC22 -nogpuinc -nogpulib --offload-arch=gfx1100 --cuda-device-only k.hip -MD -o out/{}.hsaco");
     assert_eq!(dir.versions("out"), [2; 64]);
-    assert_eq!(dir.ok("grep -l gfx1100.h out/*.d | wc -l; ls -A .guard | wc -l; ls -A .tmp"), "64\n1\n");
+    assert_eq!(dir.ok("grep -l gfx1100.h out/*.d | wc -l; ls -A -I cores .guard | wc -l; ls -A .tmp"), "64\n1\n");
 }

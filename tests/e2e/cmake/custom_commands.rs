@@ -103,7 +103,7 @@ add_custom_command(TARGET first POST_BUILD COMMAND ${{CLANG}} {})
 #[test]
 fn a_rule_gets_the_depfile_that_it_lacks_and_follows_the_settings() {
     need!("clang++-22", "ninja", "make", "rocm/bin");
-    for cmake in cmakes(false) {
+    for cmake in cmakes(true) {
         let dir = project(&format!("{START}add_subdirectory(sub)\n"));
         dir.write(
             "my src/sub/CMakeLists.txt",

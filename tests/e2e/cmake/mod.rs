@@ -42,7 +42,7 @@ const BUILD: &str = "cmake --build 'my build'";
 #[test]
 fn the_toolchain_file_takes_hipcc_guard_as_compiler_and_fixes_the_settings() {
     need!("clang++-22", "ninja", "make", "rocm/bin");
-    for cmake in cmakes(false) {
+    for cmake in cmakes(true) {
         let dir = project(&format!("{HIP_PROJECT}message(STATUS \"mine=${{MINE}}\")\n"));
         dir.write("mine.cmake", "set(MINE kept)\n")
             // The launcher also runs the guard's probe and -M pass; only compiles are logged.
@@ -159,7 +159,7 @@ hipcc_guard_embed(dump HEADER code.h CODE_OBJECTS kernels)
 #[test]
 fn an_existing_custom_command_is_mended_by_its_compiler_variable() {
     need!("clang++-22", "ninja", "make");
-    for cmake in cmakes(false) {
+    for cmake in cmakes(true) {
         // Given no depfile, ninja builds every time or never, and make never.
         for (compiler, is_right) in [("clang++-22", false), ("hip-guard", true)] {
             let dir = project(

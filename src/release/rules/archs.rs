@@ -95,10 +95,7 @@ fn check_labels(file: &FileReport, report: &mut Report) {
 }
 
 fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report: &mut Report) {
-    if policy.only_archs.is_empty() {
-        return;
-    }
-    let unwanted = target::list(archs.iter().filter(|arch| !policy.only_archs.iter().any(|gpu| gpu.can_use(arch))));
+    let unwanted = target::list(archs.iter().filter(|arch| policy.forbids(arch)));
     if !unwanted.is_empty() {
         let remedy =
             "Take that out of GPU_TARGETS, or drop it with `hipcc-guard shrink --keep-arch` or `gather --arch`.";

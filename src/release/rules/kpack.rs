@@ -114,9 +114,8 @@ fn violate(cause: &Cause, libraries: &[&str], report: &mut Report) {
 }
 
 fn check_unwanted(path: &str, table: &Table, policy: &Policy, report: &mut Report) {
-    let allowed = &policy.only_archs;
-    let unwanted = target::list(table.archs().into_iter().filter(|arch| !allowed.iter().any(|gpu| gpu.can_use(arch))));
-    if !allowed.is_empty() && !unwanted.is_empty() {
+    let unwanted = target::list(table.archs().into_iter().filter(|arch| policy.forbids(arch)));
+    if !unwanted.is_empty() {
         let remedy = "Remove the archive, or gather with --arch.";
         report.violate(
             Rule::UnwantedArch,

@@ -35,3 +35,10 @@ pub struct GrowthLimit {
     pub against: String,
     pub old: Report,
 }
+
+impl Policy {
+    /// Whether `--only-arch` forbids code for this architecture.
+    pub fn forbids(&self, arch: &str) -> bool {
+        !self.only_archs.is_empty() && !self.only_archs.iter().any(|gpu| gpu.can_use(arch))
+    }
+}

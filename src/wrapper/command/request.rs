@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::description::{Command, EnvChange, TemporaryFiles};
 use crate::support::env::Env;
 use crate::wrapper::driver::{Arg, Chain, Input, Invocation, Piece};
-use crate::wrapper::settings::Settings;
+use crate::wrapper::settings::{Name, RELAY_FLAG, Settings};
 
 /// Who started this guard.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +57,16 @@ impl Request {
             // These launchers are ccache's `prefix_command`, which ccache does not preprocess with either.
             Caller::CcacheCallback => Chain { launchers: Vec::new(), compiler: self.chain.compiler.clone() },
         }
+    }
+
+    /// The words that start another guard with these `decisions`, and with this one's ROCm and log. All are
+    /// given as flags, since `env -i` would take variables away.
+    pub fn second_guard(&self, decisions: &Settings) -> Vec<OsString> {
+        let mut words: Vec<OsString> = vec![self.guard.clone().into(), RELAY_FLAG.into()];
+        words.extend(decisions.pinned());
+        words.extend(self.settings.rocm.iter().map(|root| Name::Rocm.flag(root)));
+        words.extend(self.settings.log.iter().map(|filter| Name::Log.flag(filter)));
+        words
     }
 
     /// Whether a guard further up has done the work already.

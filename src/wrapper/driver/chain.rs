@@ -82,6 +82,10 @@ impl Chain {
         }
     }
 
+    pub fn has_cache(&self) -> bool {
+        self.launchers.iter().any(|word| launchers::is_cache(word))
+    }
+
     pub fn without_caches(&self) -> Chain {
         self.without(&[Effect::Caches])
     }

@@ -96,6 +96,13 @@ fn whole_word(role: Role) -> Match {
     Match { role, value_at: 0, following: 0 }
 }
 
+impl Dialect {
+    /// An option of the GNU-style driver, or its value, as this dialect takes it.
+    pub fn spell_gnu(self, word: impl AsRef<OsStr>) -> OsString {
+        os::concat(if self == Dialect::Cl { "-clang:" } else { "" }, word)
+    }
+}
+
 /// clang-cl takes any GNU-style option as `/clang:OPTION`.
 fn unwrap_clang(word: &OsStr) -> Option<&[u8]> {
     os::bytes(word).strip_prefix(b"-clang:").or(os::bytes(word).strip_prefix(b"/clang:"))

@@ -21,8 +21,7 @@ pub fn is_key_option(word: &OsStr) -> bool {
 }
 
 pub fn option(key: Key, dialect: Dialect) -> OsString {
-    let prefix = if dialect == Dialect::Cl { "-clang:" } else { "" };
-    format!("{prefix}{KEY_OPTION}{}", key.finish()).into()
+    dialect.spell_gnu(format!("{KEY_OPTION}{}", key.finish()))
 }
 
 /// What shapes the compiler's own output.

@@ -10,7 +10,7 @@ use super::{compress, route};
 use crate::support::os;
 use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile::{self, Reader, Style};
-use crate::wrapper::driver::{Arg, Dialect, Family, Headers, Input, Invocation, Language, Phase, Role, Side, is_cache};
+use crate::wrapper::driver::{Arg, Dialect, Family, Headers, Input, Invocation, Language, Phase, Role, Side};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
@@ -64,8 +64,7 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
     let hides_options = edits.contains_str("-M")
         || edits.contains_str("-dependencies")
         || (!is_asked && toolchain.jobs.as_ref().is_some_and(|jobs| jobs.ask_for_depfile()));
-    let cache_loses_depfile =
-        route::hides_depfile_options(call) && request.chain.launchers.iter().any(|word| is_cache(word));
+    let cache_loses_depfile = route::hides_depfile_options(call) && request.chain.has_cache();
     match (asked(Role::ListDeps), asked(Role::WriteDeps)) {
         (None, None) if !call.args.iter().any(steers_cc1) && !hides_options => Pass::Skip("none is asked for"),
         _ if hides_hip_source => Pass::Impossible("the compiler takes a HIP source that is not on its command line"),

@@ -2,12 +2,9 @@
 //!
 //! A second guard there has the compile's own folder and environment, so it needs to guess neither.
 
-use std::ffi::OsString;
-
 use super::steps::{Action, Plan, Remarks};
 use crate::wrapper::command::{Command, EnvChange, Request};
 use crate::wrapper::driver::Family;
-use crate::wrapper::settings::{Name, RELAY_FLAG};
 
 const REASON: &str = "a launcher changes the folder or the environment, so the guard moves behind it and decides there";
 
@@ -24,13 +21,8 @@ pub fn relay(request: &Request) -> Option<Plan> {
 /// The user's command with a second guard after those launchers, if it has any.
 fn command(request: &Request) -> Option<Command> {
     let at = request.chain.end_of_context_changes()?;
-    let mut guard: Vec<OsString> = vec![request.guard.clone().into(), RELAY_FLAG.into()];
-    // `env -i` would take the variables away.
-    guard.extend(request.settings.pinned());
-    guard.extend(request.settings.rocm.iter().map(|root| Name::Rocm.flag(root)));
-    guard.extend(request.settings.log.iter().map(|filter| Name::Log.flag(filter)));
     let mut command = request.untouched();
-    command.chain.launchers.splice(at..at, guard);
+    command.chain.launchers.splice(at..at, request.second_guard(&request.settings));
     // Only a guard that ccache has called back gets this far with the variable set.
     if request.env.has(Command::ACTIVE_VARIABLE) {
         command.env.push(EnvChange::remove(Command::ACTIVE_VARIABLE));

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::clang_cl;
 use crate::support::os;
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Origin, Phase, Role, is_cache};
+use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Origin, Phase, Role};
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub enum Route {
 impl Route {
     pub fn of(request: &Request, toolchain: &Toolchain) -> Route {
         let call = &request.invocation;
-        let has_cache = toolchain.probe.hides_ccache || request.chain.launchers.iter().any(|word| is_cache(word));
+        let has_cache = toolchain.probe.hides_ccache || request.chain.has_cache();
         let edits = os::bytes(request.env.get(OVERRIDE_VARIABLE).unwrap_or_default());
         match request.chain.launcher_kind() {
             _ if !is_cacheable(call) => Route::Direct,

@@ -17,10 +17,8 @@ use crate::support::os;
 use crate::wrapper::command::{Caller, Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile::PASS_TARGET;
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{
-    Arg, Chain, Dialect, Family, Headers, Language, LauncherKind, Phase, Role, Side, quietly,
-};
-use crate::wrapper::settings::{Jobs, Name, RELAY_FLAG, Splitting};
+use crate::wrapper::driver::{Arg, Chain, Family, Headers, Language, LauncherKind, Phase, Role, Side, quietly};
+use crate::wrapper::settings::{Compress, Settings, Splitting};
 use crate::wrapper::toolchain::{Identity, OVERRIDE_VARIABLE, Recipe, Toolchain, Workshop};
 
 /// The host's code is the same for every list of GPUs. Its job always names this one, so that a cache sees that too.
@@ -190,7 +188,7 @@ impl Parts<'_> {
             let path = depfile.insert(workshop.file(&format!("{name}.d")));
             let write = if headers == Headers::All { "-MD" } else { "-MMD" };
             added.extend(self.gnu_options(&[write, "-MT", PASS_TARGET, "-MF"]));
-            added.push(os::concat(self.gnu_prefix(), path));
+            added.push(call.dialect.spell_gnu(path));
         }
         let is_about_colour =
             |word: &OsString| os::bytes(word).starts_with(b"-f") && os::bytes(word).contains_str("color");
@@ -225,12 +223,7 @@ impl Parts<'_> {
     /// A second guard, and behind it the user's launchers and compiler.
     fn chain(&self) -> Chain {
         let request = self.request;
-        let mut launchers: Vec<OsString> = vec![request.guard.clone().into(), RELAY_FLAG.into()];
-        launchers.extend([Name::Split, Name::Compress].map(|name| name.flag("off")));
-        launchers.extend([Name::Level, Name::BundleVersion, Name::Deps].map(|name| name.flag("auto")));
-        launchers.push(Name::Jobs.flag(Jobs::Auto.to_string()));
-        launchers.extend(request.settings.rocm.iter().map(|root| Name::Rocm.flag(root)));
-        launchers.extend(request.settings.log.iter().map(|filter| Name::Log.flag(filter)));
+        let mut launchers = request.second_guard(&Settings { compress: Compress::Off, ..Settings::default() });
         match self.cache_that_called_back() {
             cache if !cache.is_empty() => launchers.extend(cache),
             _ if matches!(Route::of(request, self.toolchain), Route::AroundCaches(_)) => {
@@ -259,11 +252,6 @@ impl Parts<'_> {
     }
 
     fn gnu_options(&self, words: &[&str]) -> Vec<OsString> {
-        words.iter().map(|word| os::concat(self.gnu_prefix(), word)).collect()
-    }
-
-    /// What clang-cl needs before an option of the GNU-style driver.
-    fn gnu_prefix(&self) -> &'static str {
-        if self.request.invocation.dialect == Dialect::Cl { "-clang:" } else { "" }
+        words.iter().map(|word| self.request.invocation.dialect.spell_gnu(word)).collect()
     }
 }

@@ -96,9 +96,7 @@ pub fn resolve(chain: Chain) -> Result<Chain> {
         return Ok(chain);
     }
     match first_real(found) {
-        Some(real) if chain.launchers.iter().any(|word| is_cache(word)) => {
-            Ok(Chain { compiler: real.compiler, ..chain })
-        }
+        Some(real) if chain.has_cache() => Ok(Chain { compiler: real.compiler, ..chain }),
         Some(real) => Ok(Chain { launchers: [chain.launchers, real.launchers].concat(), compiler: real.compiler }),
         None => bail!(
             "'{}' is a link to the guard or a cache, and PATH has no real compiler of that name",

@@ -4,12 +4,13 @@ use std::slice;
 
 use anyhow::{Context, Result};
 
-use super::change::{Change, Pass};
-use super::layout::{self, Layout, Replaced};
+use super::archive::change::{Change, Pass};
+use super::archive::{ar, zip};
+use super::binary::layout::{self, Layout, Replaced};
+use super::binary::{coff, elf};
 use super::leaf::{Leaf, NewBundles};
 use super::options::Options;
 use super::tree::{Branch, Node, Rebuilder, Tree};
-use super::{ar, coff, elf, zip};
 use crate::formats::Format;
 use crate::formats::binary::Binary;
 use crate::support::span::Span;

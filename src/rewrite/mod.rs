@@ -1,23 +1,18 @@
 //! Replaces the bundles in a finished file: read it, repack each bundle, put the file together
 //! again, and prove the result. `shrink` and the wrapper's output check both use this.
 
-mod ar;
+mod archive;
 mod assemble;
-mod change;
-mod coff;
+mod binary;
 mod edits;
-mod elf;
 mod embed;
-mod layout;
 mod leaf;
 mod options;
 mod proof;
 mod refusals;
 mod repack;
-mod segments;
 mod steps;
 mod tree;
-mod zip;
 
 pub use self::embed::embed;
 pub use self::leaf::Leaf;

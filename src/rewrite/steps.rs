@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::archive::change::Pass;
 use super::assemble::assemble;
-use super::change::Pass;
 use super::leaf::NewBundles;
 use super::options::Options;
 use super::tree::Tree;

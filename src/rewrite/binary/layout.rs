@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::refusals::not_understood;
 use crate::formats::binary::pointers::{self, Registration};
 use crate::formats::binary::{Binary, Section, run};
 use crate::formats::bundle::ALIGNMENT;
+use crate::rewrite::refusals::not_understood;
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::change::Change;
-use super::edits::Edits;
-use super::refusals::not_understood;
+use crate::rewrite::edits::Edits;
+use crate::rewrite::refusals::not_understood;
 use crate::support::span::Span;
 
 const HEADER_SIZE: u64 = 60;

@@ -8,11 +8,11 @@ use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf as abi;
 
-use super::edits::Edits;
-use super::options::FreedPages;
-use super::refusals::not_understood;
 use crate::formats::binary::Section;
 use crate::formats::binary::elf::{Elf, Segment};
+use crate::rewrite::edits::Edits;
+use crate::rewrite::options::FreedPages;
+use crate::rewrite::refusals::not_understood;
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 

@@ -11,9 +11,9 @@ use sha2::{Digest, Sha256};
 use zip::ZipWriter;
 
 use super::change::{Change, Pass};
-use super::options::Signature;
-use super::refusals::check_may_drop;
 use crate::formats::archive::zip::Zip;
+use crate::rewrite::options::Signature;
+use crate::rewrite::refusals::check_may_drop;
 use crate::support::span::{Span, Tap};
 
 const MAX_RECORD: u64 = 256 << 20;

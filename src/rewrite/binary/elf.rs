@@ -7,13 +7,13 @@ use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf::{self as abi, FileHeader64, Rela64, SectionHeader64, Sym64};
 
-use super::edits::Edits;
 use super::layout::{Layout, Layouts};
-use super::options::{Options, Signature};
-use super::refusals::{check_may_drop, not_understood};
 use super::segments;
 use crate::formats::binary::Section;
 use crate::formats::binary::elf::{self, Elf, Symbol};
+use crate::rewrite::edits::Edits;
+use crate::rewrite::options::{Options, Signature};
+use crate::rewrite::refusals::{check_may_drop, not_understood};
 use crate::support::span::Span;
 
 /// The last bytes of a file that is signed as Linux modules are.

@@ -9,12 +9,12 @@ use anyhow::Result;
 use object::LittleEndian as LE;
 use object::pe::{self, ImageDebugDirectory, ImageExportDirectory, ImageOptionalHeader64, ImageSectionHeader};
 
-use super::edits::Edits;
 use super::layout::{Layout, Layouts};
-use super::options::Signature;
-use super::refusals::{check_may_drop, not_understood};
 use crate::formats::binary::Section;
 use crate::formats::binary::coff::{Coff, Directory, Image, Symbol};
+use crate::rewrite::edits::Edits;
+use crate::rewrite::options::Signature;
+use crate::rewrite::refusals::{check_may_drop, not_understood};
 use crate::support::span::{Record, Span};
 
 /// The offset of the value in a symbol's row.

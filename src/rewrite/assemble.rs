@@ -4,15 +4,13 @@ use std::slice;
 
 use anyhow::{Context, Result};
 
-use super::archive::change::{Change, Pass};
+use super::archive::change::Change;
 use super::archive::{ar, zip};
-use super::binary::layout::{self, Layout, Replaced};
-use super::binary::{coff, elf};
+use super::binary::{self, Replaced};
 use super::leaf::{Leaf, NewBundles};
 use super::options::Options;
+use super::pass::Pass;
 use super::tree::{Branch, Node, Rebuilder, Tree};
-use crate::formats::Format;
-use crate::formats::binary::Binary;
 use crate::support::span::Span;
 
 /// The new file, or `None` if nothing in it changes. `bundles` has one item for each of the tree's leaves.
@@ -47,7 +45,7 @@ impl Assembler<'_> {
                     return Ok(None);
                 }
                 match rebuilder {
-                    Rebuilder::Ar => ar::assemble(&tree.data, &changes),
+                    Rebuilder::Ar => ar::assemble(&tree.data, &changes, self.pass),
                     Rebuilder::Zip => zip::assemble(&tree.data, &changes, self.options.signature, self.pass),
                 }
             }
@@ -59,7 +57,7 @@ impl Assembler<'_> {
         let mut changes = Vec::new();
         for branch in branches {
             if let Some(data) = self.tree(&branch.tree)? {
-                changes.push(Change { position: branch.position, old_size: branch.tree.data.len(), data });
+                changes.push(Change { position: branch.position, old_size: branch.tree.data.len(), data: Some(data) });
             }
         }
         Ok(changes)
@@ -72,17 +70,7 @@ impl Assembler<'_> {
                 replaced.insert(old.data.origin(), new.clone());
             }
         }
-        if leaf.format == Format::Bundle {
-            return Ok(Layout::new(&leaf.data, &replaced, None)?.content);
-        }
-        let binary = Binary::read(leaf.format, &leaf.data)?;
-        let layouts = layout::for_binary(&binary, &replaced)?;
-        match &binary {
-            Binary::Elf(file) => {
-                let mut notice = |text: &str| self.notices.push(format!("{}: {text}", leaf.path));
-                elf::assemble(file, &layouts, self.options, &mut notice)
-            }
-            Binary::Coff(file) => coff::assemble(file, &layouts, self.options.signature),
-        }
+        let mut notice = |text: &str| self.notices.push(format!("{}: {text}", leaf.path));
+        binary::assemble(leaf.format, &leaf.data, &replaced, self.options, self.pass, &mut notice)
     }
 }

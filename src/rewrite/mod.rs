@@ -8,6 +8,7 @@ mod edits;
 mod embed;
 mod leaf;
 mod options;
+mod pass;
 mod proof;
 mod refusals;
 mod repack;

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::archive::change::Pass;
 use super::assemble::assemble;
 use super::leaf::NewBundles;
 use super::options::Options;
+use super::pass::Pass;
 use super::tree::Tree;
 use super::{proof, repack};
 use crate::support::atomic::{self, AtomicFile};

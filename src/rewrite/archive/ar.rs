@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::change::Change;
 use crate::rewrite::edits::Edits;
+use crate::rewrite::pass::Pass;
 use crate::rewrite::refusals::not_understood;
 use crate::support::span::Span;
 
@@ -25,19 +26,20 @@ enum ByteOrder {
     LittleEndian,
 }
 
-pub fn assemble(data: &Span, changes: &[Change]) -> Result<Span> {
+pub fn assemble(data: &Span, changes: &[Change], _pass: Pass) -> Result<Span> {
     let mut edits = Edits::new(data);
     for change in changes {
+        let new = change.data.as_ref().ok_or_else(|| not_understood("it is a static library with kernel files"))?;
         let header_at = change.position - HEADER_SIZE;
         if !header(data, header_at).is_ok_and(|header| header.size == change.old_size) {
             // There, a long name lies between the header and the content.
             return Err(not_understood("it is a BSD archive"));
         }
-        edits.put(header_at + SIZE_FIELD.start as u64, format!("{:<10}", change.data.len()).as_bytes());
+        edits.put(header_at + SIZE_FIELD.start as u64, format!("{:<10}", new.len()).as_bytes());
         // Members start at even offsets.
-        let padding = vec![b'\n'; (change.data.len() % 2) as usize].into();
+        let padding = vec![b'\n'; (new.len() % 2) as usize].into();
         let removed = change.old_size.next_multiple_of(2).min(data.len() - change.position);
-        edits.replace(change.position, removed, Span::join([change.data.clone(), padding]));
+        edits.replace(change.position, removed, Span::join([new.clone(), padding]));
     }
     let mut position = 8;
     // A Microsoft library has a second index, which is little-endian.

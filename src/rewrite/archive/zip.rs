@@ -10,9 +10,10 @@ use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 use zip::ZipWriter;
 
-use super::change::{Change, Pass};
+use super::change::Change;
 use crate::formats::archive::zip::Zip;
 use crate::rewrite::options::Signature;
+use crate::rewrite::pass::Pass;
 use crate::rewrite::refusals::check_may_drop;
 use crate::support::span::{Span, Tap};
 
@@ -28,8 +29,10 @@ pub fn assemble(data: &Span, changes: &[Change], signature: Signature, pass: Pas
         check_may_drop(signature, "a signature file")?;
     }
     let Pass::Final(spool) = pass else { return Ok(data.clone()) };
-    let changed: BTreeMap<&[u8], &Span> =
-        changes.iter().map(|change| (&names[change.position as usize][..], &change.data)).collect();
+    let changed: BTreeMap<&[u8], &Span> = changes
+        .iter()
+        .filter_map(|change| Some((&names[change.position as usize][..], change.data.as_ref()?)))
+        .collect();
     let mut writer = ZipWriter::new(BufWriter::new(spool.temporary_file()?));
     writer.set_raw_comment(zip.archive.comment().into())?;
     for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_signature(name)) {

@@ -1,6 +1,10 @@
-//! Puts new bundles into an object, a library or a program.
+//! Puts new bundles into an object, a library, a program, or a file that is only bundles.
 
-pub mod coff;
-pub mod elf;
-pub mod layout;
+mod assemble;
+mod coff;
+mod elf;
+mod layout;
 mod segments;
+
+pub use self::assemble::assemble;
+pub use self::layout::Replaced;

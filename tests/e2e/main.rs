@@ -23,6 +23,7 @@ mod reading;
 mod release;
 mod runtime;
 mod shrink;
+mod shrink_archives;
 mod split;
 mod split_caches;
 mod split_jobs;

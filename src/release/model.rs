@@ -70,6 +70,9 @@ pub struct FileReport {
     /// What compressing its plain bundles would save.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub savings: Option<u64>,
+    /// What `shrink --kernel-files` would save, if it is a bare code object in a BLAS library's kernel folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel_file_savings: Option<u64>,
     /// Bytes of code by demangled name, over all architectures.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<BTreeMap<String, u64>>,

@@ -13,6 +13,10 @@ use crate::support::span::Span;
 
 /// The zstd level at which savings are estimated: clang's own default, which is fast. The guard's saves more.
 pub const ESTIMATE_LEVEL: i32 = 3;
+/// Several pieces of code are measured at once, so each gets one thread.
+const ESTIMATE: Zstd = Zstd { level: ESTIMATE_LEVEL, threads: 1 };
+/// The size of a compressed bundle's header in version 2, which kernel files get.
+const KERNEL_FILE_HEADER_SIZE: u64 = 24;
 
 #[derive(Default)]
 pub struct Analysis {
@@ -20,6 +24,8 @@ pub struct Analysis {
     pub arch_sizes: Vec<ArchSize>,
     /// The bytes that compressing it would save.
     pub savings: u64,
+    /// The bytes that `shrink --kernel-files` would save, if it is a bare kernel file.
+    pub kernel_file_savings: Option<u64>,
     pub kernels: Vec<KernelSize>,
     /// What a deep check has found wrong with it.
     pub corruption: Option<String>,
@@ -63,6 +69,22 @@ pub fn analyse(code: &Code, wanted: Wanted) -> Result<Analysis> {
     }
 }
 
+/// Analyses the code that makes up a file in a BLAS library's kernel folder. A bare code object is really put into
+/// a compressed bundle, to learn what that saves.
+pub fn analyse_kernel_file(code: &Code, wanted: Wanted) -> Result<Analysis> {
+    let mut analysis = analyse(code, wanted)?;
+    if let Code::Bare(object, data) = code {
+        let processor = object.arch.split(':').next().unwrap_or_default();
+        let plain = bundle::assemble(vec![
+            (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0)),
+            (format!("hipv4-amdgcn-amd-amdhsa--{processor}").into_bytes(), data.clone()),
+        ]);
+        let compressed = Contents::of(&Bundle::read(&plain)?, |_| true).compressed_size(ESTIMATE)?;
+        analysis.kernel_file_savings = Some(data.len().saturating_sub(KERNEL_FILE_HEADER_SIZE + compressed));
+    }
+    Ok(analysis)
+}
+
 fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
     // An empty entry serves no GPU.
     let entries = bundle.device_entries().filter(|entry| entry.size > 0);
@@ -86,7 +108,7 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
         }
     }
     if wanted.savings && bundle.packing.is_none() {
-        let compressed = Contents::of(bundle, |_| true).compressed_size(Zstd { level: ESTIMATE_LEVEL, threads: 1 })?;
+        let compressed = Contents::of(bundle, |_| true).compressed_size(ESTIMATE)?;
         analysis.savings = bundle.data.len().saturating_sub(compressed);
     }
     if wanted.kernels {

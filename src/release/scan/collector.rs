@@ -17,6 +17,8 @@ const MAX_FAULTS_PER_FILE: usize = 10;
 pub enum Step<T> {
     BeginFile(FileReport),
     Code(T),
+    /// Code that is a whole file in a BLAS library's kernel folder, when savings are wanted.
+    KernelFile(T),
     /// Code that the file carries as data.
     Embedded(T),
     /// The file is read to its end. One that the user named is listed even without GPU code.
@@ -43,12 +45,12 @@ impl Collector {
     pub fn take(&mut self, step: Step<Result<Analysis>>) {
         match step {
             Step::BeginFile(file) => self.begin(file),
-            Step::Code(Ok(analysis)) => self.add(analysis),
+            Step::Code(Ok(analysis)) | Step::KernelFile(Ok(analysis)) => self.add(analysis),
             Step::Embedded(Ok(mut analysis)) => {
                 analysis.item.traits.embedded = true;
                 self.add(analysis);
             }
-            Step::Code(Err(error)) | Step::Embedded(Err(error)) => {
+            Step::Code(Err(error)) | Step::KernelFile(Err(error)) | Step::Embedded(Err(error)) => {
                 if let Some(file) = self.current.take() {
                     self.errors.push(failure(&file.path, &error));
                 }
@@ -91,6 +93,7 @@ impl Collector {
         if let Some(savings) = &mut file.savings {
             *savings += analysis.savings;
         }
+        file.kernel_file_savings = file.kernel_file_savings.or(analysis.kernel_file_savings);
         for code in analysis.arch_sizes {
             add_size(&mut file.arch_sizes, code.arch, code.size);
         }

@@ -12,7 +12,7 @@ pub struct Wanted {
     pub items: bool,
     /// Unpack everything, check sizes and hashes, and search binaries for code that they carry as data.
     pub deep: bool,
-    /// Estimate what compressing the plain bundles would save.
+    /// Estimate what compressing the plain bundles and the bare kernel files would save.
     pub savings: bool,
     /// Measure each kernel.
     pub kernels: bool,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indicatif::ProgressBar;
 
-use super::analysis::analyse;
+use super::analysis::{Analysis, analyse, analyse_kernel_file};
 use super::collector::{Collector, Step, failure};
 use super::findings::{Oversized, Scan, Wanted};
 use super::{published, unread};
@@ -40,9 +40,11 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
         }
         .walk(paths)
     };
+    let advance = |done: &Analysis| bar.inc(done.item.stored_size);
     let work = |step: Step<Code>| match step {
         Step::BeginFile(file) => Step::BeginFile(file),
-        Step::Code(code) => Step::Code(analyse(&code, wanted).inspect(|done| bar.inc(done.item.stored_size))),
+        Step::Code(code) => Step::Code(analyse(&code, wanted).inspect(advance)),
+        Step::KernelFile(code) => Step::KernelFile(analyse_kernel_file(&code, wanted).inspect(advance)),
         Step::Embedded(code) => Step::Embedded(analyse(&code, wanted)),
         Step::EndFile(origin) => Step::EndFile(origin),
         Step::Unreadable(message) => Step::Unreadable(message),
@@ -169,12 +171,14 @@ impl Reader<'_> {
         let is_searched = self.wanted.deep
             && matches!(file.format, Format::Elf | Format::Pe | Format::Coff)
             && !embedded::is_runtime_library(&file.path);
+        let is_in_kernel_folder = self.wanted.savings && kernel_folders::blas_folder(&file.path).is_some();
         let mut known = Vec::new();
         formats::gpu_code(file.format, &file.data, &mut |code| {
             if is_searched && let Some(stored) = code.stored() {
                 known.push(stored.origin()..stored.origin() + stored.len());
             }
-            (self.push)(Step::Code(code))
+            let is_whole_file = code.stored().is_some_and(|stored| stored.len() == file.data.len());
+            (self.push)(if is_in_kernel_folder && is_whole_file { Step::KernelFile(code) } else { Step::Code(code) })
         })?;
         if is_searched {
             let binary = Binary::read(file.format, &file.data)?;

@@ -89,6 +89,9 @@ fn add_files(document: &mut Document, files: &[&FileReport], top: usize) {
     document.heading("GPU code by file");
     document.table(&FILE_COLUMNS, rows);
     document.paragraph(footnote(&files));
+    if let Some(advice) = kernel_file_advice(&files) {
+        document.paragraph(advice);
+    }
 }
 
 fn file_row(name: String, files: &[&FileReport], whole: u64, bar: Cell) -> Vec<Cell> {
@@ -118,6 +121,21 @@ fn footnote(files: &[&FileReport]) -> String {
             human(saved)
         ),
     }
+}
+
+/// What the bare kernel files would save. It is no part of "Would save", because it takes a flag of its own.
+fn kernel_file_advice(files: &[&FileReport]) -> Option<String> {
+    let bare: Vec<&FileReport> = files.iter().copied().filter(|file| file.kernel_file_savings.is_some()).collect();
+    let saved = total(bare.iter().filter_map(|file| file.kernel_file_savings));
+    if saved == 0 {
+        return None;
+    }
+    Some(format!(
+        "shrink --kernel-files would save {} of the {} in {}, at level {ESTIMATE_LEVEL}.",
+        human(saved),
+        human(total(bare.iter().map(|file| file.size))),
+        count(bare.len() as u64, "bare kernel file"),
+    ))
 }
 
 fn add_breakdown(document: &mut Document, breakdown: Breakdown, whole: u64, top: usize) {

@@ -9,6 +9,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::member::{Content, Integrity, Listing, Member, member_path, sniff};
 use crate::formats::format::{Format, HEAD_SIZE, starts_split_zip};
+use crate::support::refusal::Refusal;
 use crate::support::span::{Reader, Span};
 
 const MAX_LINK_TARGET: u64 = 4096;
@@ -100,8 +101,16 @@ impl Zip {
     }
 
     fn content(&mut self, index: usize, listing: &Listing) -> Result<Content> {
-        let header_at = self.archive.by_index_data(index)?.header_start();
+        let entry = self.archive.by_index_data(index)?;
+        let header_at = entry.header_start();
+        let is_foreign = entry.encrypted()
+            || !matches!(entry.compression(), CompressionMethod::Stored | CompressionMethod::Deflated);
         self.unpack(index, listing).map_err(|error| match error.downcast_ref::<ZipError>() {
+            // Such a member is not damaged.
+            Some(error) if is_foreign => {
+                let remedy = "pack the zip again with deflate and no password";
+                Refusal(self.data.fault(header_at, format_args!("{error}; {remedy}")).to_string()).into()
+            }
             // The zip crate's own message names its cause already.
             Some(error) => self.data.fault(header_at, error),
             None => self.data.fault(header_at, format_args!("{error:#}")),

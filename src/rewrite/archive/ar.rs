@@ -1,23 +1,35 @@
 //! Replaces members of a static archive, and mends the offsets in its symbol index.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::change::Change;
+use super::verdict::discard_on_failure;
 use crate::rewrite::edits::Edits;
 use crate::rewrite::pass::Pass;
 use crate::rewrite::refusals::not_understood;
-use crate::support::span::Span;
+use crate::support::span::{self, Span};
 
+const MAGIC_SIZE: u64 = 8;
 const HEADER_SIZE: u64 = 60;
 /// In a member's header, the decimal size; then comes the header's end mark.
 const SIZE_FIELD: Range<usize> = 48..58;
 
-/// What a member's header says.
-struct Header {
-    name: Vec<u8>,
-    size: u64,
+/// A member as it is stored. The symbol index and the table of names are members too.
+struct Member {
+    header_at: u64,
+    header: [u8; HEADER_SIZE as usize],
+    content: Span,
+}
+
+/// A symbol index, which begins with a count and that many offsets of members' headers.
+struct Index {
+    /// The size of the count, and of each offset.
+    width: usize,
+    order: ByteOrder,
+    offsets: Vec<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,12 +38,22 @@ enum ByteOrder {
     LittleEndian,
 }
 
-pub fn assemble(data: &Span, changes: &[Change], _pass: Pass) -> Result<Span> {
+/// A static library that is read and checked.
+struct Library {
+    members: Vec<Member>,
+    /// What the first members hold. A Microsoft library has two indexes.
+    indexes: Vec<Index>,
+}
+
+/// The library with these members changed.
+pub fn assemble(data: &Span, changes: &[Change], pass: Pass) -> Result<Span> {
+    let data = &data.as_file();
+    let library = Library::read(data)?;
     let mut edits = Edits::new(data);
     for change in changes {
         let new = change.data.as_ref().ok_or_else(|| not_understood("it is a static library with kernel files"))?;
-        let header_at = change.position - HEADER_SIZE;
-        if !header(data, header_at).is_ok_and(|header| header.size == change.old_size) {
+        let header_at = change.position.saturating_sub(HEADER_SIZE);
+        if library.number_at(header_at).is_none_or(|number| library.members[number].content.len() != change.old_size) {
             // There, a long name lies between the header and the content.
             return Err(not_understood("it is a BSD archive"));
         }
@@ -41,51 +63,110 @@ pub fn assemble(data: &Span, changes: &[Change], _pass: Pass) -> Result<Span> {
         let removed = change.old_size.next_multiple_of(2).min(data.len() - change.position);
         edits.replace(change.position, removed, Span::join([new.clone(), padding]));
     }
-    let mut position = 8;
-    // A Microsoft library has a second index, which is little-endian.
-    for order in [ByteOrder::BigEndian, ByteOrder::LittleEndian] {
-        let Header { name, size } = header(data, position)?;
-        let index = data.part(position + HEADER_SIZE, size, "the symbol index")?;
-        match name.trim_ascii_end() {
-            b"/" => mend_index::<4>(&index, order, &mut edits)?,
-            b"/SYM64/" => mend_index::<8>(&index, ByteOrder::BigEndian, &mut edits)?,
-            name if name.starts_with(b"__.SYMDEF") || name.starts_with(b"#1/") => {
-                return Err(not_understood("it is a BSD archive"));
-            }
-            _ => break,
+    for (index, member) in library.indexes.iter().zip(&library.members) {
+        let mut mended: Vec<u8> = Vec::new();
+        for &offset in &index.offsets {
+            mended.extend(index.encode(edits.moved(offset))?);
         }
-        position += HEADER_SIZE + size.next_multiple_of(2);
+        if !mended.is_empty() {
+            edits.put(member.content.origin() + index.width as u64, &mended);
+        }
     }
-    edits.apply()
+    let result = edits.apply()?;
+    if let Pass::Final(_) = pass {
+        discard_on_failure(prove(data, &result, changes))?;
+    }
+    Ok(result)
 }
 
-fn header(data: &Span, at: u64) -> Result<Header> {
-    let bytes: [u8; HEADER_SIZE as usize] = data.get(at, "a member's header")?;
-    let size: Option<u64> = str::from_utf8(bytes[SIZE_FIELD].trim_ascii()).ok().and_then(|text| text.parse().ok());
-    let size = size.ok_or_else(|| data.fault(at, "a member's size is no number"))?;
-    Ok(Header { name: bytes[..16].to_vec(), size })
-}
-
-/// Mends a symbol index, which is a count and that many offsets of members' headers, each `WIDTH` bytes
-/// wide.
-fn mend_index<const WIDTH: usize>(index: &Span, order: ByteOrder, edits: &mut Edits) -> Result<()> {
-    // Converts between the index's order and big-endian, in either direction.
-    let in_order = |mut bytes: [u8; WIDTH]| {
-        if order == ByteOrder::LittleEndian {
-            bytes.reverse();
-        }
-        bytes
-    };
-    let number = |bytes: [u8; WIDTH]| in_order(bytes).iter().fold(0, |sum: u64, &byte| sum << 8 | u64::from(byte));
-    let count = number(index.get(0, "the symbol index")?);
-    let offsets = index.part(WIDTH as u64, count.saturating_mul(WIDTH as u64), "the symbol index")?;
-    let mut mended: Vec<u8> = Vec::new();
-    for offset in offsets.records::<[u8; WIDTH]>() {
-        let moved = edits.moved(number(offset?.value)).to_be_bytes();
-        mended.extend(in_order(std::array::from_fn(|byte| moved[8 - WIDTH + byte])));
-    }
-    if !mended.is_empty() {
-        edits.put(offsets.origin(), &mended);
+/// Checks that the result has the same headers, the old or the wanted contents, and indexes that lead to the same
+/// members.
+pub(super) fn prove(before: &Span, after: &Span, changes: &[Change]) -> Result<()> {
+    let (old, new) = (Library::read(before)?, Library::read(after)?);
+    ensure!(old.members.len() == new.members.len(), "the number of members has changed");
+    ensure!(old.targets() == new.targets(), "a symbol leads to another member");
+    let changed: BTreeMap<u64, &Span> =
+        changes.iter().filter_map(|change| Some((change.position, change.data.as_ref()?))).collect();
+    for (number, (old_member, new_member)) in old.members.iter().zip(&new.members).enumerate() {
+        ensure!(old_member.header_but_size() == new_member.header_but_size(), "the header of member {number} differs");
+        let wanted = changed.get(&(old_member.header_at + HEADER_SIZE)).copied().unwrap_or(&old_member.content);
+        // The offsets in an index have been compared above.
+        let start = old.indexes.get(number).map_or(0, |index| index.width * (1 + index.offsets.len())) as u64;
+        let (wanted, found) = (wanted.rest(start, "a member")?, new_member.content.rest(start, "a member")?);
+        ensure!(span::same(&mut wanted.buffered(), &mut found.buffered())?, "member {number} differs");
     }
     Ok(())
+}
+
+impl Library {
+    fn read(data: &Span) -> Result<Library> {
+        let mut library = Library { members: Vec::new(), indexes: Vec::new() };
+        let mut position = MAGIC_SIZE;
+        while position < data.len() {
+            let member = Member::read(data, position)?;
+            position += HEADER_SIZE + member.content.len().next_multiple_of(2);
+            library.members.push(member);
+        }
+        for (member, order) in library.members.iter().zip([ByteOrder::BigEndian, ByteOrder::LittleEndian]) {
+            library.indexes.push(match member.header[..16].trim_ascii_end() {
+                b"/" => Index::read(&member.content, 4, order)?,
+                b"/SYM64/" => Index::read(&member.content, 8, ByteOrder::BigEndian)?,
+                name if name.starts_with(b"__.SYMDEF") || name.starts_with(b"#1/") => {
+                    return Err(not_understood("it is a BSD archive"));
+                }
+                _ => break,
+            });
+        }
+        if library.targets().iter().flatten().any(Option::is_none) {
+            return Err(not_understood("its symbol index leads to no member"));
+        }
+        Ok(library)
+    }
+
+    /// The number of the member whose header is at this offset.
+    fn number_at(&self, offset: u64) -> Option<usize> {
+        self.members.binary_search_by_key(&offset, |member| member.header_at).ok()
+    }
+
+    /// For each index, the numbers of the members that its entries lead to.
+    fn targets(&self) -> Vec<Vec<Option<usize>>> {
+        self.indexes.iter().map(|index| index.offsets.iter().map(|&offset| self.number_at(offset)).collect()).collect()
+    }
+}
+
+impl Member {
+    fn read(data: &Span, header_at: u64) -> Result<Member> {
+        let header: [u8; HEADER_SIZE as usize] = data.get(header_at, "a member's header")?;
+        let size: Option<u64> = str::from_utf8(header[SIZE_FIELD].trim_ascii()).ok().and_then(|text| text.parse().ok());
+        let size = size.ok_or_else(|| data.fault(header_at, "a member's size is no number"))?;
+        Ok(Member { header_at, header, content: data.part(header_at + HEADER_SIZE, size, "a member")? })
+    }
+
+    fn header_but_size(&self) -> [&[u8]; 2] {
+        [&self.header[..SIZE_FIELD.start], &self.header[SIZE_FIELD.end..]]
+    }
+}
+
+impl Index {
+    fn read(content: &Span, width: usize, order: ByteOrder) -> Result<Index> {
+        let append = |sum: u64, byte: &u8| sum << 8 | u64::from(*byte);
+        let decode = |bytes: &[u8]| match order {
+            ByteOrder::BigEndian => bytes.iter().fold(0, append),
+            ByteOrder::LittleEndian => bytes.iter().rev().fold(0, append),
+        };
+        let count = decode(&content.part(0, width as u64, "the symbol index")?.to_vec()?);
+        let table = content.part(width as u64, count.saturating_mul(width as u64), "the symbol index")?.to_vec()?;
+        Ok(Index { width, order, offsets: table.chunks(width).map(decode).collect() })
+    }
+
+    fn encode(&self, offset: u64) -> Result<Vec<u8>> {
+        if self.width == 4 && u32::try_from(offset).is_err() {
+            return Err(not_understood("an offset would pass 4 GiB"));
+        }
+        let mut bytes = offset.to_le_bytes()[..self.width].to_vec();
+        if self.order == ByteOrder::BigEndian {
+            bytes.reverse();
+        }
+        Ok(bytes)
+    }
 }

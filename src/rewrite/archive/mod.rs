@@ -2,4 +2,7 @@
 
 pub mod ar;
 pub mod change;
+#[cfg(test)]
+mod tests;
+mod verdict;
 pub mod zip;

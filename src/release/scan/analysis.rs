@@ -69,20 +69,47 @@ pub fn analyse(code: &Code, wanted: Wanted) -> Result<Analysis> {
     }
 }
 
-/// Analyses the code that makes up a file in a BLAS library's kernel folder. A bare code object is really put into
-/// a compressed bundle, to learn what that saves.
+/// Analyses the code that makes up a file in a BLAS library's kernel folder.
 pub fn analyse_kernel_file(code: &Code, wanted: Wanted) -> Result<Analysis> {
     let mut analysis = analyse(code, wanted)?;
-    if let Code::Bare(object, data) = code {
-        let processor = object.arch.split(':').next().unwrap_or_default();
-        let plain = bundle::assemble(vec![
-            (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0)),
-            (format!("hipv4-amdgcn-amd-amdhsa--{processor}").into_bytes(), data.clone()),
-        ]);
-        let compressed = Contents::of(&Bundle::read(&plain)?, |_| true).compressed_size(ESTIMATE)?;
-        analysis.kernel_file_savings = Some(data.len().saturating_sub(KERNEL_FILE_HEADER_SIZE + compressed));
+    match code {
+        Code::Bare(object, data) if wanted.savings => {
+            analysis.kernel_file_savings = Some(saved_by_bundling(object, data)?);
+        }
+        Code::Bundle(bundle) => {
+            if let Some(arch) = arch_behind_label(bundle) {
+                analysis.arch_sizes.iter_mut().for_each(|code| code.arch.clone_from(&arch));
+                analysis.item.traits.archs = vec![arch];
+            }
+        }
+        _ => {}
     }
     Ok(analysis)
+}
+
+/// What it saves to put a bare code object into a compressed bundle, found by really doing so.
+fn saved_by_bundling(object: &CodeObject, data: &Span) -> Result<u64> {
+    let plain = bundle::assemble(vec![
+        (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0)),
+        (format!("hipv4-amdgcn-amd-amdhsa--{}", processor_of(object)).into_bytes(), data.clone()),
+    ]);
+    let compressed = Contents::of(&Bundle::read(&plain)?, |_| true).compressed_size(ESTIMATE)?;
+    Ok(data.len().saturating_sub(KERNEL_FILE_HEADER_SIZE + compressed))
+}
+
+/// The architecture of a bundle's only code object, if its label names just the processor. Shrunk kernel files are
+/// labelled so, but code for `gfx90a:xnack-` still serves no GPU that has xnack on. Damage is left to a deep check.
+fn arch_behind_label(bundle: &Bundle) -> Option<String> {
+    let [entry] = bundle.code_by_position()[..] else { return None };
+    let mut head = [0; CodeObject::HEADER_SIZE as usize];
+    bundle.payloads().open(entry).ok()?.read_exact(&mut head).ok()?;
+    let object = CodeObject::from_header(&head)?;
+    (processor_of(&object) == entry.arch()).then_some(object.arch)
+}
+
+/// A code object's architecture without its features.
+fn processor_of(object: &CodeObject) -> &str {
+    object.arch.split(':').next().unwrap_or_default()
 }
 
 fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {

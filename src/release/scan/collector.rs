@@ -17,7 +17,7 @@ const MAX_FAULTS_PER_FILE: usize = 10;
 pub enum Step<T> {
     BeginFile(FileReport),
     Code(T),
-    /// Code that is a whole file in a BLAS library's kernel folder, when savings are wanted.
+    /// Code that is a whole file in a BLAS library's kernel folder.
     KernelFile(T),
     /// Code that the file carries as data.
     Embedded(T),

@@ -171,7 +171,7 @@ impl Reader<'_> {
         let is_searched = self.wanted.deep
             && matches!(file.format, Format::Elf | Format::Pe | Format::Coff)
             && !embedded::is_runtime_library(&file.path);
-        let is_in_kernel_folder = self.wanted.savings && kernel_folders::blas_folder(&file.path).is_some();
+        let is_in_kernel_folder = kernel_folders::blas_folder(&file.path).is_some();
         let mut known = Vec::new();
         formats::gpu_code(file.format, &file.data, &mut |code| {
             if is_searched && let Some(stored) = code.stored() {

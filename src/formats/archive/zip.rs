@@ -103,14 +103,16 @@ impl Zip {
     fn content(&mut self, index: usize, listing: &Listing) -> Result<Content> {
         let entry = self.archive.by_index_data(index)?;
         let header_at = entry.header_start();
-        let is_foreign = entry.encrypted()
-            || !matches!(entry.compression(), CompressionMethod::Stored | CompressionMethod::Deflated);
+        let obstacle = match entry.compression() {
+            _ if entry.encrypted() => Some("the member is encrypted".to_owned()),
+            CompressionMethod::Stored | CompressionMethod::Deflated => None,
+            method => Some(format!("the member's compression method is not supported: {method}")),
+        };
+        if let Some(obstacle) = obstacle {
+            let cause = format!("{obstacle}; pack the zip again with deflate and no password");
+            return Err(Refusal(self.data.fault(header_at, cause).to_string()).into());
+        }
         self.unpack(index, listing).map_err(|error| match error.downcast_ref::<ZipError>() {
-            // Such a member is not damaged.
-            Some(error) if is_foreign => {
-                let remedy = "pack the zip again with deflate and no password";
-                Refusal(self.data.fault(header_at, format_args!("{error}; {remedy}")).to_string()).into()
-            }
             // The zip crate's own message names its cause already.
             Some(error) => self.data.fault(header_at, error),
             None => self.data.fault(header_at, format_args!("{error:#}")),

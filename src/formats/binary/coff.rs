@@ -1,9 +1,12 @@
 //! The tables of a COFF object or a PE image.
 
+use std::mem::offset_of;
+
 use anyhow::Result;
 use object::LittleEndian as LE;
 use object::pe::{
-    self, AnonObjectHeaderBigobj, ImageDataDirectory, ImageFileHeader, ImageRelocation, ImageSectionHeader,
+    self, AnonObjectHeaderBigobj, ImageDataDirectory, ImageDebugDirectory, ImageExportDirectory, ImageFileHeader,
+    ImageRelocation, ImageSectionHeader,
 };
 
 use super::section::{self, is_gpu_section, until_nul};
@@ -12,6 +15,17 @@ use crate::support::span::{Record, Span};
 
 const MAX_SECTIONS: u64 = 4_000_000;
 const MAX_NAME: u64 = 512;
+
+/// The offset of the value in a symbol's row.
+pub const SYMBOL_VALUE: u64 = 8;
+/// The offset of the checksum in the row that follows a section's symbol. The row begins with the length.
+pub const SECTION_CHECKSUM: u64 = 8;
+/// The fields of a section's header that are file offsets.
+pub const SECTION_OFFSET_FIELDS: [usize; 3] = [
+    offset_of!(ImageSectionHeader, pointer_to_raw_data),
+    offset_of!(ImageSectionHeader, pointer_to_relocations),
+    offset_of!(ImageSectionHeader, pointer_to_linenumbers),
+];
 
 /// A COFF object or a PE image, with its section table read.
 pub struct Coff {
@@ -86,6 +100,13 @@ struct Header {
     section_count: u64,
 }
 
+impl Section {
+    fn has_overflowing_relocations(&self) -> bool {
+        self.raw.number_of_relocations.get(LE) == u16::MAX
+            && self.raw.characteristics.get(LE).0 & pe::IMAGE_SCN_LNK_NRELOC_OVFL.0 != 0
+    }
+}
+
 impl Coff {
     pub fn read(data: &Span) -> Result<Coff> {
         let head = data.head(64)?;
@@ -115,6 +136,17 @@ impl Coff {
             0 => Ok(Span::zeros(0)),
             at => self.data.part(at.into(), self.symbol_count * self.symbol_size, "the symbol table"),
         }
+    }
+
+    /// The symbol table with the table of strings that follows it, which begins with its own length.
+    pub fn symbols_and_strings(&self) -> Result<Span> {
+        let symbols = self.symbol_table()?;
+        let strings_at = symbols.origin() + symbols.len();
+        if symbols.origin() == 0 || strings_at == self.data.len() {
+            return Ok(symbols);
+        }
+        let strings_size = self.data.u32(strings_at, "the string table")?.max(4);
+        self.data.part(symbols.origin(), symbols.len() + u64::from(strings_size), "the string table")
     }
 
     /// The sections that have to do with GPU code, in the order of the table.
@@ -160,6 +192,29 @@ impl Coff {
         Ok(Some(Directory { data, size: entry.value.size.get(LE).into() }))
     }
 
+    /// The relative addresses that an image exports.
+    pub fn exports(&self) -> Result<Vec<Record<u32>>> {
+        let Some(directory) = self.directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT)? else { return Ok(Vec::new()) };
+        let exports: ImageExportDirectory = directory.data.get(0, "the export table")?;
+        let addresses = self.at_rva(exports.address_of_functions.get(LE).into()).unwrap_or(Span::zeros(0));
+        let rows = addresses.records::<[u8; 4]>().take(exports.number_of_functions.get(LE) as usize);
+        rows.map(|row| row.map(|Record { at, value }| Record { at, value: u32::from_le_bytes(value) })).collect()
+    }
+
+    /// The rows of an image's debug directory.
+    pub fn debug_entries(&self) -> Result<Vec<Record<ImageDebugDirectory>>> {
+        let Some(directory) = self.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)? else { return Ok(Vec::new()) };
+        directory.data.part(0, directory.size, "the debug directory")?.records().collect()
+    }
+
+    /// What a row of the debug directory leads to by its file offset.
+    pub fn debug_data(&self, entry: &ImageDebugDirectory) -> Result<Span> {
+        match (entry.pointer_to_raw_data.get(LE), entry.size_of_data.get(LE)) {
+            (0, _) | (_, 0) => Ok(Span::zeros(0)),
+            (at, size) => self.data.part(at.into(), size.into(), "the debug data"),
+        }
+    }
+
     /// The symbols, one for each row of the table, so that a relocation's index applies.
     pub fn symbols(&self) -> Result<Vec<Symbol>> {
         let table = self.symbol_table()?;
@@ -186,18 +241,21 @@ impl Coff {
         Ok(symbols)
     }
 
-    pub fn relocations(&self, section: &Section) -> Result<Vec<Relocation>> {
+    /// The bytes of a section's relocation table. With more than 65,535 rows, the first holds their count.
+    pub fn relocation_table(&self, section: &Section) -> Result<Span> {
+        const WHAT: &str = "a relocation table";
         let at = u64::from(section.raw.pointer_to_relocations.get(LE));
-        let stated_count = section.raw.number_of_relocations.get(LE);
-        if stated_count == 0 {
-            return Ok(Vec::new());
-        }
-        // With more than 65,535, the first row holds the count.
-        let overflows =
-            stated_count == u16::MAX && section.raw.characteristics.get(LE).0 & pe::IMAGE_SCN_LNK_NRELOC_OVFL.0 != 0;
-        let count = if overflows { self.data.u32(at, "a relocation table")? } else { stated_count.into() };
-        let table = self.data.part(at, u64::from(count) * size_of::<ImageRelocation>() as u64, "a relocation table")?;
-        let records = table.records::<ImageRelocation>().skip(usize::from(overflows));
+        let count = match section.raw.number_of_relocations.get(LE) {
+            0 => return Ok(Span::zeros(0)),
+            _ if section.has_overflowing_relocations() => self.data.u32(at, WHAT)?,
+            stated => stated.into(),
+        };
+        self.data.part(at, u64::from(count) * size_of::<ImageRelocation>() as u64, WHAT)
+    }
+
+    pub fn relocations(&self, section: &Section) -> Result<Vec<Relocation>> {
+        let table = self.relocation_table(section)?;
+        let records = table.records::<ImageRelocation>().skip(usize::from(section.has_overflowing_relocations()));
         let convert = |raw: ImageRelocation| Relocation {
             slot: section.offset + u64::from(raw.virtual_address.get(LE)),
             symbol: raw.symbol_table_index.get(LE) as usize,
@@ -227,7 +285,7 @@ fn header(data: &Span, head: &[u8]) -> Result<Header> {
         machine: raw.machine.get(LE),
         sections: Vec::new(),
         image: if is_image { Some(image(&optional, &raw)?) } else { None },
-        symbols_field: at + std::mem::offset_of!(ImageFileHeader, pointer_to_symbol_table) as u64,
+        symbols_field: at + offset_of!(ImageFileHeader, pointer_to_symbol_table) as u64,
         symbol_count: raw.number_of_symbols.get(LE).into(),
         symbol_size: 18,
     };
@@ -242,7 +300,7 @@ fn big_header(data: &Span) -> Result<Header> {
         machine: raw.machine.get(LE),
         sections: Vec::new(),
         image: None,
-        symbols_field: std::mem::offset_of!(AnonObjectHeaderBigobj, pointer_to_symbol_table) as u64,
+        symbols_field: offset_of!(AnonObjectHeaderBigobj, pointer_to_symbol_table) as u64,
         symbol_count: raw.number_of_symbols.get(LE).into(),
         symbol_size: 20,
     };

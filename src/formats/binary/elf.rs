@@ -38,7 +38,7 @@ pub struct Section {
 }
 
 /// One row of the program header table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Segment {
     pub kind: elf::ProgramType,
     pub flags: elf::ProgramFlags,
@@ -96,6 +96,23 @@ impl Section {
     }
 }
 
+impl Segment {
+    /// The address at which its bytes from the file end.
+    pub fn file_end(&self) -> u64 {
+        self.address.saturating_add(self.file_size)
+    }
+
+    /// The address at which it ends.
+    pub fn memory_end(&self) -> u64 {
+        self.address.saturating_add(self.memory_size)
+    }
+
+    /// The file offset of an address, if the segment takes it from the file.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.offset.checked_add(address.checked_sub(self.address).filter(|&skipped| skipped < self.file_size)?)
+    }
+}
+
 impl Elf {
     pub fn read(data: &Span) -> Result<Elf> {
         let header: FileHeader64<LE> = data.get(0, "the ELF header")?;
@@ -143,6 +160,13 @@ impl Elf {
         !self.loads().any(maps_headers) && !self.is_debug_file()
     }
 
+    /// Whether the loaded segments have sound sizes, and rise in address without overlapping.
+    pub fn has_orderly_loads(&self) -> bool {
+        let is_sound = |load: &Segment| load.file_size <= load.memory_size && load.memory_end() < u64::MAX;
+        self.loads().all(is_sound)
+            && self.loads().zip(self.loads().skip(1)).all(|(earlier, later)| earlier.memory_end() <= later.address)
+    }
+
     /// Whether it is a library or program, as opposed to an object.
     pub fn is_linked(&self) -> bool {
         self.header.e_type.get(LE) != elf::ET_REL
@@ -156,6 +180,11 @@ impl Elf {
         self.sections
             .get(index)
             .ok_or_else(|| self.data.fault(self.header.e_shoff.get(LE), format_args!("there is no section {index}")))
+    }
+
+    /// The file offset of a section's row in the section table.
+    pub fn section_header_at(&self, index: usize) -> u64 {
+        self.header.e_shoff.get(LE) + (index * size_of::<SectionHeader64<LE>>()) as u64
     }
 
     pub fn name(&self, section: &Section) -> &[u8] {

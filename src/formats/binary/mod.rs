@@ -5,6 +5,8 @@ pub mod elf;
 pub mod embedded;
 mod file;
 pub mod imports;
+pub mod notes;
+pub mod parts;
 pub mod pointers;
 pub mod run;
 mod section;

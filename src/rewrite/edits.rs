@@ -12,6 +12,8 @@ pub struct Edits {
     source: Span,
     /// Every edit, by its offset.
     edits: BTreeMap<u64, Edit>,
+    /// The bytes that go before an offset, and so before any edit there.
+    insertions: BTreeMap<u64, Span>,
     /// The edits that may change the length, in file order.
     shifts: Vec<Shift>,
 }
@@ -31,7 +33,7 @@ struct Shift {
 
 impl Edits {
     pub fn new(source: &Span) -> Edits {
-        Edits { source: source.clone(), edits: BTreeMap::new(), shifts: Vec::new() }
+        Edits { source: source.clone(), edits: BTreeMap::new(), insertions: BTreeMap::new(), shifts: Vec::new() }
     }
 
     /// Replaces `removed` bytes with any number of others. Such edits must be made in file order, and before
@@ -39,6 +41,12 @@ impl Edits {
     pub fn replace(&mut self, at: u64, removed: u64, inserted: Span) {
         self.shifts.push(Shift { start: at, end: at + removed, new_end: self.moved(at) + inserted.len() });
         self.edits.insert(at, Edit { removed, inserted });
+    }
+
+    /// Like [`Edits::replace`], with nothing removed. The bytes at `at` may have an edit of their own.
+    pub fn insert(&mut self, at: u64, inserted: Span) {
+        self.shifts.push(Shift { start: at, end: at, new_end: self.moved(at) + inserted.len() });
+        self.insertions.insert(at, inserted);
     }
 
     /// Like [`Edits::replace`], with padding so that what follows keeps its alignment.
@@ -85,12 +93,16 @@ impl Edits {
     pub fn apply(&self) -> Result<Span> {
         let mut parts = Vec::new();
         let mut position = 0;
-        for (&at, Edit { removed, inserted }) in &self.edits {
+        let insertions = self.insertions.iter().map(|(&at, inserted)| (at, 0, inserted));
+        let edits = self.edits.iter().map(|(&at, edit)| (at, edit.removed, &edit.inserted));
+        let mut in_order: Vec<(u64, u64, &Span)> = insertions.chain(edits).collect();
+        in_order.sort_by_key(|(at, ..)| *at);
+        for (at, removed, inserted) in in_order {
             let kept = at
                 .checked_sub(position)
                 .ok_or_else(|| not_understood("its tables overlap each other or the GPU code"))?;
             parts.extend([self.source.part(position, kept, "a table")?, inserted.clone()]);
-            position = at.saturating_add(*removed);
+            position = at.saturating_add(removed);
         }
         parts.push(self.source.rest(position, "a table")?);
         Ok(Span::join(parts))

@@ -42,7 +42,7 @@ fn into_elf(file: &Elf, index: usize, bundle: &Span) -> Result<Span> {
     }
     let mut edits = Edits::new(&file.data);
     let start = insert(&mut edits, table, bundle);
-    let header = table + (index * size_of::<SectionHeader64<LE>>()) as u64;
+    let header = file.section_header_at(index);
     edits.put_u64(header + offset_of!(SectionHeader64<LE>, sh_offset) as u64, start);
     edits.put_u64(header + offset_of!(SectionHeader64<LE>, sh_size) as u64, bundle.len());
     edits.put_u64(offset_of!(FileHeader64<LE>, e_shoff) as u64, edits.moved(table));
@@ -72,6 +72,6 @@ fn into_coff(file: &Coff, index: usize, bundle: &Span) -> Result<Span> {
 fn insert(edits: &mut Edits, at: u64, bundle: &Span) -> u64 {
     let start = at.next_multiple_of(ALIGNMENT);
     let after = (start - at + bundle.len()).wrapping_neg() % 8;
-    edits.replace(at, 0, Span::join([Span::zeros(start - at), bundle.clone(), Span::zeros(after)]));
+    edits.insert(at, Span::join([Span::zeros(start - at), bundle.clone(), Span::zeros(after)]));
     start
 }

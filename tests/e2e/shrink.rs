@@ -64,6 +64,90 @@ fn a_shrunk_program_runs_and_still_unwinds() {
     }
 }
 
+/// A note, and a constructor that prints the owner and type of each note that its file's program headers lead to.
+const OWN_NOTES: &str = r#"
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+__asm__(".pushsection .note.mine,\"a\",@note; .balign 4; .long 5, 4, 42; .asciz \"mine\"; .balign 4; .long 1; .popsection");
+static int list(struct dl_phdr_info *file, size_t size, void *unused) {
+    Dl_info own;
+    dladdr(list, &own);
+    if ((size_t)file->dlpi_phdr - (size_t)own.dli_fbase > 4096) return 0;
+    for (const Elf64_Phdr *entry = file->dlpi_phdr; entry < file->dlpi_phdr + file->dlpi_phnum; entry++)
+        for (size_t at = 0; entry->p_type == PT_NOTE && at < entry->p_memsz;) {
+            const Elf64_Nhdr *note = (void *)(file->dlpi_addr + entry->p_vaddr + at);
+            if (note->n_type != NT_GNU_PROPERTY_TYPE_0) printf("%s %u\n", (const char *)(note + 1), note->n_type);
+            at += sizeof *note + (note->n_namesz + 3 & ~3) + (note->n_descsz + 3 & ~3);
+        }
+    return 1;
+}
+__attribute__((constructor)) static void start(void) { dl_iterate_phdr(list, 0); }
+int main(void) { return 0; }
+"#;
+
+#[test]
+fn every_linkers_output_keeps_its_notes_also_through_strip_and_patchelf() {
+    need!("clang++-22", "ld.gold", "ld.lld-22", "mold", "patchelf");
+    let dir = Dir::new();
+    dir.objects("");
+    dir.write("notes.c", OWN_NOTES).ok("cc -fPIC -c notes.c runtime.c");
+    for (linker, kind, notice) in [
+        ("bfd", "-shared", "share the code's segment"),
+        ("gold", "-shared", "no longer has a PT_PHDR"),
+        ("lld", "-shared", ""),
+        ("mold", "-shared", ""),
+        ("bfd", "-pie", ""),
+        ("gold", "-pie", ""),
+        ("lld", "-pie", ""),
+        ("mold", "-pie", ""),
+        ("mold", "-no-pie", ""),
+    ] {
+        let link = format!("clang-22 -fuse-ld={linker} {kind} -Wl,--build-id notes.o runtime.o a.o b.o c.o -o in");
+        let run = dir.run(&format!("{link}; hipcc-guard shrink in -o out")).ends_with(&[0]);
+        assert!(run.err.contains(notice) && run.err.contains("notice: in: ") != notice.is_empty(), "{run}");
+        assert!(dir.bytes("out").len() + 8192 <= dir.bytes("in").len(), "{link}");
+        let start = if kind == "-shared" { "LD_PRELOAD=./x /bin/true" } else { "./x" };
+        let before = dir.ok(&format!("cp in x; {start}")).replace("__CL", "CCOB");
+        assert!(before.contains("mine 42\n") && before.contains("GNU 3\n"), "{link}: {before}");
+        for later in ["true", "strip x"] {
+            assert_eq!(dir.ok(&format!("cp out x; {later}; {start}")), before, "{link}; {later}");
+        }
+        let patched = dir.ok(&format!("cp out x; patchelf --set-rpath $(printf %06000d 0) x; {start}"));
+        assert!(patched.matches("CCOB").count() == 3 && patched.contains("mine 42\n"), "{link}: {patched}");
+    }
+    // patchelf reads mold's .bss from the file, which only the GPU code made long enough.
+    dir.write("long.s", ".section .hip_fatbin,\"a\"\n.zero 9000000\n.section .note.GNU-stack\n");
+    dir.write("large.c", "char large[8000000];");
+    dir.ok("cc -fuse-ld=mold -no-pie notes.o large.c runtime.o a.o b.o long.s -o x; hipcc-guard shrink x --in-place");
+    assert!(dir.ok("patchelf --set-rpath /some/where x; ./x").ends_with("CCOB\nCCOB\n"));
+
+    let cramped = "cc -shared -Wl,-z,noseparate-code notes.o a.o b.o -o in";
+    dir.says(&format!("{cramped}; hipcc-guard shrink in -o out"), 1, &["no spare program header"]);
+}
+
+#[test]
+fn appended_data_is_refused_and_a_debug_file_still_serves() {
+    need!("clang++-22", "zip", "eu-strip", "eu-addr2line");
+    let dir = Dir::new();
+    dir.objects("");
+    dir.write("main.c", "int main(void) { return 0; }").ok("cc -g main.c runtime.c a.o b.o c.o -o program");
+    dir.ok("zip -q data.zip k.hip; cat program data.zip >both.exe; zip -qA both.exe; unzip -tq both.exe");
+    dir.says("hipcc-guard shrink both.exe -o out", 1, &["appended data", "before the data is appended"]);
+    assert!(!dir.has("out"));
+
+    dir.ok("eu-strip program -f split.debug -o split");
+    dir.says("hipcc-guard shrink split --in-place", 0, &["eu-unstrip can no longer", "before it is stripped"]);
+    let line_of_main = "-e split 0x$(nm program | awk '$3 == \"main\" { print $1 }')";
+    for tool in ["addr2line", "eu-addr2line"] {
+        assert!(dir.ok(&format!("{tool} {line_of_main}")).contains("main.c:1"), "{tool}");
+    }
+    // The order that the notice advises.
+    dir.ok("hipcc-guard shrink program --in-place; eu-strip program -f split.debug -o split");
+    assert_eq!(dir.ok("eu-unstrip split split.debug -o joined; chmod +x joined; ./joined"), "CCOB\n".repeat(3));
+}
+
 #[test]
 fn objects_and_static_archives_still_link() {
     need!("clang++-22", "rocm/bin");
@@ -217,6 +301,11 @@ fn a_shrunk_dll_hands_the_same_code_to_a_runtime_under_wine() {
         dir.ok("llvm-readobj-22 --coff-debug-directory out.dll | grep PDB"),
         dir.ok("llvm-readobj-22 --coff-debug-directory in.dll | grep PDB")
     );
+
+    dir.says("cat in.dll hip.c >overlay.dll; hipcc-guard shrink overlay.dll -o x.dll", 1, &["appended data"]);
+    // GNU ld puts a symbol table after the last section, which is no such data.
+    dir.ok("x86_64-w64-mingw32-ld -shared -e entry entry.o a.o b.o c.o hip.lib -o gnu.dll; hipcc-guard shrink gnu.dll -o x.dll");
+    assert_eq!(dir.code("x.dll"), dir.code("gnu.dll"));
 
     // A certificate is a block at the end, named by the fifth directory.
     let mut signed = dir.bytes("in.dll");

@@ -7,31 +7,22 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use object::LittleEndian as LE;
-use object::pe::{self, ImageDebugDirectory, ImageExportDirectory, ImageOptionalHeader64, ImageSectionHeader};
+use object::pe::{self, ImageDebugDirectory, ImageOptionalHeader64, ImageSectionHeader};
 
-use super::layout::{Layout, Layouts};
+use super::layout::{FileSize, Layout, Layouts};
 use crate::formats::binary::Section;
-use crate::formats::binary::coff::{Coff, Directory, Image, Symbol};
+use crate::formats::binary::coff::{
+    Coff, Directory, Image, SECTION_CHECKSUM, SECTION_OFFSET_FIELDS, SYMBOL_VALUE, Symbol,
+};
 use crate::rewrite::edits::Edits;
-use crate::rewrite::options::Signature;
-use crate::rewrite::refusals::{check_may_drop, not_understood};
-use crate::support::span::{Record, Span};
+use crate::rewrite::refusals::not_understood;
+use crate::support::span::Span;
 
-/// The offset of the value in a symbol's row.
-const SYMBOL_VALUE: u64 = 8;
-/// The offset of the checksum in the row that follows a section's symbol. The row begins with the length.
-const SECTION_CHECKSUM: u64 = 8;
 /// The field of a section's header that holds its size in the file.
 const RAW_SIZE: u64 = offset_of!(ImageSectionHeader, size_of_raw_data) as u64;
-/// The fields of a section's header that are file offsets.
-const OFFSETS: [usize; 3] = [
-    offset_of!(ImageSectionHeader, pointer_to_raw_data),
-    offset_of!(ImageSectionHeader, pointer_to_relocations),
-    offset_of!(ImageSectionHeader, pointer_to_linenumbers),
-];
 
-/// The file with these layouts in its sections, and with every reference to them mended.
-pub fn assemble(file: &Coff, layouts: &Layouts, signature: Signature) -> Result<Span> {
+/// The file with these layouts in its sections, with every reference to them mended, and without its `signature`.
+pub fn assemble(file: &Coff, layouts: &Layouts, signature: &Span) -> Result<Span> {
     if file.machine != pe::IMAGE_FILE_MACHINE_AMD64 {
         return Err(not_understood("it is not for x86-64"));
     }
@@ -40,11 +31,14 @@ pub fn assemble(file: &Coff, layouts: &Layouts, signature: Signature) -> Result<
     for (section, layout) in &layouts.sections {
         match &file.image {
             Some(image) => {
-                resize_in_image(file, image, section, layout, &mut edits)?;
-                drop_signature(file, image, signature, &mut edits)?;
+                resize_in_image(file, image, section, layout, layouts.file_size, &mut edits)?;
+                drop_signature(image, signature, &mut edits);
                 repoint_in_image(file, image, section, layout, layouts, &mut edits)?;
             }
-            None => in_object(file, &symbols, section, layout, &mut edits)?,
+            None => {
+                layouts.replace_in_object(section, layout, 16, &mut edits);
+                repoint_in_object(file, &symbols, section, layout, &mut edits)?;
+            }
         }
         for symbol in
             symbols.iter().filter(|symbol| symbol.section == Some(section.index) && symbol.value < section.data.len())
@@ -53,7 +47,7 @@ pub fn assemble(file: &Coff, layouts: &Layouts, signature: Signature) -> Result<
         }
     }
     for section in &file.sections {
-        for field in OFFSETS {
+        for field in SECTION_OFFSET_FIELDS {
             edits.follow_u32(section.header_at + field as u64)?;
         }
     }
@@ -64,12 +58,20 @@ pub fn assemble(file: &Coff, layouts: &Layouts, signature: Signature) -> Result<
     edits.apply()
 }
 
-/// Gives an object's section its new content, and mends the relocations that refer to it.
-fn in_object(file: &Coff, symbols: &[Symbol], section: &Section, layout: &Layout, edits: &mut Edits) -> Result<()> {
+/// Mends what refers to an object's bundles: the section's length, and relocations.
+fn repoint_in_object(
+    file: &Coff,
+    symbols: &[Symbol],
+    section: &Section,
+    layout: &Layout,
+    edits: &mut Edits,
+) -> Result<()> {
     let is_ours = |symbol: &&Symbol| symbol.section == Some(section.index);
-    edits.replace_aligned(&section.data, &layout.content, 16);
     edits.put_u32(file.sections[section.index].header_at + RAW_SIZE, layout.content.len())?;
     for symbol in symbols.iter().filter(is_ours).filter(|symbol| symbol.is_section) {
+        if symbols.last().is_some_and(|last| last.at == symbol.at) {
+            return Err(not_understood("its symbol table is cut short"));
+        }
         // The section's length, and a checksum that only COMDAT sections need.
         edits.put_u32(symbol.at + file.symbol_size, layout.content.len())?;
         edits.put_u32(symbol.at + file.symbol_size + SECTION_CHECKSUM, 0)?;
@@ -78,6 +80,9 @@ fn in_object(file: &Coff, symbols: &[Symbol], section: &Section, layout: &Layout
         for relocation in file.relocations(other)? {
             let Some(symbol) = symbols.get(relocation.symbol).filter(is_ours) else { continue };
             if relocation.is_absolute_64 {
+                if relocation.slot + 8 > other.offset + other.size {
+                    return Err(not_understood("a relocation is outside its section"));
+                }
                 let target = symbol.value.wrapping_add(file.data.u64(relocation.slot, "a pointer")?);
                 let addend =
                     layout.moved(target, "a relocation")?.wrapping_sub(layout.moved(symbol.value, "a symbol")?);
@@ -91,7 +96,14 @@ fn in_object(file: &Coff, symbols: &[Symbol], section: &Section, layout: &Layout
 }
 
 /// Gives an image's section its new content and its new size in the file.
-fn resize_in_image(file: &Coff, image: &Image, section: &Section, layout: &Layout, edits: &mut Edits) -> Result<()> {
+fn resize_in_image(
+    file: &Coff,
+    image: &Image,
+    section: &Section,
+    layout: &Layout,
+    file_size: FileSize,
+    edits: &mut Edits,
+) -> Result<()> {
     let header = &file.sections[section.index];
     let field = |offset: usize| image.header_at + offset as u64;
     let alignment: u64 =
@@ -106,12 +118,14 @@ fn resize_in_image(file: &Coff, image: &Image, section: &Section, layout: &Layou
     {
         return Err(not_understood("its sections are aligned in an unusual way"));
     }
-    let new_size = layout.content.len().next_multiple_of(alignment);
-    edits.replace(
-        header.offset,
-        old_size,
-        Span::join([layout.content.clone(), Span::zeros(new_size - layout.content.len())]),
-    );
+    if file.data.part(header.offset, old_size, "a section")?.skip_zeros(section.data.len())?.is_some() {
+        return Err(not_understood("the padding after its GPU code holds data"));
+    }
+    let new_size = match file_size {
+        FileSize::MayChange => layout.content.len().next_multiple_of(alignment),
+        FileSize::MustStay => old_size,
+    };
+    edits.replace(header.offset, old_size, layout.padded_to(new_size));
     edits.put_u32(header.header_at + RAW_SIZE, new_size)?;
     let data_size = field(offset_of!(ImageOptionalHeader64, size_of_initialized_data));
     edits.put_u32(
@@ -135,20 +149,19 @@ fn repoint_in_image(
             edits.put_u64(slot, section.address.wrapping_add(layout.moved(offset, "a pointer")?));
         }
     }
-    if let Some(directory) = file.directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT)? {
-        let exports: ImageExportDirectory = directory.data.get(0, "the export table")?;
-        let addresses = file.at_rva(exports.address_of_functions.get(LE).into()).unwrap_or(Span::zeros(0));
-        for export in addresses.records::<[u8; 4]>().take(exports.number_of_functions.get(LE) as usize) {
-            let Record { at, value: rva } = export?;
-            if let Some(offset) = section.offset_of(image.base.wrapping_add(u32::from_le_bytes(rva).into())) {
-                edits.put_u32(at, file.sections[section.index].rva + layout.moved(offset, "an export")?)?;
-            }
+    for export in file.exports()? {
+        if let Some(offset) = section.offset_of(image.base.wrapping_add(export.value.into())) {
+            edits.put_u32(export.at, file.sections[section.index].rva + layout.moved(offset, "an export")?)?;
         }
     }
-    if let Some(directory) = file.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)? {
-        for entry in directory.data.part(0, directory.size, "the debug directory")?.records::<ImageDebugDirectory>() {
-            edits.follow_u32(entry?.at + offset_of!(ImageDebugDirectory, pointer_to_raw_data) as u64)?;
+    for entry in file.debug_entries()? {
+        let data = file.debug_data(&entry.value)?;
+        let start = section.data.origin();
+        let end = start + u64::from(file.sections[section.index].raw.size_of_raw_data.get(LE));
+        if data.origin() < end && data.origin() + data.len() > start {
+            return Err(not_understood("its debug data overlaps its GPU code"));
         }
+        edits.follow_u32(entry.at + offset_of!(ImageDebugDirectory, pointer_to_raw_data) as u64)?;
     }
     Ok(())
 }
@@ -180,23 +193,14 @@ fn relocated_slots(file: &Coff) -> Result<Vec<u64>> {
     Ok(slots)
 }
 
-/// Removes an Authenticode certificate. Its directory entry holds a file offset, unlike the others.
-fn drop_signature(file: &Coff, image: &Image, signature: Signature, edits: &mut Edits) -> Result<()> {
-    let Some(Record { at, value: entry }) = image.directories.get(pe::IMAGE_DIRECTORY_ENTRY_SECURITY) else {
-        return Ok(());
-    };
-    if entry.size.get(LE) == 0 {
-        return Ok(());
+/// Removes an Authenticode certificate and its entry in the header.
+fn drop_signature(image: &Image, signature: &Span, edits: &mut Edits) {
+    if let Some(entry) = image.directories.get(pe::IMAGE_DIRECTORY_ENTRY_SECURITY)
+        && signature.len() > 0
+    {
+        edits.replace(signature.origin(), signature.len(), Span::zeros(0));
+        edits.put_u64(entry.at, 0);
     }
-    check_may_drop(signature, "an Authenticode signature")?;
-    let certificate =
-        file.data.part(entry.virtual_address.get(LE).into(), entry.size.get(LE).into(), "the signature")?;
-    if file.sections.iter().any(|section| section.offset + section.size > certificate.origin()) {
-        return Err(not_understood("its signature is not at its end"));
-    }
-    edits.replace(certificate.origin(), certificate.len(), Span::zeros(0));
-    edits.put_u64(*at, 0);
-    Ok(())
 }
 
 /// Renews the checksum, if the image has one: the sum of all 16-bit words with end-around carry, plus the

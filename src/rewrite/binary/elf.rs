@@ -8,60 +8,74 @@ use object::LittleEndian as LE;
 use object::elf::{self as abi, FileHeader64, Rela64, SectionHeader64, Sym64};
 
 use super::layout::{Layout, Layouts};
-use super::segments;
+use super::segments::{self, Outcome};
+use super::spare::Loss;
 use crate::formats::binary::Section;
 use crate::formats::binary::elf::{self, Elf, Symbol};
 use crate::rewrite::edits::Edits;
-use crate::rewrite::options::{Options, Signature};
-use crate::rewrite::refusals::{check_may_drop, not_understood};
+use crate::rewrite::options::FreedPages;
+use crate::rewrite::refusals::not_understood;
 use crate::support::span::Span;
 
-/// The last bytes of a file that is signed as Linux modules are.
-const SIGNATURE_MARK: &[u8; 28] = b"~Module signature appended~\n";
-/// What lies between such a signature and its mark. It ends with the signature's length.
-const SIGNATURE_DESCRIPTOR_SIZE: u64 = 12;
+/// elfutils matches a debug file's sections by their size, and that of the bundles has to change.
+const DEBUG_FILE_NOTICE: &str = "its separate debug file still serves debuggers, but eu-unstrip can no longer join the \
+                                 two; if you need that, shrink the file before it is stripped";
 
-/// The file with these layouts in its sections, and with every reference to them mended.
-pub fn assemble(file: &Elf, layouts: &Layouts, options: &Options, notice: &mut dyn FnMut(&str)) -> Result<Span> {
+/// The file with these layouts in its sections, with every reference to them mended, and without its `signature`.
+/// Also returns what that has cost it.
+pub fn assemble(
+    file: &Elf,
+    layouts: &Layouts,
+    signature: &Span,
+    freed_pages: FreedPages,
+    notice: &mut dyn FnMut(&str),
+) -> Result<(Span, Option<Loss>)> {
     if file.is_linked() && file.machine() != abi::EM_X86_64 {
         return Err(not_understood("it is not for x86-64"));
     }
+    if !file.is_linked() && !file.segments.is_empty() {
+        return Err(not_understood("it is an object with segments"));
+    }
     let mut edits = Edits::new(&file.data);
-    let header_of = |index: usize| file.header.e_shoff.get(LE) + (index * size_of::<SectionHeader64<LE>>()) as u64;
+    let header_field = |index: usize, offset: usize| file.section_header_at(index) + offset as u64;
+    let mut outcome = Outcome::default();
     for (section, layout) in &layouts.sections {
         if file.is_linked() {
-            segments::cut(file, section, &layout.content, &mut edits, options.freed_pages, notice)?;
+            outcome = segments::cut(file, section, layout, layouts.file_size, freed_pages, &mut edits)?;
             repoint_stored(file, section, layout, layouts, &mut edits)?;
         } else {
-            edits.replace_aligned(&section.data, &layout.content, 64);
+            layouts.replace_in_object(section, layout, 64, &mut edits);
         }
         repoint_tables(file, section, layout, &mut edits)?;
-        edits.put_u64(header_of(section.index) + offset_of!(SectionHeader64<LE>, sh_size) as u64, layout.content.len());
+        edits.put_u64(header_field(section.index, offset_of!(SectionHeader64<LE>, sh_size)), layout.content.len());
     }
-    drop_signature(file, options.signature, &mut edits)?;
+    if signature.len() > 0 {
+        edits.replace(signature.origin(), signature.len(), Span::zeros(0));
+    }
     for (index, section) in file.sections.iter().enumerate() {
-        if edits.moved(section.offset) != section.offset {
-            edits.put_u64(
-                header_of(index) + offset_of!(SectionHeader64<LE>, sh_offset) as u64,
-                edits.moved(section.offset),
-            );
+        let offset = outcome.new_offset(nominal_offset(file, section), section.address, &edits);
+        if offset != section.offset {
+            edits.put_u64(header_field(index, offset_of!(SectionHeader64<LE>, sh_offset)), offset);
         }
     }
     edits.put_u64(offset_of!(FileHeader64<LE>, e_shoff) as u64, edits.moved(file.header.e_shoff.get(LE)));
     edits.put_u64(offset_of!(FileHeader64<LE>, e_phoff) as u64, edits.moved(file.header.e_phoff.get(LE)));
-    edits.apply()
+    if file.sections.iter().any(|section| file.name(section) == b".gnu_debuglink") {
+        notice(DEBUG_FILE_NOTICE);
+    }
+    Ok((edits.apply()?, outcome.loss))
 }
 
-fn drop_signature(file: &Elf, signature: Signature, edits: &mut Edits) -> Result<()> {
-    let Some(mark_at) = file.data.len().checked_sub(SIGNATURE_MARK.len() as u64) else { return Ok(()) };
-    if mark_at < file.extent() || file.data.get::<[u8; 28]>(mark_at, "a signature")? != *SIGNATURE_MARK {
-        return Ok(());
+/// A section's file offset, or for one like `.bss` that has none, the place where its segment would hold it.
+///
+/// mold 1 gives such sections offset zero. patchelf then reads as many bytes from there as the section is long, which
+/// fails or crashes once the file is shorter than that.
+fn nominal_offset(file: &Elf, section: &elf::Section) -> u64 {
+    if section.kind != abi::SHT_NOBITS || !section.is_loaded || section.offset != 0 {
+        return section.offset;
     }
-    check_may_drop(signature, "an appended signature")?;
-    let length: u64 = u32::from_be_bytes(file.data.get(mark_at - 4, "a signature")?).into();
-    let start = mark_at.saturating_sub(SIGNATURE_DESCRIPTOR_SIZE + length).max(file.extent());
-    edits.replace(start, file.data.len() - start, Span::zeros(0));
-    Ok(())
+    let load = file.loads().find(|load| (load.address..load.memory_end()).contains(&section.address));
+    load.map_or(0, |load| load.offset + (section.address - load.address).min(load.file_size))
 }
 
 /// Mends symbols, and the addends of relocations.
@@ -86,9 +100,10 @@ fn repoint_tables(file: &Elf, section: &Section, layout: &Layout, edits: &mut Ed
             let relocation = relocation?;
             let symbol = tables.get(&table.link).and_then(|symbols| symbols.get(relocation.symbol));
             let addend = match (symbol.filter(|symbol| is_ours(symbol)), section.offset_of(relocation.addend)) {
-                (Some(symbol), _) if symbol.is_section => layout.moved(relocation.addend, "a relocation")?,
-                // A negative addend only allows for the length of an instruction.
-                (Some(_), _) if (relocation.addend as i64) <= 0 => continue,
+                (Some(symbol), _) if symbol.is_section && symbol.value == section.address => {
+                    layout.moved(relocation.addend, "a relocation")?
+                }
+                (Some(symbol), _) if follows_symbol(symbol, relocation.addend, section, layout) => continue,
                 (Some(_), _) => return Err(not_understood("a relocation points into the middle of its GPU code")),
                 (None, Some(offset))
                     if file.is_linked() && table.is_loaded && relocation.kind == abi::R_X86_64_RELATIVE.0 =>
@@ -102,6 +117,14 @@ fn repoint_tables(file: &Elf, section: &Section, layout: &Layout, edits: &mut Ed
         }
     }
     Ok(())
+}
+
+/// Whether a relocation stays right when only its symbol is mended. A negative addend allows for the length of an
+/// instruction, unless it leads to another bundle.
+fn follows_symbol(symbol: &Symbol, addend: u64, section: &Section, layout: &Layout) -> bool {
+    let target = section.offset_of(symbol.value.wrapping_add(addend));
+    let leads_to_bundle = target.is_some_and(|offset| layout.had_bundle_at(offset));
+    !symbol.is_section && (addend == 0 || ((addend as i64) < 0 && !leads_to_bundle))
 }
 
 /// Mends the pointers whose address is stored in place: in records, and under packed relocations.

@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::formats::binary::pointers::{self, Registration};
 use crate::formats::binary::{Binary, Section, run};
 use crate::formats::bundle::ALIGNMENT;
+use crate::rewrite::edits::Edits;
 use crate::rewrite::refusals::not_understood;
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
@@ -25,6 +26,15 @@ pub struct Layout {
 pub struct Layouts {
     pub sections: Vec<(Section, Layout)>,
     pub records: Vec<Registration>,
+    pub file_size: FileSize,
+}
+
+/// Whether what follows a section of bundles may move in the file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileSize {
+    MayChange,
+    /// Nothing moves, and zeros fill the room that is freed.
+    MustStay,
 }
 
 /// A bundle's new bytes, with the offset in the section that it had.
@@ -67,6 +77,16 @@ impl Layout {
         Layout { content: Span::join(parts), moves }
     }
 
+    /// The content, filled up with zeros to `len` bytes.
+    pub fn padded_to(&self, len: u64) -> Span {
+        Span::join([self.content.clone(), Span::zeros(len - self.content.len())])
+    }
+
+    /// Whether a bundle began at this offset of the old section.
+    pub fn had_bundle_at(&self, old: u64) -> bool {
+        self.moves.contains_key(&old)
+    }
+
     /// The new offset for something that refers to `old`, which has to be a bundle's start.
     pub fn moved(&self, old: u64, what: &str) -> Result<u64> {
         self.moves
@@ -76,13 +96,24 @@ impl Layout {
     }
 }
 
+impl Layouts {
+    /// Gives an object's section its new content. What follows keeps `alignment`, or its very offset if it must.
+    pub fn replace_in_object(&self, section: &Section, layout: &Layout, alignment: u64, edits: &mut Edits) {
+        let old = &section.data;
+        match self.file_size {
+            FileSize::MayChange => edits.replace_aligned(old, &layout.content, alignment),
+            FileSize::MustStay => edits.replace(old.origin(), old.len(), layout.padded_to(old.len())),
+        }
+    }
+}
+
 /// Lays out each section of bundles. Refuses a binary in which a bundle could not be moved safely.
-pub fn for_binary(binary: &Binary, replaced: &Replaced) -> Result<Layouts> {
+pub fn for_binary(binary: &Binary, replaced: &Replaced, file_size: FileSize) -> Result<Layouts> {
     let records = pointers::registered(binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
     let targets: BTreeSet<u64> = records.iter().map(|record| record.target.origin()).collect();
     let mut sections: Vec<(Section, Layout)> = Vec::new();
     for section in binary.gpu_sections()?.into_iter().filter(Section::holds_bundles) {
-        let room = if binary.is_linked() { Some(section.data.len()) } else { None };
+        let room = if binary.is_linked() || file_size == FileSize::MustStay { Some(section.data.len()) } else { None };
         let layout = Layout::new(&section.data, replaced, room)?;
         // In a linked file, code can hold a bundle's address with no trace in any table.
         if binary.is_linked() && layout.moves.keys().any(|old| !targets.contains(&(section.data.origin() + old))) {
@@ -93,6 +124,6 @@ pub fn for_binary(binary: &Binary, replaced: &Replaced) -> Result<Layouts> {
     match sections.len() {
         0 => Err(not_understood("its section table is stripped")),
         2.. if binary.is_linked() => Err(not_understood("it has several sections of GPU code")),
-        _ => Ok(Layouts { sections, records }),
+        _ => Ok(Layouts { sections, records, file_size }),
     }
 }

@@ -4,7 +4,9 @@ mod assemble;
 mod coff;
 mod elf;
 mod layout;
+mod proof;
 mod segments;
+mod spare;
 
 pub use self::assemble::assemble;
 pub use self::layout::Replaced;

@@ -1,13 +1,13 @@
 //! Drops the freed pages from a linked ELF file while every address stays what it was.
 //!
-//! The segment that held them ends early, and what followed them gets a segment of its own. The
-//! table of segments cannot grow, and moving it breaks a later `strip` or `patchelf`, so the new
-//! segment takes the place of an entry that the loader does not need.
+//! The segment that held them ends early, and what followed them gets a segment of its own.
 
 use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf as abi;
 
+use super::layout::{FileSize, Layout};
+use super::spare::{self, Cut, Loss, Padding};
 use crate::formats::binary::Section;
 use crate::formats::binary::elf::{Elf, Segment};
 use crate::rewrite::edits::Edits;
@@ -17,46 +17,76 @@ use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 
 const PAGE: u64 = 4096;
+/// Linkers write about a dozen.
+const MAX_SEGMENTS: usize = 256;
+
+const NO_SPARE_ENTRY: &str = "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id \
+                              or -Wl,-z,separate-code, or rebuild it through hipcc-guard";
+
+/// What freeing a program header has meant for the rest of the file.
+#[derive(Default)]
+pub struct Outcome {
+    pub loss: Option<Loss>,
+    padding: Option<Padding>,
+}
+
+impl Outcome {
+    /// The new file offset of a section or segment.
+    pub fn new_offset(&self, offset: u64, address: u64, edits: &Edits) -> u64 {
+        match self.padding {
+            // What has no bytes in the file can share the offset of the segment that follows it.
+            Some(padding) if offset == padding.at && (1..padding.address).contains(&address) => {
+                edits.moved(offset) - padding.len
+            }
+            _ => edits.moved(offset),
+        }
+    }
+}
 
 /// Gives a section its shorter content, and drops the whole pages that this frees.
 pub fn cut(
     file: &Elf,
     section: &Section,
-    content: &Span,
-    edits: &mut Edits,
+    layout: &Layout,
+    file_size: FileSize,
     freed_pages: FreedPages,
-    notice: &mut dyn FnMut(&str),
-) -> Result<()> {
+    edits: &mut Edits,
+) -> Result<Outcome> {
     let home = home_of(file, section)?;
-    let mut table = file.segments.clone();
     let alignment = file.loads().map(|load| load.alignment).fold(PAGE, u64::max);
-    let mut dropped = (section.data.len() - content.len()) / alignment * alignment;
+    let mut dropped = match file_size {
+        FileSize::MayChange => (section.data.len() - layout.content.len()) / alignment * alignment,
+        FileSize::MustStay => 0,
+    };
+    let mut table = file.segments.clone();
+    let mut outcome = Outcome::default();
     if dropped > 0 {
-        let tail = tail_of(file, &table[home], section);
-        let spare = if tail.is_some() { free_entry(file, home, &mut table, notice) } else { None };
-        let new_end = section.data.origin() + content.len();
-        match (tail, spare) {
-            (None, _) => end_at(&mut table[home], new_end),
-            (Some(tail), Some(spare)) => {
-                end_at(&mut table[home], new_end);
-                table.insert(home + 1, tail);
-                table.remove(if spare > home { spare + 1 } else { spare });
-            }
-            (Some(_), None) => match freed_pages {
-                FreedPages::MayStay => dropped = 0,
-                FreedPages::MustBeDropped => {
-                    let cause =
-                        "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id";
-                    return Err(Refusal(cause.to_owned()).into());
+        let new_end = section.data.origin() + layout.content.len();
+        match tail_of(file, &table[home], section)? {
+            None => end_at(&mut table[home], new_end),
+            Some(tail) => match (spare::find(file, &Cut { home, len: dropped, alignment })?, freed_pages) {
+                (Some(spare), _) => {
+                    end_at(&mut table[home], new_end);
+                    if let Some(heir) = spare.heir {
+                        table[heir.index] = heir.segment;
+                    }
+                    table.insert(home + 1, tail);
+                    table.remove(if spare.index > home { spare.index + 1 } else { spare.index });
+                    outcome = Outcome { loss: spare.loss, padding: spare.padding };
                 }
+                (None, FreedPages::MayStay) => dropped = 0,
+                (None, FreedPages::MustBeDropped) => return Err(Refusal(NO_SPARE_ENTRY.to_owned()).into()),
             },
         }
     }
-    let padding = Span::zeros(section.data.len() - content.len() - dropped);
-    edits.replace(section.data.origin(), section.data.len(), Span::join([content.clone(), padding]));
-    let records: Vec<u8> = table.iter().flat_map(|segment| record(segment, edits.moved(segment.offset))).collect();
+    edits.replace(section.data.origin(), section.data.len(), layout.padded_to(section.data.len() - dropped));
+    if let Some(padding) = outcome.padding {
+        edits.insert(padding.at, Span::zeros(padding.len));
+    }
+    let row = |segment: &Segment| record(segment, outcome.new_offset(segment.offset, segment.address, edits));
+    let records: Vec<u8> = table.iter().flat_map(row).collect();
     edits.put(file.header.e_phoff.get(LE), &records);
-    Ok(())
+    Ok(outcome)
 }
 
 /// Makes a segment end at this file offset.
@@ -67,103 +97,53 @@ fn end_at(segment: &mut Segment, end: u64) {
 
 /// The one segment that touches the section, which must hold all of it and nothing else there.
 fn home_of(file: &Elf, section: &Section) -> Result<usize> {
+    if file.segments.len() > MAX_SEGMENTS {
+        return Err(not_understood(format_args!("it has over {MAX_SEGMENTS} program headers")));
+    }
+    let is_aligned = |load: &Segment| load.alignment == 0 || load.alignment.is_power_of_two();
+    if !file.has_orderly_loads() || !file.loads().all(is_aligned) {
+        return Err(not_understood("its segments overlap, are out of order, or are aligned in an unusual way"));
+    }
     let start = section.data.origin();
     let end = start + section.data.len();
     let touches = |offset: u64, size: u64| size > 0 && offset < end && offset.saturating_add(size) > start;
     let mut touching =
         file.segments.iter().enumerate().filter(|(_, segment)| touches(segment.offset, segment.file_size));
-    let is_shared =
-        file.sections.iter().filter(|other| other.has_bytes() && touches(other.offset, other.size)).count() > 1;
     let holds_section = |load: &Segment| {
         load.kind == abi::PT_LOAD
             && load.offset <= start
             && load.offset.saturating_add(load.file_size) >= end
-            && load.memory_size >= load.file_size
-            && load.address.checked_add(load.memory_size).is_some()
             && load.address + (start - load.offset) == section.address
     };
     match (touching.next(), touching.next()) {
-        (Some((index, load)), None) if !is_shared && holds_section(load) => Ok(index),
+        (Some((index, load)), None) if holds_section(load) => Ok(index),
         _ => Err(not_understood("its GPU code is not simply a part of one segment")),
     }
 }
 
-/// The part of the segment after the section, if any section is there.
-fn tail_of(file: &Elf, load: &Segment, section: &Section) -> Option<Segment> {
-    let rest = section.address + section.data.len()..load.address + load.memory_size;
-    let following =
-        file.sections.iter().filter(|other| other.is_loaded && other.size > 0 && rest.contains(&other.address));
-    let skipped = (following.map(|other| other.address).min()? - load.address).min(load.file_size);
-    Some(Segment {
+/// The part of the segment after the section, unless that is only padding.
+fn tail_of(file: &Elf, load: &Segment, section: &Section) -> Result<Option<Segment>> {
+    let section_end = section.address + section.data.len();
+    let following = file
+        .sections
+        .iter()
+        .filter(|other| other.is_loaded && other.size > 0 && (section_end..load.memory_end()).contains(&other.address));
+    // A linker script can put bytes, or reserve memory, outside every section.
+    let stored = file.data.part(load.offset, load.file_size, "a segment")?;
+    let first_byte = stored.skip_zeros(section_end - load.address)?.map(|offset| load.address + offset);
+    let reserved = (load.memory_size > load.file_size).then_some(load.file_end());
+    let Some(start) = following.map(|other| other.address).chain(first_byte).chain(reserved).min() else {
+        return Ok(None);
+    };
+    let skipped = start - load.address;
+    Ok(Some(Segment {
         offset: load.offset + skipped,
-        address: load.address + skipped,
+        address: start,
         physical_address: load.physical_address.wrapping_add(skipped),
         file_size: load.file_size - skipped,
         memory_size: load.memory_size - skipped,
         ..*load
-    })
-}
-
-/// An entry that can go, if need be because the one after it has taken over its range.
-fn free_entry(file: &Elf, home: usize, table: &mut [Segment], notice: &mut dyn FnMut(&str)) -> Option<usize> {
-    if let Some(spare) = spare_entry(file) {
-        if has_build_id(file, &table[spare]) {
-            notice(
-                "its build id is now found through its section only, as readelf and debuggers do; a core dump will lack it",
-            );
-        }
-        return Some(spare);
-    }
-    // GNU ld's first segment holds only headers and tables, and the code comes next.
-    let [headers, code, ..] = &mut table[..home] else { return None };
-    let is_all_in_file = |load: &Segment| load.kind == abi::PT_LOAD && load.file_size == load.memory_size;
-    let has_usual_flags = headers.flags.0 == abi::PF_R.0 && code.flags.0 == abi::PF_R.0 | abi::PF_X.0;
-    let distance = code.offset.checked_sub(headers.offset)?;
-    let lie_alike_in_memory =
-        distance >= headers.file_size && code.address.checked_sub(headers.address) == Some(distance);
-    if !(is_all_in_file(headers) && is_all_in_file(code) && has_usual_flags && lie_alike_in_memory) {
-        return None;
-    }
-    notice("its headers now share the code's segment, as with -z noseparate-code");
-    let size = distance.saturating_add(code.file_size);
-    *code = Segment { flags: code.flags, file_size: size, memory_size: size, ..*headers };
-    Some(0)
-}
-
-/// What a file loses with a program header, from the least to the most.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Loss {
-    Nothing,
-    /// A note that another header describes too.
-    RepeatedNote,
-    /// The header that describes the table itself.
-    OwnTable,
-    Note,
-    BuildId,
-}
-
-/// The index of the entry whose loss costs least.
-fn spare_entry(file: &Elf) -> Option<usize> {
-    let is_property = |note: &Segment| {
-        file.segments.iter().any(|other| other.kind == abi::PT_GNU_PROPERTY && other.offset == note.offset)
-    };
-    // Only a program needs to find its own table.
-    let is_program = file.header.e_entry.get(LE) != 0 || file.segments.iter().any(|other| other.kind == abi::PT_INTERP);
-    let loss = |segment: &Segment| match segment.kind {
-        abi::PT_NULL => Some(Loss::Nothing),
-        abi::PT_NOTE if has_build_id(file, segment) => Some(Loss::BuildId),
-        abi::PT_NOTE if is_property(segment) => Some(Loss::RepeatedNote),
-        abi::PT_NOTE => Some(Loss::Note),
-        abi::PT_PHDR if !is_program => Some(Loss::OwnTable),
-        _ => None,
-    };
-    let candidates = file.segments.iter().enumerate().filter_map(|(index, segment)| Some((loss(segment)?, index)));
-    candidates.min().map(|(_, index)| index)
-}
-
-fn has_build_id(file: &Elf, segment: &Segment) -> bool {
-    let range = segment.offset..segment.offset.saturating_add(segment.file_size);
-    file.sections.iter().any(|section| file.name(section) == b".note.gnu.build-id" && range.contains(&section.offset))
+    }))
 }
 
 /// A segment's row in the program header table, with this file offset.

@@ -118,8 +118,8 @@ fn every_linkers_output_keeps_its_notes_also_through_strip_and_patchelf() {
         assert!(patched.matches("CCOB").count() == 3 && patched.contains("mine 42\n"), "{link}: {patched}");
     }
     // patchelf reads mold's .bss from the file, which only the GPU code made long enough.
-    dir.write("long.s", ".section .hip_fatbin,\"a\"\n.zero 9000000\n.section .note.GNU-stack\n");
-    dir.write("large.c", "char large[8000000];");
+    dir.write("long.s", ".section .hip_fatbin,\"a\"\n.zero 2000000\n.section .note.GNU-stack\n");
+    dir.write("large.c", "char large[1000000];");
     dir.ok("cc -fuse-ld=mold -no-pie notes.o large.c runtime.o a.o b.o long.s -o x; hipcc-guard shrink x --in-place");
     assert!(dir.ok("patchelf --set-rpath /some/where x; ./x").ends_with("CCOB\nCCOB\n"));
 

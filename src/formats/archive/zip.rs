@@ -2,14 +2,15 @@
 
 use std::io::{self, BufReader, Read};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
+use flate2::CrcReader;
+use flate2::bufread::DeflateDecoder;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::member::{Content, Integrity, Listing, Member, member_path, sniff};
-use crate::formats::format::{Format, HEAD_SIZE, starts_split_zip};
-use crate::support::refusal::Refusal;
+use crate::formats::format::{HEAD_SIZE, starts_split_zip};
 use crate::support::span::{Reader, Span};
 
 const MAX_LINK_TARGET: u64 = 4096;
@@ -60,6 +61,8 @@ pub fn is_part(data: &Span) -> Result<bool> {
     })
 }
 
+type Inflater = DeflateDecoder<BufReader<Reader>>;
+
 /// A zip whose directory is read and checked.
 pub struct Zip {
     data: Span,
@@ -68,8 +71,10 @@ pub struct Zip {
 
 pub(super) fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
     let mut zip = Zip::open(data)?;
+    // One for all members. A new one for each leaves holes in glibc's heap that are never filled, 40 kB a member.
+    let mut inflater = DeflateDecoder::new(Span::zeros(0).buffered());
     for index in 0..zip.archive.len() {
-        let content = zip.content(index, listing).unwrap_or_else(Content::Unreadable);
+        let content = zip.content(index, &mut inflater, listing).unwrap_or_else(Content::Unreadable);
         // Some Windows tools write backslashes, which unzip and Python read as slashes.
         let name = zip.name(index).replace(b"\\", b"/");
         let member = Member { path: member_path(path, &name), position: index as u64, content };
@@ -100,7 +105,7 @@ impl Zip {
         self.archive.by_index_data(index).map(|entry| entry.name_raw().to_vec()).unwrap_or_default()
     }
 
-    fn content(&mut self, index: usize, listing: &Listing) -> Result<Content> {
+    fn content(&mut self, index: usize, inflater: &mut Inflater, listing: &Listing) -> Result<Content> {
         let entry = self.archive.by_index_data(index)?;
         let header_at = entry.header_start();
         let obstacle = match entry.compression() {
@@ -110,44 +115,48 @@ impl Zip {
         };
         if let Some(obstacle) = obstacle {
             let cause = format!("{obstacle}; pack the zip again with deflate and no password");
-            return Err(Refusal(self.data.fault(header_at, cause).to_string()).into());
+            return Err(self.data.fault(header_at, cause));
         }
-        self.unpack(index, listing).map_err(|error| match error.downcast_ref::<ZipError>() {
+        self.unpack(index, inflater, listing).map_err(|error| match error.downcast_ref::<ZipError>() {
             // The zip crate's own message names its cause already.
             Some(error) => self.data.fault(header_at, error),
             None => self.data.fault(header_at, format_args!("{error:#}")),
         })
     }
 
-    fn unpack(&mut self, index: usize, listing: &Listing) -> Result<Content> {
-        let mut file = self.archive.by_index(index)?;
-        let size = file.size();
+    fn unpack(&mut self, index: usize, inflater: &mut Inflater, listing: &Listing) -> Result<Content> {
+        let entry = self.archive.by_index_raw(index)?;
+        let size = entry.size();
         listing.budget.spend_on_member(size)?;
-        if file.is_dir() {
+        if entry.is_dir() {
             return Ok(Content::NoData);
         }
-        if file.is_symlink() {
+        let start = entry.data_start().context("the member has no data")?;
+        let stored = self.data.part(start, entry.compressed_size(), "a member")?.as_file();
+        let is_deflated = entry.compression() == CompressionMethod::Deflated;
+        let stream: Box<dyn Read> = if is_deflated {
+            inflater.reset(stored.buffered());
+            Box::new(inflater.take(size.saturating_add(1)))
+        } else {
+            Box::new(stored.buffered())
+        };
+        let mut stream = CrcReader::new(stream);
+        if entry.is_symlink() {
             let mut target = Vec::new();
-            file.by_ref().take(MAX_LINK_TARGET).read_to_end(&mut target)?;
+            stream.take(MAX_LINK_TARGET).read_to_end(&mut target)?;
             return Ok(Content::SymbolicLink(target));
         }
-        if file.compression() == CompressionMethod::Stored
-            && let Some(start) = file.data_start()
-        {
-            if listing.integrity == Integrity::Checked {
-                io::copy(&mut file, &mut io::sink())?;
-            }
-            let data = self.data.part(start, size, "a member")?.as_file();
-            return Ok(Content::File { format: Format::of_span(&data)?, data });
-        }
-        let member = sniff(file.by_ref().take(size.saturating_add(1)))?;
+        let member = sniff(&mut stream)?;
         let format = member.format;
-        let data = if member.is_needed() || listing.integrity == Integrity::Checked {
-            member.read_through(listing.storage)?
-        } else {
-            member.stand_in(size)
+        let is_read_through = listing.integrity == Integrity::Checked || (is_deflated && member.is_needed());
+        let data = match (is_deflated, is_read_through) {
+            (true, true) => member.read_through(listing.storage)?,
+            (true, false) => member.stand_in(size),
+            (false, true) => io::copy(&mut member.into_stream(), &mut io::sink()).map(|_| stored)?,
+            (false, false) => stored,
         };
         ensure!(data.len() == size, "the member does not unpack to the {size} bytes that the directory gives");
+        ensure!(!is_read_through || stream.crc().sum() == entry.crc32(), "the member's checksum is wrong");
         Ok(Content::File { format, data })
     }
 }

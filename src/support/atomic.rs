@@ -1,5 +1,6 @@
 //! The one way to write a file: under no name or a temporary one, then renamed into place.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -8,6 +9,11 @@ use anyhow::{Context, Result};
 use tempfile::{Builder, TempPath};
 
 use super::os;
+
+/// How every temporary name begins.
+pub const PREFIX: &str = ".hipcc-guard-";
+/// How many random letters and digits follow it.
+const RANDOM_LENGTH: usize = 6;
 
 /// A file that takes its name on `commit`, and leaves no trace if dropped before.
 pub struct AtomicFile {
@@ -39,6 +45,10 @@ impl AtomicFile {
             }
         };
         Ok(AtomicFile { file, temporary, destination: destination.to_owned() })
+    }
+
+    pub fn destination(&self) -> &Path {
+        &self.destination
     }
 
     /// Gives the file its name, and these permissions in place of the default ones.
@@ -76,6 +86,21 @@ pub fn link(target: &Path, destination: &Path) -> Result<()> {
     make().with_context(|| cannot_write(destination))
 }
 
+/// Makes `destination` another name for the file `existing`, whatever it was.
+pub fn hard_link(existing: &Path, destination: &Path) -> Result<()> {
+    let make = || -> io::Result<()> {
+        let link = names().make_in(folder_of(destination), |path| fs::hard_link(existing, path))?;
+        Ok(link.into_temp_path().persist(destination)?)
+    };
+    make().with_context(|| cannot_write(destination))
+}
+
+/// Whether this is the name of a temporary file. One stays behind if a process is killed just before it renames.
+pub fn is_temporary(name: &OsStr) -> bool {
+    let is_random = |rest: &[u8]| rest.len() == RANDOM_LENGTH && rest.iter().all(u8::is_ascii_alphanumeric);
+    os::bytes(name).strip_prefix(PREFIX.as_bytes()).is_some_and(is_random)
+}
+
 /// The context for any error in writing a file.
 pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {} (its folder must exist, be writable and have room)", os::show(path))
@@ -88,7 +113,7 @@ pub fn folder_of(path: &Path) -> &Path {
 
 fn names() -> Builder<'static, 'static> {
     let mut builder = Builder::new();
-    builder.prefix(".hipcc-guard-");
+    builder.prefix(PREFIX).rand_bytes(RANDOM_LENGTH);
     builder
 }
 

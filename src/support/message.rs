@@ -18,6 +18,11 @@ pub fn error(message: impl Display) {
     say("error", message);
 }
 
+/// How far some long work has come.
+pub fn progress(message: impl Display) {
+    say("progress", message);
+}
+
 /// Prints in one write, so that parallel builds do not interleave the line.
 fn say(severity: &str, message: impl Display) {
     // With stderr closed or full there is nobody left to tell.

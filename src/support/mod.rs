@@ -1,6 +1,8 @@
 //! Plumbing that knows nothing of compilers or GPU code.
 
 pub mod atomic;
+pub mod attributes;
+pub mod cores;
 pub mod env;
 pub mod folders;
 pub mod key;

@@ -9,5 +9,5 @@ mod spool;
 mod streams;
 
 pub use self::range::{Reader, Record, Span};
-pub use self::spool::Spool;
+pub use self::spool::{NO_ROOM, Spool};
 pub use self::streams::{Tap, copy, same};

@@ -208,6 +208,11 @@ impl Span {
         streams::copy(&mut self.buffered(), output).map(drop)
     }
 
+    /// Whether both hold the same bytes.
+    pub fn equals(&self, other: &Span) -> io::Result<bool> {
+        Ok(self.len == other.len && streams::same(&mut self.buffered(), &mut other.buffered())?)
+    }
+
     fn read_at(&self, at: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.len.saturating_sub(at).min(buffer.len() as u64) as usize;
         let buffer = &mut buffer[..count];

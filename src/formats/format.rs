@@ -80,7 +80,7 @@ impl Format {
 }
 
 /// Whether these first bytes are a tar header with the right checksum. The oldest format has no other mark.
-fn starts_tar(head: &[u8]) -> bool {
+pub fn starts_tar(head: &[u8]) -> bool {
     const CHECKSUM_FIELD: Range<usize> = 148..156;
     let Some(header) = head.first_chunk::<512>() else { return false };
     let digits = str::from_utf8(&header[CHECKSUM_FIELD]).unwrap_or_default().trim_matches([' ', '\0']);

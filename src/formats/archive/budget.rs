@@ -1,7 +1,7 @@
 //! Limits on what one archive may unpack to.
 
-use std::cell::Cell;
 use std::io::{self, Read};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 
@@ -13,29 +13,30 @@ const MAX_RATIO: u64 = 250;
 
 /// What one file on disk may still unpack to.
 pub struct Budget {
-    bytes: Cell<u64>,
-    members: Cell<u64>,
+    bytes: AtomicU64,
+    members: AtomicU64,
 }
 
 impl Budget {
     /// The budget for a file of this size.
     pub fn for_size(size: u64) -> Budget {
         Budget {
-            bytes: Cell::new(size.saturating_mul(MAX_RATIO).saturating_add(FREE_EXPANSION)),
-            members: Cell::new(MAX_MEMBERS),
+            bytes: AtomicU64::new(size.saturating_mul(MAX_RATIO).saturating_add(FREE_EXPANSION)),
+            members: AtomicU64::new(MAX_MEMBERS),
         }
     }
 
     /// Pays for one more member, which unpacks to `bytes`.
     pub fn spend_on_member(&self, bytes: u64) -> Result<()> {
-        self.members.set(self.members.get().saturating_sub(1));
-        ensure!(self.members.get() > 0, "the archive has over {MAX_MEMBERS} members; unpack it and give the folder");
+        ensure!(
+            spend(&self.members, 1) > 0,
+            "the archive has over {MAX_MEMBERS} members; unpack it and give the folder"
+        );
         Ok(self.spend_bytes(bytes)?)
     }
 
     fn spend_bytes(&self, bytes: u64) -> io::Result<()> {
-        self.bytes.set(self.bytes.get().saturating_sub(bytes));
-        if self.bytes.get() > 0 {
+        if spend(&self.bytes, bytes) > 0 {
             return Ok(());
         }
         let limit = format!("{} GiB and {MAX_RATIO} times its size", FREE_EXPANSION >> 30);
@@ -43,12 +44,12 @@ impl Budget {
     }
 
     /// The same stream, paid for as it is read.
-    pub(super) fn meter(&self, stream: impl Read) -> impl Read {
+    pub fn meter(&self, stream: impl Read) -> impl Read {
         Metered { stream, budget: self }
     }
 
     pub fn is_spent(&self) -> bool {
-        self.bytes.get() == 0 || self.members.get() == 0
+        self.bytes.load(Relaxed) == 0 || self.members.load(Relaxed) == 0
     }
 
     /// Refuses a file that lies inside this many archives, if that is too many.
@@ -59,6 +60,11 @@ impl Budget {
         );
         Ok(())
     }
+}
+
+/// Lowers a balance, and returns what is left of it.
+fn spend(balance: &AtomicU64, amount: u64) -> u64 {
+    balance.update(Relaxed, Relaxed, |left| left.saturating_sub(amount)).saturating_sub(amount)
 }
 
 /// A stream that is paid for as it is read.

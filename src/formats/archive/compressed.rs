@@ -34,14 +34,15 @@ pub fn list(path: &str, data: &Span, compression: Compression, listing: &mut Lis
     let is_listed = format != Format::Other || file.is_needed();
     let data = file.read_through(listing.storage).map_err(damaged)?;
     if is_listed {
-        let path = member_path(path, file_stem(path).as_bytes());
+        let path = inner_path(path);
         // There is no later member for the visitor to decline.
         let _ = (listing.visit)(Member { path, position: 0, content: Content::File { format, data } });
     }
     Ok(())
 }
 
-fn decoder(compression: Compression, data: &Span) -> Result<Box<dyn Read>> {
+/// What the stream holds. Its checksum is checked when the end is read.
+pub fn decoder(compression: Compression, data: &Span) -> Result<Box<dyn Read>> {
     match compression {
         Compression::Gzip => Ok(Box::new(MultiGzDecoder::new(data.buffered()))),
         Compression::Zstd => {
@@ -54,6 +55,17 @@ fn decoder(compression: Compression, data: &Span) -> Result<Box<dyn Read>> {
             Ok(Box::new(XzDecoder::new_stream(data.buffered(), stream)))
         }
     }
+}
+
+/// The format of what the stream holds.
+pub fn inner_format(compression: Compression, data: &Span) -> Result<Format> {
+    let file = sniff(decoder(compression, data)?);
+    Ok(file.map_err(|error| data.fault(0, format_args!("cannot unpack it: {error}")))?.format)
+}
+
+/// The path that reports show for the one file in the stream at `path`.
+pub fn inner_path(path: &str) -> String {
+    member_path(path, file_stem(path).as_bytes())
 }
 
 /// The file's name without its last extension.

@@ -9,10 +9,10 @@ use super::member::{Content, Integrity, Listing, Member, member_path, sniff};
 use super::sparse::Sparse;
 use crate::formats::format::Format;
 
-const BLOCK_SIZE: usize = 512;
+pub(super) const BLOCK_SIZE: usize = 512;
 /// The most that a member's headers may take. The tar crate keeps a long name in memory, however long it
 /// claims to be.
-const MAX_HEADER: u64 = 1 << 20;
+pub(super) const MAX_HEADER: u64 = 1 << 20;
 /// The name under which bytes that follow the last tar of a stream are listed.
 const TRAILER_NAME: &[u8] = b"(after the end)";
 

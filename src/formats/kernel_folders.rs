@@ -135,3 +135,10 @@ fn target_after_gfx(text: &str) -> Option<Target> {
     }
     Some(target)
 }
+
+/// Whether a release for these GPUs takes a file, by its path from the kernel folder. It takes those that name no
+/// architecture, and all if no GPU is named.
+pub fn is_for_any(path: &str, gpus: &[Target]) -> bool {
+    let archs = archs_in_name(path);
+    gpus.is_empty() || archs.is_empty() || archs.iter().any(|arch| gpus.iter().any(|gpu| gpu.can_use(arch)))
+}

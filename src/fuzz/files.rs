@@ -1,15 +1,17 @@
 //! Properties of the readers and the rewriter.
 
-use crate::formats::archive::Integrity;
+use crate::formats::archive::{Budget, Integrity};
 use crate::formats::binary::imports::Imports;
 use crate::formats::binary::{Binary, embedded};
 use crate::formats::bundle::target::Target;
-use crate::formats::bundle::{self, BundleVersion, Zstd};
+use crate::formats::bundle::{self, Bundle, Zstd};
 use crate::formats::runtime::Rocm;
 use crate::formats::walk::{Event, File, Origin, Walker};
 use crate::formats::{self, Code, Format, kernel_folders};
 use crate::release::{compare, size};
-use crate::rewrite::{self, Compression, FreedPages, Options, Signature, Tree};
+use crate::rewrite::{self, DebugSections, Input, Job, KernelFiles, Options, Signature};
+use crate::support::cores::Cores;
+use crate::support::progress::Share;
 use crate::support::span::{Span, Spool};
 
 /// Unpacking more than this only slows a fuzzer down.
@@ -37,25 +39,26 @@ pub fn read(bytes: &[u8]) {
 
 /// Any file is refused, or else rewritten to a result that passes the proof.
 pub fn rewrite(bytes: &[u8]) {
-    let spool = Spool::default();
-    let Ok(tree) = Tree::read("input", bytes.to_vec().into(), &spool) else { return };
-    if tree.leaves().iter().flat_map(|leaf| &leaf.bundles).any(|bundle| bundle.unpacked_size >= SMALL) {
+    let data = Span::from(bytes.to_vec());
+    let is_large = |bundle: &Bundle| bundle.unpacked_size >= SMALL;
+    if rewrite::bundles(String::new(), data.clone()).is_ok_and(|bundles| bundles.iter().any(is_large)) {
         return;
     }
-    let keep = Target::parse_list("gfx90a").expect("gfx90a is a target");
+    let Ok(input) = Input::new("input".to_owned(), data) else { return };
     let options = Options {
-        zstd: Zstd { level: 1, threads: 1 },
-        compression: Compression::To(BundleVersion::V2),
-        keep: &keep,
+        keep: &Target::parse_list("gfx90a").expect("gfx90a is a target"),
+        kernel_files: KernelFiles::Shrink,
+        debug_sections: DebugSections::Drop,
         signature: Signature::Drop,
-        freed_pages: FreedPages::MustBeDropped,
-        select: &|_| true,
+        ..Options::compressing(Zstd { level: 1, threads: 1 })
     };
-    let Ok(result) = rewrite::rewrite(&tree, &options, &spool, &|_| ()) else { return };
-    let Some(data) = result.data.filter(|data| data.len() < 16 * SMALL) else { return };
-    let written = data.to_vec().expect("the result can be put together");
-    if let Err(error) = rewrite::prove(&tree, written.into(), &result.bundles, &options, &spool) {
-        panic!("the result fails its proof: {error:#}");
+    let job = Job { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
+    let failures = match rewrite::rewrite(&input, job, &Share::unwatched()) {
+        Ok(outcome) => outcome.account.failures,
+        Err(error) => vec![error],
+    };
+    for message in failures.iter().map(|failure| format!("{failure:#}")) {
+        assert!(!message.contains(rewrite::FAILED_PROOF), "{message}");
     }
 }
 

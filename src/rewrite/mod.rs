@@ -1,24 +1,32 @@
-//! Replaces the bundles in a finished file: read it, repack each bundle, put the file together
-//! again, and prove the result. `shrink` and the wrapper's output check both use this.
+//! Replaces the GPU code in finished files. `shrink` and the wrapper's output check both use this.
+//!
+//! `disk` walks folders and stores files, `container` takes archives apart, and `code` repacks what one file holds.
+//! `archive` and `binary` put those together again. Each step proves its own result before it hands it back.
 
+mod account;
 mod archive;
-mod assemble;
 mod binary;
+mod code;
+mod container;
+mod disk;
 mod edits;
 mod embed;
-mod leaf;
+mod input;
 mod options;
 mod pass;
-mod proof;
+mod plan;
 mod refusals;
-mod repack;
-mod steps;
-mod tree;
 
-pub use self::embed::embed;
-pub use self::leaf::Leaf;
-pub use self::options::{Compression, FreedPages, Options, Signature};
+pub use self::account::{Account, Sizes, Tally};
+#[cfg(test)]
+pub use self::code::prove;
+pub use self::container::bundles;
 #[cfg(any(test, fuzzing))]
-pub use self::proof::prove;
-pub use self::steps::{Rewritten, rewrite, store};
-pub use self::tree::Tree;
+pub use self::container::rewrite;
+pub use self::disk::{Destination, Shrunk, mend, shrink};
+pub use self::embed::embed;
+#[cfg(any(test, fuzzing))]
+pub use self::input::{Input, Job};
+pub use self::options::{Compression, DebugSections, FreedPages, KernelFiles, OldRuntime, Options, Signature};
+#[cfg(any(test, fuzzing))]
+pub use self::refusals::FAILED_PROOF;

@@ -62,19 +62,3 @@ pub fn pipeline<T: Send, R: Send>(
         pending.into_iter().try_for_each(|result| consume(result.recv()?))
     })
 }
-
-/// Maps the items on several threads, and stops at the first error.
-pub fn try_map<T: Send, R: Send>(
-    threads: usize,
-    items: Vec<T>,
-    work: impl Fn(T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let mut results = Vec::with_capacity(items.len());
-    let threads = threads.min(items.len());
-    let keep = |result: Result<R>| {
-        results.push(result?);
-        Ok(())
-    };
-    pipeline(threads, |push| items.into_iter().try_for_each(push), work, keep)?;
-    Ok(results)
-}

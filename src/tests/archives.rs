@@ -57,6 +57,26 @@ proptest! {
     }
 
     #[test]
+    fn any_tar_is_rightly_rewritten_or_refused(
+        name in "[a/]{0,130}a",
+        record in "(path|size|GNU.sparse.(name|size|map)|comment)",
+        value in "[0-9,\n]{0,4}",
+        damage in prop::option::of((0..2048_usize, any::<u8>())),
+    ) {
+        let mut builder = tar::Builder::new(Vec::new());
+        builder.append_pax_extensions([(record.as_str(), value.as_bytes())]).unwrap();
+        let bundle = super::bundles::plain(&[("gfx90a", vec![1; 500])]);
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bundle.len() as u64);
+        builder.append_data(&mut header, format!("d{name}"), &bundle[..]).unwrap();
+        let mut tar = builder.into_inner().unwrap();
+        if let Some((at, byte)) = damage {
+            tar[at] = byte;
+        }
+        crate::fuzz::rewrite(&tar);
+    }
+
+    #[test]
     fn any_thin_archive_is_survived(name in "(/|//|/[0-9:]{1,15}|a/)", size in "[0-9]{0,10}", rest in "[a/\n]{0,9}") {
         crate::fuzz::read(format!("!<thin>\n{name:48}{size:10}`\n{rest}").as_bytes());
     }

@@ -1,25 +1,19 @@
 //! The proof accepts a right result, and rejects each kind of wrong one.
 
 use super::bundles::{compressed, plain};
+use crate::formats::archive::Budget;
+use crate::formats::bundle::Zstd;
 use crate::formats::bundle::target::Target;
-use crate::formats::bundle::{BundleVersion, Zstd};
-use crate::rewrite::{self, Compression, FreedPages, Options, Signature, Tree};
-use crate::support::span::{Span, Spool};
+use crate::rewrite::{self, Input, Job, Options};
+use crate::support::cores::Cores;
+use crate::support::span::Spool;
 
 /// The proof's objection to `after` as a rewrite of `before` that keeps these GPUs; empty if it has none.
 fn objection(before: Vec<u8>, after: Vec<u8>, keep: &str) -> String {
-    let spool = Spool::default();
-    let options = Options {
-        zstd: Zstd { level: 1, threads: 1 },
-        compression: Compression::To(BundleVersion::V2),
-        keep: &Target::parse_list(keep).unwrap(),
-        signature: Signature::Refuse,
-        freed_pages: FreedPages::MustBeDropped,
-        select: &|_| true,
-    };
-    let tree = Tree::read("input", before.into(), &spool).unwrap();
-    let replaced = [vec![Some(Span::zeros(1))]];
-    match rewrite::prove(&tree, after.into(), &replaced, &options, &spool) {
+    let keep = Target::parse_list(keep).unwrap();
+    let options = Options { keep: &keep, ..Options::compressing(Zstd { level: 1, threads: 1 }) };
+    let job = Job { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
+    match rewrite::prove(&Input::new("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
         Ok(()) => String::new(),
         Err(error) => format!("{error:#}"),
     }
@@ -38,11 +32,11 @@ fn a_bundle_must_hold_exactly_the_code_that_is_kept() {
     for (case, after, keep, expected) in [
         ("right", vec![cdna(), rdna()], both, ""),
         ("rightly pruned", vec![rdna()], "gfx1100", ""),
-        ("changed byte", vec![cdna(), one_byte_changed], both, "input: the code for gfx1100 differs"),
-        ("dropped entry", vec![cdna()], both, "input: a table differs"),
-        ("not pruned", vec![cdna(), rdna()], "gfx90a", "input: a table differs"),
-        ("swapped entries", vec![rdna(), cdna()], both, "input: a table differs"),
-        ("swapped code", vec![("gfx90a", rdna().1), ("gfx1100", cdna().1)], both, "input: the code for gfx90a differs"),
+        ("changed byte", vec![cdna(), one_byte_changed], both, "the code for gfx1100 differs"),
+        ("dropped entry", vec![cdna()], both, "a table differs"),
+        ("not pruned", vec![cdna(), rdna()], "gfx90a", "a table differs"),
+        ("swapped entries", vec![rdna(), cdna()], both, "a table differs"),
+        ("swapped code", vec![("gfx90a", rdna().1), ("gfx1100", cdna().1)], both, "the code for gfx90a differs"),
     ] {
         assert_eq!(objection(plain(&[cdna(), rdna()]), packed(&after), keep), expected, "{case}");
     }
@@ -52,8 +46,8 @@ fn a_bundle_must_hold_exactly_the_code_that_is_kept() {
 fn bundles_must_keep_their_number_and_order() {
     let run = |fills: &[u8]| fills.iter().flat_map(|&fill| packed(&[("gfx90a", vec![fill; 50])])).collect();
     assert_eq!(objection(run(&[1, 2]), run(&[1, 2]), "gfx90a"), "");
-    assert_eq!(objection(run(&[1, 2]), run(&[2, 1]), "gfx90a"), "input: the code for gfx90a differs");
-    assert_eq!(objection(run(&[1, 2]), run(&[1]), "gfx90a"), "input: the number of bundles has changed");
+    assert_eq!(objection(run(&[1, 2]), run(&[2, 1]), "gfx90a"), "the code for gfx90a differs");
+    assert_eq!(objection(run(&[1, 2]), run(&[1]), "gfx90a"), "the number of bundles has changed");
 }
 
 const BUNDLES_AT: u64 = 0x400;
@@ -88,7 +82,7 @@ fn each_pointer_must_lead_to_the_same_bundle() {
     let second = BUNDLES_AT + BUNDLE_STEP;
     let with_pointers = |pointers| objection(program([first, second]), program(pointers), "gfx90a");
     assert_eq!(with_pointers([first, second]), "");
-    assert_eq!(with_pointers([second, first]), "input: a pointer leads to another bundle");
-    assert_eq!(with_pointers([first, first]), "input: a pointer leads to another bundle");
+    assert_eq!(with_pointers([second, first]), "a pointer leads to another bundle");
+    assert_eq!(with_pointers([first, first]), "a pointer leads to another bundle");
     assert_eq!(with_pointers([first, second + 8]), "at offset 0x508: a pointer leads to no whole bundle");
 }

@@ -24,6 +24,8 @@ mod release;
 mod runtime;
 mod shrink;
 mod shrink_archives;
+mod shrink_kernels;
+mod shrink_release;
 mod split;
 mod split_caches;
 mod split_jobs;

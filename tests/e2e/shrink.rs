@@ -138,7 +138,11 @@ fn appended_data_is_refused_and_a_debug_file_still_serves() {
     assert!(!dir.has("out"));
 
     dir.ok("eu-strip program -f split.debug -o split");
-    dir.says("hipcc-guard shrink split --in-place", 0, &["eu-unstrip can no longer", "before it is stripped"]);
+    dir.says("hipcc-guard shrink split --in-place", 1, &["eu-unstrip could no longer", "split.debug"]);
+    let out_of_sight = "mv split.debug away; hipcc-guard shrink split --in-place; mv away split.debug";
+    dir.says(out_of_sight, 0, &["eu-unstrip can no longer", "before it is stripped"]);
+    dir.ok("objcopy --only-keep-debug program gnu.debug; objcopy -g --add-gnu-debuglink gnu.debug program gnu
+        hipcc-guard shrink gnu --in-place");
     let line_of_main = "-e split 0x$(nm program | awk '$3 == \"main\" { print $1 }')";
     for tool in ["addr2line", "eu-addr2line"] {
         assert!(dir.ok(&format!("{tool} {line_of_main}")).contains("main.c:1"), "{tool}");
@@ -204,7 +208,7 @@ fn refusals_give_their_reason_and_no_output() {
     for (make, reason) in [
         ("cp old.so x", "needs ROCm 6.2"),
         ("cp k.hip x", "no GPU code"),
-        ("tar c in.so >x", "unpack it first"),
+        ("tar cf in.tar in.so; zip -q x.zip in.tar; mv x.zip x", "unpack the outer one first"),
         ("llvm-strip-22 --strip-sections in.so -o x", "section table is stripped"),
         ("cc -shared a.o inside.s b.o -o x", "middle of its GPU code"),
         ("cc -shared a.o b.o -Wl,--build-id=none,-z,noseparate-code -o x", "no spare program header"),

@@ -77,7 +77,6 @@ fn a_zip_keeps_all_but_checksums_sizes_and_offsets() {
 }
 
 #[test]
-#[ignore = "shrink tells a zip by its first bytes, and so does not open one behind a launcher"]
 fn a_jar_keeps_its_launcher_and_the_base_of_its_offsets() {
     need!("clang-offload-bundler-22", "zip", "unzip", "python3");
     let dir = package();
@@ -96,9 +95,14 @@ fn a_zip_that_would_lose_something_is_refused() {
         )
     };
     let before_directory = |text: &str| python(&format!("a.start_dir += a.fp.write(b'{text}')"));
+    for (option, cause) in [("-P secret", "no password"), ("-Z bzip2", "again with deflate")] {
+        dir.says(
+            &format!("rm -f in.zip; zip -q {option} in.zip p/k.hipfb; hipcc-guard shrink in.zip -o out.zip"),
+            2,
+            &[cause],
+        );
+    }
     for (make, reason) in [
-        ("zip -q -P secret in.zip p/k.hipfb".to_owned(), "no password"),
-        ("zip -q -Z bzip2 in.zip p/k.hipfb".to_owned(), "again with deflate"),
         ("zip -q in.zip p/k.hipfb; echo signed >>in.zip".to_owned(), "unknown bytes follow its end"),
         (before_directory("APK Sig Block 42"), "APK signing block"),
         (before_directory("hidden"), "belong to no member"),

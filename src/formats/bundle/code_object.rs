@@ -68,7 +68,7 @@ impl CodeObject {
 }
 
 /// Whether a code object for this processor would be recognised by its header.
-pub(super) fn is_known_processor(name: &str) -> bool {
+pub fn is_known_processor(name: &str) -> bool {
     PROCESSORS.iter().any(|(_, number)| name.strip_prefix("gfx") == Some(number))
 }
 

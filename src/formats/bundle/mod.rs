@@ -10,7 +10,7 @@ pub mod target;
 mod version;
 mod write;
 
-pub use self::code_object::{CodeObject, Kernel, kernels};
+pub use self::code_object::{CodeObject, Kernel, is_known_processor, kernels};
 pub use self::compressed::{MAGIC as COMPRESSED_MAGIC, Method, Packing, ZSTD_MAGIC, zstd_frame_length};
 pub use self::labels::Mislabelled;
 pub use self::plain::{ALIGNMENT, Entry, PLAIN_MAGIC};

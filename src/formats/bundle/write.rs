@@ -29,6 +29,8 @@ pub struct Zstd {
 impl Zstd {
     /// The level for code that ships. The measurements behind it are in docs/benchmarks.md.
     pub const RELEASE_LEVEL: i32 = 19;
+    /// The level for a BLAS library's kernel files, which are far larger and repeat themselves far more.
+    pub const KERNEL_FILE_LEVEL: i32 = 9;
 }
 
 /// A plain bundle that is yet to be written.
@@ -65,11 +67,6 @@ impl<'a> Contents<'a> {
         let kept = source.entries.iter().filter(|entry| keep(entry));
         let moves = kept.zip(entries).map(|(old, new)| Move { old, new }).collect();
         Contents { source, moves: Some(moves), size }
-    }
-
-    /// Whether any entry of the source is left out.
-    pub fn is_pruned(&self) -> bool {
-        self.moves.is_some()
     }
 
     /// Whether compressing it keeps several threads busy.

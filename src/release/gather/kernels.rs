@@ -151,10 +151,9 @@ impl Planner<'_> {
     fn add_kernel_folders(&mut self, library: &Library, blas: &str) -> Result<()> {
         let mut inventory = Inventory::default();
         for folder in self.kernel_folders(library, blas) {
-            let is_usable = |arch: &String| self.gpus.is_empty() || self.gpus.iter().any(|gpu| gpu.can_use(arch));
             let archs_of = |file: &PathBuf| kernel_folders::archs_in_name(&os::slashed(file));
             let mut files = files_under(&folder.path)?;
-            files.retain(|file| archs_of(file).is_empty() || archs_of(file).iter().any(is_usable));
+            files.retain(|file| kernel_folders::is_for_any(&os::slashed(file), self.gpus));
             // Files that name no architecture are of no use without some that do.
             if !self.gpus.is_empty() && files.iter().all(|file| archs_of(file).is_empty()) {
                 continue;

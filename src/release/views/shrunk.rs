@@ -1,30 +1,78 @@
 //! What `shrink` prints.
 
-use std::path::Path;
-
-use super::document::Document;
+use super::document::{Cell, Document};
 use super::inspection::{difference_columns, difference_row};
 use super::phrases::count;
 use crate::release::model::Difference;
-use crate::rewrite::{Rewritten, Tree};
-use crate::support::os;
+use crate::release::size::human;
+use crate::rewrite::{Account, Destination, Shrunk, Sizes, Tally};
 
-/// The sizes of the GPU code and of the whole file, before and after.
-pub fn document(tree: &Tree, result: &Rewritten, destination: &Path) -> Document {
-    let mut code = Difference { name: String::new(), old: 0, new: 0 };
-    let mut all = 0;
-    let mut rewritten = 0;
-    let old_bundles = tree.leaves().into_iter().flat_map(|leaf| &leaf.bundles);
-    for (old, new) in old_bundles.zip(result.bundles.iter().flatten()) {
-        code.old += old.data.len();
-        code.new += new.as_ref().unwrap_or(&old.data).len();
-        all += 1;
-        rewritten += u64::from(new.is_some());
+/// The sizes of the GPU code and of the whole, which is called `name`, before and after.
+pub fn document(shrunk: &Shrunk, name: &str, destination: Destination) -> Document {
+    let Account { bundles, code_objects, dropped, failures, .. } = &shrunk.account;
+    let rewritten =
+        |tally: &Tally, noun: &str| format!("({} of {} rewritten)", tally.changed, count(tally.count, noun));
+    let mut rows = Vec::new();
+    if bundles.count > 0 {
+        rows.push(row(format!("GPU code {}", rewritten(bundles, "bundle")), bundles.sizes));
     }
-    code.name = format!("GPU code ({rewritten} of {} rewritten)", count(all, "bundle"));
-    let new_size = result.data.as_ref().unwrap_or(&tree.data).len();
-    let file = Difference { name: os::slashed(destination), old: tree.data.len(), new: new_size };
+    if code_objects.count > 0 {
+        rows.push(row(format!("Loose GPU code {}", rewritten(code_objects, "code object")), code_objects.sizes));
+    }
+    if dropped.count > 0 {
+        rows.push(row(format!("Kernel files of other GPUs ({} dropped)", dropped.count), dropped.sizes));
+    }
+    match shrunk.unpacked {
+        Some(unpacked) => {
+            rows.push(row("Installed size".to_owned(), unpacked));
+            rows.push(row(format!("Download: {name}"), shrunk.size));
+        }
+        None => rows.push(row(name.to_owned(), shrunk.size)),
+    }
     let mut document = Document::default();
-    document.table(&difference_columns(""), vec![difference_row(&code), difference_row(&file)]);
+    document.table(&difference_columns(""), rows);
+    if shrunk.unpacked.is_none() && shrunk.account.is_converted {
+        document
+            .paragraph("That is the installed size. A download gains less, since archives compress plain code too.");
+    }
+    if let Some(saving) = forgone_saving(&shrunk.account) {
+        document.paragraph(format!("{saving} more."));
+    }
+    match failures.len() {
+        0 => {}
+        1 => document.paragraph("One file or folder was left as it was: see the error above."),
+        number => {
+            document.paragraph(format!("{number} files or folders were left as they were: see the errors above."))
+        }
+    }
+    if destination == Destination::Nowhere {
+        document.paragraph("This is a forecast; nothing was written.");
+    }
     document
+}
+
+fn row(name: String, Sizes { old, new }: Sizes) -> Vec<Cell> {
+    difference_row(&Difference { name, old, new })
+}
+
+fn forgone_saving(account: &Account) -> Option<String> {
+    let Tally { count: files, sizes, .. } = account.forgone;
+    let saving = sizes.old.checked_sub(sizes.new).filter(|&saving| saving > 0)?;
+    Some(format!("On {}, --kernel-files would save {}", count(files, "kernel file"), human(saving)))
+}
+
+pub fn notices(account: &Account) -> Vec<String> {
+    let skipped = account.skipped.iter().map(|notice| format!("left as it is: {notice}"));
+    skipped.chain(account.notices.iter().chain(account.side_effects.iter()).map(ToString::to_string)).collect()
+}
+
+/// Why there was nothing to work on in the inputs that are called `name`.
+pub fn nothing_to_shrink(name: &str, account: &Account) -> String {
+    let reason = match (forgone_saving(account), account.skipped.iter().next()) {
+        (Some(saving), _) => format!("it holds no bundles. {saving}"),
+        (None, Some(skipped)) if skipped.files() == name => skipped.text.clone(),
+        (None, Some(skipped)) => skipped.to_string(),
+        (None, None) => "it holds no GPU code".to_owned(),
+    };
+    format!("{name}: nothing to shrink: {reason}")
 }

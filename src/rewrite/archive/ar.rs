@@ -6,9 +6,9 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::change::Change;
-use super::verdict::discard_on_failure;
 use crate::rewrite::edits::Edits;
 use crate::rewrite::pass::Pass;
+use crate::rewrite::refusals::failed_proof;
 use crate::rewrite::refusals::not_understood;
 use crate::support::span::{self, Span};
 
@@ -74,7 +74,7 @@ pub fn assemble(data: &Span, changes: &[Change], pass: Pass) -> Result<Span> {
     }
     let result = edits.apply()?;
     if let Pass::Final(_) = pass {
-        discard_on_failure(prove(data, &result, changes))?;
+        prove(data, &result, changes).map_err(failed_proof)?;
     }
     Ok(result)
 }

@@ -4,5 +4,4 @@ pub mod ar;
 pub mod change;
 #[cfg(test)]
 mod tests;
-mod verdict;
 pub mod zip;

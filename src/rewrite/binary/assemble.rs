@@ -10,6 +10,7 @@ use crate::formats::binary::Binary;
 use crate::formats::binary::parts::Parts;
 use crate::rewrite::options::{FreedPages, Options};
 use crate::rewrite::pass::Pass;
+use crate::rewrite::refusals::failed_proof;
 use crate::rewrite::refusals::{check_may_drop, not_understood};
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
@@ -41,8 +42,7 @@ pub fn assemble(
         notice(loss.notice());
     }
     if let Pass::Final(_) = pass {
-        proof::prove(format, data, &result, Allowed { signature: options.signature, loss })
-            .map_err(|error| Refusal(format!("the result failed its own check, and was discarded: {error:#}")))?;
+        proof::prove(format, data, &result, Allowed { signature: options.signature, loss }).map_err(failed_proof)?;
     }
     Ok(result)
 }

@@ -1,7 +1,6 @@
 //! Reads what the compiler wrote: compresses whatever it left plain or unloadable, and refuses code
 //! that is under the wrong label.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -9,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use super::link_inputs::PassedOn;
 use crate::formats::bundle::{Bundle, BundleVersion, Zstd};
 use crate::formats::{self, Code, Format, SyclImage, bitcode};
-use crate::rewrite::{self, Compression, FreedPages, Options, Signature, Tree};
-use crate::support::span::{Span, Spool};
+use crate::rewrite::{self, Compression, FreedPages, Options};
+use crate::support::span::Span;
 use crate::support::{message, os};
 use crate::wrapper::plan::{BundleCheck, Check, Labels};
 
@@ -51,12 +50,10 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
 /// The bundles of an output; `None` if it is of no format that a HIP compile is known to write.
 fn read_bundles(output: &Path) -> Result<Option<Vec<Bundle>>> {
     let data = Span::open(output)?;
-    let spool = Spool::beside(output);
     match Format::of_span(&data)? {
         Format::Bitcode => bitcode::bundles(&data).map(Some),
         Format::Elf | Format::Pe | Format::Coff | Format::Bundle | Format::CodeObject | Format::Archive => {
-            let tree = Tree::read(&os::show(output), data, &spool)?;
-            Ok(Some(tree.leaves().into_iter().flat_map(|leaf| leaf.bundles.clone()).collect()))
+            rewrite::bundles(os::show(output), data).map(Some)
         }
         _ => Ok(None),
     }
@@ -120,8 +117,7 @@ fn mend(output: &Path, offsets: &[u64], check: &BundleCheck) -> Result<()> {
         return Ok(());
     }
     let name = os::show(output);
-    let data = Span::open(output)?;
-    if Format::of_span(&data)? == Format::Bitcode {
+    if Format::of_span(&Span::open(output)?)? == Format::Bitcode {
         message::warning(format_args!(
             "the compiler cannot compress the GPU code in {name} as version {}, and the guard cannot edit bitcode; \
              run `hipcc-guard shrink` on the linked file",
@@ -129,23 +125,16 @@ fn mend(output: &Path, offsets: &[u64], check: &BundleCheck) -> Result<()> {
         ));
         return Ok(());
     }
-    let spool = Spool::beside(output);
-    let tree = Tree::read(&name, data, &spool)?;
     let options = Options {
-        // The build tool runs one of these per core already.
-        zstd: Zstd { level: check.level, threads: 1 },
         compression: Compression::To(check.version),
-        keep: &[],
-        signature: Signature::Refuse,
         freed_pages: FreedPages::MayStay,
         select: &|bundle| offsets.contains(&bundle.data.origin()),
+        // The build tool runs one of these per core already.
+        ..Options::compressing(Zstd { level: check.level, threads: 1 })
     };
-    let result = rewrite::rewrite(&tree, &options, &spool, &|_| ())?;
-    if result.data.is_some() {
-        tracing::info!("compressing {name} after the compiler");
-        result.notices.iter().for_each(message::notice);
-        rewrite::store(tree, result, &options, output, fs::metadata(output)?.permissions())?;
-    }
+    tracing::info!("compressing {name} after the compiler");
+    let account = rewrite::mend(output, &options)?;
+    account.notices.iter().chain(account.side_effects.iter()).for_each(message::notice);
     Ok(())
 }
 

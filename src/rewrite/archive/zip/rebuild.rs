@@ -7,10 +7,10 @@ use super::plan::Plan;
 use super::{names, proof, write};
 use crate::formats::archive::zip::Zip;
 use crate::rewrite::archive::change::Change;
-use crate::rewrite::archive::verdict::discard_on_failure;
 use crate::rewrite::options::Signature;
 use crate::rewrite::pass::Pass;
 use crate::rewrite::refusals::check_may_drop;
+use crate::rewrite::refusals::failed_proof;
 use crate::support::span::Span;
 
 /// The zip with these members changed or dropped, and without its signature files.
@@ -25,6 +25,6 @@ pub fn assemble(data: &Span, changes: &[Change], signature: Signature, pass: Pas
     drop(zip);
     let result = write::write(data, &layout, &plan, spool.temporary_file()?)?;
     drop(layout);
-    discard_on_failure(proof::prove(data, &result, &plan))?;
+    proof::prove(data, &result, &plan).map_err(failed_proof)?;
     Ok(result)
 }

@@ -22,12 +22,10 @@ const PE_SHIFT: usize = 0x4E00;
 /// The sample with small bundles in place of its own.
 fn shrunk(sample: &Sample, freed_pages: FreedPages) -> Result<Sample> {
     let options = Options {
-        zstd: Zstd { level: 1, threads: 1 },
         compression: Compression::AsFound,
-        keep: &[],
         signature: Signature::Drop,
         freed_pages,
-        select: &|_| true,
+        ..Options::compressing(Zstd { level: 1, threads: 1 })
     };
     let replaced = [BUNDLES_AT, SECOND_BUNDLE_AT].map(|at| (at as u64, samples::bundle(9).into())).into();
     let spool = Spool::default();

@@ -15,6 +15,7 @@ GUARD = Path(os.environ.get("HIPCC_GUARD_EXECUTABLE", REPOSITORY / "target/relea
 CLANG = "/usr/bin/clang++-22"
 BUNDLER = "/usr/lib/llvm-22/bin/clang-offload-bundler"
 ROCSPARSE = TOOLS / "real/rocsparse/usr/lib/x86_64-linux-gnu/librocsparse.so.0.1"
+ROCBLAS = TOOLS / "debian-13/usr/lib/x86_64-linux-gnu"
 KERNEL = "#include <hip/hip_runtime.h>\n__global__ void kernel(float *out) { out[threadIdx.x] = sinf(*out); }\n"
 
 

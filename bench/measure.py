@@ -61,8 +61,13 @@ def counters(text: str) -> dict[str, int]:
 
 def peak_megabytes(command: Command, status: int = 0) -> float:
     """Peak resident memory, of which the heap is a part. The guard maps no input."""
-    once(["/usr/bin/time", "-qf%M", "-o", "peak", *command], status)
-    return int(Path("peak").read_text()) * 1024 / 1e6
+    return cost_and_peak(command, status)[1]
+
+
+def cost_and_peak(command: Command, status: int = 0) -> tuple[Cost, float]:
+    """The cost of one run, and its peak resident memory in megabytes."""
+    cost = once(["/usr/bin/time", "-qf%M", "-o", "peak", *command], status)
+    return cost, int(Path("peak").read_text()) * 1024 / 1e6
 
 
 def own_peak_megabytes(command: Command) -> float:
@@ -82,5 +87,8 @@ def output(command: Command, statuses: Sequence[int] = (0,)) -> str:
     return run.stdout
 
 
-def megabytes(file: str | Path) -> float:
-    return Path(file).stat().st_size / 1e6
+def megabytes(path: str | Path) -> float:
+    """The size of a file, or of all files in a folder."""
+    if not Path(path).is_dir():
+        return Path(path).stat().st_size / 1e6
+    return sum(file.lstat().st_size for file in Path(path).rglob("*") if not file.is_dir()) / 1e6

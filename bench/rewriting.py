@@ -1,11 +1,13 @@
 """The results, speed and memory of `shrink`."""
 
+import os
+import shutil
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from inputs import GUARD, ROCSPARSE, bundler_command, bundles, extract, shipped_ggml_hip
-from measure import megabytes, once, peak_megabytes
+from inputs import GUARD, ROCBLAS, ROCSPARSE, CodeObject, bundler_command, bundles, extract, shipped_ggml_hip
+from measure import cost_and_peak, megabytes, once, peak_megabytes
 
 
 def shrink() -> None:
@@ -57,3 +59,58 @@ def large() -> None:
     print(f"one bundle of {megabytes('huge'):.0f} MB: {cost.cpu / cost.wall:.1f} cores busy")
     peak = peak_megabytes([GUARD, "shrink", ROCSPARSE, "--allow-old-runtime", "-o", "small.so"])
     print(f"rocSPARSE: {megabytes(ROCSPARSE):.0f} to {megabytes('small.so'):.0f} MB, in {peak:.0f} MB of memory")
+
+
+def rocblas() -> None:
+    """Debian 13's rocBLAS with its kernel folder, and then the kernel files alone at several levels."""
+    once(["cp", "-a", "--parents", "-t", ".", *ROCBLAS.glob("*rocblas*")])
+    release = Path(*ROCBLAS.parts[1:])
+    print(f"before: {megabytes(release):.0f} MB")
+    cases: dict[str, list[str | Path]] = {
+        "level 3": [release, "--level=3"],
+        "level 3, gfx1100": [release, "--level=3", "--keep-arch=gfx1100"],
+        "default": [release],
+        "default, gfx1100": [release, "--keep-arch=gfx1100"],
+    }
+    for level in (3, 9, 12, 16, 19):
+        options = [f"--level={level}", "--keep-arch=gfx1100"]
+        cases[f"gfx1100's kernel files, level {level}"] = [release / "rocblas", *options]
+    for name, arguments in cases.items():
+        cost, peak = cost_and_peak([GUARD, "shrink", *arguments, "--kernel-files", "--force", "-o", "small"])
+        code = sum(megabytes(file) for file in Path("small").rglob("*co"))
+        print(
+            f"{name}: {megabytes('small'):.0f} MB, of which kernel files {code:.2f};",
+            f"{cost.wall:.1f} s, {cost.cpu / cost.wall:.2f} cores busy, {peak:.0f} MB of memory",
+            flush=True,
+        )
+        shutil.rmtree("small")
+
+
+def downloads() -> None:
+    """The shipped library in each kind of archive, before and after."""
+    shutil.copy(shipped_ggml_hip(), "lib.so")
+    makers = {
+        "in.zip": ["zip", "in.zip", "lib.so"],
+        "in.tar.gz": ["tar", "-czf", "in.tar.gz", "lib.so"],
+        "in.tar.zst": ["tar", "-I", "zstd -19 -T0", "-cf", "in.tar.zst", "lib.so"],
+        "long.tar.zst": ["tar", "-I", "zstd -19 -T0 --long=28", "-cf", "long.tar.zst", "lib.so"],
+    }
+    for name, make in makers.items():
+        once(make)
+        once([GUARD, "shrink", name, "-o", "small"])
+        print(f"{name}: {megabytes(name):.1f} to {megabytes('small'):.1f} MB", flush=True)
+
+
+def members() -> None:
+    """Memory for 1,000 and for 10,000 bundles that do not compress: in a folder, a tar and a zip."""
+    Path("code").write_bytes(os.urandom(40_000))
+    once(bundler_command([CodeObject("gfx1100", Path("code"))]))
+    for count in (1_000, 10_000):
+        folder = Path(str(count))
+        folder.mkdir()
+        for index in range(count):
+            shutil.copy("bundle", folder / f"{index}.hsaco")
+        once(["tar", "-cf", f"{count}.tar", folder])
+        once(["zip", "-r1", f"{count}.zip", folder])
+        for name in (str(count), f"{count}.tar", f"{count}.zip"):
+            print(f"{name}: {peak_megabytes([GUARD, 'shrink', name, '--level=3', '--in-place']):.0f} MB")

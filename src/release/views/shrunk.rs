@@ -32,8 +32,7 @@ pub fn document(shrunk: &Shrunk, name: &str, destination: Destination) -> Docume
     let mut document = Document::default();
     document.table(&difference_columns(""), rows);
     if shrunk.unpacked.is_none() && shrunk.account.is_converted {
-        document
-            .paragraph("That is the installed size. A download gains less, since archives compress plain code too.");
+        document.paragraph("That is the installed size. A download gains less, and a tar.zst or tar.xz can even grow.");
     }
     if let Some(saving) = forgone_saving(&shrunk.account) {
         document.paragraph(format!("{saving} more."));

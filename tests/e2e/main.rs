@@ -17,6 +17,8 @@ mod forwarding;
 mod gate;
 mod gather;
 mod ggml;
+mod inspect;
+mod inspect_page;
 mod libraries;
 mod no_harm;
 mod reading;

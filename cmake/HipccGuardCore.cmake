@@ -35,6 +35,8 @@ foreach(_hipcc_guard_name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS
   set(HIPCC_GUARD_${_hipcc_guard_name} "$ENV{HIPCC_GUARD_${_hipcc_guard_name}}"
     CACHE STRING "A setting of hipcc-guard; empty leaves the choice to it")
 endforeach()
+set(HIPCC_GUARD_RECORD "$ENV{HIPCC_GUARD_RECORD}"
+  CACHE FILEPATH "A file to which hipcc-guard appends a line for each command")
 unset(_hipcc_guard_name)
 unset(_hipcc_guard_path)
 unset(_hipcc_guard_hints)
@@ -50,6 +52,11 @@ function(hipcc_guard_command out)
     list(APPEND command "${flag}")
   endforeach()
   list(APPEND command "--guard-rocm=${HIPCC_GUARD_ROCM}")
+  # A record changes no output, so without this entry the build's environment may ask for one.
+  if(HIPCC_GUARD_RECORD)
+    get_filename_component(record "${HIPCC_GUARD_RECORD}" ABSOLUTE BASE_DIR "${CMAKE_BINARY_DIR}")
+    list(APPEND command "--guard-record=${record}")
+  endif()
   if(HIPCC_GUARD_COMPILER AND "${CMAKE_HIP_COMPILER};${CMAKE_CXX_COMPILER};" MATCHES "hip-guard(\\.exe)?;")
     list(APPEND command "--guard-compiler=${HIPCC_GUARD_COMPILER}")
   endif()

@@ -64,7 +64,7 @@ endfunction()
 # Sets OUT to a file that guards another project with this one's settings. Its date changes with them.
 function(_hipcc_guard_write_external_file out)
   set(text "")
-  foreach(name IN ITEMS EXECUTABLE COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS ROCM COMPILER)
+  foreach(name IN ITEMS EXECUTABLE COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS RECORD ROCM COMPILER)
     string(APPEND text "set(HIPCC_GUARD_${name} [==[${HIPCC_GUARD_${name}}]==] CACHE STRING \"\" FORCE)\n")
   endforeach()
   string(APPEND text "include([==[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/HipccGuardCore.cmake]==])\n")

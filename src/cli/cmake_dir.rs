@@ -17,7 +17,7 @@ macro_rules! carried {
 }
 
 /// Each file's name in the folder, and its text.
-const FILES: [(&str, &str); 15] = [
+const FILES: [(&str, &str); 16] = [
     carried!("cmake/", "HipccGuardConfig.cmake"),
     carried!("cmake/", "HipccGuardConfigVersion.cmake"),
     carried!("cmake/", "HipccGuard.cmake"),
@@ -33,6 +33,7 @@ const FILES: [(&str, &str); 15] = [
     carried!("cmake/", "HipccGuardToolchain.cmake"),
     carried!("", "toolchain-files/ggml-hip-linux.cmake"),
     carried!("", "toolchain-files/ggml-hip-windows.cmake"),
+    carried!("", "toolchain-files/run.cmake"),
 ];
 
 /// The file that holds the path of the guard that wrote the folder.
@@ -55,7 +56,8 @@ pub fn run(args: &Args) -> Result<Status> {
     Ok(Status::Fine)
 }
 
-fn in_usual_place(program: &Path) -> Result<PathBuf> {
+/// Unpacks the files for the guard at `program` into its own folder, and returns that.
+pub(super) fn in_usual_place(program: &Path) -> Result<PathBuf> {
     if let Some(folder) = usual_place(program, &Env::capture())
         && let Ok(folder) = unpack(&std::path::absolute(folder)?, program)
     {

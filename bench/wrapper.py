@@ -20,10 +20,12 @@ def forwarding() -> None:
     """A call with nothing to do, against ccache with nothing to do."""
     os.environ["CCACHE_DISABLE"] = "1"
     args: Command = ["/bin/true", "-O2", "-Iinclude", "-MD", "-MF", "a.d", "-c", "a.cpp", "-o", "a.o"]
-    bare, guard, ccache = compare(2000, args, [GUARD, *args], ["ccache", *args])
+    recording: Command = [GUARD, "--guard-record=record", *args]
+    bare, guard, ccache, recorded = compare(2000, args, [GUARD, *args], ["ccache", *args], recording)
     del os.environ["CCACHE_DISABLE"]
     ours, theirs = guard.wall - bare.wall, ccache.wall - bare.wall
     print(f"added to a call: guard {ours * 1e3:.2f} ms, ccache {theirs * 1e3:.2f} ms, ratio {ours / theirs:.2f}")
+    print(f"with a record: {(recorded.wall - bare.wall) / ours:.2f} times the guard's time without one")
 
 
 def kernel() -> None:

@@ -1,7 +1,8 @@
 //! Wrapper or subcommand? Decided by hand, so that no argument parser is built in front of a compile.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+
+use anyhow::{Error, anyhow};
 
 use super::status::Status;
 use super::subcommands;
@@ -33,7 +34,7 @@ fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<Form> {
         return Some(Form::StandIn);
     }
     if !program.starts_with("hipcc-guard") && !program.is_empty() {
-        return Some(Form::Link(Path::new(name).file_name().unwrap_or_default().to_owned()));
+        return Some(Form::Link(name.to_owned()));
     }
     let (flags, rest) = settings::split_leading_flags(words);
     let first = rest.first()?;
@@ -43,11 +44,22 @@ fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<Form> {
 }
 
 fn wrap(call: Call) -> ! {
+    let first_word =
+        settings::split_leading_flags(&call.words).1.first().filter(|_| call.form == Form::Launcher).cloned();
     // SAFETY: the program has only just started, and has one thread.
     let prepared = unsafe { Prepared::new(call, Purpose::Run) }.unwrap_or_else(|error| Status::BadInput.fail(&error));
     match prepared.carry_out() {
         Ok(status) => wrapper::exit_like(status),
-        Err(error) if error.is::<CannotRun>() => Status::BadInput.fail(&error),
+        Err(error) if error.is::<CannotRun>() => match first_word.and_then(|word| slip(&word)) {
+            Some(suggestion) => Status::BadInput.fail(&suggestion),
+            None => Status::BadInput.fail(&error),
+        },
         Err(error) => Status::RuleBroken.fail(&error),
     }
+}
+
+/// The error for a word that is no program, if it is close to a subcommand's name.
+fn slip(word: &OsStr) -> Option<Error> {
+    let name = subcommands::similar_name(word).filter(|_| which::which(word).is_err())?;
+    Some(anyhow!("'{}' is neither a subcommand nor a program; did you mean `hipcc-guard {name}`?", os::show(word)))
 }

@@ -23,6 +23,7 @@ Wrapper settings (each is also a variable, such as HIPCC_GUARD_LEVEL; the flag w
   --guard-deps=all|device-only|off  which compiles get the -M pass; default all
   --guard-split=on|off              compile and cache each architecture by itself; default off
   --guard-jobs=N|auto               how many of those run at once; default auto
+  --guard-record=FILE               append one line of JSON for each command, for `stats`
   --guard-log=FILTER                info or debug, on stderr
 
 Exit status: 0 fine; 1 a rule is broken; 2 wrong usage or unreadable input. As a wrapper: the compiler's.";

@@ -7,13 +7,15 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::manual::{self, SETTINGS, USAGE};
 use super::status::Status;
-use super::{cmake_dir, doctor, explain, extract, find, gather, inspect, shrink, verify};
+use super::{cmake_dir, doctor, explain, extract, find, gather, inspect, run, shrink, stats, verify};
 use crate::support::refusal::Refusal;
 use crate::wrapper::settings;
 
 /// The names of the subcommands. They are asked for before every compile, so the list is kept by
 /// hand, and a test holds it against the parser.
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 15] = [
+    "run",
+    "stats",
     "explain",
     "doctor",
     "verify",
@@ -39,6 +41,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a whole build with the guard in front of its HIP compiles, and sum up what it did
+    Run(run::Args),
+    /// Sum up the file that --guard-record wrote
+    Stats(stats::Args),
     /// Print what the guard would run, and why; compile nothing
     Explain(explain::Args),
     /// Try the toolchain, and say what works and what to change
@@ -69,20 +75,29 @@ pub fn is_name(word: &OsStr) -> bool {
     NAMES.iter().any(|name| word == *name)
 }
 
+/// The subcommand that a word may be a slip for.
+pub fn similar_name(word: &OsStr) -> Option<&'static str> {
+    let word = word.to_str()?.to_lowercase();
+    let distance = |name: &&str| strsim::damerau_levenshtein(name, &word);
+    NAMES.into_iter().min_by_key(distance).filter(|name| distance(name) <= name.len().div_ceil(4))
+}
+
 pub fn main(words: Vec<OsString>) -> ! {
-    // The guard's flags may stand before `explain` and `doctor` as well as after.
+    // The guard's flags may stand before `run`, `explain` and `doctor` as well as after.
     let (flags, rest) = settings::split_leading_flags(&words);
     let (name, rest) = rest.split_at(rest.len().min(1));
     let cli = Cli::parse_from([&["hipcc-guard".into()], name, flags, rest].concat());
-    match run(cli.command) {
+    match dispatch(cli.command) {
         Ok(status) => status.exit(),
         Err(error) if error.is::<Refusal>() => Status::RuleBroken.fail(&error),
         Err(error) => Status::BadInput.fail(&error),
     }
 }
 
-fn run(command: Command) -> Result<Status> {
+fn dispatch(command: Command) -> Result<Status> {
     match command {
+        Command::Run(args) => run::run(&args),
+        Command::Stats(args) => stats::run(&args),
         Command::Explain(args) => explain::run(args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Verify(args) => verify::run(args),

@@ -21,6 +21,11 @@ pub fn data(env: &Env) -> Option<PathBuf> {
     Some(home(env)?.data_dir().join("hipcc-guard"))
 }
 
+/// The lasting folder for links that stand in for compilers. CMake refuses a compiler with "hipcc" in its path.
+pub fn links(env: &Env) -> Option<PathBuf> {
+    chosen(env).or_else(|| Some(home(env)?.data_dir().join("hip-guard")))
+}
+
 fn home(env: &Env) -> Option<impl BaseStrategy> {
     // Without HOME the user database would be asked, which a statically linked program cannot do safely.
     if cfg!(unix) && !env.has("HOME") {

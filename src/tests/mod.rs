@@ -5,6 +5,7 @@ mod bundles;
 mod kpack;
 mod planning;
 mod proof;
+mod record;
 mod release;
 mod text;
 

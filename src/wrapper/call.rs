@@ -1,15 +1,17 @@
 //! From the guard's own arguments to a [`Request`]: which words are settings, launchers and compiler.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
 
 use super::callback;
 use super::command::{Caller, Command, EnvChange, Request};
 use super::driver::{self, Chain, Invocation, Role, is_cache, is_guard};
 use super::settings::{self, Name, Settings};
-use super::toolchain::locate;
+use super::toolchain::{locate, mirror};
 use crate::support::env::Env;
 use crate::support::os;
 
@@ -24,7 +26,7 @@ pub enum Form {
     Launcher,
     /// By a setting, or a search of ROCm's folders.
     StandIn,
-    /// By the name of the link that was called.
+    /// By the link that was called, as the caller spelled it.
     Link(OsString),
 }
 
@@ -68,9 +70,22 @@ impl Call {
 
     fn read(self, caller: Caller, mut common_env: Vec<EnvChange>) -> Result<Request> {
         let Parts { mut flags, launchers, compiler, args } = self.split()?;
-        let chain = match compiler {
-            Some(compiler) => Chain { launchers, compiler },
-            None => {
+        let mut args = Cow::Borrowed(args);
+        let mirrored = match &self.form {
+            Form::Link(link) => locate::behind_mirror(link, &self.env)?,
+            Form::Launcher | Form::StandIn => None,
+        };
+        let chain = match (compiler, mirrored) {
+            (Some(compiler), _) => Chain { launchers, compiler: mirror::seen_through(compiler.into()).into() },
+            (None, Some(mirrored)) => {
+                common_env.push(self.one_level_deeper()?);
+                // hipcc makes some of its options from the folder that it finds clang in.
+                let unmirrored =
+                    |word: &OsString| os::bytes(word).replace(os::bytes(&mirrored.mirror), os::bytes(&mirrored.real));
+                args = args.iter().map(|word| os::from_bytes(unmirrored(word))).collect();
+                mirrored.chain
+            }
+            (None, None) => {
                 common_env.push(self.one_level_deeper()?);
                 let later_flags = args.iter().filter(|word| settings::split_flag(word).is_some());
                 let all_flags: Vec<OsString> = flags.iter().chain(later_flags).cloned().collect();
@@ -78,7 +93,7 @@ impl Call {
                 Chain { launchers: [launchers, real.launchers].concat(), compiler: real.compiler }
             }
         };
-        let invocation = Invocation::read(chain.family(), args, &self.env);
+        let invocation = Invocation::read(chain.family(), &args, &self.env);
         flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
         let settings = Settings::read(&flags, &self.env)?;
         let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());
@@ -123,8 +138,8 @@ impl Call {
         // Below another guard, the variable names the compiler that is now calling this link.
         let is_first_guard = !self.env.has(DEPTH_VARIABLE) && !self.env.has(Command::ACTIVE_VARIABLE);
         match &self.form {
-            Form::Link(name) if settings.compiler.is_none() || !(is_first_guard || names_compiler(flags)) => {
-                locate::behind_link(name, &self.env)
+            Form::Link(link) if settings.compiler.is_none() || !(is_first_guard || names_compiler(flags)) => {
+                locate::behind_link(Path::new(link).file_name().unwrap_or_default(), &self.env)
             }
             _ => locate::stand_in(&settings, &self.env),
         }

@@ -13,9 +13,12 @@ mod logging;
 pub mod plan;
 mod prepared;
 mod process;
+mod record;
 pub mod settings;
+mod surround;
 pub mod toolchain;
 
 pub use self::call::{Call, Form};
 pub use self::prepared::{Prepared, Purpose};
-pub use self::process::{CannotRun, exit_like};
+pub use self::process::{CannotRun, exit_like, run_build};
+pub use self::surround::Surroundings;

@@ -8,6 +8,7 @@ use super::call::Call;
 use super::command::{Caller, Request};
 use super::plan::{self, Action, Plan};
 use super::process::{self, Permits, Supervisor};
+use super::record::{Decided, Recorder};
 use super::settings::Splitting;
 use super::toolchain::{self, Toolchain, Workshop, locate};
 use super::{execute, logging};
@@ -20,6 +21,8 @@ pub struct Prepared {
     pub plan: Plan,
     /// `None` if the command simply replaces the guard, which is then as quick as can be.
     supervisor: Option<Supervisor>,
+    /// `None` unless this guard writes a line of a record.
+    recorder: Option<Recorder>,
 }
 
 /// What a call is prepared for.
@@ -47,11 +50,16 @@ impl Prepared {
         };
         let mut supervisor = None;
         let mut toolchain = Toolchain::default();
+        let mut recorder = None;
         let plan = match plan::relay(&request) {
             Some(relay) if purpose == Purpose::Run => relay,
             relay => {
+                recorder = Recorder::of(&request).filter(|_| purpose == Purpose::Run);
                 if plan::is_of_interest(&request) || (plan::may_act(&request) && toolchain::may_hide_hip(&request)) {
                     let supervisor = supervisor.insert(start_supervisor()?);
+                    if let Some(recorder) = &mut recorder {
+                        recorder.take_over(&mut request, supervisor);
+                    }
                     request.chain = locate::resolve(request.chain)?;
                     if purpose == Purpose::Diagnose {
                         toolchain::forget_probe(&request);
@@ -73,13 +81,18 @@ impl Prepared {
         {
             supervisor = Some(start_supervisor()?);
         }
-        Ok(Prepared { request, toolchain, plan, supervisor })
+        Ok(Prepared { request, toolchain, plan, supervisor, recorder })
     }
 
     /// Returns the compiler's status, unless the compiler has replaced the guard.
     pub fn carry_out(self) -> Result<ExitStatus> {
         self.plan.remarks.reasons.iter().for_each(|reason| tracing::info!("{reason}"));
         self.plan.remarks.notices.iter().for_each(message::notice);
+        let decided = Decided { request: &self.request, toolchain: &self.toolchain, plan: &self.plan };
+        let mut recorder = self.recorder;
+        if let Some(recorder) = recorder.take_if(|_| !matches!(self.plan.action, Action::Run(_))) {
+            recorder.note_unrun(decided);
+        }
         match &self.plan.action {
             Action::Forward(command) => process::forward(self.supervisor, command),
             Action::Refuse(message) => {
@@ -94,7 +107,11 @@ impl Prepared {
                 // A guard further up has counted this job already.
                 let is_counted = self.request.is_part() || self.request.caller == Caller::CcacheCallback;
                 let _own_job = (!is_counted).then(|| permits.take());
-                execute::run(stages, &supervisor, &permits, &on_outdated_probe)
+                let result = execute::run(stages, &supervisor, &permits, &on_outdated_probe);
+                if let Some(recorder) = recorder {
+                    recorder.note_run(decided, stages, &result);
+                }
+                result.map(|finished| finished.status)
             }
         }
     }

@@ -29,11 +29,14 @@ pub enum Name {
     Deps,
     Split,
     Jobs,
+    Record,
+    /// Not for users: a second file for the line of the record, which `run` or a guard further up reads.
+    Report,
     Log,
 }
 
 impl Name {
-    const ALL: [Name; 9] = [
+    const ALL: [Name; 11] = [
         Name::Compiler,
         Name::Rocm,
         Name::Compress,
@@ -42,6 +45,8 @@ impl Name {
         Name::Deps,
         Name::Split,
         Name::Jobs,
+        Name::Record,
+        Name::Report,
         Name::Log,
     ];
 
@@ -55,6 +60,8 @@ impl Name {
             Name::Deps => "deps",
             Name::Split => "split",
             Name::Jobs => "jobs",
+            Name::Record => "record",
+            Name::Report => "report",
             Name::Log => "log",
         }
     }
@@ -64,7 +71,7 @@ impl Name {
         os::concat(&format!("{FLAG_PREFIX}{}=", self.text()), value)
     }
 
-    fn variable(self) -> String {
+    pub fn variable(self) -> String {
         format!("HIPCC_GUARD_{}", self.text().to_uppercase().replace('-', "_"))
     }
 }
@@ -135,6 +142,8 @@ pub struct Settings {
     pub deps: Deps,
     pub split: Splitting,
     pub jobs: Jobs,
+    pub record: Option<PathBuf>,
+    pub report: Option<PathBuf>,
     pub log: Option<String>,
 }
 
@@ -145,7 +154,8 @@ impl Settings {
         let mut given = Vec::new();
         for flag in flags {
             let Some((name, value)) = split_flag(flag) else {
-                let known = Name::ALL.map(|name| os::show(&name.flag(""))).join(" ");
+                let known = Name::ALL.into_iter().filter(|&name| name != Name::Report);
+                let known = known.map(|name| os::show(&name.flag(""))).collect::<Vec<_>>().join(" ");
                 bail!("unknown flag '{}'; the guard's flags are: {known}", os::show(flag));
             };
             settings.set(name, &value).with_context(|| os::show(flag))?;
@@ -164,6 +174,15 @@ impl Settings {
     pub fn pinned(&self) -> Vec<OsString> {
         let split = Name::Split.flag(if self.split == Splitting::On { "on" } else { "off" });
         [self.shaping_the_output(), vec![split, Name::Jobs.flag(self.jobs.to_string())]].concat()
+    }
+
+    /// Flags that have another guard write its line where this one would; none if that is nowhere.
+    pub fn recording(&self) -> Vec<OsString> {
+        if self.record.is_none() && self.report.is_none() {
+            return Vec::new();
+        }
+        let flag = |name: Name, path: &Option<PathBuf>| name.flag(path.clone().unwrap_or_default());
+        vec![flag(Name::Record, &self.record), flag(Name::Report, &self.report)]
     }
 
     /// Those of the flags that shape every guarded output.
@@ -191,7 +210,9 @@ impl Settings {
         match name {
             Name::Compiler => self.compiler = unless_empty.map(OsStr::to_owned),
             Name::Rocm => self.rocm = unless_empty.map(std::path::absolute).transpose()?,
-            Name::Log => self.log = unless_empty.and(Some(word)),
+            Name::Record => self.record = unless_empty.map(std::path::absolute).transpose()?,
+            Name::Report => self.report = unless_empty.map(PathBuf::from),
+            Name::Log => self.log = unless_empty.map(|value| value.to_string_lossy().trim().to_owned()),
             Name::Compress => self.compress = parse_compress(&word)?,
             Name::Level => self.level = parse_level(&word)?,
             Name::BundleVersion => self.bundle_version = parse_bundle_version(&word)?,

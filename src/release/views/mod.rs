@@ -10,6 +10,7 @@ pub mod inspection;
 pub mod markdown;
 mod phrases;
 pub mod shrunk;
+pub mod stats;
 pub mod text;
 pub mod verdict;
 

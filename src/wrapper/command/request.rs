@@ -59,12 +59,13 @@ impl Request {
         }
     }
 
-    /// The words that start another guard with these `decisions`, and with this one's ROCm and log. All are
+    /// The words that start another guard with these `decisions`, and with this one's ROCm, record and log. All are
     /// given as flags, since `env -i` would take variables away.
     pub fn second_guard(&self, decisions: &Settings) -> Vec<OsString> {
         let mut words: Vec<OsString> = vec![self.guard.clone().into(), RELAY_FLAG.into()];
         words.extend(decisions.pinned());
         words.extend(self.settings.rocm.iter().map(|root| Name::Rocm.flag(root)));
+        words.extend(self.settings.recording());
         words.extend(self.settings.log.iter().map(|filter| Name::Log.flag(filter)));
         words
     }

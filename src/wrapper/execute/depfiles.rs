@@ -41,6 +41,24 @@ impl Scanned {
     }
 }
 
+/// How many files the depfiles list besides their sources.
+#[derive(Clone, Copy, Default)]
+pub struct HeaderCounts {
+    pub all: u64,
+    /// Those that the last job did not read. That is the host's job if there is one, and clang's depfile is its alone.
+    pub beyond_last_job: u64,
+}
+
+impl HeaderCounts {
+    pub fn add(&mut self, file: &Depfile, scanned: &Scanned) {
+        for (rule, jobs) in file.rules.iter().zip(&scanned.jobs) {
+            let all = depfile::union(jobs).len();
+            self.all += all.saturating_sub(rule.sources.len()) as u64;
+            self.beyond_last_job += all.saturating_sub(jobs.last().map_or(0, Vec::len)) as u64;
+        }
+    }
+}
+
 pub fn scan(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
     let started = SystemTime::now();
     Ok(Scanned::of(file, run_passes(file, spawner)?, started))

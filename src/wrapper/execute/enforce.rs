@@ -47,6 +47,28 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
     }
 }
 
+/// The size of some bundles.
+#[derive(Default)]
+pub struct CodeSize {
+    pub unpacked: u64,
+    pub stored: u64,
+}
+
+/// The size of the bundles that the command wrote into an output, without those that a link only passed on.
+pub fn own_code_size(output: &Path, check: &Check) -> CodeSize {
+    let passed_on = PassedOn::by(match check {
+        Check::Bundles(check) => check.linked.as_ref(),
+        Check::LabelsOnly | Check::SyclImages => None,
+    });
+    let bundles = read_bundles(output).ok().flatten().unwrap_or_default();
+    let mut size = CodeSize::default();
+    for bundle in bundles.iter().filter(|bundle| !passed_on.contains(bundle)) {
+        size.unpacked += bundle.unpacked_size;
+        size.stored += bundle.data.len();
+    }
+    size
+}
+
 /// The bundles of an output; `None` if it is of no format that a HIP compile is known to write.
 fn read_bundles(output: &Path) -> Result<Option<Vec<Bundle>>> {
     let data = Span::open(output)?;

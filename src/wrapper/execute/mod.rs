@@ -8,4 +8,5 @@ mod link_inputs;
 mod split;
 mod stages;
 
-pub use self::stages::run;
+pub use self::enforce::own_code_size;
+pub use self::stages::{Finished, run};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::depfiles::{self, Scanned};
+use super::depfiles::{self, HeaderCounts, Scanned};
 use super::{compile, enforce, split};
 use crate::support::{atomic, message, os};
 use crate::wrapper::command::{Command, TemporaryFiles};
@@ -23,19 +23,28 @@ struct Execution<'a> {
     outputs: Vec<Expected>,
     /// What the passes have found, by the path of their depfile.
     scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
+    headers: Mutex<Option<HeaderCounts>>,
     /// Whether ending a pass early would leave its temporary files behind.
     has_untidy_pass: bool,
     on_outdated_probe: &'a (dyn Fn() + Sync),
 }
 
-/// Returns the status of the first compile that failed, or success. `Err` is a failure of the guard's own.
+/// How the stages have ended.
+pub struct Finished {
+    /// That of the first compile that failed, or success.
+    pub status: ExitStatus,
+    /// What the depfiles list; `None` if the guard wrote none.
+    pub headers: Option<HeaderCounts>,
+}
+
+/// `Err` is a failure of the guard's own.
 /// `on_outdated_probe` is called if the compiler rejects what the probe said that it takes.
 pub fn run(
     stages: &[Stage],
     supervisor: &Supervisor,
     permits: &Permits,
     on_outdated_probe: &(dyn Fn() + Sync),
-) -> Result<ExitStatus> {
+) -> Result<Finished> {
     let steps = || stages.iter().flat_map(|stage| &stage.steps);
     let compiles = steps().filter(|step| matches!(step, Step::Compile(_) | Step::Split(_)));
     let outputs: Vec<Expected> = compiles.flat_map(Step::outputs).map(|path| Expected::now(path)).collect();
@@ -53,13 +62,15 @@ pub fn run(
         spawner,
         outputs,
         scans: Mutex::default(),
+        headers: Mutex::default(),
         has_untidy_pass,
         on_outdated_probe,
     };
     let outcome = execution.run_stages(stages);
+    let headers = *execution.headers();
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
-    outcome.inspect_err(|_| supervisor.die_if_signalled())
+    outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Finished { status, headers })
 }
 
 impl Execution<'_> {
@@ -145,7 +156,12 @@ impl Execution<'_> {
     fn write_depfile(&self, file: &Depfile) -> Result<()> {
         let scanned = self.scans().remove(&file.path).context("its pass was not run")??;
         let written: Vec<&Path> = self.written_among(&file.outputs).into_iter().map(Expected::path).collect();
+        self.headers().get_or_insert_default().add(file, &scanned);
         depfiles::write(file, scanned, &written, &self.spawner)
+    }
+
+    fn headers(&self) -> MutexGuard<'_, Option<HeaderCounts>> {
+        self.headers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn scans(&self) -> MutexGuard<'_, HashMap<PathBuf, Result<Scanned>>> {

@@ -127,7 +127,7 @@ fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: V
     changes.extend(temporary);
 
     let ccache = request.chain.launchers.iter().find(|word| os::program_name(word) == "ccache");
-    let pinned = request.settings.pinned();
+    let pinned = [request.settings.pinned(), request.settings.recording()].concat();
     let handed = response::join(ccache.into_iter().chain(&pinned).chain(withheld).map(os::bytes), Quoting::Gnu);
     changes.push(EnvChange::set(HANDOVER_VARIABLE, os::from_bytes(handed)));
     // Preprocessed HIP is one bundle of several texts, which ccache must not compile in place of the source.

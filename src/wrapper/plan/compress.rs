@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 
 use super::packing::{self, Packs};
 use super::route::Route;
-use super::steps::{BundleCheck, Check, Labels, LinkInputs, Remarks};
+use super::steps::{BundleCheck, Check, Labels, LinkInputs, Remarks, Treatment};
 use crate::formats::bundle::{BundleVersion, Zstd, target};
 use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::support::os;
@@ -64,9 +64,11 @@ pub fn may_apply(request: &Request) -> bool {
 /// `Err` is a refusal to run the command.
 pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Result<Compression, String> {
     let packs = packing::packs(&request.invocation, toolchain);
+    remarks.treatment = Treatment::Compresses;
     match (packs, opt_out(request)) {
         (Packs::Nothing(reason), _) | (_, Some(reason)) => {
             remarks.reason(format!("no compression: {reason}"));
+            remarks.treatment = Treatment::Neither(reason.to_owned());
             let has_labels = packs == Packs::HipBundle && request.invocation.compiles_hip();
             Ok(Compression { check: has_labels.then_some(Check::LabelsOnly), ..Compression::default() })
         }
@@ -228,6 +230,7 @@ fn for_sycl(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> 
     if !toolchain.probe.compresses || call.is_on(Role::NewDriver) {
         let cause = if toolchain.probe.compresses { "under --offload-new-driver" } else { "with this compiler" };
         remarks.notice(format!("SYCL images cannot be compressed {cause}; --guard-compress=off accepts that"));
+        remarks.treatment = Treatment::Neither(format!("SYCL images cannot be compressed {cause}"));
         return Compression::default();
     }
     let Level { value: level, source } = level(request);

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::deps::{self, Pass};
 use super::route::Route;
-use super::steps::{Action, Listing, Plan, Remarks, Stage, Step};
+use super::steps::{Action, Listing, Plan, Remarks, Stage, Step, Treatment};
 use super::{ccache, compile, compress, split};
 use crate::support::os;
 use crate::wrapper::command::{Command, Request};
@@ -12,6 +12,8 @@ use crate::wrapper::driver::{Family, Origin, Phase, Role, Unparsed, quietly};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 const NOT_CLANG: &str = "the compiler is not clang";
+const GENCO_NEEDS_HIPCC: &str = "--genco needs hipcc, and this compiler is clang. Give --cuda-device-only, which means \
+    the same, or name hipcc with --guard-compiler=hipcc";
 
 /// Whether planning may do more than forward the command, and so needs a real [`Toolchain`].
 pub fn is_of_interest(request: &Request) -> bool {
@@ -50,6 +52,9 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
     if let Some(reason) = reason_to_stand_back(request) {
         return stand_back(request, reason, remarks);
     }
+    if is_genco_without_hipcc(request) {
+        remarks.notice(GENCO_NEEDS_HIPCC);
+    }
     let extra = locating_options(request, toolchain, remarks);
     if ccache::is_asking_for_key(request) {
         return Action::Run(ccache::answer_with_key(request, toolchain, &extra, remarks));
@@ -62,6 +67,9 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
         Err(refusal) => return Action::Refuse(refusal),
     };
     let pass = deps::decide(request, toolchain, remarks);
+    if let (Treatment::Neither(reason), Pass::Run(_)) = (&remarks.treatment, pass) {
+        remarks.treatment = Treatment::WritesDepfileOnly(reason.clone());
+    }
     if !call.compiles_hip() && compression.check.is_none() {
         return Action::Forward(request.command(request.chain.clone(), |_| false, &quietly(&extra)));
     }
@@ -92,6 +100,12 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
     Action::Run(compile::stages(request, toolchain, &compression, depfiles(), &extra))
 }
 
+/// A script of another name may well run hipcc, so only clang's own names count.
+fn is_genco_without_hipcc(request: &Request) -> bool {
+    let name = os::program_name(&request.chain.compiler);
+    name.contains("clang") && request.invocation.line.words.iter().any(|word| word == "--genco")
+}
+
 /// Why the command is none of this guard's business, as far as its words and variables tell.
 fn reason_to_stand_back(request: &Request) -> Option<&str> {
     let call = &request.invocation;
@@ -115,6 +129,7 @@ fn stand_back(request: &Request, reason: &str, remarks: &mut Remarks) -> Action 
         remarks.notice(format!("{reason}, so this command is not guarded"));
     }
     remarks.reason(format!("untouched: {reason}"));
+    remarks.treatment = Treatment::StandsBack(reason.to_owned());
     Action::Forward(request.untouched())
 }
 

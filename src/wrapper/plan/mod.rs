@@ -17,6 +17,8 @@ mod steps;
 pub use self::cache_key::is_key_option;
 pub use self::decide::{is_of_interest, leaves_split_to_callback, may_act, may_split, plan, split_question};
 pub use self::relay::relay;
+pub use self::route::Route;
 pub use self::steps::{
     Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Part, Plan, Source, Split, Stage, Step,
+    Treatment,
 };

@@ -15,7 +15,7 @@ pub fn relay(request: &Request) -> Option<Plan> {
         return None;
     }
     let action = Action::Forward(command(request)?);
-    Some(Plan { action, remarks: Remarks { reasons: vec![REASON.to_owned()], notices: Vec::new() } })
+    Some(Plan { action, remarks: Remarks { reasons: vec![REASON.to_owned()], ..Remarks::default() } })
 }
 
 /// The user's command with a second guard after those launchers, if it has any.

@@ -23,6 +23,23 @@ pub struct Remarks {
     pub reasons: Vec<String>,
     /// What the user must hear in any case.
     pub notices: Vec<String>,
+    pub treatment: Treatment,
+}
+
+/// What the guard does for a command, in the terms of the record.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Treatment {
+    /// It sees to the compression, and to the depfile if there is one.
+    Compresses,
+    /// It writes the depfile, and does not compress for this reason.
+    WritesDepfileOnly(String),
+    /// It does neither, and this is why it does not compress.
+    Neither(String),
+    /// The command is none of its business, for this reason.
+    StandsBack(String),
+    /// The command is only a step of another guard's or a cache's work.
+    #[default]
+    Assists,
 }
 
 impl Remarks {

@@ -1,6 +1,7 @@
 //! Starting processes, running several at once, and leaving none behind.
 
 mod argv;
+mod build;
 mod leftovers;
 mod permits;
 mod relay;
@@ -11,6 +12,7 @@ mod spawner;
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
 
+pub use self::build::run_build;
 pub use self::leftovers::{Expected, Leftover};
 pub use self::permits::{Permits, inherited_jobserver};
 pub use self::platform::{Supervisor, die_with_parent, exit_like};

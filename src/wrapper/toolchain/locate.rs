@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::rocm::Search;
+use super::rocm::{COMPILER_FOLDERS, Search};
+use super::{hipcc, mirror};
 use crate::support::env::Env;
 use crate::support::os;
 use crate::support::span::Span;
 use crate::wrapper::driver::{Chain, is_cache, is_guard};
 use crate::wrapper::settings::Settings;
 
-/// Where a ROCm root has its compiler, and what that is called.
-const ROOT_FOLDERS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
+/// What the compiler in a ROCm root is called.
 const ROOT_NAMES: [&str; 2] = ["clang++", "amdclang++"];
 /// Distributions install clang as `clang++-N`.
 const VERSIONS: std::ops::RangeInclusive<u32> = 17..=32;
@@ -25,7 +25,7 @@ pub fn stand_in(settings: &Settings, env: &Env) -> Result<Chain> {
         return from_setting(setting);
     }
     let search = Search { named: settings.rocm.iter().cloned().collect(), programs: Vec::new(), env };
-    let in_roots = search.roots().flat_map(|root| ROOT_FOLDERS.map(|folder| root.join(folder)));
+    let in_roots = search.roots().flat_map(|root| COMPILER_FOLDERS.map(|folder| root.join(folder)));
     let mut looked = Vec::new();
     for folder in env.path("HIP_CLANG_PATH").map(Path::to_owned).into_iter().chain(in_roots) {
         if let Some(chain) = ROOT_NAMES.iter().find_map(|name| first_real(candidates(folder.join(name).as_ref()))) {
@@ -67,6 +67,34 @@ fn from_setting(setting: &OsStr) -> Result<Chain> {
     }
 }
 
+/// What a link in a [mirror] stands for.
+pub struct Mirrored {
+    pub chain: Chain,
+    /// The mirror's `bin`.
+    pub mirror: PathBuf,
+    /// The folder that the real compiler is in.
+    pub real: PathBuf,
+}
+
+/// The compiler behind the link that was called, by its path or its bare name; `None` unless that is in a mirror.
+pub fn behind_mirror(link: &OsStr, env: &Env) -> Result<Option<Mirrored>> {
+    let link = Path::new(link);
+    let path = if link.components().count() > 1 { link.to_owned() } else { which::which(link).unwrap_or_default() };
+    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
+    let Some(usual) = mirror::real_folder(folder) else { return Ok(None) };
+    let real = hipcc::callers_clang_folder(folder, env).unwrap_or(usual);
+    let compiler = real.join(name);
+    if !compiler.is_absolute() || which::which(&compiler).is_err() {
+        bail!(
+            "{} stands in for {}, which is not there; set HIP_CLANG_PATH to the folder of your clang, or configure again",
+            os::show(&path),
+            os::show(&compiler)
+        );
+    }
+    let chain = resolve(Chain { launchers: Vec::new(), compiler: compiler.into() })?;
+    Ok(Some(Mirrored { chain, mirror: folder.to_owned(), real }))
+}
+
 /// The next program on `PATH` with the name of a link to the guard.
 pub fn behind_link(name: &OsStr, env: &Env) -> Result<Chain> {
     let mut found: Vec<PathBuf> = candidates(name);
@@ -85,6 +113,7 @@ pub fn behind_link(name: &OsStr, env: &Env) -> Result<Chain> {
 
 /// The chain with the compiler's path, and with links to the guard or to a cache seen through.
 pub fn resolve(chain: Chain) -> Result<Chain> {
+    let chain = Chain { compiler: mirror::seen_through(chain.compiler.into()).into(), ..chain };
     let mut found: Vec<PathBuf> = candidates(&chain.compiler);
     if found.is_empty() || !chain.direct().launchers.is_empty() {
         return Ok(chain);
@@ -105,9 +134,10 @@ pub fn resolve(chain: Chain) -> Result<Chain> {
     }
 }
 
-/// Every program that the name may mean: itself if it is a path, or those on `PATH` in order.
+/// Every program that the name may mean: itself if it is a path, or those on `PATH` in order. A mirror is
+/// seen through.
 fn candidates(name: &OsStr) -> Vec<PathBuf> {
-    which::which_all(name).map(Iterator::collect).unwrap_or_default()
+    which::which_all(name).map(|found| found.map(mirror::seen_through).collect()).unwrap_or_default()
 }
 
 /// The first true compiler, behind the first cache that masquerades as one.

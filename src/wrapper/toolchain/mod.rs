@@ -3,8 +3,10 @@
 mod cache;
 mod correct;
 mod facts;
+pub mod hipcc;
 mod jobs;
 pub mod locate;
+pub mod mirror;
 mod probe;
 mod recipe;
 pub mod rocm;

@@ -5,11 +5,14 @@ use std::fs;
 use std::iter;
 use std::path::{Path, PathBuf};
 
+use super::mirror;
 use crate::support::env::Env;
 use crate::support::os;
 
 /// Where TheRock keeps the device libraries, under the root. clang does not always look there.
 pub const THEROCK_DEVICE_LIBS: &str = "lib/llvm/amdgcn/bitcode";
+/// Where a root may have its compiler.
+pub(super) const COMPILER_FOLDERS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
 /// A folder that nobody has named counts as a root if it holds one of these.
 const MARKS: [&str; 2] = ["lib/cmake/hip", THEROCK_DEVICE_LIBS];
 
@@ -42,8 +45,14 @@ impl Search<'_> {
     }
 }
 
+/// The folder of a root that holds clang.
+pub(super) fn clang_folder(root: &Path) -> Option<PathBuf> {
+    let has_clang = |folder: &PathBuf| mirror::names_in(folder).iter().any(|name| mirror::is_compiler(name));
+    COMPILER_FOLDERS.iter().filter_map(|folder| std::path::absolute(root.join(folder)).ok()).find(has_clang)
+}
+
 /// A program is in `ROOT/bin`, `ROOT/llvm/bin` or `ROOT/lib/llvm/bin`, or is a link to one there.
-fn folders_around(program: PathBuf) -> Vec<PathBuf> {
+pub(super) fn folders_around(program: PathBuf) -> Vec<PathBuf> {
     let target = dunce::canonicalize(&program).unwrap_or_default();
     let mut folders = Vec::new();
     for path in [program, target] {

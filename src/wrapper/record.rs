@@ -1,0 +1,215 @@
+//! `--guard-record`: notes what became of one command.
+//!
+//! A command may pass through several guards, as through ccache's call back or as the parts of a split compile. The
+//! first has those below it report to a file of its own, and makes one line of it all.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use super::command::{EnvChange, Request};
+use super::driver::{Phase, Side};
+use super::execute::{self, Finished};
+use super::plan::{Action, Plan, Route, Stage, Step, Treatment};
+use super::process::{Leftover, Supervisor};
+use super::settings::Name;
+use super::toolchain::{Identity, Toolchain};
+use crate::formats::record::{self, Cache, Kind, Line, Outcome};
+use crate::support::{message, os};
+
+const INBOX_FILE: &str = "record";
+/// From this version on, clang writes no depfile for a device-only compile.
+const FIRST_CLANG_WITHOUT_DEVICE_DEPFILE: u32 = 21;
+
+/// Where this guard's line goes.
+pub struct Recorder {
+    /// The user's file, which is made if need be.
+    record: Option<PathBuf>,
+    /// The file of `run` or of the guard above, which is gone when they are.
+    report: Option<PathBuf>,
+    /// Holds the file that the guards below report to.
+    inbox: Option<TempDir>,
+}
+
+/// A command, and all that was decided about it.
+#[derive(Clone, Copy)]
+pub struct Decided<'a> {
+    pub request: &'a Request,
+    pub toolchain: &'a Toolchain,
+    pub plan: &'a Plan,
+}
+
+impl Recorder {
+    /// `None` if no record is asked for, or if a guard further up answers for the command.
+    pub fn of(request: &Request) -> Option<Recorder> {
+        let recorder =
+            Recorder { record: request.settings.record.clone(), report: request.settings.report.clone(), inbox: None };
+        let is_asked_for = recorder.record.is_some() || recorder.report.is_some();
+        (is_asked_for && !request.is_below_another_guard()).then_some(recorder)
+    }
+
+    /// Changes the request so that the guards below report to this one. With no temporary file they report to nobody.
+    pub fn take_over(&mut self, request: &mut Request, supervisor: &Supervisor) {
+        let make = || -> io::Result<TempDir> {
+            let folder = TempDir::with_prefix("hipcc-guard-")?;
+            File::create(folder.path().join(INBOX_FILE))?;
+            Ok(folder)
+        };
+        self.inbox = make().ok();
+        if let Some(inbox) = &self.inbox {
+            supervisor.remove_if_killed(&Leftover::Scratch(inbox.path().into()));
+        }
+        request.settings.record = None;
+        request.settings.report = self.inbox.as_ref().map(|inbox| inbox.path().join(INBOX_FILE));
+        request.common_env.push(EnvChange::remove(Name::Record.variable()));
+        let report = request.settings.report.clone().map(PathBuf::into_os_string);
+        request.common_env.push(EnvChange { name: Name::Report.variable().into(), value: report });
+    }
+
+    /// Notes a command that is forwarded or refused. Nothing more will be known of it.
+    pub fn note_unrun(self, decided: Decided) {
+        let mut line = decided.line();
+        if let Action::Refuse(message) = &decided.plan.action {
+            line.outcome = Outcome::Refused;
+            line.reason = message.lines().next().map(|first| first.trim_end_matches('.').to_owned());
+        }
+        self.write(&line);
+    }
+
+    /// Notes a command whose stages have run.
+    pub fn note_run(self, decided: Decided, stages: &[Stage], result: &Result<Finished>) {
+        let line = match result {
+            Ok(finished) if finished.status.success() => {
+                let mut line = decided.line_of_success(stages, finished, self.lines_from_below());
+                for step in stages.iter().flat_map(|stage| &stage.steps) {
+                    if let Step::Check { output, check } = step {
+                        let size = execute::own_code_size(output, check);
+                        line.code_before += size.unpacked;
+                        line.code_after += size.stored;
+                    }
+                }
+                line
+            }
+            _ => Line { outcome: Outcome::Failed, reason: None, ..decided.line() },
+        };
+        self.write(&line);
+    }
+
+    /// `None` if the guards below had nowhere to report to.
+    fn lines_from_below(&self) -> Option<Vec<Line>> {
+        let mut lines = Vec::new();
+        let file = File::open(self.inbox.as_ref()?.path().join(INBOX_FILE)).ok()?;
+        record::read(BufReader::new(file), &mut |line| lines.push(line)).ok()?;
+        Some(lines)
+    }
+
+    /// A record that cannot be written must not fail the build.
+    fn write(self, line: &Line) {
+        let bytes = line.to_bytes();
+        for (path, creates) in [(&self.record, true), (&self.report, false)] {
+            let Some(path) = path else { continue };
+            // Windows locks only a file that is open for reading too.
+            let file = File::options().append(true).read(cfg!(windows)).create(creates).open(path);
+            match file.and_then(|file| record::append(file, &bytes)) {
+                Err(error) if creates || error.kind() != io::ErrorKind::NotFound => {
+                    message::warning(format_args!(
+                        "this command is missing from the record {}: {error}",
+                        os::show(path)
+                    ));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Decided<'_> {
+    /// The line for a command that is passed on.
+    fn line(self) -> Line {
+        let call = &self.request.invocation;
+        let is_compile = call.compiles_hip() && call.phase() >= Phase::Object;
+        let reason = match &self.plan.remarks.treatment {
+            Treatment::StandsBack(reason) => reason,
+            Treatment::Neither(reason) if is_compile => reason,
+            _ if call.compiles_hip() => "it makes no object from its HIP source",
+            _ => "it compiles no HIP source",
+        };
+        Line {
+            schema: record::SCHEMA,
+            kind: if is_compile { Kind::HipCompile } else { Kind::Other },
+            outcome: Outcome::PassedOn,
+            reason: Some(reason.to_owned()),
+            compiler: os::slashed(self.request.chain.compiler.as_ref()),
+            folder: std::env::current_dir().map(|folder| os::slashed(&folder)).unwrap_or_default(),
+            outputs: call.outputs().iter().map(|path| os::slashed(path)).collect(),
+            cache: None,
+            parts: 0,
+            cached_parts: 0,
+            code_before: 0,
+            code_after: 0,
+            headers_gained: None,
+        }
+    }
+
+    fn line_of_success(self, stages: &[Stage], finished: &Finished, below: Option<Vec<Line>>) -> Line {
+        let mut line = self.line();
+        match (&self.plan.remarks.treatment, line.kind) {
+            (Treatment::Compresses, kind) => {
+                line.kind = if kind == Kind::HipCompile { kind } else { Kind::DeviceLink };
+                line.reason = None;
+            }
+            (Treatment::WritesDepfileOnly(reason), Kind::HipCompile) => line.reason = Some(reason.clone()),
+            _ => return self.with_cache(line, stages, below),
+        }
+        line.outcome = Outcome::Guarded;
+        line.headers_gained = finished.headers.map(|headers| match self.toolchain.probe.identity {
+            Identity::Clang { major: FIRST_CLANG_WITHOUT_DEVICE_DEPFILE.. }
+                if self.request.invocation.side() == Side::Device =>
+            {
+                headers.all
+            }
+            _ => headers.beyond_last_job,
+        });
+        self.with_cache(line, stages, below)
+    }
+
+    /// Adds what the guards below tell of caches and parts.
+    fn with_cache(self, mut line: Line, stages: &[Stage], below: Option<Vec<Line>>) -> Line {
+        if line.kind != Kind::HipCompile {
+            return line;
+        }
+        let split = stages.iter().flat_map(|stage| &stage.steps).find_map(|step| match step {
+            Step::Split(split) => Some(split),
+            _ => None,
+        });
+        let has_cache = self.request.chain.has_cache() || self.toolchain.probe.hides_ccache;
+        match (split, Route::of(self.request, self.toolchain), below) {
+            (_, Route::Ccache, Some(below)) => take_from_callback(&mut line, below),
+            (Some(split), _, below) => {
+                line.parts = split.parts().count() as u64;
+                let cached = below.iter().flatten().filter(|part| part.cache == Some(Cache::Hit));
+                line.cached_parts = cached.count() as u64;
+                line.cache = has_cache.then_some(Cache::Unknown).filter(|_| line.cached_parts == 0);
+            }
+            (None, Route::Ccache | Route::Opaque, _) if has_cache => line.cache = Some(Cache::Unknown),
+            (None, _, _) => {}
+        }
+        line
+    }
+}
+
+/// ccache calls a second guard unless it has the result.
+fn take_from_callback(line: &mut Line, below: Vec<Line>) {
+    match below.into_iter().rfind(|other| other.kind == Kind::HipCompile) {
+        None => line.cache = Some(Cache::Hit),
+        Some(callback) => {
+            line.cache = Some(Cache::Miss);
+            line.parts = callback.parts;
+            line.cached_parts = callback.cached_parts;
+            line.headers_gained = callback.headers_gained;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A mirror stands in for a folder of LLVM's programs: its compilers are links to the guard, and all else leads to
+//! the real thing. `run` puts mirrors on `PATH` and into `HIP_CLANG_PATH`.
+//!
+//!     links-KEY/real-folder    the path of the folder that it stands for
+//!     links-KEY/bin/           the programs
+//!     links-KEY/lib, …         links to what lies beside the real folder, since hipcc looks in `../lib`
+//!
+//! A build tool may remember a compiler's path, so mirrors stay, and need no variable in order to work.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::support::key::Key;
+use crate::support::{atomic, os};
+
+const FOLDER_PREFIX: &str = "links-";
+const REAL_FOLDER_FILE: &str = "real-folder";
+const COMPILERS: [&str; 6] = ["clang", "clang++", "clang-cl", "amdclang", "amdclang++", "amdclang-cl"];
+/// How the names of LLVM's other programs begin. Others are left out, since on `PATH` they would hide the real ones.
+const TOOLS: [&str; 9] = ["amd", "clang", "flang", "ld.lld", "llc", "lld", "llvm", "offload-arch", "opt"];
+const NEIGHBOURS: [&str; 5] = ["amdgcn", "include", "lib", "lib64", "share"];
+/// Debian's and Ubuntu's hipcc runs `clang++-N`.
+const VERSIONS: std::ops::RangeInclusive<u32> = 13..=32;
+
+/// Which compilers a mirror has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Names {
+    /// Those that the real folder has.
+    Existing,
+    /// Also any that the hipcc of another installation may ask for.
+    All,
+}
+
+/// Whether a file's name is that of a clang, with or without a version.
+pub fn is_compiler(name: &OsStr) -> bool {
+    let name = os::program_name(name);
+    let unversioned = name.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
+    COMPILERS.contains(&name.as_str()) || unversioned.strip_suffix('-').is_some_and(|stem| COMPILERS.contains(&stem))
+}
+
+/// The folder that `folder` stands for, if it is a mirror's `bin`. It is empty if there was none to be found.
+pub fn real_folder(folder: &Path) -> Option<PathBuf> {
+    let root = folder
+        .parent()
+        .filter(|root| os::bytes(root.file_name().unwrap_or_default()).starts_with(FOLDER_PREFIX.as_bytes()))?;
+    Some(os::from_bytes(fs::read(root.join(REAL_FOLDER_FILE)).ok()?).into())
+}
+
+/// The real program behind one in a mirror; any other path as it is.
+pub fn seen_through(program: PathBuf) -> PathBuf {
+    match (program.parent().and_then(real_folder), program.file_name()) {
+        (Some(real), Some(name)) if real.join(name).is_absolute() && real.join(name).exists() => real.join(name),
+        _ => program,
+    }
+}
+
+/// Makes or renews, under `home`, the mirror of the folder `real`, and returns its `bin`.
+pub fn make(home: &Path, guard: &Path, real: &Path, names: Names) -> Result<PathBuf> {
+    let mut key = Key::default();
+    key.add("guard", guard);
+    key.add("real", real);
+    key.add("names", if names == Names::All { "all" } else { "existing" });
+    let root = home.join(format!("{FOLDER_PREFIX}{}", key.finish()));
+    let bin = root.join("bin");
+    fs::create_dir_all(&bin).with_context(|| atomic::cannot_write(&bin))?;
+    atomic::write(&root.join(REAL_FOLDER_FILE), os::bytes(real))?;
+
+    let mut programs = names_in(real);
+    if names == Names::All && cfg!(unix) {
+        programs.extend(["clang", "clang++"].map(OsString::from));
+        programs.extend(
+            VERSIONS.flat_map(|version| [format!("clang-{version}"), format!("clang++-{version}")]).map(OsString::from),
+        );
+    }
+    for gone in names_in(&bin).iter().filter(|name| !programs.contains(name) && !atomic::is_temporary(name)) {
+        // Another run may have removed it just now.
+        let _ = fs::remove_file(bin.join(gone));
+    }
+    for name in &programs {
+        if is_compiler(name) {
+            link_to_guard(guard, &bin.join(name))?;
+        } else if TOOLS.iter().any(|start| os::bytes(name).starts_with(start.as_bytes())) {
+            link(&real.join(name), &bin.join(name))?;
+        }
+    }
+    for name in NEIGHBOURS {
+        let neighbour = real.join("..").join(name);
+        if neighbour.is_absolute() && neighbour.is_dir() {
+            link(&neighbour, &root.join(name))?;
+        }
+    }
+    Ok(bin)
+}
+
+/// The names in a folder; none if it cannot be read.
+pub fn names_in(folder: &Path) -> Vec<OsString> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
+}
+
+#[cfg(unix)]
+fn link(target: &Path, path: &Path) -> Result<()> {
+    if fs::read_link(path).is_ok_and(|old| old == target) { Ok(()) } else { atomic::link(target, path) }
+}
+
+#[cfg(unix)]
+fn link_to_guard(guard: &Path, path: &Path) -> Result<()> {
+    link(guard, path)
+}
+
+/// Few users may make links here, and hipcc runs only the compiler.
+#[cfg(not(unix))]
+fn link(_target: &Path, _path: &Path) -> Result<()> {
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn link_to_guard(guard: &Path, path: &Path) -> Result<()> {
+    let program = fs::read(guard).with_context(|| os::show(guard))?;
+    if fs::read(path).is_ok_and(|old| old == program) { Ok(()) } else { atomic::write(path, &program) }
+}

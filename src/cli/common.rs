@@ -49,13 +49,14 @@ impl Archs {
     }
 }
 
-/// Prints a report in the chosen format, and its unreadable inputs on stderr. `view` lays it out for people.
-pub fn print_report(report: &Report, format: ReportFormat, view: impl Fn() -> Document) -> Result<()> {
+/// Prints a report in the chosen format, and its unreadable inputs on stderr. `view` lays it out for people, and
+/// its tables take at most `width` columns as text.
+pub fn print_report(report: &Report, format: ReportFormat, width: usize, view: impl Fn() -> Document) -> Result<()> {
     for error in &report.errors {
         message::error(os::printable(format!("{}: {}", error.path, error.message).as_bytes()));
     }
     output::print(match format {
-        ReportFormat::Text => text::render(&view()),
+        ReportFormat::Text => text::render_within(&view(), width),
         ReportFormat::Markdown => markdown::render(&view()),
         ReportFormat::Json => json(report)?,
     })

@@ -1,5 +1,7 @@
 //! `inspect`: shows where the bytes of a release are.
 
+use std::env;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -8,18 +10,24 @@ use super::common::{self, ReportFormat};
 use super::status::Status;
 use crate::formats::{Format, HEAD_SIZE, walk};
 use crate::release::compare;
-use crate::release::model::Report;
+use crate::release::model::{By, Report};
 use crate::release::scan::{self, Wanted};
 use crate::release::views::inspection;
 use crate::support::os;
 use crate::support::span::Span;
+
+/// The width of the tables in a pipe or a file, such as the log of a CI job.
+const PIPED_WIDTH: usize = 160;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Libraries, programs, objects, bundles, folders and archives
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Also show the largest kernels, by demangled name
+    /// Also show the GPU code by these rows; several may be given, such as template,section
+    #[arg(long, value_enum, value_name = "ROWS", ignore_case = true, value_delimiter = ',')]
+    by: Vec<By>,
+    /// The same as --by kernel
     #[arg(long)]
     kernels: bool,
     /// Compare with an older file, folder or JSON report
@@ -28,24 +36,49 @@ pub struct Args {
     /// Rows to show in each table; 0 shows all
     #[arg(long, value_name = "N", default_value_t = 30)]
     top: usize,
+    /// Keep every name and column whole, whatever the terminal's width
+    #[arg(long)]
+    wide: bool,
     /// How to print the report
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: ReportFormat,
 }
 
+impl Args {
+    /// The kinds of rows that are asked for, each once.
+    fn rows(&self) -> Vec<By> {
+        let mut rows = Vec::new();
+        for by in self.by.iter().copied().chain(self.kernels.then_some(By::Kernel)) {
+            if !rows.contains(&by) {
+                rows.push(by);
+            }
+        }
+        rows
+    }
+}
+
 pub fn run(args: &Args) -> Result<Status> {
-    let read_old = |path: &PathBuf| old_report(path, Wanted { kernels: args.kernels, ..Wanted::default() });
-    let old = args.against.as_ref().map(read_old).transpose()?;
+    let rows = args.rows();
     let is_json = args.format == ReportFormat::Json;
-    let wanted = Wanted { items: is_json, totals: is_json, savings: true, kernels: args.kernels, ..Wanted::default() };
-    let mut report = scan::scan(&args.paths, wanted)?.report;
+    let compared =
+        Wanted { items: is_json || rows.contains(&By::Bundle), kernels: !rows.is_empty(), ..Wanted::default() };
+    let old = args.against.as_ref().map(|path| old_report(path, compared)).transpose()?;
+    let mut report = scan::scan(&args.paths, Wanted { totals: is_json, savings: true, ..compared })?.report;
     report.ok = report.errors.is_empty();
     if let (Some(old), Some(path)) = (&old, &args.against) {
-        report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path))));
+        report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path)), &rows));
     }
     let top = if args.top == 0 { usize::MAX } else { args.top };
-    common::print_report(&report, args.format, || inspection::document(&report, top))?;
+    let width = if args.wide { usize::MAX } else { terminal_width() };
+    common::print_report(&report, args.format, width, || inspection::document(&report, &rows, top))?;
     Ok(if report.ok { Status::Fine } else { Status::BadInput })
+}
+
+/// The number of columns that `COLUMNS` gives, or else that stdout's terminal has.
+fn terminal_width() -> usize {
+    let from_variable = env::var("COLUMNS").ok().and_then(|columns| columns.trim().parse().ok());
+    let from_terminal = || terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| usize::from(width.0));
+    from_variable.filter(|columns| *columns > 0).or_else(from_terminal).unwrap_or(PIPED_WIDTH)
 }
 
 /// The report to compare with: a stored one, or else a scan of the older files.

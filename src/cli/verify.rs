@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<Status> {
     let inputs = args.paths.iter().map(|path| os::lossless(os::bytes(path))).collect::<Vec<String>>().join(", ");
     let report = rules::judge(scan::scan(&args.paths, wanted)?, &policy, &inputs);
     let max_rows = if args.format == ReportFormat::Markdown { MAX_MARKDOWN_ROWS } else { usize::MAX };
-    common::print_report(&report, args.format, || verdict::document(&report, max_rows))?;
+    common::print_report(&report, args.format, usize::MAX, || verdict::document(&report, max_rows))?;
     if args.annotate {
         let _ = io::stderr().write_all(annotations::render(&report).as_bytes());
     }

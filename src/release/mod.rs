@@ -7,6 +7,8 @@ pub mod compare;
 pub mod gather;
 pub mod libraries;
 pub mod model;
+pub mod names;
+pub mod rows;
 pub mod rules;
 pub mod scan;
 pub mod size;

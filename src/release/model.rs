@@ -67,7 +67,7 @@ pub struct FileReport {
     /// The major version of the HIP runtime that it is linked against, if that was asked for.
     #[serde(skip)]
     pub hip_runtime: Option<u32>,
-    /// What compressing its plain bundles would save.
+    /// What `shrink` would save on its bundles, at the level of the estimate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub savings: Option<u64>,
     /// What `shrink --kernel-files` would save, if it is a bare code object in a BLAS library's kernel folder.
@@ -76,9 +76,39 @@ pub struct FileReport {
     /// Bytes of code by demangled name, over all architectures.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<BTreeMap<String, u64>>,
+    /// The same bytes, by the template that the kernels are instances of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub templates: Option<BTreeMap<String, Template>>,
+    /// Unpacked bytes by what they are, such as `metadata`. The first release's reports have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sections: Option<BTreeMap<String, u64>>,
+    /// The kernels and sections of each architecture, if those were asked for.
+    #[serde(skip)]
+    pub arch_contents: BTreeMap<String, Contents>,
+    /// The names of the bundles' source files by the bundles' offsets, as far as they are known.
+    #[serde(skip)]
+    pub sources: BTreeMap<u64, String>,
     /// The items summed by kind. The rules and tables need no more, whatever the number of bundles.
     #[serde(skip)]
     pub groups: BTreeMap<Traits, Group>,
+}
+
+/// All instances of one kernel template.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Template {
+    pub size: u64,
+    /// The number of distinct kernels. One that is built for several architectures counts once.
+    pub instances: u64,
+}
+
+/// What some GPU code is made of, in unpacked bytes.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// The kernels, by demangled name.
+    pub kernels: BTreeMap<String, u64>,
+    /// All its bytes, by what they are.
+    pub sections: BTreeMap<String, u64>,
 }
 
 /// The form that a piece of GPU code has.
@@ -104,6 +134,12 @@ pub struct Item {
     pub offset: Option<u64>,
     pub stored_size: u64,
     pub unpacked_size: u64,
+    /// The name of the file that it was compiled from, if kernels were measured and the binary tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The template that has the most bytes in it, if kernels were measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_template: Option<String>,
 }
 
 /// What the rules ask about a piece of GPU code. Most pieces of one file have the same traits.
@@ -183,7 +219,7 @@ pub struct Message {
     pub message: String,
 }
 
-/// How the inputs differ from older ones. Its last three lists hold what has changed, the largest change first.
+/// How the inputs differ from older ones. The lists after `totals` hold what has changed, the largest change first.
 #[derive(Debug, Serialize)]
 pub struct Comparison {
     /// The path of the older inputs.
@@ -192,6 +228,28 @@ pub struct Comparison {
     pub files: Vec<Difference>,
     pub archs: Vec<Difference>,
     pub kernels: Vec<Difference>,
+    pub templates: Vec<Difference>,
+    /// The stored sizes of bundles. Those with the same name are summed.
+    pub bundles: Vec<Difference>,
+    pub sections: Vec<Difference>,
+    /// What was asked for and cannot be compared, or not exactly, and why.
+    pub notes: Vec<String>,
+    /// The rows that were asked for, and that the older report has no figures for.
+    #[serde(skip)]
+    pub not_compared: Vec<By>,
+}
+
+/// What the rows of a table are.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum By {
+    /// All instances of a kernel template together
+    Template,
+    /// Each kernel, by its demangled name
+    Kernel,
+    /// The GPU code of each source file
+    Bundle,
+    /// Kernels, metadata, symbols, data and debug information
+    Section,
 }
 
 /// One size, before and after.
@@ -203,6 +261,11 @@ pub struct Difference {
 }
 
 impl Report {
+    /// The sum of all GPU code in all files.
+    pub fn all_code(&self) -> Group {
+        self.files.iter().map(|file| file.total(|_| true)).sum()
+    }
+
     pub fn violate(&mut self, rule: Rule, path: &str, message: String) {
         self.violations.push(Violation { rule, path: path.to_owned(), message });
     }
@@ -237,6 +300,11 @@ impl Sum for Group {
 }
 
 impl FileReport {
+    /// Its bundles, and then its other code. They are listed only if that was asked for.
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.bundles.iter().chain(&self.other_code)
+    }
+
     /// Adds an item to the file's groups.
     pub fn count(&mut self, item: &Item) {
         let group = self.groups.entry(item.traits.clone()).or_default();
@@ -260,6 +328,18 @@ impl Traits {
 pub fn add_size<Name: Ord>(sizes: &mut BTreeMap<Name, u64>, name: Name, size: u64) {
     let sum = sizes.entry(name).or_default();
     *sum = sum.saturating_add(size);
+}
+
+/// Adds each of these sizes to the one that is kept under its name.
+pub fn add_sizes(sizes: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) {
+    for (name, size) in more {
+        add_size(sizes, name.clone(), *size);
+    }
+}
+
+/// The sum of some sizes, which stops at the largest number.
+pub fn total(sizes: impl Iterator<Item = u64>) -> u64 {
+    sizes.fold(0, u64::saturating_add)
 }
 
 /// The sum for each name over several files' sizes.

@@ -1,7 +1,7 @@
 use crate::formats::kernel_folders;
-use crate::release::size;
 use crate::release::views::document::{Cell, Column};
-use crate::release::views::{Document, markdown};
+use crate::release::views::{Document, markdown, text};
+use crate::release::{names, size};
 
 #[test]
 fn sizes_are_read_as_people_type_them() {
@@ -43,4 +43,34 @@ fn names_stay_text_in_markdown() {
     let mut document = Document::default();
     document.table(&[Column::Text("File")], vec![vec![Cell::Text("a|b *c* <i>\n[x](y) _z_ a_b".to_owned())]]);
     assert_eq!(markdown::render(&document).lines().last().unwrap(), r"| a\|b \*c\* &lt;i&gt;\\n\[x\](y) \_z\_ a_b |");
+}
+
+#[test]
+fn a_kernel_belongs_to_the_template_that_its_name_begins_with() {
+    for (kernel, template) in [
+        ("void ns::scale<float, (op)2>(float*)", "ns::scale"),
+        ("void (anonymous namespace)::gdn<16>(args)", "(anonymous namespace)::gdn"),
+        ("void cast<&repeat(float, float)>(float*)", "cast"),
+        ("plain(vector<float, 2>*)", "plain"),
+        ("extern_c", "extern_c"),
+        ("Cijk_Ailk_Bljk_HHS_BH_MT128x128x16_MI16x16x16x1_SN", "Cijk_Ailk_Bljk_HHS_BH"),
+        ("random_MT19937", "random_MT19937"),
+        ("<odd>", "<odd>"),
+        ("", ""),
+    ] {
+        assert_eq!(names::template_of(kernel), template);
+    }
+}
+
+#[test]
+fn a_narrow_table_loses_its_bar_then_its_optional_columns_and_the_start_of_a_path() {
+    let mut document = Document::default();
+    let columns = [Column::Number("Size"), Column::OptionalNumber("Count"), Column::Bar, Column::Path("File")];
+    let path = Cell::Text("release/linux/x86_64/lib/libggml-hip.so".to_owned());
+    document.table(&columns, vec![vec![Cell::Size(5), Cell::Count(7), Cell::Bar { part: 1, whole: 4 }, path]]);
+    let within = |width| text::render_within(&document, width);
+    assert_eq!(within(59), "Size  Count         File\n 5 B      7  █████  release/linux/x86_64/lib/libggml-hip.so\n");
+    assert_eq!(within(43), "Size  Count  File\n 5 B      7  …nux/x86_64/lib/libggml-hip.so\n");
+    assert_eq!(within(21), "Size  File\n 5 B  …libggml-hip.so\n(--wide adds Count)\n");
+    assert_eq!(within(0), "Size  File\n 5 B  …-hip.so\n(--wide adds Count)\n");
 }

@@ -1,11 +1,5 @@
 //! AMDGPU code objects: the ELF files that bundles hold.
 
-use std::collections::HashSet;
-
-use anyhow::Result;
-use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
-
 use super::target::{Mode, Target};
 
 /// The ELF machine number of AMD's GPUs, as the header holds it.
@@ -32,12 +26,6 @@ pub struct CodeObject {
     pub arch: String,
     /// The code object version, which is not the bundle's.
     pub version: u8,
-}
-
-/// A function that the host can launch.
-pub struct Kernel {
-    pub mangled_name: Vec<u8>,
-    pub code_size: u64,
 }
 
 impl CodeObject {
@@ -84,24 +72,4 @@ fn two_bit_feature(bits: u8) -> Option<Mode> {
         3 => Some(Mode::On),
         _ => None,
     }
-}
-
-/// The kernels of a code object. Bitcode and SPIR-V have none that can be measured.
-pub fn kernels(code: &[u8]) -> Result<Vec<Kernel>> {
-    if CodeObject::from_header(code).is_none() {
-        return Ok(Vec::new());
-    }
-    let file = ElfFile64::<LittleEndian>::parse(code)?;
-    let symbols =
-        || file.symbols().chain(file.dynamic_symbols()).filter_map(|symbol| Some((symbol.name_bytes().ok()?, symbol)));
-    // A kernel is a function with a descriptor of the same name.
-    let mut described: HashSet<&[u8]> = symbols().filter_map(|(name, _)| name.strip_suffix(b".kd")).collect();
-    let mut kernels = Vec::new();
-    for (name, symbol) in symbols() {
-        // Removing the name counts a kernel once, although both symbol tables have it.
-        if symbol.kind() == SymbolKind::Text && described.remove(name) {
-            kernels.push(Kernel { mangled_name: name.to_vec(), code_size: symbol.size().min(code.len() as u64) });
-        }
-    }
-    Ok(kernels)
 }

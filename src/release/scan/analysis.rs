@@ -2,21 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::contents::{self, ArchContents};
 use super::findings::Wanted;
-use crate::formats::bundle::{self, Bundle, CodeObject, Contents, Zstd};
+use super::savings;
+use crate::formats::bundle::{Bundle, CodeObject};
 use crate::formats::{ArchSize, Code, SyclImage};
-use crate::release::model::{Item, Kind, LINK_LIMIT};
-use crate::support::os;
+use crate::release::model::{Item, Kind};
 use crate::support::span::Span;
-
-/// The zstd level at which savings are estimated: clang's own default, which is fast. The guard's saves more.
-pub const ESTIMATE_LEVEL: i32 = 3;
-/// Several pieces of code are measured at once, so each gets one thread.
-const ESTIMATE: Zstd = Zstd { level: ESTIMATE_LEVEL, threads: 1 };
-/// The size of a compressed bundle's header in version 2, which kernel files get.
-const KERNEL_FILE_HEADER_SIZE: u64 = 24;
 
 #[derive(Default)]
 pub struct Analysis {
@@ -26,16 +20,10 @@ pub struct Analysis {
     pub savings: u64,
     /// The bytes that `shrink --kernel-files` would save, if it is a bare kernel file.
     pub kernel_file_savings: Option<u64>,
-    pub kernels: Vec<KernelSize>,
+    /// What the code for each architecture is made of, if it was asked for and is in a form that can be measured.
+    pub contents: Vec<ArchContents>,
     /// What a deep check has found wrong with it.
     pub corruption: Option<String>,
-}
-
-/// The size of one kernel's code for one architecture.
-pub struct KernelSize {
-    /// Its demangled name.
-    pub name: String,
-    pub size: u64,
 }
 
 impl Analysis {
@@ -53,6 +41,11 @@ impl Analysis {
         item.traits.kind = kind;
         item.traits.archs = arch_sizes.iter().map(|code| code.arch.clone()).collect();
         Analysis { item, arch_sizes, ..Analysis::default() }
+    }
+
+    fn set_contents(&mut self, contents: Vec<ArchContents>) {
+        self.item.largest_template = contents::largest_template(&contents);
+        self.contents = contents;
     }
 }
 
@@ -74,27 +67,18 @@ pub fn analyse_kernel_file(code: &Code, wanted: Wanted) -> Result<Analysis> {
     let mut analysis = analyse(code, wanted)?;
     match code {
         Code::Bare(object, data) if wanted.savings => {
-            analysis.kernel_file_savings = Some(saved_by_bundling(object, data)?);
+            analysis.kernel_file_savings = Some(savings::of_kernel_file(data, processor_of(object))?);
         }
         Code::Bundle(bundle) => {
             if let Some(arch) = arch_behind_label(bundle) {
                 analysis.arch_sizes.iter_mut().for_each(|code| code.arch.clone_from(&arch));
+                analysis.contents.iter_mut().for_each(|code| code.arch.clone_from(&arch));
                 analysis.item.traits.archs = vec![arch];
             }
         }
         _ => {}
     }
     Ok(analysis)
-}
-
-/// What it saves to put a bare code object into a compressed bundle, found by really doing so.
-fn saved_by_bundling(object: &CodeObject, data: &Span) -> Result<u64> {
-    let plain = bundle::assemble(vec![
-        (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0)),
-        (format!("hipv4-amdgcn-amd-amdhsa--{}", processor_of(object)).into_bytes(), data.clone()),
-    ]);
-    let compressed = Contents::of(&Bundle::read(&plain)?, |_| true).compressed_size(ESTIMATE)?;
-    Ok(data.len().saturating_sub(KERNEL_FILE_HEADER_SIZE + compressed))
 }
 
 /// The architecture of a bundle's only code object, if its label names just the processor. Shrunk kernel files are
@@ -134,12 +118,11 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
             Err(error) => analysis.corruption = Some(format!("{error:#}")),
         }
     }
-    if wanted.savings && bundle.packing.is_none() {
-        let compressed = Contents::of(bundle, |_| true).compressed_size(ESTIMATE)?;
-        analysis.savings = bundle.data.len().saturating_sub(compressed);
+    if wanted.savings {
+        analysis.savings = savings::of_bundle(bundle)?;
     }
     if wanted.kernels {
-        analysis.kernels = kernels_in_bundle(bundle)?;
+        analysis.set_contents(contents::of_bundle(bundle)?);
     }
     Ok(analysis)
 }
@@ -151,7 +134,8 @@ fn analyse_code_object(object: &CodeObject, data: &Span, wanted: Wanted) -> Resu
         analysis.item.traits.code_object_versions.push(object.version);
     }
     if wanted.kernels {
-        analysis.kernels = kernels(&data.to_vec()?).map_err(|error| data.fault(0, error))?;
+        analysis
+            .set_contents(vec![ArchContents { arch: object.arch.clone(), contents: contents::of_code_object(data)? }]);
     }
     Ok(analysis)
 }
@@ -167,36 +151,4 @@ fn analyse_sycl_image(image: &SyclImage, wanted: Wanted) -> Analysis {
         analysis.corruption = Some(format!("{error:#}"));
     }
     analysis
-}
-
-fn kernels_in_bundle(bundle: &Bundle) -> Result<Vec<KernelSize>> {
-    let mut found = Vec::new();
-    let mut payloads = bundle.payloads();
-    for entry in bundle.code_by_position() {
-        if entry.size > LINK_LIMIT {
-            return Err(bundle.data.fault(0, "a code object is over 2 GiB, too large to list its kernels"));
-        }
-        let mut code = Vec::new();
-        payloads.copy(entry, &mut code)?;
-        found.extend(
-            kernels(&code).with_context(|| bundle.data.fault(0, format_args!("the code for {}", entry.arch())))?,
-        );
-    }
-    Ok(found)
-}
-
-fn kernels(code: &[u8]) -> Result<Vec<KernelSize>> {
-    let measure = |kernel: bundle::Kernel| KernelSize { name: demangle(&kernel.mangled_name), size: kernel.code_size };
-    Ok(bundle::kernels(code)?.into_iter().map(measure).collect())
-}
-
-/// A C++ name as it is written in the source. Any other name stays as it is.
-fn demangle(name: &[u8]) -> String {
-    if name.starts_with(b"_Z")
-        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
-        && let Ok(demangled) = symbol.demangle()
-    {
-        return demangled;
-    }
-    os::lossless(name)
 }

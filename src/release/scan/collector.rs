@@ -7,8 +7,10 @@ use anyhow::{Error, Result};
 
 use super::analysis::Analysis;
 use super::findings::Wanted;
+use crate::formats::bundle::Content;
 use crate::formats::walk::Origin;
-use crate::release::model::{FileReport, Kind, Message, Traits, add_size};
+use crate::release::model::{FileReport, Kind, Message, Traits, add_size, add_sizes, total};
+use crate::release::names;
 
 /// A damaged file may have as many faults as bundles.
 const MAX_FAULTS_PER_FILE: usize = 10;
@@ -60,6 +62,7 @@ impl Collector {
                     && (origin == Origin::Named || !file.groups.is_empty())
                 {
                     pool_embedded_objects(&mut file);
+                    sum_templates(&mut file);
                     self.files.push(file);
                 }
             }
@@ -76,14 +79,15 @@ impl Collector {
         }
         if self.wanted.kernels {
             file.kernels = Some(BTreeMap::new());
+            file.sections = Some(BTreeMap::new());
         }
         self.current = Some(file);
         self.faults_in_current = 0;
     }
 
-    fn add(&mut self, analysis: Analysis) {
+    fn add(&mut self, mut analysis: Analysis) {
         let Some(file) = &mut self.current else { return };
-        if let Some(message) = analysis.corruption
+        if let Some(message) = analysis.corruption.take()
             && self.faults_in_current < MAX_FAULTS_PER_FILE
         {
             self.corrupt.push(Message { path: file.path.clone(), message });
@@ -94,20 +98,48 @@ impl Collector {
             *savings += analysis.savings;
         }
         file.kernel_file_savings = file.kernel_file_savings.or(analysis.kernel_file_savings);
+        add_contents(file, &analysis);
+        if self.wanted.arch_contents {
+            for code in &analysis.contents {
+                let sum = file.arch_contents.entry(code.arch.clone()).or_default();
+                add_sizes(&mut sum.kernels, &code.contents.kernels);
+                add_sizes(&mut sum.sections, &code.contents.sections);
+            }
+        }
         for code in analysis.arch_sizes {
             add_size(&mut file.arch_sizes, code.arch, code.size);
         }
-        if let Some(sizes) = &mut file.kernels {
-            for kernel in analysis.kernels {
-                add_size(sizes, kernel.name, kernel.size);
-            }
-        }
         if self.wanted.items {
+            analysis.item.source = analysis.item.offset.and_then(|offset| file.sources.remove(&offset));
             let is_bundle = analysis.item.traits.kind == Kind::Bundle;
             let items = if is_bundle { &mut file.bundles } else { &mut file.other_code };
             items.push(analysis.item);
         }
     }
+}
+
+/// Adds a piece of code to the file's kernels and sections, if those are measured.
+fn add_contents(file: &mut FileReport, analysis: &Analysis) {
+    let (Some(kernels), Some(sections)) = (&mut file.kernels, &mut file.sections) else { return };
+    for code in &analysis.contents {
+        add_sizes(kernels, &code.contents.kernels);
+        add_sizes(sections, &code.contents.sections);
+    }
+    let measured = total(analysis.contents.iter().flat_map(|code| code.contents.sections.values().copied()));
+    let rest = analysis.item.unpacked_size.saturating_sub(measured);
+    let content = match analysis.item.traits.kind {
+        Kind::Bundle | Kind::CodeObject | Kind::Kpack => Content::Headers,
+        Kind::SyclImage | Kind::SmallSyclImage | Kind::Unlinked => Content::Intermediate,
+    };
+    if rest > 0 {
+        add_size(sections, content.name().to_owned(), rest);
+    }
+}
+
+fn sum_templates(file: &mut FileReport) {
+    let Some(kernels) = &file.kernels else { return };
+    let templates = names::sum_by_template(kernels.iter().map(|(name, size)| (name.as_str(), *size)));
+    file.templates = Some(templates.into_iter().map(|(name, template)| (name.to_owned(), template)).collect());
 }
 
 /// Lets the bare code objects that a file carries as data answer together for their architectures. Each is for one

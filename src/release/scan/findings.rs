@@ -12,10 +12,12 @@ pub struct Wanted {
     pub items: bool,
     /// Unpack everything, check sizes and hashes, and search binaries for code that they carry as data.
     pub deep: bool,
-    /// Estimate what compressing the plain bundles and the bare kernel files would save.
+    /// Estimate what `shrink` would save on the bundles and the bare kernel files.
     pub savings: bool,
-    /// Measure each kernel.
+    /// Measure each kernel and section, and name each bundle that is listed.
     pub kernels: bool,
+    /// With `kernels`, also keep those figures apart for each architecture.
+    pub arch_contents: bool,
     /// Read what each binary needs beside it: libraries, and files of kernels.
     pub imports: bool,
     /// Measure each input as it is published.

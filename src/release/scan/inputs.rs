@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use super::analysis::{Analysis, analyse, analyse_kernel_file};
 use super::collector::{Collector, Step, failure};
 use super::findings::{Oversized, Scan, Wanted};
-use super::{published, unread};
+use super::{published, sources, unread};
 use crate::formats::archive::{ArchiveKind, Integrity};
 use crate::formats::binary::imports::Imports;
 use crate::formats::binary::{Binary, embedded};
@@ -156,6 +156,10 @@ impl Reader<'_> {
             }
             if let Some(reason) = unread::appended(&binary, &file.data)? {
                 self.found.report.leave_unchecked(&file.path, reason);
+            }
+            if self.wanted.kernels && self.wanted.items {
+                // A bundle whose source cannot be told is named by its largest template.
+                report.sources = sources::by_bundle_offset(&binary).unwrap_or_default();
             }
             if self.wanted.imports {
                 report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());

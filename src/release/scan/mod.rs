@@ -2,11 +2,14 @@
 
 mod analysis;
 mod collector;
+mod contents;
 mod findings;
 mod inputs;
 mod published;
+mod savings;
+mod sources;
 mod unread;
 
-pub use self::analysis::ESTIMATE_LEVEL;
 pub use self::findings::{Oversized, Scan, Wanted};
 pub use self::inputs::scan;
+pub use self::savings::ESTIMATE_LEVEL;

@@ -31,7 +31,12 @@ pub enum Block {
 pub enum Column {
     /// Figures, which are aligned to the right.
     Number(&'static str),
+    /// Figures that a narrow terminal can do without.
+    OptionalNumber(&'static str),
+    /// Names. One that is too long for a terminal loses its end.
     Text(&'static str),
+    /// Paths. One that is too long for a terminal loses its start.
+    Path(&'static str),
     /// [Bars](Cell::Bar), which need no title.
     Bar,
 }
@@ -101,9 +106,13 @@ impl Document {
 impl Column {
     pub fn title(self) -> &'static str {
         match self {
-            Column::Number(title) | Column::Text(title) => title,
+            Column::Number(title) | Column::OptionalNumber(title) | Column::Text(title) | Column::Path(title) => title,
             Column::Bar => "",
         }
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self, Column::Number(_) | Column::OptionalNumber(_))
     }
 }
 

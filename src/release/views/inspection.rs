@@ -1,11 +1,11 @@
 //! What `inspect` prints: where the bytes are, largest first, in tables whose rows add up.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use super::document::{Cell, Column, Document, Finding};
-use super::phrases::{count, with_remarks};
-use crate::release::model::{Comparison, Difference, FileReport, Group, Report, sum_by_name};
+use super::breakdown;
+use super::document::{Cell, Column, Document, Finding, Label};
+use super::phrases::{count, folded_name, with_remarks};
+use crate::release::model::{By, Comparison, Difference, FileReport, Group, Report, Traits, total};
 use crate::release::scan::ESTIMATE_LEVEL;
 use crate::release::size::human;
 
@@ -14,40 +14,27 @@ const FILE_COLUMNS: [Column; 9] = [
     Column::Number("Stored"),
     Column::Number("Unpacked"),
     Column::Number("Would save"),
-    Column::Number("File size"),
-    Column::Number("Headroom"),
-    Column::Number("Bundles"),
+    Column::OptionalNumber("File size"),
+    Column::OptionalNumber("Headroom"),
+    Column::OptionalNumber("Bundles"),
     Column::Bar,
-    Column::Text("File"),
+    Column::Path("File"),
 ];
 
-/// The unpacked code, split into named parts.
-struct Breakdown<'a> {
-    /// What the parts are, such as "Kernel".
-    title: &'static str,
-    parts: BTreeMap<&'a str, u64>,
-    /// The name for what the parts leave of the whole.
-    rest_name: &'static str,
-}
-
-/// The tables of a report. Each shows its `top` rows, and folds the others into one.
-pub fn document(report: &Report, top: usize) -> Document {
+/// The tables of a report: by file, by architecture, and by each of `rows`. Each shows its `top` rows, and folds the
+/// others into one.
+pub fn document(report: &Report, rows: &[By], top: usize) -> Document {
     let mut document = Document::default();
     let files: Vec<&FileReport> = report.files.iter().collect();
     add_files(&mut document, &files, top);
-    let unpacked = all_code(&files).unpacked_size;
-    if unpacked > 0 {
-        let parts = sum_by_name(files.iter().map(|file| &file.arch_sizes));
-        let archs = Breakdown { title: "Architecture", parts, rest_name: "(tables and padding)" };
-        add_breakdown(&mut document, archs, unpacked, top);
-    }
-    if files.iter().any(|file| file.kernels.is_some()) {
-        let parts = sum_by_name(files.iter().filter_map(|file| file.kernels.as_ref()));
-        let kernels = Breakdown { title: "Kernel", parts, rest_name: "(other functions, data, symbols and metadata)" };
-        add_breakdown(&mut document, kernels, unpacked, top);
+    if report.all_code().unpacked_size > 0 {
+        breakdown::add_architectures(&mut document, report, top);
+        for by in rows {
+            breakdown::add(&mut document, report, *by, top);
+        }
     }
     if let Some(comparison) = &report.comparison {
-        add_comparison(&mut document, comparison, top);
+        add_comparison(&mut document, comparison, rows, top);
     }
     document.list(Finding::errors(report).chain(Finding::notes(report)));
     document
@@ -59,15 +46,6 @@ fn all_code(files: &[&FileReport]) -> Group {
 
 fn savings(files: &[&FileReport]) -> u64 {
     files.iter().filter_map(|file| file.savings).sum()
-}
-
-fn total(sizes: impl Iterator<Item = u64>) -> u64 {
-    sizes.fold(0, u64::saturating_add)
-}
-
-/// The name of a row that stands for several.
-fn folded_name(number: usize, noun: &str) -> String {
-    format!("({})", count(number as u64, noun))
 }
 
 fn add_files(document: &mut Document, files: &[&FileReport], top: usize) {
@@ -114,12 +92,19 @@ fn footnote(files: &[&FileReport]) -> String {
     if all_code(files).count == 0 {
         return "No GPU code was found.".to_owned();
     }
-    match savings(files) {
-        0 => HEADROOM.to_owned(),
-        saved => format!(
-            "Compression would save {} at level {ESTIMATE_LEVEL}, and more by default. {HEADROOM}",
+    let is_all_compressed = files.iter().all(|file| file.total(Traits::is_uncompressed).count == 0);
+    let has_compressed = files.iter().any(|file| file.total(|traits| traits.compressed).count > 0);
+    let saved = savings(files);
+    if is_all_compressed && has_compressed {
+        format!(
+            "The code is compressed already. Level {ESTIMATE_LEVEL} would save {}; \
+            `shrink --dry-run` measures its default, higher level. {HEADROOM}",
             human(saved)
-        ),
+        )
+    } else if saved > 0 {
+        format!("Compression would save {} at level {ESTIMATE_LEVEL}, and more by default. {HEADROOM}", human(saved))
+    } else {
+        HEADROOM.to_owned()
     }
 }
 
@@ -138,59 +123,50 @@ fn kernel_file_advice(files: &[&FileReport]) -> Option<String> {
     ))
 }
 
-fn add_breakdown(document: &mut Document, breakdown: Breakdown, whole: u64, top: usize) {
-    let row = |name: &str, part: u64| {
-        vec![Cell::Percent { part, whole }, Cell::Size(part), Cell::Bar { part, whole }, Cell::Text(name.to_owned())]
-    };
-    let rest = whole.saturating_sub(total(breakdown.parts.values().copied()));
-    let mut parts: Vec<(&str, u64)> = breakdown.parts.into_iter().collect();
-    parts.sort_by_key(|(_, size)| Reverse(*size));
-    let (shown, folded) = parts.split_at(top.min(parts.len()));
-    let mut rows: Vec<Vec<Cell>> = shown.iter().map(|(name, size)| row(name, *size)).collect();
-    if !folded.is_empty() {
-        rows.push(row(&folded_name(folded.len(), "other"), total(folded.iter().map(|(_, size)| *size))));
-    }
-    if rest > 0 {
-        rows.push(row(breakdown.rest_name, rest));
-    }
-    rows.push(vec![
-        Cell::Percent { part: whole, whole },
-        Cell::Size(whole),
-        Cell::Empty,
-        Cell::Text("Total".to_owned()),
-    ]);
-    document.heading(format!("GPU code by {}", breakdown.title.to_lowercase()));
-    document.table(
-        &[Column::Number("Share"), Column::Number("Unpacked"), Column::Bar, Column::Text(breakdown.title)],
-        rows,
-    );
-}
-
-fn add_comparison(document: &mut Document, comparison: &Comparison, top: usize) {
+fn add_comparison(document: &mut Document, comparison: &Comparison, rows: &[By], top: usize) {
+    let against = &comparison.against;
     // The totals are never folded.
     let top = top.max(comparison.totals.len());
-    let tables = [
-        ("Total", &comparison.totals),
-        ("File", &comparison.files),
-        ("Architecture", &comparison.archs),
-        ("Kernel", &comparison.kernels),
-    ];
-    for (title, differences) in tables {
-        if differences.is_empty() {
-            continue;
+    let mut add_table = |names: Column, differences: &[Difference]| {
+        if !differences.is_empty() {
+            let [before, after, change, _] = difference_columns("");
+            document.heading(format!("{}s against {against}", names.title()));
+            document.table(&[before, after, change, names], difference_rows(differences, top));
         }
-        let (shown, folded) = differences.split_at(top.min(differences.len()));
-        let mut rows: Vec<Vec<Cell>> = shown.iter().map(difference_row).collect();
-        if !folded.is_empty() {
-            rows.push(difference_row(&Difference {
-                name: folded_name(folded.len(), "other"),
-                old: total(folded.iter().map(|difference| difference.old)),
-                new: total(folded.iter().map(|difference| difference.new)),
-            }));
+    };
+    add_table(Column::Text("Total"), &comparison.totals);
+    add_table(Column::Path("File"), &comparison.files);
+    add_table(Column::Text("Architecture"), &comparison.archs);
+    let mut unchanged = Vec::new();
+    for by in rows {
+        let differences = match by {
+            By::Template => &comparison.templates,
+            By::Kernel => &comparison.kernels,
+            By::Bundle => &comparison.bundles,
+            By::Section => &comparison.sections,
+        };
+        add_table(Column::Text(by.title()), differences);
+        if differences.is_empty() && !comparison.not_compared.contains(by) {
+            unchanged.push(by.title().to_lowercase());
         }
-        document.heading(format!("{title}s against {}", comparison.against));
-        document.table(&difference_columns(title), rows);
     }
+    if !unchanged.is_empty() {
+        document.paragraph(format!("No {} differs in size from {against}.", unchanged.join(" or ")));
+    }
+    document.list(comparison.notes.iter().map(|note| Finding::new(Label::Note, against, note)));
+}
+
+fn difference_rows(differences: &[Difference], top: usize) -> Vec<Vec<Cell>> {
+    let (shown, folded) = differences.split_at(top.min(differences.len()));
+    let mut rows: Vec<Vec<Cell>> = shown.iter().map(difference_row).collect();
+    if !folded.is_empty() {
+        rows.push(difference_row(&Difference {
+            name: folded_name(folded.len(), "other"),
+            old: total(folded.iter().map(|difference| difference.old)),
+            new: total(folded.iter().map(|difference| difference.new)),
+        }));
+    }
+    rows
 }
 
 /// The columns of a table of sizes before and after, whose rows are named under `title`.

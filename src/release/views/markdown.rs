@@ -28,10 +28,7 @@ fn list_item(finding: &Finding) -> String {
 }
 
 fn table(columns: &[Column], rows: &[Vec<Cell>]) -> String {
-    let alignment = |column: &Column| match column {
-        Column::Number(_) => "--:".to_owned(),
-        Column::Text(_) | Column::Bar => ":--".to_owned(),
-    };
+    let alignment = |column: &Column| if column.is_number() { "--:" } else { ":--" }.to_owned();
     let mut output = table_line(columns.iter().map(|column| column.title().to_owned()));
     output += &table_line(columns.iter().map(alignment));
     for row in rows {

@@ -4,6 +4,7 @@
 //! turns a document into one format, and knows nothing of GPU code.
 
 pub mod annotations;
+mod breakdown;
 pub mod document;
 pub mod gathered;
 pub mod inspection;

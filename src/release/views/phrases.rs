@@ -8,6 +8,11 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
+/// The name of a row that stands for several.
+pub fn folded_name(number: usize, noun: &str) -> String {
+    format!("({})", count(number as u64, noun))
+}
+
 /// A row's name, followed in brackets by what its files hold besides HIP bundles.
 pub fn with_remarks(name: &str, files: &[&FileReport]) -> String {
     let mut remarks = Vec::new();

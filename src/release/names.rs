@@ -1,0 +1,58 @@
+//! The names of kernels, and the templates that they are instances of.
+
+use std::collections::BTreeMap;
+
+use super::model::Template;
+use crate::support::os;
+
+const ANONYMOUS: &str = "(anonymous namespace)";
+
+/// A C++ name as it is written in the source. Any other name stays as it is.
+pub fn demangle(name: &[u8]) -> String {
+    if name.starts_with(b"_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
+        && let Ok(demangled) = symbol.demangle()
+    {
+        return demangled;
+    }
+    os::lossless(name)
+}
+
+/// The name that all instances of a kernel share: `ns::scale` for `void ns::scale<float, 4>(float*)`.
+///
+/// It is taken from the demangled name, which is all that a stored report has.
+pub fn template_of(kernel: &str) -> &str {
+    let name = without_return_type(kernel);
+    if let Some(problem_type) = tensile_problem_type(name) {
+        return problem_type;
+    }
+    let opens_arguments = |at: &usize| !name[*at..].starts_with(ANONYMOUS);
+    match name.match_indices(['<', '(']).map(|(at, _)| at).find(opens_arguments) {
+        Some(end) if end > 0 => &name[..end],
+        _ => name,
+    }
+}
+
+/// A demangled name without the `void` that the name of each template kernel begins with.
+pub fn without_return_type(kernel: &str) -> &str {
+    kernel.strip_prefix("void ").unwrap_or(kernel)
+}
+
+/// Tensile names a generated kernel by the problem that it solves, and then by its tuning, from the tile size on:
+/// `Cijk_Ailk_Bljk_HHS_BH_MT128x128x16_…`.
+fn tensile_problem_type(name: &str) -> Option<&str> {
+    let (problem_type, tuning) = name.split_once("_MT")?;
+    let is_tensile = problem_type.contains("Cijk_") && tuning.starts_with(|first: char| first.is_ascii_digit());
+    is_tensile.then_some(problem_type)
+}
+
+/// Sums kernels by template. Each kernel that is given counts as one instance.
+pub fn sum_by_template<'a>(kernels: impl IntoIterator<Item = (&'a str, u64)>) -> BTreeMap<&'a str, Template> {
+    let mut templates: BTreeMap<&str, Template> = BTreeMap::new();
+    for (kernel, size) in kernels {
+        let template = templates.entry(template_of(kernel)).or_default();
+        template.size = template.size.saturating_add(size);
+        template.instances += 1;
+    }
+    templates
+}

@@ -63,14 +63,19 @@ jobs:
 
       - name: Gather
         run: |
-          mv build/bin release
-          hipcc-guard gather "release/llama-server$SUFFIX" --from rocm --arch "$ARCHS"
+          mkdir release
+          mv build/bin release/bin
+          hipcc-guard gather "release/bin/llama-server$SUFFIX" --from rocm --arch "$ARCHS"
+
+      # The build's own code is compressed already. This is for ROCm's libraries and their kernel files.
+      - name: Shrink
+        run: hipcc-guard shrink release --in-place --kernel-files --keep-arch "$ARCHS"
 
       - uses: ./.github/actions/hipcc-guard
         with:
           paths: release
           require-arch: ${{ matrix.gpu.archs }}
-          max-size: 2GB
+          max-total-size: 2GB
           libs: true
           deep: true
 
@@ -78,7 +83,7 @@ jobs:
       - name: Smoke test
         run: |
           mv rocm rocm-hidden
-          "release/llama-server$SUFFIX" --version
+          "release/bin/llama-server$SUFFIX" --version
 
       - uses: actions/upload-artifact@v4
         with:

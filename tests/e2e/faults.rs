@@ -109,8 +109,10 @@ fn a_full_disk_leaves_nothing_half_written() {
         1,
         &["cannot write out/k.d"],
     );
-    dir.says(&format!("{full} hipcc-guard ./clang++ -c k.hip -o out/k.o"), 1, &["cannot write out/k.o"]);
-    dir.says(&format!("{full} hipcc-guard shrink plain.o --in-place"), 2, &["cannot write plain.o"]);
+    let cause = format!("cannot write {}", dir.path("out/k.o").display());
+    dir.says(&format!("{full} hipcc-guard ./clang++ -c k.hip -o out/k.o"), 1, &["out/k.o was removed", &cause]);
+    let cause = format!("cannot write {}", dir.path("plain.o").display());
+    dir.says(&format!("{full} hipcc-guard shrink plain.o --in-place"), 2, &[&cause]);
     dir.says("ulimit -f 1; hipcc-guard shrink plain.o -o out/small.o", killed_by(SIGXFSZ), &[]);
     dir.says("hipcc-guard $CC22 $F -c k.hip -MD -MF /dev/full", 1, &["No space left"]);
     assert_eq!(dir.ok("cmp plain.o copy.o; ls -A out; cat out/k.d"), "k.d\nold\n");

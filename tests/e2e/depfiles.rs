@@ -107,12 +107,13 @@ fn ninja_and_make_read_odd_names_rightly() {
 #[test]
 fn of_51_kernels_exactly_the_dependents_are_rebuilt() {
     need!("ninja");
-    for clang in each(&["clang++-19", "clang++-22"]) {
+    // The first 47 kernels are alike, so the second compiler is given only two of them.
+    for (clang, first) in each(&["clang++-22", "clang++-19"]).into_iter().zip([0, 45]) {
         let dir = Dir::new();
         let mut plan = format!(
             "rule hip\n  command = hipcc-guard {clang} -nogpuinc -nogpulib --offload-arch=gfx90a $archs -I../include --cuda-device-only -MD -MF $out.d $in -o $out\n  depfile = $out.d\n  deps = gcc\n"
         );
-        for number in 0..51 {
+        for number in first..51 {
             let include = match number {
                 0..47 => "#include \"shared.h\"",
                 47 | 48 => "#include <outer.h>",
@@ -129,10 +130,10 @@ fn of_51_kernels_exactly_the_dependents_are_rebuilt() {
             );
         }
         dir.write("src/build.ninja", plan);
-        let headers = [("src/shared.h", 47), ("include/outer.h", 2), ("src/one.h", 1)];
+        let headers = [("src/shared.h", 47 - first), ("include/outer.h", 2), ("src/one.h", 1)];
         headers.iter().for_each(|(name, _)| _ = dir.write(name, "#define MARK \"old\"\n"));
         let built = || dir.ok("ninja -C src").matches("] hipcc-guard").count();
-        assert_eq!((built(), built()), (51, 0));
+        assert_eq!((built(), built()), (51 - first, 0));
         for (name, count) in headers {
             dir.write(name, format!("#define MARK \"new {name}\"\n"));
             assert_eq!((built(), built()), (count, 0), "{clang} {name}");

@@ -13,9 +13,10 @@ const INCLUDE: &str = "-DCMAKE_PROJECT_INCLUDE=\"$PACKAGE/HipccGuard.cmake\"";
 #[test]
 fn an_edited_header_rebuilds_exactly_the_47_of_51_kernels_that_include_it() {
     need!("clang++-22", "ninja", "make", "rocm/bin");
-    for cmake in cmakes(false) {
+    // The whole project is built once. A few kernels of each kind show the same for the other CMakes and generators.
+    for (cmake, (dependents, kernels)) in cmakes(false).into_iter().zip([(47, 51), (3, 5), (3, 5), (3, 5)]) {
         let dir = project(&format!(
-            "{START}foreach(n RANGE 1 51)
+            "{START}foreach(n RANGE 1 {kernels})
   set(source ${{CMAKE_SOURCE_DIR}}/k${{n}}.hip)
   set(output ${{CMAKE_BINARY_DIR}}/k${{n}}.hsaco)
   add_custom_command(OUTPUT ${{output}} COMMAND ${{CLANG}} ${{FLAGS}} -MD -MF ${{output}}.d ${{source}} -o ${{output}}
@@ -25,22 +26,22 @@ endforeach()
 add_custom_target(kernels ALL DEPENDS ${{outputs}})
 "
         ));
-        for number in 1..=51 {
-            let header = if number <= 47 { "device.h" } else { "common.h" };
+        for number in 1..=kernels {
+            let header = if number <= dependents { "device.h" } else { "common.h" };
             let source = format!("#include \"{header}\"\n__attribute__((global)) void k() {{}}\n");
             dir.write(&format!("my src/k{number}.hip"), source);
         }
         let built = |before: &str| {
             let log = dir.ok(&format!("{before}; {BUILD} -j2"));
             let numbers = log.lines().filter_map(|line| line.split_once("Kernel ")?.1.parse().ok());
-            let mut numbers: Vec<u32> = numbers.collect();
+            let mut numbers: Vec<usize> = numbers.collect();
             numbers.sort_unstable();
             numbers
         };
-        assert_eq!(built(&format!("{} {TOOLCHAIN}", configure(&cmake))), Vec::from_iter(1..=51), "{cmake}");
+        assert_eq!(built(&format!("{} {TOOLCHAIN}", configure(&cmake))), Vec::from_iter(1..=kernels), "{cmake}");
         assert_eq!(built("true"), [0; 0], "{cmake}");
-        assert_eq!(built("echo >>'my src/device.h'"), Vec::from_iter(1..=47), "{cmake}");
-        assert_eq!(dir.versions("'my build'/*.hsaco"), [2; 51], "{cmake}");
+        assert_eq!(built("echo >>'my src/device.h'"), Vec::from_iter(1..=dependents), "{cmake}");
+        assert_eq!(dir.versions("'my build'/*.hsaco"), vec![2; kernels], "{cmake}");
     }
 }
 

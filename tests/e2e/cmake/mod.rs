@@ -18,7 +18,9 @@ pub fn project(lists: &str) -> Dir {
     let package = dir.ok("'my $ tools/hipcc-guard' cmake-dir --to 'my package'");
     dir.set("PACKAGE", package.trim())
         .set("TOOLCHAIN", format!("{}/toolchain-files/ggml-hip-linux.cmake", package.trim()));
-    dir.set("HIPFLAGS", "-nogpuinc").set("ROCM", crate::support::tools().join("rocm"));
+    // CMake links two trial programs with the HIP runtime, and GNU ld would read all that the runtime imports.
+    dir.set("HIPFLAGS", "-nogpuinc -fuse-ld=lld -Wno-unused-command-line-argument");
+    dir.set("ROCM", crate::support::tools().join("rocm"));
     dir
 }
 

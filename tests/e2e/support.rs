@@ -211,7 +211,8 @@ impl Dir {
         let mut command = Command::new("bash");
         command.args(["-eo", "pipefail", "-c", line]).current_dir(self.folder.path());
         let steers = |name: &str| {
-            ["HIP", "ROCM", "CCACHE", "GITHUB_", "CMAKE_", "MAKEFLAGS"].iter().any(|start| name.starts_with(start))
+            let starts = ["HIP", "ROCM", "CCACHE", "GITHUB_", "CMAKE_", "MAKEFLAGS", "RUSTC_WORKSPACE_WRAPPER"];
+            starts.iter().any(|start| name.starts_with(start))
         };
         for (name, _) in env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())) {
             command.env_remove(name);

@@ -1,6 +1,5 @@
 //! From the guard's own arguments to a [`Request`]: which words are settings, launchers and compiler.
 
-use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -11,7 +10,7 @@ use super::callback;
 use super::command::{Caller, Command, EnvChange, Request};
 use super::driver::{self, Chain, Invocation, Role, is_cache, is_guard};
 use super::settings::{self, Name, Settings};
-use super::toolchain::{locate, mirror};
+use super::toolchain::locate::{self, Mirrored};
 use crate::support::env::Env;
 use crate::support::os;
 
@@ -61,6 +60,11 @@ struct Parts<'a> {
 
 impl Call {
     pub(super) fn into_request(self) -> Result<Request> {
+        if let Form::Link(link) = &self.form
+            && let Some(mirrored) = locate::behind_mirror(link, &self.env)?
+        {
+            return self.as_launcher_of(&mirrored);
+        }
         let Some(restored) = callback::restore(&self.words, &self.env)? else {
             return self.read(Caller::User, Vec::new());
         };
@@ -68,24 +72,28 @@ impl Call {
         call.read(Caller::CcacheCallback, restored.changes)
     }
 
+    /// A link in a mirror is the guard in front of the real program.
+    fn as_launcher_of(self, Mirrored { mirror, program }: &Mirrored) -> Result<Request> {
+        let depth = self.one_level_deeper()?;
+        let real_folder = program.parent().unwrap_or(program);
+        // hipcc makes some of its options from the folder that it finds clang in.
+        let unmirrored =
+            |word: &OsString| os::from_bytes(os::bytes(word).replace(os::bytes(mirror), os::bytes(real_folder)));
+        let mut words = vec![program.into()];
+        if !is_cache(program.as_os_str()) {
+            // The real one may be ccache's own link, whose next compiler on PATH would be a mirror's again.
+            words =
+                locate::resolve(Chain { launchers: Vec::new(), compiler: program.into() })?.words().cloned().collect();
+        }
+        words.extend(self.words.iter().map(unmirrored));
+        Call { form: Form::Launcher, words, env: self.env }.read(Caller::User, vec![depth])
+    }
+
     fn read(self, caller: Caller, mut common_env: Vec<EnvChange>) -> Result<Request> {
         let Parts { mut flags, launchers, compiler, args } = self.split()?;
-        let mut args = Cow::Borrowed(args);
-        let mirrored = match &self.form {
-            Form::Link(link) => locate::behind_mirror(link, &self.env)?,
-            Form::Launcher | Form::StandIn => None,
-        };
-        let chain = match (compiler, mirrored) {
-            (Some(compiler), _) => Chain { launchers, compiler: mirror::seen_through(compiler.into()).into() },
-            (None, Some(mirrored)) => {
-                common_env.push(self.one_level_deeper()?);
-                // hipcc makes some of its options from the folder that it finds clang in.
-                let unmirrored =
-                    |word: &OsString| os::bytes(word).replace(os::bytes(&mirrored.mirror), os::bytes(&mirrored.real));
-                args = args.iter().map(|word| os::from_bytes(unmirrored(word))).collect();
-                mirrored.chain
-            }
-            (None, None) => {
+        let chain = match compiler {
+            Some(compiler) => Chain { launchers, compiler },
+            None => {
                 common_env.push(self.one_level_deeper()?);
                 let later_flags = args.iter().filter(|word| settings::split_flag(word).is_some());
                 let all_flags: Vec<OsString> = flags.iter().chain(later_flags).cloned().collect();
@@ -93,7 +101,8 @@ impl Call {
                 Chain { launchers: [launchers, real.launchers].concat(), compiler: real.compiler }
             }
         };
-        let invocation = Invocation::read(chain.family(), &args, &self.env);
+        let chain = locate::unmirrored(chain, self.env.has(&Name::Report.variable()));
+        let invocation = Invocation::read(chain.family(), args, &self.env);
         flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
         let settings = Settings::read(&flags, &self.env)?;
         let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());

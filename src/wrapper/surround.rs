@@ -73,16 +73,16 @@ impl Surroundings<'_> {
         mirror::make(self.home, self.guard, real, names)
     }
 
-    /// `PATH`, with a mirror just before each folder that has a clang. So every name finds what it found before.
+    /// `PATH`, with a mirror just before each folder that has a clang or a cache. So every name finds what it found before.
     fn search_path(&self) -> Result<OsString> {
         let mut folders = Vec::new();
         for folder in std::env::split_paths(self.env.get("PATH").unwrap_or_default()) {
             let is_link_to_guard = |name: &OsString| {
                 dunce::canonicalize(folder.join(name)).is_ok_and(|target| is_guard(target.as_os_str()))
             };
-            let compilers: Vec<OsString> =
-                mirror::names_in(&folder).into_iter().filter(|name| mirror::is_compiler(name)).collect();
-            if folder.is_absolute() && mirror::real_folder(&folder).is_none() && !compilers.iter().all(is_link_to_guard)
+            let programs: Vec<OsString> =
+                mirror::names_in(&folder).into_iter().filter(|name| mirror::is_intercepted(name)).collect();
+            if folder.is_absolute() && mirror::real_folder(&folder).is_none() && !programs.iter().all(is_link_to_guard)
             {
                 folders.push(self.mirror(&folder, Names::Existing)?);
             }

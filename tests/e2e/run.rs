@@ -30,7 +30,7 @@ fn setuptools_that_calls_hipcc_by_its_path_is_guarded() {
 
 #[test]
 fn each_hipcc_keeps_its_own_clang_and_its_options() {
-    need!("clang++-22", "clang++-19", "hipcc/usr");
+    need!("clang++-22", "clang++-19", "hipcc/usr", "ccache");
     let mut dir = Dir::new();
     dir.set("HIP_PLATFORM", "amd").set("HIPCC_GUARD_COMPRESS", "on").ok(&format!("{ROOT}; root old 19; root new 22"));
     let compile = |root: &str, output: &str| format!("{root}/bin/hipcc $F -cuid=k -c k.hip -o {output}.o");
@@ -45,6 +45,13 @@ fn each_hipcc_keeps_its_own_clang_and_its_options() {
     let chosen = format!("HIP_CLANG_PATH=$PWD/new/llvm/bin hipcc-guard run hipcc-guard {}", compile("old", "chosen"));
     dir.says(&chosen, 0, &["1  HIP compiles guarded"]);
     assert_eq!(dir.code("chosen.o"), dir.code("bare22.o"));
+
+    // A cache in front of hipcc must not answer with what an unguarded build has stored.
+    let cached = format!("ccache {} -MD", compile("new", "cached"));
+    dir.ok(&format!("{cached}; {cached}; ccache --print-stats | grep -P '^direct_cache_hit\\t1'"));
+    dir.says(&format!("hipcc-guard run sh -ec \"{cached}; {cached}; ccache -s\""), 0, &["1    of them served", "Hits"]);
+    assert_eq!(dir.versions("cached.o"), [2]);
+
     let options =
         |prefix: &str| dir.ok(&format!("ROCM_PATH=$PWD/new {prefix} new/bin/hipcc 22.o -### 2>&1 | grep clang_rt"));
     assert_eq!(options("hipcc-guard run"), options(""));

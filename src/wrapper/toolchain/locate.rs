@@ -69,30 +69,36 @@ fn from_setting(setting: &OsStr) -> Result<Chain> {
 
 /// What a link in a [mirror] stands for.
 pub struct Mirrored {
-    pub chain: Chain,
     /// The mirror's `bin`.
     pub mirror: PathBuf,
-    /// The folder that the real compiler is in.
-    pub real: PathBuf,
+    /// The real compiler or cache.
+    pub program: PathBuf,
 }
 
-/// The compiler behind the link that was called, by its path or its bare name; `None` unless that is in a mirror.
+/// The program behind the link that was called, by its path or its bare name; `None` unless that is in a mirror.
 pub fn behind_mirror(link: &OsStr, env: &Env) -> Result<Option<Mirrored>> {
-    let link = Path::new(link);
-    let path = if link.components().count() > 1 { link.to_owned() } else { which::which(link).unwrap_or_default() };
+    let path = mirror::path_of(link);
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     let Some(usual) = mirror::real_folder(folder) else { return Ok(None) };
-    let real = hipcc::callers_clang_folder(folder, env).unwrap_or(usual);
-    let compiler = real.join(name);
-    if !compiler.is_absolute() || which::which(&compiler).is_err() {
-        bail!(
-            "{} stands in for {}, which is not there; set HIP_CLANG_PATH to the folder of your clang, or configure again",
-            os::show(&path),
-            os::show(&compiler)
-        );
+    let program = hipcc::callers_clang_folder(folder, env).unwrap_or(usual).join(name);
+    if !program.is_absolute() || which::which(&program).is_err() {
+        let remedy = "configure the build again, or set HIP_CLANG_PATH to the folder of your clang";
+        bail!("{} stands in for {}, which is not there; {remedy}", os::show(&path), os::show(&program));
     }
-    let chain = resolve(Chain { launchers: Vec::new(), compiler: compiler.into() })?;
-    Ok(Some(Mirrored { chain, mirror: folder.to_owned(), real }))
+    Ok(Some(Mirrored { mirror: folder.to_owned(), program }))
+}
+
+/// The chain with the real compiler and cache in place of a mirror's, so that no second guard gets between them.
+/// Bare names are looked up only `in_run`, and not behind a launcher that may change `PATH`.
+pub fn unmirrored(chain: Chain, in_run: bool) -> Chain {
+    let looks_up = in_run && chain.direct().launchers.is_empty();
+    let real = |word: OsString| {
+        let path = if looks_up { mirror::path_of(&word) } else { PathBuf::from(&word) };
+        let real = mirror::seen_through(path.clone());
+        if real == path { word } else { real.into() }
+    };
+    let launchers = chain.launchers.into_iter().map(|word| if is_cache(&word) { real(word) } else { word });
+    Chain { launchers: launchers.collect(), compiler: real(chain.compiler) }
 }
 
 /// The next program on `PATH` with the name of a link to the guard.
@@ -113,7 +119,6 @@ pub fn behind_link(name: &OsStr, env: &Env) -> Result<Chain> {
 
 /// The chain with the compiler's path, and with links to the guard or to a cache seen through.
 pub fn resolve(chain: Chain) -> Result<Chain> {
-    let chain = Chain { compiler: mirror::seen_through(chain.compiler.into()).into(), ..chain };
     let mut found: Vec<PathBuf> = candidates(&chain.compiler);
     if found.is_empty() || !chain.direct().launchers.is_empty() {
         return Ok(chain);

@@ -1,4 +1,4 @@
-//! A mirror stands in for a folder of LLVM's programs: its compilers are links to the guard, and all else leads to
+//! A mirror stands in for a folder of LLVM's programs: its compilers and caches are links to the guard, and all else leads to
 //! the real thing. `run` puts mirrors on `PATH` and into `HIP_CLANG_PATH`.
 //!
 //!     links-KEY/real-folder    the path of the folder that it stands for
@@ -19,6 +19,8 @@ use crate::support::{atomic, os};
 const FOLDER_PREFIX: &str = "links-";
 const REAL_FOLDER_FILE: &str = "real-folder";
 const COMPILERS: [&str; 6] = ["clang", "clang++", "clang-cl", "amdclang", "amdclang++", "amdclang-cl"];
+/// A cache in front of hipcc would answer from an earlier, unguarded build. So the guard goes in front of it.
+const CACHES: [&str; 2] = ["ccache", "sccache"];
 /// How the names of LLVM's other programs begin. Others are left out, since on `PATH` they would hide the real ones.
 const TOOLS: [&str; 9] = ["amd", "clang", "flang", "ld.lld", "llc", "lld", "llvm", "offload-arch", "opt"];
 const NEIGHBOURS: [&str; 5] = ["amdgcn", "include", "lib", "lib64", "share"];
@@ -41,6 +43,11 @@ pub fn is_compiler(name: &OsStr) -> bool {
     COMPILERS.contains(&name.as_str()) || unversioned.strip_suffix('-').is_some_and(|stem| COMPILERS.contains(&stem))
 }
 
+/// Whether a mirror has a link to the guard under this name.
+pub fn is_intercepted(name: &OsStr) -> bool {
+    is_compiler(name) || CACHES.contains(&os::program_name(name).as_str())
+}
+
 /// The folder that `folder` stands for, if it is a mirror's `bin`. It is empty if there was none to be found.
 pub fn real_folder(folder: &Path) -> Option<PathBuf> {
     let root = folder
@@ -55,6 +62,12 @@ pub fn seen_through(program: PathBuf) -> PathBuf {
         (Some(real), Some(name)) if real.join(name).is_absolute() && real.join(name).exists() => real.join(name),
         _ => program,
     }
+}
+
+/// The path of a program that is called by a path or a bare name.
+pub fn path_of(program: &OsStr) -> PathBuf {
+    let path = Path::new(program);
+    if path.components().count() > 1 { path.to_owned() } else { which::which(program).unwrap_or_default() }
 }
 
 /// Makes or renews, under `home`, the mirror of the folder `real`, and returns its `bin`.
@@ -80,7 +93,7 @@ pub fn make(home: &Path, guard: &Path, real: &Path, names: Names) -> Result<Path
         let _ = fs::remove_file(bin.join(gone));
     }
     for name in &programs {
-        if is_compiler(name) {
+        if is_intercepted(name) {
             link_to_guard(guard, &bin.join(name))?;
         } else if TOOLS.iter().any(|start| os::bytes(name).starts_with(start.as_bytes())) {
             link(&real.join(name), &bin.join(name))?;

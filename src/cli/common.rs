@@ -1,12 +1,13 @@
 //! Arguments and printing that the release tools share.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::formats::bundle::target::{self, Target};
 use crate::release::model::Report;
-use crate::release::views::{Document, markdown, text};
-use crate::support::{message, os, output};
+use crate::support::{message, os};
 
 /// The value of `--format`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -15,6 +16,7 @@ pub enum ReportFormat {
     Json,
     #[value(alias = "md")]
     Markdown,
+    Html,
 }
 
 /// One `--arch` argument, which may name several GPUs and families.
@@ -49,17 +51,16 @@ impl Archs {
     }
 }
 
-/// Prints a report in the chosen format, and its unreadable inputs on stderr. `view` lays it out for people, and
-/// its tables take at most `width` columns as text.
-pub fn print_report(report: &Report, format: ReportFormat, width: usize, view: impl Fn() -> Document) -> Result<()> {
+/// Prints a report's unreadable inputs on stderr.
+pub fn print_errors(report: &Report) {
     for error in &report.errors {
         message::error(os::printable(format!("{}: {}", error.path, error.message).as_bytes()));
     }
-    output::print(match format {
-        ReportFormat::Text => text::render_within(&view(), width),
-        ReportFormat::Markdown => markdown::render(&view()),
-        ReportFormat::Json => json(report)?,
-    })
+}
+
+/// All the paths that were given, as a report names them together.
+pub fn name_all(paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| os::lossless(os::bytes(path))).collect::<Vec<String>>().join(", ")
 }
 
 /// Prints notices on stderr. They hold names from files, so control characters are escaped.

@@ -11,13 +11,18 @@ use super::status::Status;
 use crate::formats::{Format, HEAD_SIZE, walk};
 use crate::release::compare;
 use crate::release::model::{By, Report};
+use crate::release::rules::{self, Policy};
 use crate::release::scan::{self, Wanted};
-use crate::release::views::inspection;
-use crate::support::os;
+use crate::release::views::page::Page;
+use crate::release::views::{inspection, markdown, text};
 use crate::support::span::Span;
+use crate::support::{os, output};
 
 /// The width of the tables in a pipe or a file, such as the log of a CI job.
 const PIPED_WIDTH: usize = 160;
+const DEFAULT_TOP: usize = 30;
+/// The tables that a page has unless others are asked for. Its map has the kernels.
+const PAGE_ROWS: [By; 3] = [By::Template, By::Bundle, By::Section];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "OLD")]
     against: Option<PathBuf>,
     /// Rows to show in each table; 0 shows all
-    #[arg(long, value_name = "N", default_value_t = 30)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP)]
     top: usize,
     /// Keep every name and column whole, whatever the terminal's width
     #[arg(long)]
@@ -53,25 +58,64 @@ impl Args {
                 rows.push(by);
             }
         }
-        rows
+        if rows.is_empty() && self.format == ReportFormat::Html { PAGE_ROWS.to_vec() } else { rows }
     }
+}
+
+/// The inputs as they were measured, and the older ones that they were compared with.
+struct Survey {
+    report: Report,
+    old: Option<Report>,
 }
 
 pub fn run(args: &Args) -> Result<Status> {
     let rows = args.rows();
-    let is_json = args.format == ReportFormat::Json;
-    let compared =
-        Wanted { items: is_json || rows.contains(&By::Bundle), kernels: !rows.is_empty(), ..Wanted::default() };
-    let old = args.against.as_ref().map(|path| old_report(path, compared)).transpose()?;
-    let mut report = scan::scan(&args.paths, Wanted { totals: is_json, savings: true, ..compared })?.report;
-    report.ok = report.errors.is_empty();
-    if let (Some(old), Some(path)) = (&old, &args.against) {
-        report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path)), &rows));
-    }
     let top = if args.top == 0 { usize::MAX } else { args.top };
     let width = if args.wide { usize::MAX } else { terminal_width() };
-    common::print_report(&report, args.format, width, || inspection::document(&report, &rows, top))?;
-    Ok(if report.ok { Status::Fine } else { Status::BadInput })
+    let survey = Survey::take(&args.paths, args.against.as_deref(), &rows, args.format)?;
+    let report = &survey.report;
+    common::print_errors(report);
+    output::print(match args.format {
+        ReportFormat::Text => text::render_within(&inspection::document(report, &rows, top), width),
+        ReportFormat::Markdown => markdown::render(&inspection::document(report, &rows, top)),
+        ReportFormat::Json => common::json(report)?,
+        ReportFormat::Html => survey.page(None, &args.paths, &rows, top)?,
+    })?;
+    Ok(if report.errors.is_empty() { Status::Fine } else { Status::BadInput })
+}
+
+/// The page for `verify`. It reads the inputs once more, so that what the page needs cannot change the verdict.
+pub(super) fn page_for_verdict(verdict: &Report, paths: &[PathBuf], against: Option<&Path>) -> Result<String> {
+    Survey::take(paths, against, &PAGE_ROWS, ReportFormat::Html)?.page(Some(verdict), paths, &PAGE_ROWS, DEFAULT_TOP)
+}
+
+impl Survey {
+    /// Measures as much as these rows and this format need.
+    fn take(paths: &[PathBuf], against: Option<&Path>, rows: &[By], format: ReportFormat) -> Result<Survey> {
+        let (is_json, is_page) = (format == ReportFormat::Json, format == ReportFormat::Html);
+        let compared = Wanted {
+            items: is_json || rows.contains(&By::Bundle),
+            kernels: !rows.is_empty(),
+            arch_contents: is_page,
+            ..Wanted::default()
+        };
+        let old = against.map(|path| old_report(path, compared)).transpose()?;
+        let scan = scan::scan(paths, Wanted { totals: is_json, savings: true, ..compared })?;
+        let mut report = if is_page {
+            rules::judge(scan, &Policy::default(), &common::name_all(paths))
+        } else {
+            Report { ok: scan.report.errors.is_empty(), ..scan.report }
+        };
+        if let (Some(old), Some(path)) = (&old, against) {
+            report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path)), rows));
+        }
+        Ok(Survey { report, old })
+    }
+
+    fn page(&self, verdict: Option<&Report>, paths: &[PathBuf], rows: &[By], top: usize) -> Result<String> {
+        let subject = &common::name_all(paths);
+        Page { subject, verdict, measured: &self.report, old: self.old.as_ref(), rows, top }.render()
+    }
 }
 
 /// The number of columns that `COLUMNS` gives, or else that stdout's terminal has.

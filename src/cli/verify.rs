@@ -15,7 +15,7 @@ use crate::release::model::Report;
 use crate::release::rules::{self, GrowthLimit, Policy};
 use crate::release::scan::{self, Wanted};
 use crate::release::size::{self, Growth};
-use crate::release::views::{annotations, markdown, verdict};
+use crate::release::views::{annotations, markdown, text, verdict};
 use crate::support::{atomic, message, os, output};
 
 /// GitHub takes a job summary of at most 1 MiB, and a kernel folder has thousands of files.
@@ -87,10 +87,14 @@ pub fn run(args: Args) -> Result<Status> {
         rocm: args.rocm,
         extra_system: args.system,
     };
-    let inputs = args.paths.iter().map(|path| os::lossless(os::bytes(path))).collect::<Vec<String>>().join(", ");
-    let report = rules::judge(scan::scan(&args.paths, wanted)?, &policy, &inputs);
-    let max_rows = if args.format == ReportFormat::Markdown { MAX_MARKDOWN_ROWS } else { usize::MAX };
-    common::print_report(&report, args.format, usize::MAX, || verdict::document(&report, max_rows))?;
+    let report = rules::judge(scan::scan(&args.paths, wanted)?, &policy, &common::name_all(&args.paths));
+    common::print_errors(&report);
+    output::print(match args.format {
+        ReportFormat::Text => text::render(&verdict::document(&report, usize::MAX)),
+        ReportFormat::Markdown => markdown::render(&verdict::document(&report, MAX_MARKDOWN_ROWS)),
+        ReportFormat::Json => common::json(&report)?,
+        ReportFormat::Html => inspect::page_for_verdict(&report, &args.paths, args.against.as_deref())?,
+    })?;
     if args.annotate {
         let _ = io::stderr().write_all(annotations::render(&report).as_bytes());
     }

@@ -38,6 +38,21 @@ pub fn without_return_type(kernel: &str) -> &str {
     kernel.strip_prefix("void ").unwrap_or(kernel)
 }
 
+/// A demangled name up to its parameter list, and that list if it ends with one.
+pub fn split_off_parameters(kernel: &str) -> (&str, Option<&str>) {
+    let mut depth: usize = 0;
+    for (at, character) in kernel.char_indices().rev() {
+        match character {
+            ')' => depth += 1,
+            _ if depth == 0 => break,
+            '(' if depth == 1 && at > 0 => return (&kernel[..at], Some(&kernel[at..])),
+            '(' => depth -= 1,
+            _ => {}
+        }
+    }
+    (kernel, None)
+}
+
 /// Tensile names a generated kernel by the problem that it solves, and then by its tuning, from the tile size on:
 /// `Cijk_Ailk_Bljk_HHS_BH_MT128x128x16_…`.
 fn tensile_problem_type(name: &str) -> Option<&str> {

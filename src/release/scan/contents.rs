@@ -1,6 +1,6 @@
 //! Measures the kernels and sections of a piece of GPU code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 
@@ -20,6 +20,8 @@ pub struct ArchContents {
 
 pub fn of_bundle(bundle: &Bundle) -> Result<Vec<ArchContents>> {
     let mut found = Vec::new();
+    // Each architecture has the same kernels, and demangling takes most of the time.
+    let mut demangled = HashMap::new();
     let mut payloads = bundle.payloads();
     for entry in bundle.code_by_position() {
         let code = if bundle.packing.is_none() {
@@ -31,7 +33,7 @@ pub fn of_bundle(bundle: &Bundle) -> Result<Vec<ArchContents>> {
         } else {
             Spool::default().keep(payloads.open(entry)?)?.part(0, entry.size, "an unpacked entry")?
         };
-        let contents = of_code_object(&code)
+        let contents = measure(&code, &mut demangled)
             .with_context(|| bundle.data.fault(0, format_args!("the code for {}", entry.arch())))?;
         found.push(ArchContents { arch: entry.arch(), contents });
     }
@@ -39,10 +41,16 @@ pub fn of_bundle(bundle: &Bundle) -> Result<Vec<ArchContents>> {
 }
 
 pub fn of_code_object(code: &Span) -> Result<Contents> {
+    measure(code, &mut HashMap::new())
+}
+
+/// `demangled` holds the names that have been demangled so far.
+fn measure(code: &Span, demangled: &mut HashMap<Vec<u8>, String>) -> Result<Contents> {
     let anatomy = Anatomy::read(code)?;
     let mut kernels = BTreeMap::new();
     for kernel in anatomy.kernels {
-        add_size(&mut kernels, names::demangle(&kernel.mangled_name), kernel.code_size);
+        let name = demangled.entry(kernel.mangled_name).or_insert_with_key(|name| names::demangle(name));
+        add_size(&mut kernels, name.clone(), kernel.code_size);
     }
     let sections = anatomy.sizes.into_iter().map(|(content, size)| (content.name().to_owned(), size)).collect();
     Ok(Contents { kernels, sections })

@@ -21,9 +21,16 @@ const FILE_COLUMNS: [Column; 9] = [
     Column::Path("File"),
 ];
 
+/// The [tables] of a report, and then what could not be read or decided.
+pub fn document(report: &Report, rows: &[By], top: usize) -> Document {
+    let mut document = tables(report, rows, top);
+    document.list(Finding::errors(report).chain(Finding::notes(report)));
+    document
+}
+
 /// The tables of a report: by file, by architecture, and by each of `rows`. Each shows its `top` rows, and folds the
 /// others into one.
-pub fn document(report: &Report, rows: &[By], top: usize) -> Document {
+pub fn tables(report: &Report, rows: &[By], top: usize) -> Document {
     let mut document = Document::default();
     let files: Vec<&FileReport> = report.files.iter().collect();
     add_files(&mut document, &files, top);
@@ -36,7 +43,6 @@ pub fn document(report: &Report, rows: &[By], top: usize) -> Document {
     if let Some(comparison) = &report.comparison {
         add_comparison(&mut document, comparison, rows, top);
     }
-    document.list(Finding::errors(report).chain(Finding::notes(report)));
     document
 }
 

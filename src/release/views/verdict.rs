@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::document::{Cell, Column, Document, Finding};
+use super::document::{Block, Cell, Column, Document, Finding};
 use super::phrases::{count, with_remarks};
 use crate::release::model::{FileReport, Report, Traits};
 
@@ -11,6 +11,15 @@ const COLUMNS: [Column; 4] =
 
 /// The verdict, with at most `max_rows` files and as many violations. The smallest files are folded into one row.
 pub fn document(report: &Report, max_rows: usize) -> Document {
+    let mut document = summary(report, max_rows);
+    if !report.files.is_empty() {
+        document.blocks.insert(0, Block::Table { columns: COLUMNS.to_vec(), rows: rows(report, max_rows) });
+    }
+    document
+}
+
+/// The verdict without the table of files.
+pub fn summary(report: &Report, max_violations: usize) -> Document {
     let outcome = if !report.ok {
         "failed"
     } else if report.not_checked.is_empty() {
@@ -19,10 +28,7 @@ pub fn document(report: &Report, max_rows: usize) -> Document {
         "passed, but not everything was checked"
     };
     let mut document = Document { title: Some(format!("hipcc-guard verify: {outcome}")), blocks: Vec::new() };
-    if !report.files.is_empty() {
-        document.table(&COLUMNS, rows(report, max_rows));
-    }
-    document.list(Finding::violations(report).take(max_rows));
+    document.list(Finding::violations(report).take(max_violations));
     document.list(Finding::errors(report).chain(Finding::notes(report)));
     document.paragraph(last_line(report));
     document

@@ -1,5 +1,9 @@
+use serde_json::{Value, json};
+
 use crate::formats::kernel_folders;
+use crate::release::model::{Contents, FileReport, Report};
 use crate::release::views::document::{Cell, Column};
+use crate::release::views::page::Page;
 use crate::release::views::{Document, markdown, text};
 use crate::release::{names, size};
 
@@ -73,4 +77,22 @@ fn a_narrow_table_loses_its_bar_then_its_optional_columns_and_the_start_of_a_pat
     assert_eq!(within(43), "Size  Count  File\n 5 B      7  …nux/x86_64/lib/libggml-hip.so\n");
     assert_eq!(within(21), "Size  File\n 5 B  …libggml-hip.so\n(--wide adds Count)\n");
     assert_eq!(within(0), "Size  File\n 5 B  …-hip.so\n(--wide adds Count)\n");
+}
+
+#[test]
+fn a_page_names_the_largest_kernels_and_sums_the_others() {
+    let kernels = (1..=25_003).map(|size| (format!("void fill<{size}>(int*)"), size)).collect();
+    let file = FileReport {
+        arch_sizes: [("gfx90a".to_owned(), 1 << 30)].into(),
+        arch_contents: [("gfx90a".to_owned(), Contents { kernels, ..Contents::default() })].into(),
+        ..FileReport::default()
+    };
+    let measured = &Report { files: vec![file], ..Report::default() };
+    let page = Page { subject: "", verdict: None, measured, old: None, rows: &[], top: 1 }.render().unwrap();
+    let (_, from_tree) = page.split_once("id=\"tree\">").unwrap();
+    let tree: Value = serde_json::from_str(from_tree.split_once("</script>").unwrap().0).unwrap();
+    let parts = tree["root"]["children"][0]["children"][0]["children"][0]["children"].as_array().unwrap();
+    let rest = parts.last().unwrap();
+    assert_eq!((parts.len(), &rest["size"], &rest["unnamed"]), (25_001, &json!(1 + 2 + 3), &json!(3)));
+    assert_eq!(tree["strings"][rest["name"].as_u64().unwrap() as usize], "(3 smaller kernels)");
 }

@@ -17,7 +17,7 @@ const MAX_FAULTS_PER_FILE: usize = 10;
 
 /// The flow from the walk to the report, where `T` is a piece of code before or after its analysis.
 pub enum Step<T> {
-    BeginFile(FileReport),
+    BeginFile(Box<FileReport>),
     Code(T),
     /// Code that is a whole file in a BLAS library's kernel folder.
     KernelFile(T),
@@ -46,7 +46,7 @@ impl Collector {
 
     pub fn take(&mut self, step: Step<Result<Analysis>>) {
         match step {
-            Step::BeginFile(file) => self.begin(file),
+            Step::BeginFile(file) => self.begin(*file),
             Step::Code(Ok(analysis)) | Step::KernelFile(Ok(analysis)) => self.add(analysis),
             Step::Embedded(Ok(mut analysis)) => {
                 analysis.item.traits.embedded = true;

@@ -165,7 +165,7 @@ impl Reader<'_> {
                 report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
             }
         }
-        (self.push)(Step::BeginFile(report))?;
+        (self.push)(Step::BeginFile(Box::new(report)))?;
         self.push_code(file)?;
         (self.push)(Step::EndFile(file.origin))
     }

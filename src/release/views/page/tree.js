@@ -12,6 +12,7 @@
  * @property {number} name
  * @property {number} [parameters]
  * @property {number} size
+ * @property {number} [unnamed]
  * @property {Change} [change]
  * @property {StoredPart[]} [children]
  */
@@ -23,6 +24,7 @@
  * @property {string} name
  * @property {string} parameters A kernel's parameter list; empty for any other part.
  * @property {number} size Its unpacked bytes; zero if only the older release has it.
+ * @property {number} unnamed The number of kernels that it stands for, if they are too small to be named.
  * @property {Change | undefined} change How it differs from the older release, if that is known.
  * @property {Part[]} children Largest first.
  */
@@ -40,6 +42,7 @@ function readTree(json) {
         name: strings[stored.name],
         parameters: stored.parameters === undefined ? "" : strings[stored.parameters],
         size: stored.size,
+        unnamed: stored.unnamed ?? 0,
         change: stored.change,
         children: (stored.children ?? []).map(read).sort(largestFirst),
     });
@@ -89,7 +92,7 @@ function search(part, words) {
  * @returns {number}
  */
 function countKernels(part) {
-    const own = part.level === "kernel" && part.size > 0 ? 1 : 0;
+    const own = part.level === "kernel" && part.size > 0 ? 1 : part.unnamed;
     return part.children.reduce((sum, child) => sum + countKernels(child), own);
 }
 

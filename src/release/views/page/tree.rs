@@ -30,6 +30,9 @@ struct Part {
     #[serde(skip_serializing_if = "Option::is_none")]
     parameters: Option<usize>,
     size: u64,
+    /// The number of kernels that it stands for, if they are too small to be named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unnamed: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     change: Option<Change>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -240,6 +243,7 @@ impl<'a> Writer<'a> {
             name: self.index_of(name.into()),
             parameters: parameters.map(|list| self.index_of(list.into())),
             size: shown.size,
+            unnamed: None,
             change: compared.map(Compared::change),
             children,
         }
@@ -256,6 +260,7 @@ impl<'a> Writer<'a> {
             name: self.index_of(folded_name(sizes.len(), "smaller kernel").into()),
             parameters: None,
             size: total(sizes.iter().copied()),
+            unnamed: Some(sizes.iter().filter(|size| **size > 0).count()),
             change: (!changes.is_empty()).then_some(sum),
             children: Vec::new(),
         }

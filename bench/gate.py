@@ -1,10 +1,11 @@
-"""The speed and memory of `verify` and `gather`."""
+"""The speed and memory of `verify`, `inspect` and `gather`."""
 
 import os
+import shutil
 from pathlib import Path
 
-from inputs import CLANG, GUARD, ROCSPARSE, bundles, shipped_ggml_hip
-from measure import Command, compare, once, peak_megabytes
+from inputs import CLANG, GUARD, ROCBLAS, ROCSPARSE, bundles, shipped_ggml_hip
+from measure import Command, compare, megabytes, once, output, peak_megabytes
 
 VERSION_2_HEADER_SIZE = 24
 
@@ -36,6 +37,19 @@ def deep() -> None:
         if baseline := os.environ.get("HIPCC_GUARD_BASELINE"):
             new, old = compare(3, ours, [baseline, "verify", "--deep", small])
             print(f"{name}: {new.cpu / old.cpu:.2f} of the baseline's CPU time")
+
+
+def inspect() -> None:
+    """The size of ggml-hip's page, and the memory for rocBLAS's largest code object, bare and compressed."""
+    page = output([GUARD, "inspect", shipped_ggml_hip(), "--format", "html"])
+    print(f"ggml-hip: a page of {len(page.encode()) / 1e6:.1f} MB")
+    folder = Path("rocblas/library")
+    folder.mkdir(parents=True)
+    size = megabytes(shutil.copy(next(ROCBLAS.glob("rocblas/*/library/TensileLibrary_gfx90a.co")), folder))
+    ours: Command = [GUARD, "inspect", "rocblas", "--by", "template"]
+    bare = peak_megabytes(ours)
+    once([GUARD, "shrink", "rocblas", "--kernel-files", "--level", 3, "--in-place"])
+    print(f"a code object of {size:.0f} MB: memory {bare:.0f} MB bare, {peak_megabytes(ours):.0f} MB compressed")
 
 
 def scaling() -> None:

@@ -63,7 +63,7 @@ impl Call {
         if let Form::Link(link) = &self.form
             && let Some(mirrored) = locate::behind_mirror(link, &self.env)?
         {
-            return self.as_launcher_of(&mirrored);
+            return self.in_front_of(&mirrored);
         }
         let Some(restored) = callback::restore(&self.words, &self.env)? else {
             return self.read(Caller::User, Vec::new());
@@ -73,7 +73,7 @@ impl Call {
     }
 
     /// A link in a mirror is the guard in front of the real program.
-    fn as_launcher_of(self, Mirrored { mirror, program }: &Mirrored) -> Result<Request> {
+    fn in_front_of(self, Mirrored { mirror, program }: &Mirrored) -> Result<Request> {
         let depth = self.one_level_deeper()?;
         let real_folder = program.parent().unwrap_or(program);
         // hipcc makes some of its options from the folder that it finds clang in.

@@ -10,8 +10,9 @@ const UNIT: &str = "ggml/src/ggml-hip/CMakeFiles/ggml-hip.dir/__/ggml-cuda/scale
 #[test]
 fn through_the_launcher_a_unit_has_the_code_of_a_bare_build() {
     need!("real/ggml", "rocm/bin", "cmake", "ninja");
-    let archs = "gfx90a gfx942 gfx1030 gfx1100";
-    for clang in each(&["clang++-19", "clang++-22"]) {
+    // Each architecture takes seconds, so the older compiler gets one of each wavefront size.
+    let lists = ["gfx90a gfx942 gfx1030 gfx1100", "gfx90a gfx1100"];
+    for (clang, archs) in each(&["clang++-22", "clang++-19"]).into_iter().zip(lists) {
         let mut dir = Dir::new();
         dir.set("ROCM_PATH", crate::support::tools().join("rocm"));
         let options = format!(

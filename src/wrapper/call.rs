@@ -60,16 +60,16 @@ struct Parts<'a> {
 
 impl Call {
     pub(super) fn into_request(self) -> Result<Request> {
+        if let Some(restored) = callback::restore(&self.words, &self.env)? {
+            let call = Call { form: Form::Launcher, words: restored.words, env: restored.env };
+            return call.read(Caller::CcacheCallback, restored.changes);
+        }
         if let Form::Link(link) = &self.form
             && let Some(mirrored) = locate::behind_mirror(link, &self.env)?
         {
             return self.in_front_of(&mirrored);
         }
-        let Some(restored) = callback::restore(&self.words, &self.env)? else {
-            return self.read(Caller::User, Vec::new());
-        };
-        let call = Call { form: Form::Launcher, words: restored.words, env: restored.env };
-        call.read(Caller::CcacheCallback, restored.changes)
+        self.read(Caller::User, Vec::new())
     }
 
     /// A link in a mirror is the guard in front of the real program.
@@ -79,12 +79,10 @@ impl Call {
         // hipcc makes some of its options from the folder that it finds clang in.
         let unmirrored =
             |word: &OsString| os::from_bytes(os::bytes(word).replace(os::bytes(mirror), os::bytes(real_folder)));
-        let mut words = vec![program.into()];
-        if !is_cache(program.as_os_str()) {
-            // The real one may be ccache's own link, whose next compiler on PATH would be a mirror's again.
-            words =
-                locate::resolve(Chain { launchers: Vec::new(), compiler: program.into() })?.words().cloned().collect();
-        }
+        let real = Chain { launchers: Vec::new(), compiler: program.into() };
+        // A compiler may be ccache's own link, which would find the mirror again as the next one on PATH.
+        let real = if is_cache(&real.compiler) { real } else { locate::resolve(real)? };
+        let mut words: Vec<OsString> = real.words().cloned().collect();
         words.extend(self.words.iter().map(unmirrored));
         Call { form: Form::Launcher, words, env: self.env }.read(Caller::User, vec![depth])
     }

@@ -192,7 +192,9 @@ impl Decided<'_> {
                 line.parts = split.parts().count() as u64;
                 let cached = below.iter().flatten().filter(|part| part.cache == Some(Cache::Hit));
                 line.cached_parts = cached.count() as u64;
-                line.cache = has_cache.then_some(Cache::Unknown).filter(|_| line.cached_parts == 0);
+                if has_cache && line.cached_parts == 0 {
+                    line.cache = Some(Cache::Unknown);
+                }
             }
             (None, Route::Ccache | Route::Opaque, _) if has_cache => line.cache = Some(Cache::Unknown),
             (None, _, _) => {}

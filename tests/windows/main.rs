@@ -158,3 +158,29 @@ fn a_compile_is_split_into_one_job_for_each_gpu() {
     }
     assert_eq!(text("k.d"), "k.o: k.hip \\\n  C:\\Program\\ Files\\a.h \\\n  D:/b.h\n");
 }
+
+#[test]
+fn run_reaches_a_hipcc_that_is_called_by_its_path() {
+    let dir = Dir::new();
+    fs::write(dir.path("hipcc.bat"), "@\"%HIP_CLANG_PATH%\\clang++.exe\" %*\r\n").unwrap();
+    let mut run = dir.guard(&["run", "--", dir.path("hipcc.bat").to_str().unwrap(), "-c", "k.hip", "-o", "k.o"]);
+    let output = run.env("HIP_CLANG_PATH", dir.path("my tools")).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("1  HIP compiles guarded"), "{output:?}");
+    assert!(fs::read(dir.path("k.o")).unwrap().starts_with(b"CCOB"));
+}
+
+#[test]
+fn a_folder_is_shrunk_to_a_new_one_and_in_place() {
+    let dir = Dir::new();
+    fs::create_dir_all(dir.path("r/lib")).unwrap();
+    fs::write(dir.path("r/notes.txt"), "text").unwrap();
+    dir.ok(&["--guard-compress=off", "clang++", "-c", "k.hip", "-o", "r/lib/k.hsaco"]);
+    for arguments in [["shrink", "r", "--output=new"], ["shrink", "r", "--in-place"]] {
+        let output = dir.guard(&arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+    let read = |name: &str| fs::read(dir.path(name)).unwrap();
+    assert!(read("new/lib/k.hsaco").starts_with(b"CCOB") && read("new/lib/k.hsaco") == read("r/lib/k.hsaco"));
+    assert_eq!(read("new/notes.txt"), b"text");
+}

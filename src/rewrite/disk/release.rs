@@ -170,6 +170,7 @@ impl Worker<'_> {
                 // Windows does not replace a file that is open.
                 drop(new);
                 replacement.commit(None)?;
+                self.keep_folder_date(entry);
                 let linked = self.link_other_names(entry, &|name| name.path.clone())?;
                 if attributes::link_count(&original.metadata) > linked + 1 {
                     let text = "a hard link to it from elsewhere still has the old content";
@@ -204,6 +205,7 @@ impl Worker<'_> {
         let names = self.overview.other_names.get(&entry.path).map_or(&[][..], Vec::as_slice);
         for name in names {
             atomic::hard_link(&place(entry), &place(name))?;
+            self.keep_folder_date(name);
         }
         Ok(names.len() as u64)
     }
@@ -236,7 +238,18 @@ impl Worker<'_> {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(error).with_context(|| atomic::cannot_write(&path))
             }
-            _ => Ok(()),
+            _ => {
+                self.keep_folder_date(entry);
+                Ok(())
+            }
+        }
+    }
+
+    /// In place, gives the folder of a changed entry its date back at once, since a second run after a kill would not
+    /// know it. [`Worker::finish_folders`] reports where that fails.
+    fn keep_folder_date(&self, entry: &Entry) {
+        if let (Sink::InPlace, Some(folder)) = (self.sink, self.overview.folder_of(entry)) {
+            let _ = attributes::copy_date(&folder.metadata, &folder.path);
         }
     }
 

@@ -21,7 +21,7 @@ pub struct Overview<'a> {
     pub plan: Plan<'a>,
     /// The size of all files.
     pub size: u64,
-    /// All folders as they were, each before those in it.
+    /// All folders as they were, in the order of their paths, so each comes before those in it.
     pub folders: Vec<Entry>,
     /// For the name under which a file with hard links is worked on, its other names that stay.
     pub other_names: HashMap<PathBuf, Vec<Entry>>,
@@ -81,6 +81,13 @@ impl Overview<'_> {
         }
         let is_kernel_file = entry.metadata.is_file() && kernel_folders::blas_folder(&entry.key).is_some();
         if is_kernel_file { Role::KernelFile } else { Role::Named }
+    }
+
+    /// The folder that holds an entry; `None` for a root.
+    pub fn folder_of(&self, entry: &Entry) -> Option<&Entry> {
+        let parent = entry.path.parent()?;
+        let index = self.folders.binary_search_by(|folder| folder.path.as_path().cmp(parent)).ok()?;
+        self.folders.get(index)
     }
 
     fn add_hard_links(&mut self, mut names: Vec<Entry>, options: &Options) {

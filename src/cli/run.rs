@@ -15,7 +15,9 @@ use crate::release::views::stats::Summary;
 use crate::release::views::text;
 use crate::support::env::Env;
 use crate::support::{folders, message, os};
+use crate::wrapper::driver::is_guard;
 use crate::wrapper::settings::{self, Name};
+use crate::wrapper::toolchain::mirror;
 use crate::wrapper::{self, Surroundings};
 
 #[derive(clap::Args)]
@@ -71,19 +73,30 @@ fn print(summary: &Summary, command: &[OsString], has_succeeded: bool, env: &Env
         // With stderr closed there is nobody to tell.
         let _ = write!(io::stderr(), "\n{}", text::render(&summary.document()));
     }
-    if summary.saw_no_hip() {
-        let cause = likely_cause(command, has_succeeded, summary.commands, env);
-        message::warning(format_args!("no HIP compile reached the guard. {cause}"));
+    let is_configured = has_succeeded && only_configures(command) && unguarded_cmake_folder(command).is_none();
+    match (is_configured, summary.saw_no_hip()) {
+        (true, true) => message::notice("no HIP compile reached the guard, since the command only configures"),
+        (true, false) => message::notice("the command only configures, so these were trials of the compiler"),
+        (false, true) => {
+            let cause = likely_cause(command, has_succeeded, summary.commands, env);
+            message::warning(format_args!("no HIP compile reached the guard. {cause}"));
+        }
+        (false, false) => {}
+    }
+}
+
+fn only_configures(command: &[OsString]) -> bool {
+    let has_word = |wanted: &str| command.iter().any(|word| word == wanted);
+    match os::program_name(&command[0]).as_str() {
+        "cmake" => !["--build", "--workflow", "--install", "-E", "-P"].into_iter().any(has_word),
+        "meson" => has_word("setup"),
+        _ => false,
     }
 }
 
 fn likely_cause(command: &[OsString], has_succeeded: bool, commands_seen: u64, env: &Env) -> String {
     const OTHER_WAYS: &str = "or it calls clang by its path; then name `hip-guard` as the compiler";
     let program = os::program_name(&command[0]);
-    let has_word = |wanted: &str| command.iter().any(|word| word == wanted);
-    let only_configures = (program == "cmake"
-        && !["--build", "--workflow", "--install", "-E", "-P"].into_iter().any(has_word))
-        || (program == "meson" && has_word("setup"));
     if let Some(folder) = unguarded_cmake_folder(command) {
         format!(
             "CMake configured {} without the guard; configure it again under `hipcc-guard run`, with --fresh",
@@ -93,8 +106,6 @@ fn likely_cause(command: &[OsString], has_succeeded: bool, commands_seen: u64, e
         "Under HIP_PLATFORM=nvidia, hipcc runs nvcc".to_owned()
     } else if !has_succeeded {
         "The build probably failed before it came to one".to_owned()
-    } else if only_configures {
-        "The command only configures; build under `hipcc-guard run` too, for a summary".to_owned()
     } else if ["docker", "podman", "ssh", "sudo", "bazel", "bazelisk"].contains(&program.as_str()) {
         format!("{program} does not pass the environment on to the compiles; put `hipcc-guard run` inside it")
     } else if commands_seen > 0 {
@@ -110,9 +121,16 @@ fn unguarded_cmake_folder(command: &[OsString]) -> Option<PathBuf> {
         let joined = [&b"-B"[..], b"-C"].into_iter().find_map(|option| os::bytes(word).strip_prefix(option));
         PathBuf::from(os::from_bytes(joined.unwrap_or(os::bytes(word))))
     });
-    let is_unguarded = |folder: &PathBuf| {
-        fs::read(folder.join("CMakeCache.txt"))
-            .is_ok_and(|cache| !["hipcc-guard", "hip-guard"].iter().any(|name| cache.contains_str(name)))
-    };
+    let is_unguarded =
+        |folder: &PathBuf| fs::read(folder.join("CMakeCache.txt")).is_ok_and(|cache| !cache.lines().any(names_guard));
     named.filter(|folder| folder != Path::new("")).chain([PathBuf::from(".")]).find(is_unguarded)
+}
+
+/// Whether a line of CMake's cache makes the guard a launcher or a compiler.
+fn names_guard(line: &[u8]) -> bool {
+    let Some((name, value)) = line.split_once_str("=") else { return false };
+    let mut programs = value.split_str(";").map(os::from_bytes);
+    let leads_to_guard =
+        |program: OsString| is_guard(&program) || mirror::seen_through(program.clone().into()) != program;
+    name.starts_with(b"HIPCC_GUARD_EXECUTABLE") || (name.contains_str("_COMPILER") && programs.any(leads_to_guard))
 }

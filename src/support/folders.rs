@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use bstr::ByteSlice;
 use etcetera::BaseStrategy;
 
 use super::env::Env;
+use super::os;
 
 /// The folder that the user has named for all of the guard's files.
 pub fn chosen(env: &Env) -> Option<PathBuf> {
@@ -21,9 +23,11 @@ pub fn data(env: &Env) -> Option<PathBuf> {
     Some(home(env)?.data_dir().join("hipcc-guard"))
 }
 
-/// The lasting folder for links that stand in for compilers. CMake refuses a compiler with "hipcc" in its path.
+/// The lasting folder for links that stand in for compilers. CMake refuses a compiler with "hipcc" in its path, so
+/// a folder without that word is preferred.
 pub fn links(env: &Env) -> Option<PathBuf> {
-    chosen(env).or_else(|| Some(home(env)?.data_dir().join("hip-guard")))
+    let usual = home(env).map(|home| home.data_dir().join("hip-guard"));
+    [chosen(env), usual].into_iter().flatten().min_by_key(|folder| os::bytes(folder).contains_str("hipcc"))
 }
 
 fn home(env: &Env) -> Option<impl BaseStrategy> {

@@ -71,6 +71,7 @@ impl Surroundings<'_> {
 
     fn mirror(&self, real: &Path, names: Names) -> Result<PathBuf> {
         mirror::make(self.home, self.guard, real, names)
+            .context("the links cannot be made; name a folder for them in HIPCC_GUARD_CACHE_DIR")
     }
 
     /// `PATH`, with a mirror just before each folder that has a clang or a cache. So every name finds what it found before.
@@ -108,8 +109,8 @@ impl Surroundings<'_> {
         Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::set(ANSWERS_VARIABLE, self.scratch)])
     }
 
-    /// CMake reads these at a folder's first configure only. A toolchain file on its command line wins over the
-    /// variable, and then the launcher still guards the HIP language.
+    /// CMake takes the toolchain file at a folder's first configure only, and one on its command line wins.
+    /// Then the launcher still guards the HIP language.
     fn for_cmake(&self) -> Vec<EnvChange> {
         let mut changes = vec![EnvChange::set(TOOLCHAIN_VARIABLE, self.toolchain_file)];
         if let Some(own) = self.env.path(TOOLCHAIN_VARIABLE).filter(|own| !own.ends_with("toolchain-files/run.cmake")) {

@@ -83,7 +83,7 @@ fn rusts_cc_crate_is_guarded() {
 fn a_fresh_cmake_configure_is_guarded_for_good() {
     need!("clang++-22", "cmake", "ninja", "rocm/bin");
     let mut dir = Dir::new();
-    dir.set("HOME", dir.path("home")).set("ROCM_PATH", tools().join("rocm")).set("XDG_DATA_HOME", "");
+    dir.set("HOME", dir.path("hipcc-user")).set("ROCM_PATH", tools().join("rocm")).set("XDG_DATA_HOME", "");
     dir.set("HIPCC_GUARD_CACHE_DIR", "").set("XDG_CACHE_HOME", "").set("CMAKE_GENERATOR", "Ninja");
     dir.write("own.cmake", "set(FROM_OWN_FILE 1)");
     dir.write(
@@ -101,6 +101,8 @@ fn a_fresh_cmake_configure_is_guarded_for_good() {
     );
     let configure = "cmake -B build -DCMAKE_HIP_ARCHITECTURES=gfx90a -DCMAKE_HIP_COMPILER_ROCM_ROOT=$ROCM_PATH";
     dir.ok(&format!("HIPCXX=/usr/bin/clang++-22 CMAKE_TOOLCHAIN_FILE=$PWD/own.cmake hipcc-guard run -- {configure}"));
+    // CMake would have refused a link with "hipcc" in its path.
+    assert!(dir.text("build/CMakeCache.txt").contains("CMAKE_HIP_COMPILER:FILEPATH=/usr/bin/clang++-22\n"));
     dir.says("hipcc-guard run --guard-record=r -- cmake --build build", 0, &["2  HIP compiles guarded"]);
     assert_eq!(dir.text("r").lines().count(), 2);
     dir.says("ninja -C build", 0, &["no work to do"]);
@@ -110,7 +112,7 @@ fn a_fresh_cmake_configure_is_guarded_for_good() {
     assert_eq!(dir.versions("build/k.hsaco build/CMakeFiles/k.dir"), [2, 2]);
     assert!(dir.code("build/k.hsaco") != before && dir.text("r").lines().count() == 2);
 
-    dir.write("old/CMakeCache.txt", "CMAKE_GENERATOR:INTERNAL=Ninja");
+    dir.write("old/CMakeCache.txt", "CMAKE_HIP_COMPILER:FILEPATH=/src/hipcc-guard/clang++");
     dir.says("hipcc-guard run -- true --build old", 0, &["CMake configured old without the guard", "--fresh"]);
 }
 

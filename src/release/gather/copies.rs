@@ -14,7 +14,7 @@ use super::closure::Closure;
 use super::index::{Linked, file_name};
 use crate::release::libraries::needers;
 use crate::support::atomic::{self, AtomicFile};
-use crate::support::span::{self, Span};
+use crate::support::span::Span;
 use crate::support::{os, progress};
 
 /// What is at a copy's destination already, from the least work to the most.
@@ -60,7 +60,7 @@ impl FileCopy {
     pub(super) fn new(from: &Path, to: PathBuf) -> Result<FileCopy> {
         let source = Span::open(from).with_context(|| os::show(from))?;
         let state = match Span::open(&to) {
-            Ok(there) if same_bytes(&there, &source)? => {
+            Ok(there) if there.equals(&source)? => {
                 // A link into ROCm has the right bytes today, and none once the folder is moved.
                 let leads_elsewhere = fs::read_link(&to).is_ok_and(|target| target.components().count() > 1);
                 if leads_elsewhere { State::Absent } else { State::Same }
@@ -70,10 +70,6 @@ impl FileCopy {
         };
         Ok(FileCopy { from: from.to_owned(), to, size: source.len(), state, link_to: None, kernel_folder: None })
     }
-}
-
-pub(super) fn same_bytes(one: &Span, other: &Span) -> Result<bool> {
-    Ok(one.len() == other.len() && span::same(&mut one.buffered(), &mut other.buffered())?)
 }
 
 /// Decides which libraries to write. It reads both sides, and writes nothing.

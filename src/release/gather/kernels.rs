@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use walkdir::WalkDir;
 
 use super::closure::Closure;
-use super::copies::{self, Copies, FileCopy, Missing};
+use super::copies::{Copies, FileCopy, Missing};
 use super::index::{Index, Linked, file_name};
 use super::own;
 use crate::formats::bundle::target::{self, Target};
@@ -71,7 +71,7 @@ pub fn plan(closure: &Closure, index: &Index, destination: &Path, gpus: &[Target
 
 fn has_same_bytes(one: &Path, other: &Path) -> bool {
     let (Ok(one), Ok(other)) = (Span::open(one), Span::open(other)) else { return false };
-    copies::same_bytes(&one, &other).unwrap_or(false)
+    one.equals(&other).unwrap_or(false)
 }
 
 impl Library<'_> {

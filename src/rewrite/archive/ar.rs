@@ -10,7 +10,7 @@ use crate::rewrite::edits::Edits;
 use crate::rewrite::pass::Pass;
 use crate::rewrite::refusals::failed_proof;
 use crate::rewrite::refusals::not_understood;
-use crate::support::span::{self, Span};
+use crate::support::span::Span;
 
 const MAGIC_SIZE: u64 = 8;
 const HEADER_SIZE: u64 = 60;
@@ -93,7 +93,7 @@ pub(super) fn prove(before: &Span, after: &Span, changes: &[Change]) -> Result<(
         // The offsets in an index have been compared above.
         let start = old.indexes.get(number).map_or(0, |index| index.width * (1 + index.offsets.len())) as u64;
         let (wanted, found) = (wanted.rest(start, "a member")?, new_member.content.rest(start, "a member")?);
-        ensure!(span::same(&mut wanted.buffered(), &mut found.buffered())?, "member {number} differs");
+        ensure!(wanted.equals(&found)?, "member {number} differs");
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ pub fn prove(before: &Span, after: &Span, plan: &Plan) -> Result<()> {
     let mut new = Side::read(after)?;
     let kept: Vec<usize> = (0..old.layout.members.len()).filter(|&index| !plan.drops(index)).collect();
     ensure!(kept.len() == new.layout.members.len(), "the number of members is wrong");
-    ensure!(same(&old.prefix()?, &new.prefix()?)?, "what comes before the zip differs");
+    ensure!(old.prefix()?.equals(&new.prefix()?)?, "what comes before the zip differs");
     ensure!(old.but_numbers(&old.layout.end)? == new.but_numbers(&new.layout.end)?, "the end of the zip differs");
     let old_order = file_order(kept.iter().map(|&index| &old.layout.members[index]));
     ensure!(old_order == file_order(new.layout.members.iter()), "the order of the members differs");
@@ -79,10 +79,6 @@ fn file_order<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<usize> {
     numbered.into_iter().map(|(number, _)| number).collect()
 }
 
-fn same(one: &Span, other: &Span) -> Result<bool> {
-    Ok(span::same(&mut one.buffered(), &mut other.buffered())?)
-}
-
 /// Checks one member. `content` is what it must unpack to, or `None` if it must be as it was.
 fn check_member(old: &Side, old_index: usize, new: &mut Side, new_index: usize, content: Option<&Span>) -> Result<()> {
     ensure!(old.metadata(old_index)? == new.metadata(new_index)?, "its headers differ");
@@ -94,7 +90,7 @@ fn check_member(old: &Side, old_index: usize, new: &mut Side, new_index: usize, 
     } else {
         let (was, is) = (old.zip.archive.by_index_data(old_index)?, new.zip.archive.by_index_data(new_index)?);
         ensure!(was.crc32() == is.crc32() && was.size() == is.size(), "its checksum or size differs");
-        ensure!(same(&old.stored_bytes(old_index)?, &new.stored_bytes(new_index)?)?, "its data differs");
+        ensure!(old.stored_bytes(old_index)?.equals(&new.stored_bytes(new_index)?)?, "its data differs");
     }
     Ok(())
 }

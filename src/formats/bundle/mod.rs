@@ -22,4 +22,4 @@ pub use self::plain::{ALIGNMENT, Entry, PLAIN_MAGIC};
 pub use self::read::{Bundle, starts_bundle};
 pub use self::symbols::{Symbol, SymbolTable};
 pub use self::version::{BundleVersion, TOO_LARGE_FOR_VERSION_2};
-pub use self::write::{Contents, Zstd, assemble};
+pub use self::write::{Contents, Zstd, assemble, wrap};

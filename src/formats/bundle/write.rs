@@ -31,6 +31,8 @@ impl Zstd {
     pub const RELEASE_LEVEL: i32 = 19;
     /// The level for a BLAS library's kernel files, which are far larger and repeat themselves far more.
     pub const KERNEL_FILE_LEVEL: i32 = 9;
+    /// The level at which a saving is forecast: clang's own default, which is fast. Higher ones save more.
+    pub const FORECAST_LEVEL: i32 = 3;
 }
 
 /// A plain bundle that is yet to be written.
@@ -169,4 +171,11 @@ pub fn assemble(code_by_id: Vec<(Vec<u8>, Span)>) -> Span {
         end = entry.offset + entry.size;
     }
     Span::join([plain::write_table(&entries).into(), Span::join(payloads)])
+}
+
+/// A plain bundle around one code object for this processor, with the empty host entry that the runtime expects.
+pub fn wrap(code: &Span, processor: &str) -> Result<Bundle> {
+    let host = (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0));
+    let device = (format!("hipv4-amdgcn-amd-amdhsa--{processor}").into_bytes(), code.clone());
+    Bundle::read(&assemble(vec![host, device]))
 }

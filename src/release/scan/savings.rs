@@ -5,8 +5,8 @@ use anyhow::Result;
 use crate::formats::bundle::{self, Bundle, BundleVersion, Contents, Method, Packing, Zstd};
 use crate::support::span::Span;
 
-/// The zstd level at which savings are estimated: clang's own default, which is fast. The guard's saves more.
-pub const ESTIMATE_LEVEL: i32 = 3;
+/// The zstd level at which savings are estimated.
+pub const ESTIMATE_LEVEL: i32 = Zstd::FORECAST_LEVEL;
 /// Several pieces of code are measured at once, so each gets one thread.
 const ESTIMATE: Zstd = Zstd { level: ESTIMATE_LEVEL, threads: 1 };
 
@@ -17,11 +17,7 @@ pub fn of_bundle(bundle: &Bundle) -> Result<u64> {
 
 /// What it saves to put a bare code object for this processor into a compressed bundle.
 pub fn of_kernel_file(code: &Span, processor: &str) -> Result<u64> {
-    let plain = bundle::assemble(vec![
-        (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0)),
-        (format!("hipv4-amdgcn-amd-amdhsa--{processor}").into_bytes(), code.clone()),
-    ]);
-    Ok(code.len().saturating_sub(shrunk_size(&Bundle::read(&plain)?)?))
+    Ok(code.len().saturating_sub(shrunk_size(&bundle::wrap(code, processor)?)?))
 }
 
 /// The size that `shrink` would store a bundle in, with its header.

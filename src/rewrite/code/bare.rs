@@ -9,7 +9,7 @@ use super::{debug_proof, proof, repack, runtime};
 use crate::formats::binary::elf::Elf;
 use crate::formats::binary::run;
 use crate::formats::bundle::target::Target;
-use crate::formats::bundle::{self, Bundle, CodeObject, Contents, Zstd};
+use crate::formats::bundle::{self, CodeObject, Contents, Zstd};
 use crate::formats::kernel_folders;
 use crate::rewrite::account::{Account, Tally};
 use crate::rewrite::input::{Input, Job, Outcome, Role};
@@ -18,8 +18,6 @@ use crate::rewrite::refusals::failed_proof;
 use crate::support::progress::Share;
 use crate::support::span::Span;
 
-/// The level at which a saving is forecast. It is quick, and higher ones save more.
-const FORECAST_LEVEL: i32 = 3;
 /// The first code object version that the runtime takes from an entry labelled `hipv4`.
 const FIRST_VERSION: u8 = 4;
 
@@ -54,7 +52,7 @@ pub fn rewrite(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
         (Ok(processor), _, KernelFiles::Leave) => account.forgone = forecast(code, &processor, job)?,
         (Ok(processor), Compression::To(version), KernelFiles::Shrink) => {
             runtime::check_bare(input, options, &mut account.notices)?;
-            let plain = wrap(code, &processor)?;
+            let plain = bundle::wrap(code, &processor)?;
             let contents = Contents::of(&plain, |_| true);
             let zstd = Zstd { level: options.kernel_level, ..options.zstd };
             let packing = repack::compress(&contents, version, zstd, job, &share.part(9, 10), &mut account)?;
@@ -109,17 +107,10 @@ fn label(input: &Input, object: &CodeObject) -> Result<Result<String, &'static s
     Ok(Ok(processor))
 }
 
-/// A plain bundle around the code, with the empty host entry that the runtime expects.
-fn wrap(code: &Span, processor: &str) -> Result<Bundle> {
-    let host = (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0));
-    let device = (format!("hipv4-amdgcn-amd-amdhsa--{processor}").into_bytes(), code.clone());
-    Bundle::read(&bundle::assemble(vec![host, device]))
-}
-
 fn forecast(code: &Span, processor: &str, job: Job) -> Result<Tally> {
-    let plain = wrap(code, processor)?;
+    let plain = bundle::wrap(code, processor)?;
     let contents = Contents::of(&plain, |_| true);
     let _turn = contents.is_split().then(|| job.cores.take_turn());
-    let size = contents.compressed_size(Zstd { level: FORECAST_LEVEL, ..job.options.zstd })?;
+    let size = contents.compressed_size(Zstd { level: Zstd::FORECAST_LEVEL, ..job.options.zstd })?;
     Ok(Tally::of_one(code.len(), Some(size)))
 }

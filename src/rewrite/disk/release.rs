@@ -149,10 +149,9 @@ impl Worker<'_> {
     /// Shrinks a file in place, to a new file, or to nowhere.
     fn file(&self, entry: &Entry, share: &Share) -> Result<Shrunk> {
         let (original, input) = Original::open(&entry.path, &entry.shown)?;
-        let mut outcome = self.rewrite(entry, &original, input, share)?;
-        let sizes = outcome.sizes(original.metadata.len());
-        let new = outcome.data.take();
-        let mut shrunk = Shrunk { size: sizes, unpacked: outcome.unpacked, account: outcome.account };
+        let outcome = self.rewrite(entry, &original, input, share)?;
+        let new = outcome.data.clone();
+        let mut shrunk = Shrunk::of(outcome, original.metadata.len());
         match (self.sink, new) {
             (Sink::File(path), new) if shrunk.account.has_result() => {
                 let output = AtomicFile::create(path)?;

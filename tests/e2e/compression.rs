@@ -3,8 +3,7 @@ use crate::support::{Dir, clangs, each};
 #[test]
 fn every_clang_gives_version_2_with_the_same_code_and_no_warning() {
     need!("rocm/bin");
-    let dir = Dir::new();
-    for clang in clangs() {
+    for (dir, clang) in clangs() {
         for (mode, link) in [("-c", "cc -shared out -o out.so; mv out.so out"), ("--cuda-device-only", "true")] {
             dir.quiet(&format!("{clang} $F -cuid=k {mode} k.hip -o out; {link}; mv out bare"));
             dir.quiet(&format!("hipcc-guard {clang} $F -Werror -cuid=k {mode} k.hip -o out; {link}"));

@@ -5,8 +5,7 @@ const BOTH: &str = "common.h device.h gfx1100.h host.h k.hip";
 
 #[test]
 fn every_clang_gets_the_union_over_architectures_and_host() {
-    let dir = Dir::new();
-    for clang in clangs() {
+    for (dir, clang) in clangs() {
         for (args, depfile, expected) in [
             ("--cuda-device-only -MD -MF f -o k.hsaco", "f", DEVICE),
             ("-c -MMD", "k.d", BOTH),
@@ -20,16 +19,6 @@ fn every_clang_gets_the_union_over_architectures_and_host() {
             assert_eq!(dir.deps(depfile), expected, "{clang} {args}");
         }
     }
-}
-
-#[test]
-fn the_new_driver_of_clang_23_gets_it_too() {
-    need!("clang-23/bin", "clang++-22");
-    let dir = Dir::new();
-    dir.quiet("PATH=$PATH:/usr/lib/llvm-22/bin; hipcc-guard $T/clang-23/bin/clang++ $F -Werror k.hip -c -fgpu-rdc -MD");
-    dir.quiet("PATH=$PATH:/usr/lib/llvm-22/bin; hipcc-guard $T/clang-23/bin/clang++ $F -Werror k.hip --cuda-device-only -MD -o d.hsaco");
-    assert_eq!((dir.deps("k.d"), dir.deps("d.d"), dir.versions("d.hsaco")), (BOTH.into(), DEVICE.into(), vec![2]));
-    dir.says("hipcc-guard verify k.o --require-arch gfx90a,gfx1100", 0, &["unlinked device code"]);
 }
 
 #[test]

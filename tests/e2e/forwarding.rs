@@ -2,9 +2,8 @@ use crate::support::{Dir, clangs};
 
 #[test]
 fn with_nothing_to_do_the_result_is_the_bare_compilers() {
-    let dir = Dir::new();
-    dir.write("a.cpp", "#warning hello\nint main() {}\n").write("bad.cpp", "no");
-    for clang in clangs() {
+    for (dir, clang) in clangs() {
+        dir.write("a.cpp", "#warning hello\nint main() {}\n").write("bad.cpp", "no");
         for (args, status) in [
             ("--version", 0),
             ("-c a.cpp -MD -o out", 0),

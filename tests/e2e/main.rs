@@ -1,6 +1,8 @@
 //! The programs against real compilers, build tools, caches and the HIP runtime. `scripts/test` installs those.
 #![cfg(target_os = "linux")]
 
+#[path = "../common/mod.rs"]
+mod common;
 #[macro_use]
 mod support;
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,11 @@ use std::{env, fmt, fs, thread};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+use crate::common::BUILT_GUARD;
+pub use crate::common::{REPOSITORY, ROCM_7, System, has, tools};
+
+/// No line takes this many seconds. The limit only keeps a failure from hanging.
+const TIME_LIMIT: &str = "1200";
 
 /// Needs no ROCm. `NAME` keeps the kernels of several units apart.
 const KERNEL: &str = r#"
@@ -51,23 +54,6 @@ macro_rules! need {
     };
 }
 
-pub fn tools() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map_or_else(|| Path::new(&env::var_os("HOME").unwrap()).join(".cache"), PathBuf::from);
-    env::var_os("HIPCC_GUARD_TOOLS").map_or_else(|| cache.join("hipcc-guard-tools"), PathBuf::from)
-}
-
-/// A name with a slash is in the tools folder.
-pub fn has(tool: &str) -> bool {
-    let found = if tool.contains('/') { tools().join(tool).exists() } else { which::which(tool).is_ok() };
-    if !found {
-        assert!(env::var_os("CI").is_none(), "{tool} is missing; run scripts/setup test");
-        // Not through eprintln, which the test harness would hide.
-        let _ = writeln!(std::io::stderr(), "SKIPPED {}: {tool} is missing", thread::current().name().unwrap_or(""));
-    }
-    found
-}
-
 /// Those of the tools that are there, as bash words.
 pub fn each(tools: &[&str]) -> Vec<String> {
     tools
@@ -77,20 +63,20 @@ pub fn each(tools: &[&str]) -> Vec<String> {
         .collect()
 }
 
-/// clang 18, 19, 22 and 23. The last has no linker that reads its bitcode, which its new driver needs.
-pub fn clangs() -> Vec<String> {
-    let found = each(&["clang-18/bin/clang++", "clang++-19", "clang++-22", "clang-23/bin/clang++"]);
-    found
-        .into_iter()
-        .map(|clang| {
-            if clang.contains("23") { format!("{clang} --no-offload-new-driver -B/usr/lib/llvm-22/bin") } else { clang }
-        })
-        .collect()
+/// clang 18, 19, 22, 23 and 24, each with a folder from which it can be run.
+pub fn clangs() -> Vec<(Dir, String)> {
+    let on_host = each(&["clang-18/bin/clang++", "clang++-19", "clang++-22"]);
+    let mut clangs: Vec<_> = on_host.into_iter().map(|clang| (Dir::new(), clang)).collect();
+    if has(ROCM_7) {
+        clangs.extend(["clang++-23", "clang++-24"].map(|clang| (Dir::in_rocm_7(), clang.to_owned())));
+    }
+    clangs
 }
 
 pub struct Dir {
     folder: TempDir,
     variables: BTreeMap<String, OsString>,
+    system: System,
 }
 
 /// Goes before a bash line, and notes in `$STEPS_FILE` which command failed and which one that kept from running.
@@ -155,9 +141,22 @@ impl fmt::Display for Run {
 impl Dir {
     /// Holds `k.hip`, its headers and `runtime.c`. `$CC22` is clang 22 and `$F` the flags for two archs.
     pub fn new() -> Dir {
-        let mut dir = Dir { folder: tempfile::tempdir().unwrap(), variables: BTreeMap::new() };
-        let programs = Path::new(env!("CARGO_BIN_EXE_hipcc-guard")).parent().unwrap();
-        dir.set("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()));
+        Dir::of(System::Host)
+    }
+
+    /// The same, for commands that run in the [ROCm 7 tree](ROCM_7). `$NEW_CLANG` is the flags with which clang 23 and 24
+    /// find its device libraries.
+    pub fn in_rocm_7() -> Dir {
+        let mut dir = Dir::of(System::Rocm7);
+        dir.set("NEW_CLANG", "--rocm-device-lib-path=/usr/lib/llvm-22/lib/clang/22/amdgcn/bitcode");
+        dir
+    }
+
+    fn of(system: System) -> Dir {
+        let mut dir = Dir { folder: tempfile::tempdir().unwrap(), variables: BTreeMap::new(), system };
+        let programs = Path::new(BUILT_GUARD).parent().unwrap();
+        let search_path = if system == System::Host { env::var("PATH").unwrap() } else { "/usr/bin:/usr/sbin".into() };
+        dir.set("PATH", format!("{}:{search_path}", programs.display()));
         dir.set("BIN", programs).set("T", tools()).set("REPO", REPOSITORY).set("CC22", "clang++-22");
         dir.set("F", "-nogpuinc -nogpulib --offload-arch=gfx1100 --offload-arch=gfx90a -O2 -fPIC");
         for (variable, name) in [("HIPCC_GUARD_CACHE_DIR", ".guard"), ("CCACHE_DIR", ".ccache"), ("TMPDIR", ".tmp")] {
@@ -207,11 +206,17 @@ impl Dir {
         self.path(name).exists()
     }
 
+    /// The caller must see to it that the line ends.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new("bash");
-        command.args(["-eo", "pipefail", "-c", line]).current_dir(self.folder.path());
+        self.program("bash", &["-eo", "pipefail", "-c", line])
+    }
+
+    fn program(&self, name: &str, args: &[&str]) -> Command {
+        let mut command = self.system.command(name, &[&env::temp_dir()]);
+        command.args(args).current_dir(self.folder.path());
         let steers = |name: &str| {
-            let starts = ["HIP", "ROCM", "CCACHE", "GITHUB_", "CMAKE_", "MAKEFLAGS", "RUSTC_WORKSPACE_WRAPPER"];
+            let starts =
+                ["HIP", "ROCM", "CCACHE", "SCCACHE", "GITHUB_", "CMAKE_", "MAKEFLAGS", "RUSTC_WORKSPACE_WRAPPER"];
             starts.iter().any(|start| name.starts_with(start))
         };
         for (name, _) in env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())) {
@@ -224,7 +229,9 @@ impl Dir {
     /// Runs a line up to its first failing command. The caller must check the status.
     pub fn run(&self, line: &str) -> Run {
         let steps = NamedTempFile::new().unwrap();
-        let output = self.command(&format!("{TRACE} {line}")).env("STEPS_FILE", steps.path()).output().unwrap();
+        let traced = format!("{TRACE} {line}");
+        let mut command = self.program("timeout", &["-k10", TIME_LIMIT, "bash", "-eo", "pipefail", "-c", &traced]);
+        let output = command.env("STEPS_FILE", steps.path()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Run {
             line: line.to_owned(),
@@ -279,7 +286,10 @@ impl Dir {
     /// `command` is one program and its arguments, after any `NAME=value`. It must not start a compiler, since the
     /// preloaded library brings an LLVM of its own. The time limit only keeps a failure from hanging.
     pub fn on_gpu(&self, gpu: &str, command: &str) -> Run {
-        let libraries = "LD_PRELOAD=$T/fake-gpu/fake-gpu.so LD_LIBRARY_PATH=$T/rocm/lib";
+        let libraries = match self.system {
+            System::Host => "LD_PRELOAD=$T/fake-gpu/fake-gpu.so LD_LIBRARY_PATH=$T/rocm/lib",
+            System::Rocm7 => "LD_PRELOAD=/opt/fake-gpu/fake-gpu.so",
+        };
         self.run(&format!("timeout 300 env FAKE_GPU={gpu} {libraries} {command}"))
     }
 
@@ -292,7 +302,8 @@ impl Dir {
     /// The runtime loads every kernel of a library. Returns their number and a digest of their attributes, as a line.
     #[track_caller]
     pub fn loads_all_kernels(&self, gpu: &str, library: &str) -> String {
-        self.on_gpu(gpu, &format!("$T/fake-gpu/load-all ./{library}")).ends_with(&[0]).out
+        let folder = if self.system == System::Host { "$T" } else { "/opt" };
+        self.on_gpu(gpu, &format!("{folder}/fake-gpu/load-all ./{library}")).ends_with(&[0]).out
     }
 
     /// A digest of each code object that AMD's comgr unpacks from a library or bundle.

@@ -76,7 +76,9 @@ def rocblas() -> None:
         options = [f"--level={level}", "--keep-arch=gfx1100"]
         cases[f"gfx1100's kernel files, level {level}"] = [release / "rocblas", *options]
     for name, arguments in cases.items():
-        cost, peak = cost_and_peak([GUARD, "shrink", *arguments, "--kernel-files", "--force", "-o", "small"])
+        cost, peak = cost_and_peak(
+            [GUARD, "shrink", *arguments, "--kernel-files", "--allow-old-runtime", "-o", "small"]
+        )
         code = sum(megabytes(file) for file in Path("small").rglob("*co"))
         print(
             f"{name}: {megabytes('small'):.0f} MB, of which kernel files {code:.2f};",

@@ -32,9 +32,6 @@ pub struct Args {
     /// Also show the GPU code by these rows; several may be given, such as template,section
     #[arg(long, value_enum, value_name = "ROWS", ignore_case = true, value_delimiter = ',')]
     by: Vec<By>,
-    /// The same as --by kernel
-    #[arg(long)]
-    kernels: bool,
     /// Compare with an older file, folder or JSON report
     #[arg(long, value_name = "OLD")]
     against: Option<PathBuf>,
@@ -53,7 +50,7 @@ impl Args {
     /// The kinds of rows that are asked for, each once.
     fn rows(&self) -> Vec<By> {
         let mut rows = Vec::new();
-        for by in self.by.iter().copied().chain(self.kernels.then_some(By::Kernel)) {
+        for by in self.by.iter().copied() {
             if !rows.contains(&by) {
                 rows.push(by);
             }

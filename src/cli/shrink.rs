@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long)]
     no_compress: bool,
     /// Compress even if a file is linked against a runtime older than ROCm 6.2, or 7.2 for SPIR-V
-    #[arg(long, visible_alias = "force")]
+    #[arg(long)]
     allow_old_runtime: bool,
     /// Remove a signature, which the change would break
     #[arg(long)]

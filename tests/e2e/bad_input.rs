@@ -45,7 +45,7 @@ fn seeded_damage_never_causes_a_crash() {
     }
     // A panic ends with status 101, and a signal with more than 128.
     dir.says("hipcc-guard verify --deep --libs damaged", 2, &["at offset"]);
-    dir.says("hipcc-guard inspect --kernels damaged", 2, &["at offset"]);
+    dir.says("hipcc-guard inspect --by kernel damaged", 2, &["at offset"]);
     let mut statuses = BTreeSet::new();
     for file in dir.ok("ls damaged").lines() {
         let run = dir.run(&format!("hipcc-guard shrink damaged/{file} --level 1 -o out")).ends_with(&[0, 1, 2]);

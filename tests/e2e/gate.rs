@@ -149,16 +149,17 @@ fn inspect_shows_kernels_and_compares() {
     need!("clang++-22");
     let dir = mixed();
     dir.says(
-        "hipcc-guard inspect mixed.so b.o --kernels",
+        "hipcc-guard inspect mixed.so b.o --by kernel",
         0,
         &["█", "gfx90a", "b(int*)", "Compression would save", "2.15 GB", "Total"],
     );
     dir.says("hipcc-guard inspect k.hip", 0, &["No GPU code"]);
-    dir.ok("hipcc-guard inspect a.o --kernels --format json >old.json; iconv -t UTF-16 old.json >old16.json");
+    dir.ok("hipcc-guard inspect a.o --by kernel --format json >old.json; iconv -t UTF-16 old.json >old16.json");
     for old in ["a.o", "old.json", "old16.json"] {
-        let report: Value =
-            serde_json::from_str(&dir.ok(&format!("hipcc-guard inspect b.o --kernels --against {old} --format json")))
-                .unwrap();
+        let report: Value = serde_json::from_str(
+            &dir.ok(&format!("hipcc-guard inspect b.o --by kernel --against {old} --format json")),
+        )
+        .unwrap();
         let comparison = &report["comparison"];
         assert_eq!(
             comparison["files"],

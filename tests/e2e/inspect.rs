@@ -86,7 +86,7 @@ fn the_rows_agree_with_readelf_and_are_compared_and_fitted() {
         assert!(comparison["sections"].as_array().unwrap().iter().any(|row| row["name"] == "kernels"));
         assert_eq!(comparison["notes"], json!([]));
     }
-    let every_table = "--by template,bundle --by section --kernels";
+    let every_table = "--by template,bundle --by section --by kernel";
     let headings = ["Templates against", "Kernels against", "Bundles against", "Sections against"];
     dir.says(&format!("hipcc-guard inspect new.so {every_table} --against old.so"), 0, &headings);
     dir.says("hipcc-guard inspect old.so --by template --against old.json", 0, &["No template differs"]);
@@ -110,7 +110,7 @@ fn the_rows_agree_with_readelf_and_are_compared_and_fitted() {
     }
 }
 
-/// The reports here have the fields that the first release wrote, without and with `--kernels`.
+/// The reports here have the fields that the first release wrote, without and with `--by kernel`.
 #[test]
 fn a_report_of_the_first_release_is_compared_as_far_as_it_goes() {
     need!("clang++-22");
@@ -150,7 +150,7 @@ fn an_assembly_kernel_without_a_size_reaches_to_the_next_function() {
     dir.write("k.s", source);
     dir.ok("for c in -c ''; do $CC22 --target=amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib $c k.s -o k$c.co; done");
     for name in ["k.co", "k-c.co"] {
-        let file = &inspect(&dir, &format!("{name} --kernels"))["files"][0];
+        let file = &inspect(&dir, &format!("{name} --by kernel"))["files"][0];
         assert_eq!(file["kernels"], json!({"Cijk_Ailk_SB_MT8x8_A": 256, "Cijk_Ailk_SB_MT16x8_B": 512, "last": 40}));
         assert_eq!(file["templates"]["Cijk_Ailk_SB"], json!({"size": 768, "instances": 2}));
         assert_eq!(file["sections"]["other code"], 768);
@@ -163,9 +163,9 @@ fn would_save_is_what_shrink_then_saves() {
     let dir = Dir::new();
     dir.ok("$CC22 $F -g -c k.hip -o plain.o; hipcc-guard shrink plain.o --level 19 -o best.o
         $CC22 $F -g -c k.hip --offload-compress --offload-compression-level=-50 -o weak.o");
-    let kernels = inspect(&dir, "plain.o --kernels")["files"][0]["kernels"].clone();
+    let kernels = inspect(&dir, "plain.o --by kernel")["files"][0]["kernels"].clone();
     for (name, can_save) in [("plain.o", true), ("weak.o", true), ("best.o", false)] {
-        let before = inspect(&dir, &format!("{name} --kernels"));
+        let before = inspect(&dir, &format!("{name} --by kernel"));
         dir.ok(&format!("hipcc-guard shrink {name} --level 3 -o 3-{name}"));
         let saved = sum(&before, "stored_size") - sum(&dir.report(&format!("3-{name}")), "stored_size");
         assert_eq!(before["files"][0]["savings"], saved, "{name}");

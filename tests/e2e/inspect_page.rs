@@ -163,7 +163,7 @@ fn hostile_page(dir: &Dir) {
     dir.write("k.s", source);
     dir.ok(&format!(
         r#"$CC22 --target=amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -c k.s -o k.co; name=$'<img src=y>"\xff.co'
-        llvm-objcopy-22 {renames} k.co "$name"; hipcc-guard inspect "$name" --kernels --format html >hostile.html"#
+        llvm-objcopy-22 {renames} k.co "$name"; hipcc-guard inspect "$name" --by kernel --format html >hostile.html"#
     ));
 }
 
@@ -171,7 +171,7 @@ fn hostile_page(dir: &Dir) {
 fn the_page_works_offline_by_keyboard_in_both_themes_and_keeps_names_as_text() {
     need!("clang++-22", "llvm-objcopy-22", "chromium");
     let dir = releases();
-    dir.ok("hipcc-guard inspect new.so --format html >plain.html; hipcc-guard inspect old.so --format json --kernels >old.json
+    dir.ok("hipcc-guard inspect new.so --format html >plain.html; hipcc-guard inspect old.so --format json --by kernel >old.json
         for old in old.so old.json; do hipcc-guard inspect new.so --against $old --format html >$old.html; done");
     dir.says("hipcc-guard verify new.so --require-arch gfx906 --format html >verdict.html", 1, &[]);
     hostile_page(&dir);

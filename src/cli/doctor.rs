@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bstr::ByteSlice;
@@ -15,8 +17,9 @@ use crate::formats::{self, Code, Format};
 use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
+use crate::wrapper::driver::Chain;
 use crate::wrapper::settings::Compress;
-use crate::wrapper::toolchain::{Identity, Probe};
+use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe};
 use crate::wrapper::{Call, Form, Prepared, Purpose, settings};
 
 /// A kernel that needs no ROCm, with a header that only one architecture includes.
@@ -26,11 +29,15 @@ extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, decltype(sizeo
 #ifdef __gfx906__
 #include "one-arch.h"
 #endif
-extern "C" __attribute__((global)) void kernel(int *out) { *out = 1; }
+#ifndef VALUE
+#define VALUE 0
+#endif
+extern "C" __attribute__((global)) void kernel(int *out) { *out = VALUE; }
 "#;
 const REAL_KERNEL: &str =
     "#include <hip/hip_runtime.h>\n__global__ void kernel(float *out) { out[threadIdx.x] = sinf(*out); }\n";
 const ARCHS: [&str; 3] = ["-O2", "--offload-arch=gfx906", "--offload-arch=gfx90a"];
+const CACHES: [&str; 3] = ["ccache", "sccache", "buildcache"];
 const WITHOUT_ROCM: [&str; 3] = ["-nogpuinc", "-nogpulib", "kernel.hip"];
 
 #[derive(clap::Args)]
@@ -60,7 +67,9 @@ struct Finding {
 /// The compiler under test, and a folder with the sources.
 struct Patient {
     folder: TempDir,
-    /// The guard's flags, and the compiler if one is named.
+    /// The guard's own.
+    flags: Vec<OsString>,
+    /// The compiler with its launchers and options; empty if the guard is to find it.
     words: Vec<OsString>,
 }
 
@@ -68,7 +77,8 @@ pub fn run(args: &Args) -> Result<Status> {
     use Importance::{Advisory, Essential};
 
     let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
-    let mut patient = Patient { folder, words: args.words.clone() };
+    let (flags, words) = settings::split_leading_flags(&args.words);
+    let mut patient = Patient { folder, flags: flags.to_vec(), words: words.to_vec() };
     for (name, text) in [("kernel.hip", KERNEL), ("real.hip", REAL_KERNEL), ("one-arch.h", "")] {
         fs::write(patient.path(name), text)?;
     }
@@ -79,26 +89,35 @@ pub fn run(args: &Args) -> Result<Status> {
         }
         output::print(Finding { name, importance, result }.line())
     };
-    let (compiler, compress, probe) = match patient.identify() {
-        Ok(Prepared { request, toolchain, .. }) => (request.chain.compiler, request.settings.compress, toolchain.probe),
+    let env = Env::capture();
+    let (compiler, compress, probe) = match patient.identify(&env) {
+        Ok(Prepared { request, toolchain, .. }) => {
+            (request.chain.without_caches(), request.settings.compress, toolchain.probe)
+        }
         Err(error) => return report("compiler", Essential, Err(error)).map(|()| Status::RuleBroken),
     };
-    report("compiler", Essential, Ok(format!("{}: {}", os::show(&compiler), probe.version_line)))?;
+    report("compiler", Essential, Ok(format!("{}: {}", os::show(&compiler.compiler), probe.version_line)))?;
     let is_too_old = probe.hip_version.is_some_and(|hip| !hip.loads_compressed_code());
     // Unless the user has chosen, such a runtime stops every compile. That is said once, here.
     let stops_compiles = is_too_old && compress == Compress::Auto;
-    report("runtime", if stops_compiles { Essential } else { Advisory }, runtime(&probe))?;
+    report("runtime", if stops_compiles { Essential } else { Advisory }, runtime(&probe, &env))?;
     if is_too_old && compress != Compress::On {
-        patient.words.push("--guard-compress=off".into());
+        patient.flags.push("--guard-compress=off".into());
         report("compression", Advisory, Err(anyhow!("not tried, since this runtime could not load the result")))?;
         report("depfile", Essential, patient.depfile())?;
     } else {
         report("compression", Essential, patient.compression(&probe))?;
         report("depfile", Essential, patient.depfile())?;
-        report("device link", Advisory, patient.device_link())?;
+        report("device link", Advisory, patient.device_link(&probe))?;
     }
-    report("HIP headers", Advisory, patient.real_kernel())?;
-    report("ccache", Advisory, Ok(ccache()))?;
+    report("HIP headers", Essential, patient.real_kernel(&probe, &env))?;
+    for name in CACHES {
+        match which::which(name) {
+            Ok(cache) => report(name, Essential, patient.edit_through(&cache, &compiler))?,
+            Err(_) if name == "ccache" => report(name, Advisory, Ok("not installed".to_owned()))?,
+            Err(_) => {}
+        }
+    }
     Ok(status)
 }
 
@@ -114,10 +133,13 @@ impl Finding {
     }
 }
 
-fn runtime(probe: &Probe) -> Result<String> {
+fn runtime(probe: &Probe, env: &Env) -> Result<String> {
     let first = Rocm::FIRST_WITH_COMPRESSION;
     let hip = probe.hip_version.with_context(|| {
-        format!("no HIP installation with a version was found; set ROCM_PATH. Compressed code needs ROCm {first}")
+        format!(
+            "no HIP installation with a version was found; {}. Compressed code needs ROCm {first}",
+            name_a_root(env)
+        )
     })?;
     ensure!(
         hip.loads_compressed_code(),
@@ -127,12 +149,11 @@ fn runtime(probe: &Probe) -> Result<String> {
     Ok(format!("HIP {hip} in {}", os::show(probe.hip_root.as_deref().unwrap_or(Path::new("")))))
 }
 
-fn ccache() -> String {
-    match duct::cmd("ccache", ["--version"]).stderr_null().read() {
-        Ok(text) => {
-            format!("{}; put it after the guard: hipcc-guard ccache clang++", text.lines().next().unwrap_or_default())
-        }
-        Err(_) => "not installed".to_owned(),
+/// The remedy for a ROCm that is missing or incomplete.
+fn name_a_root(env: &Env) -> String {
+    match env.path("ROCM_PATH") {
+        Some(root) => format!("ROCM_PATH is {}, so install ROCm there, name another root, or unset it", os::show(root)),
+        None => "install ROCm, or set ROCM_PATH to its root".to_owned(),
     }
 }
 
@@ -142,25 +163,31 @@ impl Patient {
     }
 
     /// What the guard learns about the compiler. This comes before any other check.
-    fn identify(&self) -> Result<Prepared> {
-        let (_, compiler) = settings::split_leading_flags(&self.words);
-        let form = if compiler.is_empty() { Form::StandIn } else { Form::Launcher };
-        let words = [&self.words[..], &["-c".into(), "k.hip".into()]].concat();
+    fn identify(&self, env: &Env) -> Result<Prepared> {
+        let form = if self.words.is_empty() { Form::StandIn } else { Form::of_words(&self.words) };
+        let words = [&self.flags[..], &self.words, &["-c".into(), "k.hip".into()]].concat();
         // SAFETY: nothing has been run yet, so there is one thread.
-        let prepared = unsafe { Prepared::new(Call { form, words, env: Env::capture() }, Purpose::Diagnose) }?;
+        let prepared = unsafe { Prepared::new(Call { form, words, env: env.clone() }, Purpose::Diagnose) }?;
         let name = os::show(&prepared.request.chain.compiler);
         let is_clang = matches!(prepared.toolchain.probe.identity, Identity::Clang { .. });
         ensure!(is_clang, "{name} does not answer as clang or hipcc; name one that does");
         Ok(prepared)
     }
 
-    /// Files are named by their full paths, so that a compiler's relative one still holds.
     fn compile(&self, args: &[&[&str]], remedy: &str) -> Result<()> {
-        let mut words = self.words.clone();
+        Patient::succeeds(self.guard(&self.words, args)?, remedy)
+    }
+
+    /// Files are named by their full paths, so that a compiler's relative one still holds.
+    fn guard(&self, compiler: &[OsString], args: &[&[&str]]) -> Result<duct::Expression> {
+        let mut words = [&self.flags, compiler].concat();
         for word in ARCHS.into_iter().chain(args.concat()) {
             words.push(if word.starts_with('-') { word.into() } else { self.path(word).into() });
         }
-        let guard = duct::cmd(std::env::current_exe()?, words);
+        Ok(duct::cmd(std::env::current_exe()?, words))
+    }
+
+    fn succeeds(guard: duct::Expression, remedy: &str) -> Result<()> {
         let output = guard.stdin_null().stderr_to_stdout().stdout_capture().unchecked().run()?;
         let text = String::from_utf8_lossy(&output.stdout);
         let first_lines: Vec<&str> = text.lines().take(4).collect();
@@ -190,18 +217,53 @@ impl Patient {
         Ok("lists a header that only one architecture includes".to_owned())
     }
 
-    fn device_link(&self) -> Result<String> {
+    fn device_link(&self, probe: &Probe) -> Result<String> {
         let remedy = "this matters only for -fgpu-rdc builds";
-        let link = ["-nogpulib", "-fgpu-rdc", "--hip-link", "--cuda-device-only", "rdc.o", "-o", "rdc.hipfb"];
+        // The new driver links device code only on its way to a host file.
+        let stop: &[&str] = match probe.default_driver {
+            OffloadDriver::Old => &["--cuda-device-only"],
+            OffloadDriver::New => &["-r", "-nostdlib", "-no-hip-rt"],
+        };
         self.compile(&[&WITHOUT_ROCM, &["-fgpu-rdc", "-c", "-o", "rdc.o"]], remedy)?;
-        self.compile(&[&link], remedy)?;
-        Ok(format!("-fgpu-rdc links give bundles of version {}", self.bundle_version("rdc.hipfb")?))
+        self.compile(&[&["-nogpulib", "-fgpu-rdc", "--hip-link", "rdc.o", "-o", "linked"], stop], remedy)?;
+        Ok(format!("-fgpu-rdc links give bundles of version {}", self.bundle_version("linked")?))
     }
 
-    fn real_kernel(&self) -> Result<String> {
-        let remedy = "set ROCM_PATH to a ROCm that has HIP's headers and device libraries";
-        self.compile(&[&["-c", "real.hip", "-o", "real.o"]], remedy)?;
+    fn real_kernel(&self, probe: &Probe, env: &Env) -> Result<String> {
+        let remedy = match probe.hip_version {
+            Some(_) if probe.lacks_device_libs && !env.has("ROCM_PATH") => {
+                "take the clang that `hipconfig --hipclangpath` names, or give --rocm-device-lib-path=DIR".to_owned()
+            }
+            _ => name_a_root(env),
+        };
+        self.compile(&[&["-c", "real.hip", "-o", "real.o"]], &remedy)?;
         Ok("a kernel that includes hip_runtime.h compiles".to_owned())
+    }
+
+    /// Compiles through a cache, edits a header that one GPU alone includes, and compiles again. The cache has the
+    /// user's settings, since those decide what it sees.
+    fn edit_through(&self, cache: &Path, compiler: &Chain) -> Result<String> {
+        let options = Chain::split(&self.words).filter(|_| Form::of_words(&self.words) == Form::Launcher);
+        let options = options.map_or(&self.words[..], |(_, options)| options);
+        let bare: Vec<OsString> = compiler.words().chain(options).cloned().collect();
+        let cached = [&[cache.into()], &bare[..]].concat();
+        let code_for = |value: u8, words: &[OsString]| -> Result<Vec<u8>> {
+            let mut header = fs::File::create(self.path("one-arch.h"))?;
+            writeln!(header, "#define VALUE {value}")?;
+            // A cache does not trust a file that is new, and would not take its quickest way.
+            header.set_modified(SystemTime::now() - Duration::from_secs(3600 - u64::from(value)))?;
+            let compile = self.guard(words, &[&["-xhip"], &WITHOUT_ROCM, &["-cuid=doctor", "-c", "-o", "cached.o"]])?;
+            // An sccache server that this starts would outlive the doctor by ten minutes.
+            Patient::succeeds(compile.env("SCCACHE_IDLE_TIMEOUT", "30"), "build without this cache")?;
+            sound_bundle(&self.path("cached.o"))?.context("the output holds no GPU code")?.data.to_vec()
+        };
+        let is_fresh = code_for(1, &cached)? != code_for(2, &cached)?;
+        let name = os::show(cache);
+        ensure!(
+            is_fresh,
+            "{name} returned the old kernel after an edit; build without it, or undo its sloppy settings"
+        );
+        Ok(format!("{name} sees an edit that only one GPU sees; put it after the guard"))
     }
 }
 

@@ -6,7 +6,7 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21...4.1)
 
-foreach(_hipcc_guard_name IN ITEMS Intercept Programs Commands Depfile External Rocm)
+foreach(_hipcc_guard_name IN ITEMS Intercept Programs Commands Depfile External FindHip Rocm)
   include("${CMAKE_CURRENT_LIST_DIR}/HipccGuard${_hipcc_guard_name}.cmake")
 endforeach()
 
@@ -51,7 +51,8 @@ function(hipcc_guard_command out)
     string(REGEX REPLACE "=$" "=auto" flag "${flag}")
     list(APPEND command "${flag}")
   endforeach()
-  list(APPEND command "--guard-rocm=${HIPCC_GUARD_ROCM}")
+  _hipcc_guard_root_to_name(root)
+  list(APPEND command "--guard-rocm=${root}")
   # A record changes no output, so without this entry the build's environment may ask for one.
   if(HIPCC_GUARD_RECORD)
     get_filename_component(record "${HIPCC_GUARD_RECORD}" ABSOLUTE BASE_DIR "${CMAKE_BINARY_DIR}")
@@ -63,20 +64,27 @@ function(hipcc_guard_command out)
   set(${out} "${command}" PARENT_SCOPE)
 endfunction()
 
-# Sets OUT to the compiler that hip-guard would stand in for, or else stops with its message.
-function(_hipcc_guard_find_compiler out)
+# Sets OUT to the compiler that hip-guard would stand in for. If there is none, ERROR says why.
+function(_hipcc_guard_search_compiler out error)
   if(NOT HIPCC_GUARD_COMPILER)
     set(HIPCC_GUARD_COMPILER "$ENV{HIPCC_GUARD_COMPILER}")
   endif()
   execute_process(
     COMMAND "${CMAKE_COMMAND}" -E env "HIPCC_GUARD_COMPILER=${HIPCC_GUARD_COMPILER}"
       "HIPCC_GUARD_ROCM=${HIPCC_GUARD_ROCM}" "${HIPCC_GUARD_EXECUTABLE}" find-compiler
-    OUTPUT_VARIABLE compiler OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_VARIABLE error RESULT_VARIABLE status)
-  if(NOT status EQUAL 0)
-    message(FATAL_ERROR "${error}")
-  endif()
+    OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_VARIABLE said)
   if(CMAKE_HOST_WIN32)
-    file(TO_CMAKE_PATH "${compiler}" compiler)
+    file(TO_CMAKE_PATH "${found}" found)
+  endif()
+  set(${out} "${found}" PARENT_SCOPE)
+  set(${error} "${said}" PARENT_SCOPE)
+endfunction()
+
+# The same, but it stops if there is none, and keeps the answer for the build.
+function(_hipcc_guard_find_compiler out)
+  _hipcc_guard_search_compiler(compiler error)
+  if(NOT compiler)
+    message(FATAL_ERROR "${error}")
   endif()
   set(HIPCC_GUARD_COMPILER "${compiler}" CACHE STRING "The real compiler behind hipcc-guard" FORCE)
   set(${out} "${compiler}" PARENT_SCOPE)
@@ -108,7 +116,7 @@ function(_hipcc_guard_apply target)
   set_property(TARGET ${target} PROPERTY HIPCC_GUARDED TRUE)
   hipcc_guard_command(command)
   set(rules RULE_LAUNCH_COMPILE)
-  if(NOT type MATCHES "STATIC|OBJECT")
+  if(NOT type MATCHES "OBJECT")
     list(APPEND rules RULE_LAUNCH_LINK)
   endif()
   foreach(rule IN LISTS rules)
@@ -116,6 +124,10 @@ function(_hipcc_guard_apply target)
     # A Makefile's link command is in a script of its own, which make does not read.
     if(NOT (rule MATCHES "LINK" AND CMAKE_GENERATOR MATCHES "Make"))
       string(REPLACE "$" "$$" guard "${guard}")
+    endif()
+    if(rule MATCHES "LINK")
+      # CMake puts in the output's name. The guard reads that file for plain code, whoever compiled its objects.
+      string(APPEND guard "--guard-links=<TARGET> ")
     endif()
     # These properties are inherited from the directory, and from the global scope.
     get_property(existing TARGET ${target} PROPERTY ${rule})

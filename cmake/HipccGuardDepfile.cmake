@@ -1,63 +1,71 @@
-# One of the edits of HipccGuardCommands.cmake, whose variables it sees.
+# One of the edits of HipccGuardCommands.cmake, whose variables it sees: gives a depfile to a rule that has none.
+#
+# Each guard in the rule is told a folder and the rule's output. It puts the headers that its compile has read into that
+# folder's rule.d. So it does not matter where a compile runs, how many there are, or what else the rule does.
 
-# Gives a depfile to a rule that has none, if it is certain to be right: the rule runs one compiler,
-# in the current binary folder, to make its first output from a HIP source.
-function(_hipcc_guard_add_depfile)
-  list(LENGTH compiles count)
-  if(NOT count EQUAL 1 OR does_more OR NOT has_OUTPUT OR has_APPEND OR has_DEPFILE OR has_IMPLICIT_DEPENDS
-      OR "${HIPCC_GUARD_DEPS}" STREQUAL "off")
-    return()
-  endif()
-  set(folder "${CMAKE_CURRENT_BINARY_DIR}")
-  if(has_WORKING_DIRECTORY AND NOT first_WORKING_DIRECTORY STREQUAL folder)
-    return()
-  endif()
-
-  set(text "")
-  set(previous "")
-  set(written "")
-  set(depfile "")
-  foreach(place IN LISTS compile_${compiles})
-    if(previous STREQUAL "-o")
-      set(written "${text_${place}}")
-      set(written_place ${place})
-    elseif(previous STREQUAL "-MF")
-      set(depfile "${text_${place}}")
-    endif()
-    string(CONCAT previous "${text_${place}}")
-    string(APPEND text " ${previous} ")
+# Before the guard is put in. Sets `depfile_flags` to the guard's flags for that, and `lacks_depfile` to whether the rule
+# may compile HIP and has no depfile of its own.
+macro(_hipcc_guard_plan_depfile command)
+  set(depfile_flags "")
+  set(call_text "")
+  foreach(number RANGE 1 ${lines})
+    foreach(place IN LISTS line_${number})
+      string(APPEND call_text " ${text_${place}} ")
+    endforeach()
   endforeach()
-  cmake_path(ABSOLUTE_PATH written BASE_DIRECTORY "${folder}" NORMALIZE)
-  if(NOT written STREQUAL output
-      OR text MATCHES "clang-cl|--driver-mode=cl| @| -- | -M?M | -M[TQG]|-Wp,|-working-directory"
-      OR NOT text MATCHES "\\.(hip|cu|cpp|cc|cxx) "
-      OR NOT text MATCHES "\\.hip | -x *hip |--genco|--offload-arch|--(cuda|offload)-device-only|hipcc(\\.[a-z]+)? ")
-    return()
+  set(may_be_hip "\\.hip[ \"']|-x *hip|--genco|--offload-|-device-only|hipcc(\\.[a-z]+)?[ \"']|[ \"']@|--config|\\$<")
+  set(lacks_depfile FALSE)
+  set(has_own_depfile ${has_DEPFILE})
+  if(has_APPEND)
+    get_property(has_own_depfile GLOBAL PROPERTY "_HIPCC_GUARD_OWN_DEPFILE_${output}")
+    get_property(depfile_flags GLOBAL PROPERTY "_HIPCC_GUARD_RULE_FLAGS_${output}")
+  elseif(has_OUTPUT)
+    set_property(GLOBAL PROPERTY "_HIPCC_GUARD_OWN_DEPFILE_${output}" ${has_DEPFILE})
   endif()
-
-  if(text MATCHES " -MM?D " AND NOT depfile STREQUAL "")
-    cmake_path(ABSOLUTE_PATH depfile BASE_DIRECTORY "${folder}")
-  elseif(text MATCHES "[ :;,]-M")
-    return()
-  else()
-    string(MD5 name "${output}")
+  # A custom target's commands run in every build.
+  if("${command}" STREQUAL "add_custom_command" AND NOT has_own_depfile AND call_text MATCHES "${may_be_hip}"
+      AND NOT "${HIPCC_GUARD_DEPS}" STREQUAL "off")
+    set(lacks_depfile TRUE)
+  endif()
+  if(lacks_depfile AND has_OUTPUT AND NOT has_APPEND AND NOT has_IMPLICIT_DEPENDS)
+    # A changed rule gets a new folder, so that no compile which it has lost is remembered.
+    string(MD5 rule_name "${output}${call_text}")
     if(output MATCHES "\\$<")
-      string(APPEND name "-$<CONFIG>")
+      string(APPEND rule_name "-$<CONFIG>")
     endif()
-    file(MAKE_DIRECTORY "${folder}/CMakeFiles/hipcc-guard")
-    set(depfile "${folder}/CMakeFiles/hipcc-guard/${name}.d")
-    # After the argument that holds the output's name, which as a list could run on into another command.
-    string(REGEX REPLACE "\\..*" "" index ${written_place})
-    if(_hipcc_guard_word_${index} MATCHES ";(&&|\\|)")
-      return()
-    endif()
-    math(EXPR index "${index} + 1")
-    set(_hipcc_guard_before_${index} -MD -MF "CMakeFiles/hipcc-guard/${name}.d")
-    _hipcc_guard_keep_edits(_hipcc_guard_before_${index})
+    set(rule_folder "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/hipcc-guard/${rule_name}")
+    set(depfile_flags "--guard-rule-folder=${rule_folder}" "--guard-rule-output=${output}")
   endif()
+endmacro()
+
+# After the guard is put in: adds DEPFILE, or names a rule that CMake can give none.
+function(_hipcc_guard_add_depfile)
+  if(NOT lacks_depfile OR NOT (compiles OR script_compiles OR names_guard))
+    return()
+  endif()
+  set(cause "")
+  if(NOT has_OUTPUT)
+    set(cause "a step of a target has no depfile")
+  elseif(has_IMPLICIT_DEPENDS)
+    set(cause "IMPLICIT_DEPENDS rules out a depfile")
+  elseif(NOT depfile_flags)
+    set(cause "APPEND cannot add a depfile")
+  elseif(names_guard)
+    set(cause "it runs the guard itself, and has no DEPFILE")
+  elseif(script_compiles AND output MATCHES "\\$<")
+    set(cause "its shell cannot be told an output that has a generator expression")
+  endif()
+  if(cause AND call_text MATCHES "\\.hip[ \"']|-x *hip|--genco|--offload-|-device-only|hipcc(\\.[a-z]+)?[ \"']")
+    message(NOTICE "hipcc-guard: a header edit may not rebuild the rule for ${first_OUTPUT}${first_TARGET} in "
+      "${CMAKE_CURRENT_SOURCE_DIR}, since ${cause}. Compile in a rule with OUTPUT and DEPFILE, and give -MD -MF.")
+  endif()
+  if(NOT depfile_flags OR has_APPEND OR NOT (compiles OR (script_compiles AND NOT output MATCHES "\\$<")))
+    return()
+  endif()
+  set_property(GLOBAL PROPERTY "_HIPCC_GUARD_RULE_FLAGS_${output}" "${depfile_flags}")
   math(EXPR end "${_hipcc_guard_last} + 1")
-  list(APPEND _hipcc_guard_before_${end} DEPFILE "${depfile}")
-  # This policy says that a depfile's paths start from the current binary folder, and nothing else.
+  list(APPEND _hipcc_guard_before_${end} DEPFILE "${rule_folder}/rule.d")
+  # This policy says how a depfile's paths are read, and nothing else.
   set(_hipcc_guard_CMP0116 NEW)
   _hipcc_guard_keep_edits(_hipcc_guard_before_${end} _hipcc_guard_CMP0116)
 endfunction()

@@ -6,7 +6,7 @@
 # HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE. docs/cmake.md has the settings.
 
 # ggml compiles its GPU code as language HIP here, or as C++ if the C++ compiler is hipcc.
-set(_hipcc_guard_languages HIP)
+set(_hipcc_guard_needs_clang_for_host FALSE)
 
 # This folder is inside the package once installed, and beside it in the source tree.
 include("${CMAKE_CURRENT_LIST_DIR}/../HipccGuardToolchain.cmake" OPTIONAL RESULT_VARIABLE _hipcc_guard_found)

@@ -6,7 +6,7 @@
 # HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE. docs/cmake.md has the settings.
 
 # ggml compiles its GPU code as C++ with -x hip here, so C and C++ need ROCm's clang.
-set(_hipcc_guard_languages HIP CXX C)
+set(_hipcc_guard_needs_clang_for_host TRUE)
 
 # This folder is inside the package once installed, and beside it in the source tree.
 include("${CMAKE_CURRENT_LIST_DIR}/../HipccGuardToolchain.cmake" OPTIONAL RESULT_VARIABLE _hipcc_guard_found)

@@ -17,7 +17,7 @@ macro_rules! carried {
 }
 
 /// Each file's name in the folder, and its text.
-const FILES: [(&str, &str); 16] = [
+const FILES: [(&str, &str); 21] = [
     carried!("cmake/", "HipccGuardConfig.cmake"),
     carried!("cmake/", "HipccGuardConfigVersion.cmake"),
     carried!("cmake/", "HipccGuard.cmake"),
@@ -31,9 +31,14 @@ const FILES: [(&str, &str); 16] = [
     carried!("cmake/", "HipccGuardPrograms.cmake"),
     carried!("cmake/", "HipccGuardRocm.cmake"),
     carried!("cmake/", "HipccGuardToolchain.cmake"),
+    carried!("cmake/", "HipccGuardFindHip.cmake"),
+    carried!("cmake/", "HipccGuardProjectToolchain.cmake"),
+    carried!("cmake/", "HipccGuardProjectTrial.cmake"),
+    carried!("cmake/", "HipccGuardRun.cmake"),
+    carried!("cmake/", "HipccGuardRunProject.cmake"),
+    carried!("cmake/", "HipccGuardSlots.cmake"),
     carried!("", "toolchain-files/ggml-hip-linux.cmake"),
     carried!("", "toolchain-files/ggml-hip-windows.cmake"),
-    carried!("", "toolchain-files/run.cmake"),
 ];
 
 /// The file that holds the path of the guard that wrote the folder.
@@ -89,10 +94,8 @@ fn unpack(folder: &Path, program: &Path) -> Result<PathBuf> {
     let location: (&str, &[u8]) = (OWNER_FILE, os::bytes(program));
     for (name, content) in FILES.into_iter().map(|(name, text)| (name, text.as_bytes())).chain([location]) {
         let path: PathBuf = folder.join(name);
-        if fs::read(&path).ok().as_deref() != Some(content) {
-            fs::create_dir_all(atomic::folder_of(&path)).with_context(|| atomic::cannot_write(&path))?;
-            atomic::write(&path, content)?;
-        }
+        fs::create_dir_all(atomic::folder_of(&path)).with_context(|| atomic::cannot_write(&path))?;
+        atomic::update(&path, content)?;
     }
     Ok(folder.to_owned())
 }

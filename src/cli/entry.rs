@@ -1,6 +1,7 @@
 //! Wrapper or subcommand? Decided by hand, so that no argument parser is built in front of a compile.
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use anyhow::{Error, anyhow};
 
@@ -8,7 +9,8 @@ use super::status::Status;
 use super::subcommands;
 use crate::support::env::Env;
 use crate::support::os;
-use crate::wrapper::{self, Call, CannotRun, Form, Prepared, Purpose, settings};
+use crate::wrapper::toolchain::mirror;
+use crate::wrapper::{self, Call, CannotRun, Form, Prepared, Purpose, cmake, settings};
 
 /// The options that are the guard's own when they come first.
 const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
@@ -21,7 +23,20 @@ pub fn main() -> ! {
         words.remove(0);
         wrap(Call { form: Form::Launcher, words, env: Env::capture() });
     }
-    match wrapper_form(&name, &words) {
+    let form = match &words[..] {
+        [flag, shim, ..] if flag == mirror::SHIM_FLAG => {
+            // A user's link may lead to the shim.
+            let shim = Path::new(shim)
+                .is_symlink()
+                .then(|| dunce::canonicalize(shim).ok())
+                .flatten()
+                .map_or(shim.clone(), OsString::from);
+            words.drain(..2);
+            Some(Form::Link(shim))
+        }
+        _ => wrapper_form(&name, &words),
+    };
+    match form {
         Some(form) => wrap(Call { form, words, env: Env::capture() }),
         None => subcommands::main(words),
     }
@@ -44,6 +59,11 @@ fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<Form> {
 }
 
 fn wrap(call: Call) -> ! {
+    if let Form::Link(shim) = &call.form
+        && let Some(ended) = cmake::run_behind_shim(shim, &call.words, &call.env)
+    {
+        wrapper::exit_like(ended.unwrap_or_else(|error| Status::BadInput.fail(&error)));
+    }
     let first_word =
         settings::split_leading_flags(&call.words).1.first().filter(|_| call.form == Form::Launcher).cloned();
     // SAFETY: the program has only just started, and has one thread.

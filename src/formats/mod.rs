@@ -9,6 +9,7 @@ mod find;
 mod format;
 pub mod kernel_folders;
 pub mod kpack;
+pub mod plain_code;
 pub mod record;
 pub mod runtime;
 mod sycl;

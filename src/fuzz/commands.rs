@@ -40,6 +40,7 @@ pub fn check(bytes: &[u8]) {
                 env,
                 common_env: Vec::new(),
                 caller: Caller::User,
+                outer_cache: None,
                 guard: "guard".into(),
             },
             args,
@@ -52,7 +53,9 @@ fn check_plan(request: &Request, given: &[OsString]) {
     let call = &request.invocation;
     let plan = plan::plan(request, &Toolchain::default());
     let stages = match &plan.action {
-        Action::Refuse(_) => panic!("nothing is known that could be a reason to refuse: {plan}"),
+        Action::Refuse(_) | Action::TurnAway { .. } => {
+            panic!("nothing is known that could be a reason to refuse: {plan}")
+        }
         Action::Forward(command) => {
             let is_whole = command.args.iter().map(Piece::word).eq(given.iter().map(Some));
             assert!(is_whole || call.has(Role::GuardFlag), "a forwarded command is changed: {plan}");

@@ -16,6 +16,7 @@ mod options;
 mod pass;
 mod plan;
 mod refusals;
+mod unit_id;
 
 pub use self::account::{Account, Sizes, Tally};
 #[cfg(test)]
@@ -30,3 +31,4 @@ pub use self::input::{Input, Job};
 pub use self::options::{Compression, DebugSections, FreedPages, KernelFiles, OldRuntime, Options, Signature};
 #[cfg(any(test, fuzzing))]
 pub use self::refusals::FAILED_PROOF;
+pub use self::unit_id::share_unit_id;

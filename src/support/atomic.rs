@@ -76,6 +76,11 @@ pub fn write(destination: &Path, content: &[u8]) -> Result<()> {
     output.commit(None)
 }
 
+/// The same, but a file that has this content already is not touched.
+pub fn update(destination: &Path, content: &[u8]) -> Result<()> {
+    if fs::read(destination).is_ok_and(|old| old == content) { Ok(()) } else { write(destination, content) }
+}
+
 /// Makes `destination` a symbolic link, whatever it was.
 #[cfg(unix)]
 pub fn link(target: &Path, destination: &Path) -> Result<()> {

@@ -23,8 +23,18 @@ pub fn progress(message: impl Display) {
     say("progress", message);
 }
 
+/// A [`notice`] as it is printed.
+#[cfg(unix)]
+pub fn notice_line(message: impl Display) -> String {
+    line("notice", message)
+}
+
+fn line(severity: &str, message: impl Display) -> String {
+    format!("hipcc-guard: {severity}: {message}\n")
+}
+
 /// Prints in one write, so that parallel builds do not interleave the line.
 fn say(severity: &str, message: impl Display) {
     // With stderr closed or full there is nobody left to tell.
-    let _ = std::io::stderr().write_all(format!("hipcc-guard: {severity}: {message}\n").as_bytes());
+    let _ = std::io::stderr().write_all(line(severity, message).as_bytes());
 }

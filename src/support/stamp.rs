@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::key::Key;
 
+/// Some file systems keep dates only to this precision.
+pub const COARSEST_CLOCK: Duration = Duration::from_secs(2);
+
 /// Changes whenever a file is edited or replaced, on Unix even by one of the same size and date.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
@@ -41,6 +44,20 @@ impl Stamp {
     /// Whether the file has only been linked to, or given another mode, since `earlier`.
     pub fn has_content_of(&self, earlier: &Stamp) -> bool {
         *self == Stamp { changed: self.changed, ..*earlier }
+    }
+
+    /// Whether the file looks to a build tool as it did `earlier`. A faithful copy does.
+    pub fn has_size_and_date_of(&self, earlier: &Stamp) -> bool {
+        (self.size, self.modified) == (earlier.size, earlier.modified)
+    }
+
+    /// Whether the file has been written, replaced or given another date since `moment` was.
+    pub fn is_changed_since(&self, moment: &Stamp) -> bool {
+        const SECOND: u64 = 1_000_000_000;
+        let changed = if cfg!(unix) { self.changed } else { self.modified };
+        let has_coarse_clock = changed.is_multiple_of(SECOND);
+        let slack = if has_coarse_clock { COARSEST_CLOCK.as_nanos() as u64 } else { 0 };
+        changed.saturating_add(slack) >= moment.modified
     }
 
     pub fn add_to(&self, key: &mut Key) {

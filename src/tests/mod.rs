@@ -4,6 +4,7 @@ mod archives;
 mod bundles;
 mod kpack;
 mod planning;
+mod preprocessed;
 mod proof;
 mod record;
 mod release;

@@ -31,6 +31,7 @@ fn plan_with(line: &str, probe: Probe) -> Plan {
         env,
         common_env: Vec::new(),
         caller: Caller::User,
+        outer_cache: None,
         guard: "guard".into(),
     };
     plan::plan(&request, &Toolchain { probe, ..Toolchain::default() })
@@ -272,14 +273,14 @@ fn the_ccache_key_and_the_explanation_stay_as_they_are() {
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes
 
     $ ccache clang++ -c k.hip -MD --offload-compress
-    run:     HIPCC_GUARD_SAVED_CCACHE_PREFIX='' CCACHE_PREFIX=guard HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --guard-split=off --guard-jobs=auto --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-d70333d3df2a59d7
+    run:     env -u CCACHE_DEPEND HIPCC_GUARD_SAVED_CCACHE_DEPEND='' HIPCC_GUARD_SAVED_CCACHE_NODEPEND='' HIPCC_GUARD_SAVED_CCACHE_PREFIX='' HIPCC_GUARD_SAVED_CCACHE_PREFIX_CPP='' CCACHE_NODEPEND=1 CCACHE_PREFIX=guard CCACHE_PREFIX_CPP=guard HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --guard-split=off --guard-jobs=auto --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-29f5543c9b3cf8a0
     check:   k.o holds compressed bundles of version 2
     why:     compression: version 2, level 19 (the default for optimized builds); the command writes a binary HIP bundle
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes
     why:     ccache: calls the guard back on a miss, with the guard's settings in its key
 
     $ sccache clang++ -c k.hip
-    run:     SCCACHE_DIRECT=false HIPCC_GUARD_ACTIVE=1 sccache clang++ -c k.hip -fdiagnostics-show-location=hipcc-guard-256ec4d79b402287
+    run:     SCCACHE_DIRECT=false HIPCC_GUARD_ACTIVE=1 sccache clang++ -c k.hip -fdiagnostics-show-location=hipcc-guard-5af1558130fbf6f0
     check:   k.o holds compressed bundles of version 2
     why:     compression: version 2, level 19 (the default for optimized builds); done by the guard, because a launcher that sees the flag may return stale objects
     why:     no depfile pass: none is asked for

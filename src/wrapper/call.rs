@@ -6,11 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 
-use super::callback;
 use super::command::{Caller, Command, EnvChange, Request};
 use super::driver::{self, Chain, Invocation, Role, is_cache, is_guard};
 use super::settings::{self, Name, Settings};
+use super::toolchain::hipcc;
 use super::toolchain::locate::{self, Mirrored};
+use super::{callback, outer_cache};
 use crate::support::env::Env;
 use crate::support::os;
 
@@ -25,7 +26,7 @@ pub enum Form {
     Launcher,
     /// By a setting, or a search of ROCm's folders.
     StandIn,
-    /// By the link that was called, as the caller spelled it.
+    /// By the link or shim that was called, as the caller spelled it.
     Link(OsString),
 }
 
@@ -50,11 +51,13 @@ pub struct Call {
 }
 
 /// A call's words, sorted.
+#[derive(Default)]
 struct Parts<'a> {
     flags: Vec<OsString>,
     launchers: Vec<OsString>,
     /// `None` if the guard has to find it.
     compiler: Option<OsString>,
+    launcher_args: Vec<OsString>,
     args: &'a [OsString],
 }
 
@@ -62,7 +65,8 @@ impl Call {
     pub(super) fn into_request(self) -> Result<Request> {
         if let Some(restored) = callback::restore(&self.words, &self.env)? {
             let call = Call { form: Form::Launcher, words: restored.words, env: restored.env };
-            return call.read(Caller::CcacheCallback, restored.changes);
+            let request = call.read(Caller::CcacheCallback, restored.changes)?;
+            return Ok(Request { outer_cache: Some(restored.cache), ..request });
         }
         if let Form::Link(link) = &self.form
             && let Some(mirrored) = locate::behind_mirror(link, &self.env)?
@@ -72,14 +76,14 @@ impl Call {
         self.read(Caller::User, Vec::new())
     }
 
-    /// A link in a mirror is the guard in front of the real program.
+    /// A shim in a mirror is the guard in front of the real program.
     fn in_front_of(self, Mirrored { mirror, program }: &Mirrored) -> Result<Request> {
         let depth = self.one_level_deeper()?;
         let real_folder = program.parent().unwrap_or(program);
         // hipcc makes some of its options from the folder that it finds clang in.
         let unmirrored =
             |word: &OsString| os::from_bytes(os::bytes(word).replace(os::bytes(mirror), os::bytes(real_folder)));
-        let real = Chain { launchers: Vec::new(), compiler: program.into() };
+        let real = Chain::bare(program);
         // A compiler may be ccache's own link, which would find the mirror again as the next one on PATH.
         let real = if is_cache(&real.compiler) { real } else { locate::resolve(real)? };
         let mut words: Vec<OsString> = real.words().cloned().collect();
@@ -88,28 +92,32 @@ impl Call {
     }
 
     fn read(self, caller: Caller, mut common_env: Vec<EnvChange>) -> Result<Request> {
-        let Parts { mut flags, launchers, compiler, args } = self.split()?;
+        let Parts { mut flags, launchers, compiler, launcher_args, args } = self.split()?;
         let chain = match compiler {
-            Some(compiler) => Chain { launchers, compiler },
+            Some(compiler) => Chain { launchers, compiler, launcher_args },
             None => {
                 common_env.push(self.one_level_deeper()?);
                 let later_flags = args.iter().filter(|word| settings::split_flag(word).is_some());
                 let all_flags: Vec<OsString> = flags.iter().chain(later_flags).cloned().collect();
                 let real = self.find_compiler(&all_flags)?;
-                Chain { launchers: [launchers, real.launchers].concat(), compiler: real.compiler }
+                Chain { launchers: [launchers, real.launchers].concat(), compiler: real.compiler, launcher_args }
             }
         };
         let chain = locate::unmirrored(chain, self.env.has(&Name::Report.variable()));
-        let invocation = Invocation::read(chain.family(), args, &self.env);
+        let mut invocation = Invocation::read(chain.family(), args, &self.env);
+        if hipcc::has_narrowed_listing(&invocation, &self.env) {
+            invocation.disregard_host_only(&self.env);
+        }
+        let outer_cache = if caller == Caller::User { outer_cache::find(&invocation, &self.env) } else { None };
         flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
         let settings = Settings::read(&flags, &self.env)?;
         let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());
-        Ok(Request { chain, invocation, settings, env: self.env, common_env, caller, guard })
+        Ok(Request { chain, invocation, settings, env: self.env, common_env, caller, outer_cache, guard })
     }
 
     fn split(&self) -> Result<Parts<'_>> {
         let (leading, rest) = settings::split_leading_flags(&self.words);
-        let mut parts = Parts { flags: leading.to_vec(), launchers: Vec::new(), compiler: None, args: rest };
+        let mut parts = Parts { flags: leading.to_vec(), args: rest, ..Parts::default() };
         if self.form != Form::Launcher {
             return Ok(parts);
         }
@@ -125,6 +133,7 @@ impl Call {
         // A project's own ccache and the user's are one cache.
         parts.launchers.dedup_by(|next, first| is_cache(next) && os::program_name(next) == os::program_name(first));
         parts.compiler = Some(chain.compiler).filter(|word| !is_guard(word));
+        parts.launcher_args = chain.launcher_args;
         parts.args = args;
         Ok(parts)
     }

@@ -1,16 +1,22 @@
-//! The receiving end of ccache's call back: restores the call that the first guard got, less ccache.
+//! The receiving end of ccache's call back: restores the call that the first guard got, less ccache. ccache calls
+//! once to preprocess, and after a miss again to compile.
 
 use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
 
-use super::command::EnvChange;
+use super::command::{Caller, EnvChange, OuterCache, Request};
 use super::driver::response::{self, Quoting};
-use super::plan::ccache::{HANDOVER_VARIABLE, SAVED_PREFIX};
-use super::plan::is_key_option;
-use super::process;
+use super::execute::Finished;
+use super::plan::ccache::{DEPEND_VARIABLE, DONE_BUT_NOT_TO_BE_STORED, HANDOVER_VARIABLE, SAVED_PREFIX};
+use super::plan::{is_key_option, not_cached};
+use super::{assembly, outer_cache, process};
 use crate::support::env::Env;
-use crate::support::os;
+use crate::support::{message, os};
 
 pub struct Restored {
     /// The user's own prefix, the compiler and its arguments.
@@ -19,6 +25,7 @@ pub struct Restored {
     pub env: Env,
     /// What turns this process's environment into that one.
     pub changes: Vec<EnvChange>,
+    pub cache: OuterCache,
 }
 
 /// `None` unless ccache is calling back.
@@ -26,7 +33,7 @@ pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
     let Some(handover) = env.get(HANDOVER_VARIABLE) else { return Ok(None) };
     // On Windows, ccache may have moved the key into a response file.
     let may_hold_key = |word: &OsString| is_key_option(word) || (cfg!(windows) && os::bytes(word).starts_with(b"@"));
-    if !words.iter().any(may_hold_key) || words.iter().any(|word| word == "-E") {
+    if !words.iter().any(may_hold_key) {
         return Ok(None);
     }
     process::die_with_parent();
@@ -34,13 +41,18 @@ pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
     let mut handed = response::split(os::bytes(handover), Quoting::Gnu).into_iter().map(os::from_bytes);
     let ccache = handed.next().context("HIPCC_GUARD_REENTRY is the guard's own variable; unset it")?;
 
-    let mut restored = users_prefix(ccache, &changes);
+    // The guard has taken the place of the user's own prefix, such as distcc.
+    let setting = if words.iter().any(|word| word == "-E") { "prefix_command_cpp" } else { "prefix_command" };
+    let prefix = outer_cache::ccache_setting(&ccache, setting, &changes);
+    let mut restored: Vec<OsString> =
+        prefix.fields_with(|letter| letter.is_ascii_whitespace()).map(os::from_bytes).collect();
     let end_of_options = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let (options, inputs) = words.split_at(end_of_options);
     restored.extend(options.iter().filter(|word| !is_key_option(word)).cloned());
     restored.extend(handed);
     restored.extend_from_slice(inputs);
 
+    let cache = if env.has(DEPEND_VARIABLE) { OuterCache::CcacheInDependMode } else { OuterCache::Ccache };
     let mut env = env.clone();
     for change in &changes {
         env.0.retain(|(name, _)| *name != change.name);
@@ -48,7 +60,7 @@ pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
             env.0.push((change.name.clone(), value.clone()));
         }
     }
-    Ok(Some(Restored { words: restored, env, changes }))
+    Ok(Some(Restored { words: restored, env, changes, cache }))
 }
 
 /// Puts back each variable that the first guard changed for ccache, and removes its messages.
@@ -64,12 +76,21 @@ fn saved_variables(env: &Env) -> Vec<EnvChange> {
     changes
 }
 
-/// The user's own `prefix_command`, such as distcc, whose place the guard has taken.
-fn users_prefix(ccache: OsString, changes: &[EnvChange]) -> Vec<OsString> {
-    // Not through duct, whose threads would come before the supervisor.
-    let mut question = std::process::Command::new(ccache);
-    question.args(["--get-config", "prefix_command"]);
-    EnvChange::apply_all(changes, &mut question);
-    let answer = question.output().map(|output| output.stdout).unwrap_or_default();
-    answer.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(os::from_bytes).collect()
+/// How a guard that ccache has called to compile must end. It keeps ccache from storing a result that its key does
+/// not answer for.
+pub fn final_status(request: &Request, finished: &Finished) -> ExitStatus {
+    if request.caller != Caller::CcacheCallback || !finished.status.success() {
+        return finished.status;
+    }
+    let has_directive = |path: &&PathBuf| fs::read(path).is_ok_and(|text| assembly::reads_file(&text));
+    let goes_by_depfile = request.outer_cache == Some(OuterCache::CcacheInDependMode);
+    let with_directive = finished.inputs.files.iter().filter(|_| goes_by_depfile).find(has_directive);
+    if let Some(file) = with_directive {
+        message::notice(format_args!("{}, in {}", not_cached(assembly::HIDES_FILES), os::show(file)));
+    }
+    if with_directive.is_some() || finished.inputs.saw_edit {
+        process::status_of(DONE_BUT_NOT_TO_BE_STORED)
+    } else {
+        finished.status
+    }
 }

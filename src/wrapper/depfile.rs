@@ -55,6 +55,16 @@ pub fn parse(output: &[u8]) -> Option<Vec<Vec<Name>>> {
     Some(rules)
 }
 
+/// The prerequisites of all the rules in a depfile that clang or the guard has written, whatever their targets.
+pub fn prerequisites(mut text: &[u8]) -> Vec<Name> {
+    let mut names = Vec::new();
+    while !text.is_empty() {
+        let words = logical_line(&mut text).into_iter().skip_while(|word| !word.ends_with(b":")).skip(1);
+        names.extend(words.map(|word| word.replace(r"\\\;", ";").replace(r"\:", ":").replace(r"\|", "|")));
+    }
+    names
+}
+
 /// Takes the words of one line, continuations included, off the front of `rest`.
 fn logical_line(rest: &mut &[u8]) -> Vec<Name> {
     let mut words = Vec::new();

@@ -3,13 +3,19 @@
 //! Its parts import only from those before them: `driver`, `command`, `process`, `toolchain`,
 //! `plan`, `execute`. The files beside them join those together, or are used by all.
 
+pub mod aftermath;
+pub mod assembly;
 mod call;
 mod callback;
+pub mod cmake;
 pub mod command;
 pub mod depfile;
 pub mod driver;
 mod execute;
+mod header_notes;
+pub mod ledger;
 mod logging;
+mod outer_cache;
 pub mod plan;
 mod prepared;
 mod process;

@@ -1,18 +1,22 @@
 //! The wrapper from end to end: learn what must be learned, plan, and carry the plan out.
 
+use std::fs;
 use std::process::ExitStatus;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
 use super::call::Call;
 use super::command::{Caller, Request};
+use super::header_notes::{self, OwnDepfile};
 use super::plan::{self, Action, Plan};
 use super::process::{self, Permits, Supervisor};
 use super::record::{Decided, Recorder};
 use super::settings::Splitting;
+use super::toolchain::preprocessed::Preprocessed;
 use super::toolchain::{self, Toolchain, Workshop, locate};
-use super::{execute, logging};
-use crate::support::message;
+use super::{callback, cmake, execute, logging, outer_cache};
+use crate::support::{atomic, message};
 
 /// A call that has been read and planned. Nothing has been compiled yet.
 pub struct Prepared {
@@ -23,6 +27,7 @@ pub struct Prepared {
     supervisor: Option<Supervisor>,
     /// `None` unless this guard writes a line of a record.
     recorder: Option<Recorder>,
+    own_depfile: Option<OwnDepfile>,
 }
 
 /// What a call is prepared for.
@@ -51,6 +56,7 @@ impl Prepared {
         let mut supervisor = None;
         let mut toolchain = Toolchain::default();
         let mut recorder = None;
+        let mut own_depfile = None;
         let plan = match plan::relay(&request) {
             Some(relay) if purpose == Purpose::Run => relay,
             relay => {
@@ -65,42 +71,62 @@ impl Prepared {
                         toolchain::forget_probe(&request);
                     }
                     toolchain = Toolchain::learn(&mut request, supervisor);
+                    own_depfile = header_notes::ask_for_depfile(&mut request, &toolchain, supervisor);
                     if plan::may_split(&request, &toolchain) {
                         let asks = purpose != Purpose::Run || !plan::leaves_split_to_callback(&request, &toolchain);
                         let question = asks.then(|| plan::split_question(&request, &toolchain));
                         toolchain.workshop = Workshop::set_up(&request, question.as_ref(), supervisor);
                     }
+                    let questions = plan::key_questions(&request, &toolchain);
+                    toolchain.preprocessed =
+                        (!questions.is_empty()).then(|| Preprocessed::ask(&questions, &request, supervisor));
                 }
                 let mut plan = plan::plan(&request, &toolchain);
                 plan.remarks.reasons.extend(relay.into_iter().flat_map(|relay| relay.remarks.reasons));
                 plan
             }
         };
-        if supervisor.is_none()
-            && matches!(&plan.action, Action::Forward(command) if process::needs_supervision(command))
-        {
+        let needs_supervisor = match &plan.action {
+            Action::Forward(command) => process::needs_supervision(command),
+            Action::Run(_) => true,
+            Action::Refuse(_) | Action::TurnAway { .. } => false,
+        };
+        if supervisor.is_none() && needs_supervisor {
             supervisor = Some(start_supervisor()?);
         }
-        Ok(Prepared { request, toolchain, plan, supervisor, recorder })
+        Ok(Prepared { request, toolchain, plan, supervisor, recorder, own_depfile })
     }
 
     /// Returns the compiler's status, unless the compiler has replaced the guard.
     pub fn carry_out(self) -> Result<ExitStatus> {
         self.plan.remarks.reasons.iter().for_each(|reason| tracing::info!("{reason}"));
         self.plan.remarks.notices.iter().for_each(message::notice);
+        cmake::warn_if_hip_is_missed(&self.request);
         let decided = Decided { request: &self.request, toolchain: &self.toolchain, plan: &self.plan };
         let mut recorder = self.recorder;
-        if let Some(recorder) = recorder.take_if(|_| !matches!(self.plan.action, Action::Run(_))) {
+        if let Some(recorder) = recorder.take_if(|_| matches!(self.plan.action, Action::Forward(_) | Action::Refuse(_)))
+        {
             recorder.note_unrun(decided);
         }
         match &self.plan.action {
-            Action::Forward(command) => process::forward(self.supervisor, command),
+            Action::Forward(command) => {
+                header_notes::note_forwarded(&self.request)?;
+                process::forward(self.supervisor, command)
+            }
             Action::Refuse(message) => {
                 // The user may be about to mend the installation in a way that no watched file shows.
                 toolchain::forget_probe(&self.request);
                 bail!("{message}")
             }
+            Action::TurnAway { notice, code, removes } => {
+                for path in removes.iter().filter(|path| path.is_file()) {
+                    fs::remove_file(path).with_context(|| atomic::cannot_write(path))?;
+                }
+                notice.iter().for_each(|notice| outer_cache::notice(notice, &self.request.env));
+                Ok(process::status_of(*code))
+            }
             Action::Run(stages) => {
+                let started = SystemTime::now();
                 let supervisor = self.supervisor.context("a command that is only forwarded has no steps")?;
                 let on_outdated_probe = || toolchain::forget_probe(&self.request);
                 let permits = Permits::new(&supervisor, &self.request.env);
@@ -111,7 +137,11 @@ impl Prepared {
                 if let Some(recorder) = recorder {
                     recorder.note_run(decided, stages, &result);
                 }
-                result.map(|finished| finished.status)
+                let finished = result?;
+                if finished.status.success() {
+                    header_notes::note_compile(&self.request, self.own_depfile.as_ref(), started)?;
+                }
+                Ok(callback::final_status(&self.request, &finished))
             }
         }
     }

@@ -13,8 +13,8 @@ use tempfile::TempDir;
 use super::command::{EnvChange, Request};
 use super::driver::{Phase, Side};
 use super::execute::{self, Finished};
-use super::plan::{Action, Plan, Route, Stage, Step, Treatment};
-use super::process::{Leftover, Supervisor};
+use super::plan::{self, Action, Plan, Route, Stage, Step, Treatment};
+use super::process::{self, Supervisor};
 use super::settings::Name;
 use super::toolchain::{Identity, Toolchain};
 use crate::formats::record::{self, Cache, Kind, Line, Outcome};
@@ -53,15 +53,8 @@ impl Recorder {
 
     /// Changes the request so that the guards below report to this one. With no temporary file they report to nobody.
     pub fn take_over(&mut self, request: &mut Request, supervisor: &Supervisor) {
-        let make = || -> io::Result<TempDir> {
-            let folder = TempDir::with_prefix("hipcc-guard-")?;
-            File::create(folder.path().join(INBOX_FILE))?;
-            Ok(folder)
-        };
-        self.inbox = make().ok();
-        if let Some(inbox) = &self.inbox {
-            supervisor.remove_if_killed(&Leftover::Scratch(inbox.path().into()));
-        }
+        self.inbox =
+            process::temporary_folder(supervisor).filter(|inbox| File::create(inbox.path().join(INBOX_FILE)).is_ok());
         request.settings.record = None;
         request.settings.report = self.inbox.as_ref().map(|inbox| inbox.path().join(INBOX_FILE));
         request.common_env.push(EnvChange::remove(Name::Record.variable()));
@@ -185,7 +178,7 @@ impl Decided<'_> {
             Step::Split(split) => Some(split),
             _ => None,
         });
-        let has_cache = self.request.chain.has_cache() || self.toolchain.probe.hides_ccache;
+        let has_cache = plan::has_cache(self.request, self.toolchain);
         match (split, Route::of(self.request, self.toolchain), below) {
             (_, Route::Ccache, Some(below)) => take_from_callback(&mut line, below),
             (Some(split), _, below) => {

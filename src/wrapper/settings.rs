@@ -32,11 +32,18 @@ pub enum Name {
     Record,
     /// Not for users: a second file for the line of the record, which `run` or a guard further up reads.
     Report,
+    /// Not for users: the folder in which `run` has the headers of outputs remembered.
+    Ledger,
+    /// Not for users: the file that the command links, as the CMake files name it.
+    Links,
+    /// Not for users: the folder for the depfile of the CMake rule that the command is a part of, and its output.
+    RuleFolder,
+    RuleOutput,
     Log,
 }
 
 impl Name {
-    const ALL: [Name; 11] = [
+    const ALL: [Name; 15] = [
         Name::Compiler,
         Name::Rocm,
         Name::Compress,
@@ -47,8 +54,14 @@ impl Name {
         Name::Jobs,
         Name::Record,
         Name::Report,
+        Name::Ledger,
+        Name::Links,
+        Name::RuleFolder,
+        Name::RuleOutput,
         Name::Log,
     ];
+
+    const INTERNAL: [Name; 5] = [Name::Report, Name::Ledger, Name::Links, Name::RuleFolder, Name::RuleOutput];
 
     fn text(self) -> &'static str {
         match self {
@@ -62,6 +75,10 @@ impl Name {
             Name::Jobs => "jobs",
             Name::Record => "record",
             Name::Report => "report",
+            Name::Ledger => "ledger",
+            Name::Links => "links",
+            Name::RuleFolder => "rule-folder",
+            Name::RuleOutput => "rule-output",
             Name::Log => "log",
         }
     }
@@ -144,6 +161,10 @@ pub struct Settings {
     pub jobs: Jobs,
     pub record: Option<PathBuf>,
     pub report: Option<PathBuf>,
+    pub ledger: Option<PathBuf>,
+    pub links: Option<PathBuf>,
+    pub rule_folder: Option<PathBuf>,
+    pub rule_output: Option<PathBuf>,
     pub log: Option<String>,
 }
 
@@ -154,7 +175,7 @@ impl Settings {
         let mut given = Vec::new();
         for flag in flags {
             let Some((name, value)) = split_flag(flag) else {
-                let known = Name::ALL.into_iter().filter(|&name| name != Name::Report);
+                let known = Name::ALL.into_iter().filter(|name| !Name::INTERNAL.contains(name));
                 let known = known.map(|name| os::show(&name.flag(""))).collect::<Vec<_>>().join(" ");
                 bail!("unknown flag '{}'; the guard's flags are: {known}", os::show(flag));
             };
@@ -185,6 +206,17 @@ impl Settings {
         vec![flag(Name::Record, &self.record), flag(Name::Report, &self.report)]
     }
 
+    /// Flags that hand to another guard what `run` or the CMake files want done about this command.
+    pub fn for_the_build_tool(&self) -> Vec<OsString> {
+        let paths = [
+            (Name::Ledger, &self.ledger),
+            (Name::Links, &self.links),
+            (Name::RuleFolder, &self.rule_folder),
+            (Name::RuleOutput, &self.rule_output),
+        ];
+        paths.into_iter().filter_map(|(name, path)| Some(name.flag(path.as_ref()?))).collect()
+    }
+
     /// Those of the flags that shape every guarded output.
     pub fn shaping_the_output(&self) -> Vec<OsString> {
         let or_auto = |value: Option<String>| value.unwrap_or_else(|| "auto".to_owned());
@@ -212,6 +244,10 @@ impl Settings {
             Name::Rocm => self.rocm = unless_empty.map(std::path::absolute).transpose()?,
             Name::Record => self.record = unless_empty.map(std::path::absolute).transpose()?,
             Name::Report => self.report = unless_empty.map(PathBuf::from),
+            Name::Ledger => self.ledger = unless_empty.map(PathBuf::from),
+            Name::Links => self.links = unless_empty.map(PathBuf::from),
+            Name::RuleFolder => self.rule_folder = unless_empty.map(PathBuf::from),
+            Name::RuleOutput => self.rule_output = unless_empty.map(PathBuf::from),
             Name::Log => self.log = unless_empty.map(|value| value.to_string_lossy().trim().to_owned()),
             Name::Compress => self.compress = parse_compress(&word)?,
             Name::Level => self.level = parse_level(&word)?,

@@ -2,21 +2,21 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::{Context, Result};
 
+use super::cmake;
 use super::command::EnvChange;
 use super::driver::is_guard;
 use super::settings::{self, Name, Settings};
-use super::toolchain::hipcc::{self, ANSWERS_VARIABLE, CLANG_PATH_VARIABLE};
+use super::toolchain::hipcc::{self, CLANG_PATH_VARIABLE, OWNS_CLANG_PATH_VARIABLE};
 use super::toolchain::mirror::{self, Names};
 use crate::support::env::Env;
-use crate::support::os;
+use crate::support::{message, os};
 
 /// The variables in which a user may name a HIP compiler by its path.
 const COMPILER_VARIABLES: [&str; 2] = ["HIPCXX", "CXX"];
-const TOOLCHAIN_VARIABLE: &str = "CMAKE_TOOLCHAIN_FILE";
-const LAUNCHER_VARIABLE: &str = "CMAKE_HIP_COMPILER_LAUNCHER";
 
 /// What a build is surrounded with.
 pub struct Surroundings<'a> {
@@ -27,11 +27,15 @@ pub struct Surroundings<'a> {
     pub scratch: &'a Path,
     /// The file to which every guard reports.
     pub report: &'a Path,
-    /// The toolchain file for a fresh CMake configure.
-    pub toolchain_file: &'a Path,
+    /// The folder in which every guard notes the headers that no depfile lists, if there is one.
+    pub ledger: Option<&'a Path>,
+    /// The script that leads a CMake configure to the guard.
+    pub cmake_script: &'a Path,
     /// The guard's flags, as they were given to `run`.
     pub flags: &'a [OsString],
     pub env: &'a Env,
+    /// Keeps a notice from being printed for each mirror.
+    pub has_warned: Once,
 }
 
 impl Surroundings<'_> {
@@ -54,27 +58,37 @@ impl Surroundings<'_> {
                 changes.push(EnvChange::set(variable, self.in_mirror(compiler)?));
             }
         }
-        changes.extend(self.for_cmake());
+        changes.push(EnvChange::set(cmake::SCRIPT_VARIABLE, self.cmake_script));
+        changes.push(EnvChange { name: Name::Ledger.variable().into(), value: self.ledger.map(OsString::from) });
         Ok(changes)
     }
 
-    /// The link that stands in for a clang which is named by its absolute path; any other word as it is.
+    /// The shim that stands in for a clang, a cache or a CMake which is named by its path; any other word as it is.
     pub fn in_mirror(&self, word: &OsStr) -> Result<OsString> {
         let path = mirror::seen_through(word.into());
-        match (path.parent(), path.file_name()) {
-            (Some(folder), Some(name)) if path.is_absolute() && mirror::is_compiler(name) && path.is_file() => {
-                Ok(self.mirror(folder, Names::Existing)?.join(name).into())
+        match (path.parent().filter(|folder| !folder.as_os_str().is_empty()), path.file_name()) {
+            (Some(folder), Some(name)) if mirror::is_intercepted(name) && path.is_file() => {
+                Ok(self.mirror(&std::path::absolute(folder)?, Names::Existing)?.join(name).into())
             }
             _ => Ok(word.to_owned()),
         }
     }
 
     fn mirror(&self, real: &Path, names: Names) -> Result<PathBuf> {
-        mirror::make(self.home, self.guard, real, names)
-            .context("the links cannot be made; name a folder for them in HIPCC_GUARD_CACHE_DIR")
+        // With no home to write to, the mirror lasts only as long as this build.
+        let for_now = |error: anyhow::Error| {
+            self.has_warned.call_once(|| {
+                message::notice(format_args!(
+                    "{error:#}. A build folder that remembers a compiler's path must be configured again after this run; \
+                     HIPCC_GUARD_CACHE_DIR names another place"
+                ));
+            });
+            mirror::make(self.scratch, self.guard, real, names)
+        };
+        mirror::make(self.home, self.guard, real, names).or_else(for_now)
     }
 
-    /// `PATH`, with a mirror just before each folder that has a clang or a cache. So every name finds what it found before.
+    /// `PATH`, with a mirror just before each folder that has a clang, a cache or CMake. So every name finds what it found before.
     fn search_path(&self) -> Result<OsString> {
         let mut folders = Vec::new();
         for folder in std::env::split_paths(self.env.get("PATH").unwrap_or_default()) {
@@ -102,26 +116,10 @@ impl Surroundings<'_> {
                 return Ok(Vec::new());
             }
             let mirror = self.mirror(&std::path::absolute(chosen)?, Names::Existing)?;
-            return Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::remove(ANSWERS_VARIABLE)]);
+            return Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::remove(OWNS_CLANG_PATH_VARIABLE)]);
         }
         let usual = hipcc::usual_clang_folder(settings.rocm.as_deref(), self.env).unwrap_or_default();
         let mirror = self.mirror(&usual, Names::All)?;
-        Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::set(ANSWERS_VARIABLE, self.scratch)])
-    }
-
-    /// CMake takes the toolchain file at a folder's first configure only, and one on its command line wins.
-    /// Then the launcher still guards the HIP language.
-    fn for_cmake(&self) -> Vec<EnvChange> {
-        let mut changes = vec![EnvChange::set(TOOLCHAIN_VARIABLE, self.toolchain_file)];
-        if let Some(own) = self.env.path(TOOLCHAIN_VARIABLE).filter(|own| !own.ends_with("toolchain-files/run.cmake")) {
-            changes.push(EnvChange::set("HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE", own));
-        }
-        let mut launcher = OsString::from(self.guard);
-        if let Some(own) = self.env.get(LAUNCHER_VARIABLE) {
-            launcher.push(";");
-            launcher.push(own);
-        }
-        changes.push(EnvChange::set(LAUNCHER_VARIABLE, launcher));
-        changes
+        Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::set(OWNS_CLANG_PATH_VARIABLE, "1")])
     }
 }

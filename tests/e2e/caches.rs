@@ -124,9 +124,7 @@ pub fn serve(dir: &Dir, line: &str, port: &str) -> Server {
 #[test]
 fn sccache_is_never_stale_and_hits() {
     need!("clang++-22", "recent/bin/sccache");
-    let (mut dir, port) = (Dir::new(), free_port());
-    dir.set("SCCACHE_DIR", dir.path(".sccache")).set("SCCACHE_SERVER_PORT", &port);
-    let _server = serve(&dir, "SCCACHE_START_SERVER=1 SCCACHE_NO_DAEMON=1 exec $T/recent/bin/sccache", &port);
+    let (dir, _server) = with_sccache(Dir::new());
     let compile = "$T/recent/bin/sccache $CC22 $F -cuid=k -x hip -c k.hip -o k.o";
     dir.ok(compile);
     dir.quiet(&format!("hipcc-guard {compile} -MD"));
@@ -202,17 +200,106 @@ fn what_is_chosen_outside_the_command_line_is_in_the_key() {
     }
 }
 
+/// Each unit has a variable and a kernel of its own, under the same names.
+const PRIVATE_UNIT: &str = r#"
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, decltype(sizeof 0), void *);
+__attribute__((device, used)) static int mark;
+__attribute__((global, used)) static void kernel() { mark = 1; }
+"#;
+
+/// Starts an sccache for the folder.
+pub fn with_sccache(mut dir: Dir) -> (Dir, Server) {
+    let port = free_port();
+    dir.set("SCCACHE_DIR", dir.path(".sccache")).set("SCCACHE_SERVER_PORT", &port);
+    dir.set("HIPCC_GUARD_COMPILER", "clang++-22");
+    let server = serve(&dir, "SCCACHE_START_SERVER=1 SCCACHE_NO_DAEMON=1 exec $T/recent/bin/sccache", &port);
+    (dir, server)
+}
+
 #[test]
 fn units_that_link_without_a_cache_link_with_one() {
+    need!("clang++-22", "lld-link-22", "ld.lld-22", "recent/bin/sccache");
+    let (dir, _server) = with_sccache(Dir::new());
+    dir.write("a/s.hip", PRIVATE_UNIT).write("b/s.hip", PRIVATE_UNIT).ok("touch -d '1 hour ago' ?/s.hip");
+    let caches = each(&[CCACHES[0], CCACHES[1], "recent/bin/sccache"]);
+    let chains = caches.iter().flat_map(|cache| [format!("hipcc-guard {cache} $CC22"), format!("{cache} hip-guard")]);
+    let all_three = "a/s.o b/s.o b/again.o";
+    let gpu = "-nogpuinc -nogpulib --offload-arch=gfx1100";
+    for chain in ["$CC22", "hipcc-guard --guard-split=on $CC22"].map(str::to_owned).into_iter().chain(chains) {
+        for (flags, link) in [
+            ("-fPIC", format!("cc -shared {all_three}")),
+            (
+                "--target=x86_64-pc-windows-msvc",
+                format!("lld-link-22 /dll /noentry /nodefaultlib /force:unresolved {all_three} /out:s.dll"),
+            ),
+            ("-fPIC -fgpu-rdc", format!("$CC22 {gpu} -fgpu-rdc --hip-link -no-hip-rt -shared {all_three}")),
+            ("-fPIC -flto", format!("$CC22 -flto -fuse-ld=lld -shared {all_three}")),
+        ] {
+            let compile = format!("CCACHE_BASEDIR=$BASE {chain} {gpu} {flags} -x hip -c $PWD/s.hip -o");
+            dir.ok(&format!("BASE=$PWD; (cd a; {compile} s.o); (cd b; {compile} s.o; {compile} again.o); {link}"));
+        }
+    }
+}
+
+#[test]
+fn what_no_cache_can_know_goes_around_it_and_says_why() {
     need!("clang++-22", "recent/bin/sccache");
-    let (mut dir, port) = (Dir::new(), free_port());
-    dir.set("SCCACHE_DIR", dir.path(".sccache")).set("SCCACHE_SERVER_PORT", &port);
-    let _server = serve(&dir, "SCCACHE_START_SERVER=1 SCCACHE_NO_DAEMON=1 exec $T/recent/bin/sccache", &port);
-    dir.write("s.hip", "__attribute__((device, used)) static int mark;\n").ok("touch -d '1 hour ago' s.hip");
+    let (dir, _server) = with_sccache(Dir::new());
+    dir.write("gfx1100.h", r#"__attribute__((device, used)) void with_data() { asm volatile(".incbin \"data\""); }"#);
     for cache in each(&[CCACHES[0], CCACHES[1], "recent/bin/sccache"]) {
-        dir.ok(&format!(
-            "for n in a b; do hipcc-guard {cache} $CC22 $F -x hip -c s.hip -o $n.o; done; cc -shared a.o b.o -o both.so"
-        ));
+        for chain in [
+            format!("hipcc-guard {cache} $CC22"),
+            format!("hipcc-guard --guard-split=on {cache} $CC22"),
+            format!("{cache} hip-guard"),
+        ] {
+            for data in ["some", "more"] {
+                let compile = format!(
+                    "printf {data}{data} >data; touch -d '1 hour ago' *; {chain} $F -x hip -c k.hip -o k.o -MD"
+                );
+                dir.says(&compile, 0, &["this compile is not cached", ".incbin"]);
+                dir.ok(&format!("rm -rf code; hipcc-guard extract k.o -o code; grep -rq {data}{data} code"));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_ccache_in_front_that_cannot_see_the_compiler_stores_nothing() {
+    need!("clang++-22", "clang++-19");
+    for ccache in each(&CCACHES) {
+        let mut dir = Dir::new();
+        dir.write("ccache.conf", "depend_mode = true\n");
+        dir.set("CCACHE_CONFIGPATH", dir.path("ccache.conf"));
+        for version in [22, 19] {
+            let compile = format!("HIPCC_GUARD_COMPILER=clang++-{version} {ccache} hip-guard $F -c k.hip -MD");
+            dir.says(&format!("{compile}; grep -q 'clang version {version}' k.o"), 0, &["not cached: in depend mode"]);
+            assert!(dir.versions("k.o") == [2] && dir.deps("k.d").contains("gfx1100.h"), "{ccache}");
+        }
+    }
+}
+
+#[test]
+fn an_edit_that_changes_no_code_still_gets_a_hit() {
+    need!("clang++-22");
+    for ccache in each(&CCACHES) {
+        let dir = Dir::new();
+        let compile = format!("hipcc-guard {ccache} $CC22 --offload-new-driver $F -c k.hip");
+        dir.quiet(&format!("{compile}; {compile}; echo '// reworded' >gfx1100.h; {compile} -DUNUSED"));
+        let counts =
+            ["cache_miss", "direct_cache_hit", "preprocessed_cache_hit"].map(|name| count(&dir, &ccache, name));
+        assert_eq!(counts, [1, 1, 1], "{ccache}");
+    }
+}
+
+#[test]
+fn a_script_is_asked_again_when_its_compiler_has_moved() {
+    need!("clang++-22", "clang++-19", "ccache");
+    let dir = Dir::new();
+    dir.script("clang++", "exec sdk/bin/clang++ \"$@\"");
+    for version in [19, 22] {
+        dir.ok(&format!("ln -sfn /usr/lib/llvm-{version} sdk; hipcc-guard ccache ./clang++ $F -c k.hip"));
+        dir.ok(&format!("grep -q 'clang version {version}' k.o"));
     }
 }
 
@@ -225,8 +312,7 @@ fn explain_promises_caching_only_where_ccache_caches() {
         {
             let dir = Dir::new();
             let command = format!("{ccache} $CC22 {args}");
-            let denial = if ccache == "ccache" { "does not store it" } else { "ccache does not store it" };
-            let promises = !dir.ok(&format!("hipcc-guard explain {command}")).contains(denial);
+            let promises = !dir.ok(&format!("hipcc-guard explain {command}")).contains("does not store it");
             dir.ok(&format!("cp -p k.hip two.hip; hipcc-guard {command}"));
             assert_eq!(count(&dir, &ccache, "cache_miss") == 1, promises, "{command}");
         }

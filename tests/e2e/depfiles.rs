@@ -147,3 +147,14 @@ fn clang_cl_compresses_and_lists_every_side() {
         assert_eq!((dir.versions("out.obj k.obj"), dir.deps("f")), (vec![2, 2], BOTH.into()), "{clang}");
     }
 }
+
+#[test]
+fn the_files_that_assembly_names_are_listed() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.write("data", "1234").write("asm/more.s", ".long 1\n");
+    let assembly = r#"asm volatile(".incbin \"data\"\n" ".include " "\"more.s\"");"#;
+    dir.write("gfx1100.h", format!("__attribute__((device, used)) void with_data() {{ {assembly} }}"));
+    dir.quiet("hipcc-guard $CC22 $F -I asm -c k.hip -MD");
+    assert_eq!(dir.deps("k.d"), "asm/more.s common.h data device.h gfx1100.h host.h k.hip");
+}

@@ -137,3 +137,14 @@ fn doctor_tries_the_toolchain() {
     dir.says("hipcc-guard doctor ./broken", 1, &["FAILED", "no linker"]);
     dir.says("hipcc-guard doctor gcc", 1, &["does not answer as clang"]);
 }
+
+/// No real cache here can be made to miss the guard's key.
+#[test]
+fn doctor_fails_a_cache_that_returns_the_old_kernel_and_a_root_without_headers() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.script("bin/buildcache", "out=${*: -2:1}; [[ -f stored ]] && exec cp stored $out; \"$@\" && cp $out stored");
+    let said =
+        ["FAILED   HIP headers", "ROCM_PATH is /no/rocm", "FAILED   buildcache", "old kernel", "ok       ccache"];
+    dir.says("PATH=$PWD/bin:$PATH ROCM_PATH=/no/rocm hipcc-guard doctor $CC22", 1, &said);
+}

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::support::{Dir, each};
+use crate::support::{Dir, ROCM_7, each};
 
-const CONFIGURE: &str = "cmake -S $T/real/ggml/vendor/llama.cpp -G Ninja -DGGML_HIP=ON -DGGML_CPU=OFF -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_{TESTS,EXAMPLES,TOOLS,COMMON,APP}=OFF";
-const UNIT: &str = "ggml/src/ggml-hip/CMakeFiles/ggml-hip.dir/__/ggml-cuda/scale.cu.o";
+pub const CONFIGURE: &str = "cmake -S $T/real/ggml/vendor/llama.cpp -G Ninja -DGGML_HIP=ON -DGGML_CPU=OFF -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_{TESTS,EXAMPLES,TOOLS,COMMON,APP}=OFF";
+pub const UNIT: &str = "ggml/src/ggml-hip/CMakeFiles/ggml-hip.dir/__/ggml-cuda/scale.cu.o";
 
 #[test]
 fn through_the_launcher_a_unit_has_the_code_of_a_bare_build() {
@@ -29,14 +29,13 @@ fn through_the_launcher_a_unit_has_the_code_of_a_bare_build() {
 
 #[test]
 fn the_toolchain_files_cover_both_routes_and_keep_ggmls_ccache() {
-    need!("real/ggml", "rocm/bin", "cmake", "ninja", "clang++-22", "ccache");
-    // ggml takes the route of Windows, C++ with -x hip, when the compiler's name ends in hipcc.
-    for (file, options, rule) in
-        [("linux", "", "Building HIP"), ("windows", "-DCMAKE_CXX_COMPILER=$PWD/hipcc", "Building CXX")]
-    {
-        let dir = Dir::new();
-        dir.script("hipcc", "exec clang++-22 \"$@\"");
-        dir.ok(&format!("ROCM_PATH=$T/rocm {CONFIGURE} -B b -DGPU_TARGETS=gfx1100 {options} --toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-{file}.cmake"));
+    need!("real/ggml", "rocm/bin", "cmake", "ninja", "clang++-22", "ccache", ROCM_7);
+    // ggml takes the route of Windows, C++ with -x hip, when the compiler is hipcc.
+    for (dir, root, file, options, rule) in [
+        (Dir::new(), "ROCM_PATH=$T/rocm", "linux", "", "Building HIP"),
+        (Dir::in_rocm_7(), "", "windows", "-DCMAKE_CXX_COMPILER=hipcc", "Building CXX"),
+    ] {
+        dir.ok(&format!("{root} {CONFIGURE} -B b -DGPU_TARGETS=gfx1100 {options} --toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-{file}.cmake"));
         dir.says(
             &format!("ninja -C b {UNIT}; rm b/{UNIT}; ninja -C b {UNIT}; ccache --print-stats"),
             0,

@@ -148,24 +148,82 @@ fn clang_19_gives_version_3_when_it_compiles_and_links_at_once() {
 fn the_probe_outlives_a_compile_error_but_not_a_change_of_compiler() {
     need!("clang++-22", "clang-18/bin");
     let dir = Dir::new();
-    dir.script("clang++", "exec ${REAL:-clang++-22} \"$@\"").write("bad.hip", "#error bad\n");
+    dir.script("clang++", "# A plain script.\nexec bin/real \"$@\"").write("bad.hip", "#error bad\n");
+    dir.ok("mkdir bin; ln -s /usr/bin/clang++-22 bin/real");
     let compile = |before: &str, source: &str, status: i32| {
         let run =
             dir.run(&format!("{before} hipcc-guard --guard-log=debug ./clang++ $F -c {source}")).ends_with(&[status]);
         run.err.matches("probed").count()
     };
     assert_eq!([compile("", "bad.hip", 1), compile("", "k.hip", 0)], [1, 0]);
-    let old = "REAL=$T/clang-18/bin/clang++";
-    assert_eq!([compile(old, "k.hip", 1), compile(old, "k.hip", 0)], [0, 1]);
+    assert_eq!([compile("ln -sf $T/clang-18/bin/clang++ bin/real;", "k.hip", 0), compile("", "k.hip", 0)], [1, 0]);
+
+    // What these run depends on more than files that can be watched.
+    dir.write("chosen", "clang++-22").script("inner", "exec clang++-22 \"$@\"");
+    for script in [
+        "exec ${REAL:-clang++-22}",
+        "exec `cat chosen`",
+        "exec ./inner",
+        "true && exec clang++-22",
+        ". /dev/null\nexec clang++-22",
+    ] {
+        dir.script("clang++", &format!("{script} \"$@\""));
+        assert_eq!([compile("", "k.hip", 0), compile("", "k.hip", 0)], [1, 1], "{script}");
+    }
 }
 
 #[test]
 fn doctor_says_once_that_a_runtime_is_too_old() {
-    need!("clang++-22");
+    need!("clang++-22", "rocm/bin");
     let dir = Dir::new();
+    dir.ok("mkdir rocm; ln -s $T/rocm/{include,amdgcn} rocm");
     dir.write("rocm/share/hip/version", "HIP_VERSION_MAJOR=5\nHIP_VERSION_MINOR=2\nHIP_VERSION_PATCH=1\n");
     let run = dir.run("ROCM_PATH=$PWD/rocm hipcc-guard doctor $CC22").ends_with(&[1]);
     assert_eq!((run.out.matches("HIP 5.2").count(), run.out.matches("FAILED").count()), (1, 1), "{run}");
     assert!(run.out.contains("HIPCC_GUARD_COMPRESS") && !run.out.contains("lld"), "{run}");
     dir.ok("ROCM_PATH=$PWD/rocm HIPCC_GUARD_COMPRESS=off hipcc-guard doctor $CC22");
+}
+
+/// Like Kokkos' launcher, this one takes three compilers, and runs the first only for a command with a certain macro.
+#[test]
+fn a_launcher_keeps_the_arguments_of_its_own() {
+    need!("clang++-22", "g++");
+    let dir = Dir::new();
+    dir.script("launch", "gpu=$1 host=$3; shift 3; [[ $* == *-DFOR_GPU* ]] && exec $gpu \"$@\"; exec $host \"$@\"");
+    dir.quiet("hipcc-guard ./launch $CC22 g++ g++ $F -DFOR_GPU -MD -c k.hip");
+    assert!(dir.versions("k.o") == [2] && dir.deps("k.d").contains("gfx1100.h"));
+    dir.quiet("hipcc-guard ./launch $CC22 g++ g++ -x c -c runtime.c");
+}
+
+/// A script stands in for a later clang, since the guard knows the options of every real one.
+#[test]
+fn the_value_of_an_unknown_option_is_no_input() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.script(
+        "clang++",
+        "while (($#)); do [[ $1 == --new ]] && shift || all+=(\"$1\"); shift; done; exec clang++-22 \"${all[@]}\"",
+    );
+    for args in [
+        "--new X -c k.hip",
+        "-x hip --new X -c k.hip",
+        "-x hip --new common.h -c k.hip -o k.o",
+        "--new Makefile k.hip -c",
+    ] {
+        dir.quiet(&format!("rm -f k.o k.d; touch Makefile; hipcc-guard ./clang++ $F -MD {args}"));
+        assert!(dir.versions("k.o") == [2] && dir.deps("k.d").contains("gfx1100.h"), "{args}");
+    }
+}
+
+#[test]
+fn a_long_configuration_file_is_read_or_named() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    let compile = |megabytes: u32| {
+        let write = format!("(head -c {megabytes}M /dev/zero | tr '\\0' '\\n'; echo $F -x hip) >long.cfg");
+        format!("cp k.hip k.cpp; {write}; hipcc-guard $CC22 --config=./long.cfg -c k.cpp")
+    };
+    dir.quiet(&compile(5));
+    assert_eq!(dir.versions("k.o"), [2]);
+    dir.says(&compile(65), 0, &["long.cfg is past the limits", "not guarded"]);
 }

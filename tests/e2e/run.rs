@@ -1,6 +1,6 @@
 //! `run`, in front of builds that know nothing of the guard.
 
-use crate::support::{Dir, eventually, killed_by, tools};
+use crate::support::{Dir, ROCM_7, eventually, killed_by, tools};
 
 /// Makes the ROCm root `$1`, with Debian's hipcc and clang `$2` under the name that this hipcc runs.
 const ROOT: &str =
@@ -113,7 +113,7 @@ fn a_fresh_cmake_configure_is_guarded_for_good() {
     assert!(dir.code("build/k.hsaco") != before && dir.text("r").lines().count() == 2);
 
     dir.write("old/CMakeCache.txt", "CMAKE_HIP_COMPILER:FILEPATH=/src/hipcc-guard/clang++");
-    dir.says("hipcc-guard run -- true --build old", 0, &["CMake configured old without the guard", "--fresh"]);
+    dir.says("hipcc-guard run -- true --build old", 0, &["CMake configured old without the guard", "again under"]);
 }
 
 #[test]
@@ -139,4 +139,31 @@ fn it_ends_as_the_build_does_and_preloads_nothing() {
     ));
     assert_eq!(run.err.matches("1    of them served by a cache").count(), 2, "{run}");
     assert_eq!(dir.versions("k.o"), [2]);
+}
+
+#[test]
+fn a_compiler_keeps_its_name_when_the_build_resolves_its_path() {
+    need!("clang-22");
+    let dir = Dir::new();
+    dir.write("f.c", "int class;").ok("mkdir 'my tools'; cp $BIN/hipcc-guard 'my tools'");
+    for guard in ["hipcc-guard", "'my tools/hipcc-guard'"] {
+        let build = "cc=$(readlink -f \"$(which clang-22)\"); \"$cc\" -c f.c; ln -sf \"$cc\" mine; ./mine $F -c k.hip";
+        dir.says(&format!("{guard} run -- bash -ec '{build}'"), 0, &["1  HIP compiles guarded"]);
+    }
+}
+
+#[test]
+fn a_home_that_cannot_be_written_does_not_stop_the_build() {
+    need!(ROCM_7);
+    let mut dir = Dir::in_rocm_7();
+    dir.set("HOME", dir.path("home"))
+        .set("HIPCC_GUARD_CACHE_DIR", "")
+        .set("XDG_DATA_HOME", "")
+        .set("XDG_CACHE_HOME", "");
+    // Each line has mounts of its own.
+    let in_read_only_home = "mount --bind -o ro home home; hipcc-guard run -- hipcc $F -c k.hip";
+    let guarded = "1  HIP compiles guarded";
+    dir.says(&format!("mkdir home; {in_read_only_home}"), 0, &[guarded, "configured again", "will not rebuild"]);
+    let said = dir.run(&format!("hipcc-guard run -- hipcc --version; {in_read_only_home}")).ends_with(&[0]).err;
+    assert!(said.contains(guarded) && !said.contains("configured again"), "{said}");
 }

@@ -1,6 +1,6 @@
 //! Each part of a split compile is cached by itself.
 
-use crate::caches::{CCACHES, Server, count, free_port, is_never_stale, serve};
+use crate::caches::{CCACHES, count, free_port, is_never_stale, serve, with_sccache};
 use crate::split::{EVERY_FILE, compiled, splitting};
 use crate::support::{Dir, each};
 
@@ -98,17 +98,10 @@ fn options_for_one_arch_or_side_survive_ccache() {
     }
 }
 
-fn with_sccache() -> (Dir, Server) {
-    let (mut dir, port) = (splitting(), free_port());
-    dir.set("SCCACHE_DIR", dir.path(".sccache")).set("SCCACHE_SERVER_PORT", &port);
-    let server = serve(&dir, &format!("SCCACHE_START_SERVER=1 SCCACHE_NO_DAEMON=1 exec {SCCACHE}"), &port);
-    (dir, server)
-}
-
 #[test]
 fn sccache_compiles_each_arch_once_and_misses_no_change() {
     need!("clang++-22", "clang++-19", "recent/bin/sccache");
-    let (dir, _server) = with_sccache();
+    let (dir, _server) = with_sccache(splitting());
     compiles_each_arch_once(&dir, SCCACHE);
     misses_no_change(&dir, SCCACHE);
 }

@@ -4,4 +4,4 @@ mod description;
 mod request;
 
 pub use self::description::{Command, EnvChange, TemporaryFiles};
-pub use self::request::{Caller, Request};
+pub use self::request::{Caller, OuterCache, Request};

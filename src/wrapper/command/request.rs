@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::description::{Command, EnvChange, TemporaryFiles};
 use crate::support::env::Env;
-use crate::wrapper::driver::{Arg, Chain, Input, Invocation, Piece};
+use crate::wrapper::driver::{Arg, Chain, Input, Invocation, Phase, Piece};
 use crate::wrapper::settings::{Name, RELAY_FLAG, Settings};
 
 /// Who started this guard.
@@ -13,8 +13,20 @@ use crate::wrapper::settings::{Name, RELAY_FLAG, Settings};
 pub enum Caller {
     /// A build tool or a person.
     User,
-    /// ccache, after a miss, on behalf of a guard in front of it.
+    /// ccache, to preprocess or after a miss, on behalf of a guard in front of it.
     CcacheCallback,
+}
+
+/// A cache that has started this guard in place of a compiler, and will store what it writes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OuterCache {
+    /// It first asks for the preprocessed text, and makes its key from that.
+    Ccache,
+    /// In depend mode, ccache goes by the files that the depfile lists.
+    CcacheInDependMode,
+    /// ccache has made its key without the guard, for this reason, and so must store nothing.
+    BlindCcache(&'static str),
+    Sccache,
 }
 
 #[derive(Debug)]
@@ -27,6 +39,7 @@ pub struct Request {
     /// The changes that every command needs, on top of the guard's own environment.
     pub common_env: Vec<EnvChange>,
     pub caller: Caller,
+    pub outer_cache: Option<OuterCache>,
     /// The path of this program.
     pub guard: PathBuf,
 }
@@ -54,8 +67,10 @@ impl Request {
     pub fn direct_chain(&self) -> Chain {
         match self.caller {
             Caller::User => self.chain.direct(),
-            // These launchers are ccache's `prefix_command`, which ccache does not preprocess with either.
-            Caller::CcacheCallback => Chain { launchers: Vec::new(), compiler: self.chain.compiler.clone() },
+            // These launchers are ccache's `prefix_command_cpp`.
+            Caller::CcacheCallback if self.is_for_cache_key() => self.chain.clone(),
+            // These are its `prefix_command`, which ccache does not preprocess with either.
+            Caller::CcacheCallback => Chain::bare(&self.chain.compiler),
         }
     }
 
@@ -66,6 +81,7 @@ impl Request {
         words.extend(decisions.pinned());
         words.extend(self.settings.rocm.iter().map(|root| Name::Rocm.flag(root)));
         words.extend(self.settings.recording());
+        words.extend(decisions.for_the_build_tool());
         words.extend(self.settings.log.iter().map(|filter| Name::Log.flag(filter)));
         words
     }
@@ -80,10 +96,14 @@ impl Request {
         self.env.has(Command::PART_VARIABLE)
     }
 
-    /// Whether a ccache in front has taken the guard for the compiler. It leaves this variable to the
-    /// programs that it runs and waits for.
-    pub fn is_child_of_ccache(&self) -> bool {
-        self.caller == Caller::User && self.env.has("UNCACHED_ERR_FD")
+    /// How many of its own commands the guard runs at once. A part has been granted one core.
+    pub fn cores_granted(&self) -> usize {
+        if self.is_part() { 1 } else { 2 }
+    }
+
+    /// Whether a cache is preprocessing the source in order to make its key.
+    pub fn is_for_cache_key(&self) -> bool {
+        self.outer_cache.is_some() && self.invocation.phase() == Phase::Preprocess
     }
 
     /// A question to the compiler itself, in the environment of the user's command.

@@ -28,15 +28,27 @@ pub enum LauncherKind {
     Opaque,
 }
 
-/// The words of a command up to its compiler.
-#[derive(Clone, Debug, PartialEq)]
+/// The words of a command up to the compiler's arguments.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Chain {
     /// Every word before the compiler.
     pub launchers: Vec<OsString>,
     pub compiler: OsString,
+    /// Words after the compiler that an unknown launcher may take for itself, as Kokkos' takes two more compilers.
+    pub launcher_args: Vec<OsString>,
 }
 
 impl Chain {
+    /// A compiler with no launcher.
+    pub fn bare(compiler: impl Into<OsString>) -> Chain {
+        Chain { compiler: compiler.into(), ..Chain::default() }
+    }
+
+    /// The same compiler behind other launchers.
+    pub fn behind(&self, launchers: Vec<OsString>) -> Chain {
+        Chain { launchers, ..self.clone() }
+    }
+
     /// Splits a command into its chain and the compiler's arguments.
     pub fn split(words: &[OsString]) -> Option<(Chain, &[OsString])> {
         let known = launchers::read(words).take_while(|launcher| launcher.effect != Effect::Unknown);
@@ -47,7 +59,12 @@ impl Chain {
             // `ccache -s` has no compiler.
             (None, _) => 0,
         };
-        Some((Chain { compiler: words.get(at)?.clone(), launchers: words[..at].to_vec() }, &words[at + 1..]))
+        let (compiler, rest) = words[at..].split_first()?;
+        let has_unknown_launcher = at > start;
+        let own = rest.iter().take_while(|word| has_unknown_launcher && !is_option(word) && !begins_arguments(word));
+        let (launcher_args, args) = rest.split_at(own.count());
+        let launchers = words[..at].to_vec();
+        Some((Chain { launchers, compiler: compiler.clone(), launcher_args: launcher_args.to_vec() }, args))
     }
 
     pub fn family(&self) -> Family {
@@ -58,11 +75,12 @@ impl Chain {
         let is_harmless = |launcher: &Launcher| {
             matches!(launcher.effect, Effect::Schedules | Effect::ChangesContext | Effect::Emulates)
         };
-        // Given its own prefix as an argument, ccache would not call the guard back.
-        let calls_back = |words: &[OsString]| {
-            os::program_name(&words[0]) == "ccache"
-                && !words.iter().any(|word| os::bytes(word).starts_with(b"prefix_command="))
+        // A setting among ccache's arguments wins over the variables by which it is made to call the guard back.
+        let overrides_variable = |word: &OsString| {
+            ["prefix_command", "depend_mode"].iter().any(|name| os::bytes(word).starts_with(name.as_bytes()))
         };
+        let calls_back =
+            |words: &[OsString]| os::program_name(&words[0]) == "ccache" && !words.iter().any(overrides_variable);
         match &launchers::read(&self.launchers).skip_while(is_harmless).collect::<Vec<_>>()[..] {
             [] => LauncherKind::Transparent,
             [only] if calls_back(only.words) => LauncherKind::Ccache,
@@ -78,7 +96,7 @@ impl Chain {
             // What looks like an unknown launcher may be the argument of a scheduler, so those stay too.
             self.without(&[Effect::Caches, Effect::Observes])
         } else {
-            Chain { launchers: Vec::new(), compiler: self.compiler.clone() }
+            Chain::bare(&self.compiler)
         }
     }
 
@@ -92,10 +110,7 @@ impl Chain {
 
     fn without(&self, effects: &[Effect]) -> Chain {
         let kept = launchers::read(&self.launchers).filter(|launcher| !effects.contains(&launcher.effect));
-        Chain {
-            launchers: kept.flat_map(|launcher| launcher.words).cloned().collect(),
-            compiler: self.compiler.clone(),
-        }
+        self.behind(kept.flat_map(|launcher| launcher.words).cloned().collect())
     }
 
     /// The number of words up to the end of the last launcher that changes the folder or environment,
@@ -115,19 +130,25 @@ impl Chain {
     }
 
     pub fn words(&self) -> impl Iterator<Item = &OsString> {
-        self.launchers.iter().chain([&self.compiler])
+        self.launchers.iter().chain([&self.compiler]).chain(&self.launcher_args)
     }
 }
 
-/// The first word with a compiler's name, unless the compiler's own arguments have begun by then.
+/// Whether the word shows that the compiler's own arguments have begun.
+fn begins_arguments(word: &OsStr) -> bool {
+    word == "-c" || word == "-o" || os::bytes(word).starts_with(b"@") || looks_like_input(word)
+}
+
+/// The first word with a compiler's name, unless the compiler's own arguments have begun by then. Of several such
+/// words in a row, it is the first that may compile HIP.
 fn named_compiler(words: &[OsString]) -> Option<usize> {
-    let is_argument =
-        |word: &OsString| word == "-c" || word == "-o" || os::bytes(word).starts_with(b"@") || looks_like_input(word);
     let mut previous: &[u8] = b"";
-    for (index, word) in words.iter().take_while(|word| !is_argument(word)).enumerate() {
+    for (index, word) in words.iter().take_while(|word| !begins_arguments(word)).enumerate() {
         let is_value = matches!(previous, b"-I" | b"-L" | b"-B" | b"-isystem");
         if !is_value && !is_option(word) && !is_assignment(word) && Family::of(word).is_some() {
-            return Some(index);
+            let mut in_a_row = words[index..].iter().map_while(|word| Family::of(word).filter(|_| !is_option(word)));
+            let is_behind_launcher = index > 0;
+            return Some(index + in_a_row.position(|it| is_behind_launcher && it != Family::Foreign).unwrap_or(0));
         }
         previous = os::bytes(word);
     }

@@ -1,8 +1,7 @@
 //! clang's configuration files, which hold options and may include each other.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -10,10 +9,10 @@ use bstr::ByteSlice;
 use super::response::{self, Quoting};
 use crate::support::{atomic, os, text};
 
-/// Past these, further files are left unread. A cycle ends there too, and clang refuses it itself.
+/// For all the files of one command. A cycle ends at the second, and clang refuses it itself.
 const MAX_FILES: usize = 1000;
 const MAX_DEPTH: usize = 100;
-const MAX_FILE_SIZE: u64 = 4 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 /// The options of all the configuration files of one command.
 #[derive(Debug, Default)]
@@ -24,6 +23,9 @@ pub struct Config {
     pub link_words: Vec<OsString>,
     /// Every file that was read, included ones too.
     pub files: Vec<ConfigFile>,
+    /// Names the first file that was left unread for the limits' sake.
+    pub over_limits: Option<String>,
+    bytes_read: u64,
 }
 
 #[derive(Debug)]
@@ -43,10 +45,18 @@ impl Config {
     }
 
     fn include(&mut self, path: &Path, depth: usize) {
-        if self.files.len() == MAX_FILES || depth == MAX_DEPTH {
+        // Reading a pipe would leave nothing for clang.
+        let Some(file) = fs::metadata(path).ok().filter(|file| file.is_file() && self.over_limits.is_none()) else {
+            return;
+        };
+        self.bytes_read = self.bytes_read.saturating_add(file.len());
+        if self.bytes_read > MAX_BYTES || self.files.len() == MAX_FILES || depth == MAX_DEPTH {
+            let limits = format!("{} MiB, {MAX_FILES} files, {MAX_DEPTH} levels", MAX_BYTES >> 20);
+            let name = os::show(path);
+            self.over_limits = Some(format!("configuration file {name} is past the limits for one command ({limits})"));
             return;
         }
-        let Some(text) = read_text(path) else { return };
+        let Some(text) = fs::read(path).ok().and_then(text::decode) else { return };
         let folder = atomic::folder_of(path);
         let words = split(&text);
         self.files.push(ConfigFile { path: path.to_owned(), text });
@@ -61,16 +71,6 @@ impl Config {
             }
         }
     }
-}
-
-fn read_text(path: &Path) -> Option<Vec<u8>> {
-    // Reading a pipe would leave nothing for clang.
-    if !path.is_file() {
-        return None;
-    }
-    let mut raw = Vec::new();
-    File::open(path).ok()?.take(MAX_FILE_SIZE).read_to_end(&mut raw).ok()?;
-    text::decode(raw)
 }
 
 /// GNU rules for each line, with comment lines, and a backslash at a line's end joining it to the next.

@@ -42,12 +42,14 @@ pub struct Invocation {
     /// The options that matter to the guard, and the inputs, in the order in which clang sees them.
     pub args: Vec<Arg>,
     pub inputs: Vec<Input>,
-    /// Why the command is not understood, if it is not. It then has no options and no inputs.
+    /// Why the command is not understood, if it is not. Its options and inputs then mean nothing.
     pub unparsed: Option<Unparsed>,
     /// The folder that the compiler runs in; empty for the guard's own.
     folder: PathBuf,
     /// The outputs as clang has named them, if it was asked.
     pub known_outputs: Option<Vec<PathBuf>>,
+    /// See [`Invocation::disregard_host_only`].
+    pub disregards_host_only: bool,
 }
 
 impl Invocation {
@@ -78,6 +80,7 @@ impl Invocation {
             unparsed,
             folder: PathBuf::new(),
             known_outputs: None,
+            disregards_host_only: false,
         };
         invocation.parse(env);
         invocation
@@ -85,7 +88,9 @@ impl Invocation {
 
     /// Takes in the options of the configuration files that clang reads.
     pub fn configure(&mut self, config: Config, env: &Env) {
-        if !config.files.is_empty() {
+        if let Some(cause) = config.over_limits {
+            self.unparsed = Some(Unparsed::OverLimits(cause));
+        } else if !config.files.is_empty() {
             self.config = config;
             self.parse(env);
         }
@@ -107,6 +112,30 @@ impl Invocation {
         for input in self.inputs.iter_mut().filter(|input| sources.contains(&input.path)) {
             input.language = Language::Hip;
         }
+    }
+
+    /// Corrects the reading of words that were taken for inputs, and are the values of options that the guard does not know.
+    pub fn take_as_values(&mut self, is_value: impl Fn(&OsStr) -> bool) {
+        self.args.retain(|arg| arg.role != Role::Input || !is_value(&arg.value));
+        self.inputs.retain(|input| self.args.contains(&input.arg));
+    }
+
+    /// Reads the command as if it had no `--cuda-host-only`, which stays among its words.
+    pub fn disregard_host_only(&mut self, env: &Env) {
+        self.disregards_host_only = true;
+        self.parse(env);
+    }
+
+    /// Puts options before those of the command line, as if the user had given them.
+    pub fn prepend(&mut self, options: &[OsString], env: &Env) {
+        self.line.prepend(options);
+        let inputs = std::mem::take(&mut self.inputs);
+        self.parse(env);
+        // What clang has said about the inputs still holds.
+        self.take_as_values(|word| !inputs.iter().any(|input| input.path == word));
+        self.take_as_hip(&Vec::from_iter(
+            inputs.into_iter().filter(|it| it.language == Language::Hip).map(|it| it.path),
+        ));
     }
 
     /// Finds the arguments and the inputs among the words of every origin.
@@ -138,6 +167,7 @@ impl Invocation {
             .concat();
         self.args.splice(0..0, before);
         self.args.extend(after);
+        self.args.retain(|arg| !self.disregards_host_only || arg.role != Role::Compiles(Side::Host));
         self.inputs = self.find_inputs(env);
     }
 
@@ -148,6 +178,11 @@ impl Invocation {
             Origin::Config => &self.config.words,
             Origin::Variable(variable) => self.variables.get(&variable).map_or(&[], Vec::as_slice),
         }
+    }
+
+    /// The words that reach clang by any way.
+    pub fn all_words(&self) -> impl Iterator<Item = &OsString> {
+        self.config.words.iter().chain(&self.line.words).chain(self.variables.values().flatten())
     }
 
     fn find_inputs(&self, env: &Env) -> Vec<Input> {

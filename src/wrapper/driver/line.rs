@@ -105,6 +105,15 @@ impl CommandLine {
         CommandLine { words: args.to_vec(), quoting: Quoting::Gnu, given: args.iter().enumerate().map(given).collect() }
     }
 
+    /// Puts plain words before all others.
+    pub fn prepend(&mut self, words: &[OsString]) {
+        for given in &mut self.given {
+            given.words = given.words.start + words.len()..given.words.end + words.len();
+        }
+        self.given.splice(0..0, CommandLine::unexpanded(words).given);
+        self.words.splice(0..0, words.iter().cloned());
+    }
+
     /// The arguments as they were given, unless reading them again would find a pipe empty.
     pub fn as_given(&self) -> Option<Vec<OsString>> {
         self.given.iter().map(|given| if given.consumed { None } else { Some(given.text.clone()) }).collect()

@@ -117,7 +117,7 @@ const GNU: Table = &[
 
     (NotForPass, Flag, &[
         "-C", "-CC", "--comments", "--comments-in-macros", "-fminimize-whitespace", "-fkeep-system-includes",
-        "-frewrite-includes", "-frewrite-imports",
+        "-frewrite-includes", "-frewrite-imports", "-P", "--no-line-commands",
     ]),
     // Jobs that run side by side would print into each other's rules.
     (NotForPass, Long, &["-parallel-jobs", "--parallel-jobs"]),
@@ -134,6 +134,7 @@ const GNU: Table = &[
     (Locates, Long, &["--sysroot", "-resource-dir"]),
     (Locates, Separate(1), &["-target", "-ccc-install-dir"]),
     (WorkingDirectory, Long, &["-working-directory"]),
+    (IncludeFolder, Either, &["-I"]),
     (Library, Either, &["-l"]),
     (LibraryPath, Either, &["-L"]),
     (LibraryPath, Long, &["--library-directory"]),
@@ -144,7 +145,7 @@ const GNU: Table = &[
     (Other, Flag, &["-object", "-ObjC", "-ObjC++"]),
     (Other, Joined, &["-objcmt-"]),
     (Other, Either, &[
-        "-A", "-B", "-D", "-F", "-G", "-I", "-T", "-U", "-V", "-b", "-u", "--analyzer-output", "-client_name",
+        "-A", "-B", "-D", "-F", "-G", "-T", "-U", "-V", "-b", "-u", "--analyzer-output", "-client_name",
         "-compatibility_version", "-current_version", "-cxx-isystem", "-dsym-dir", "-dylinker_install_name",
         "-interface-stub-version=",
         "-iapinotes-modules", "-idirafter", "-iframework", "-iframeworkwithsysroot", "-imacros", "--imacros",
@@ -153,7 +154,8 @@ const GNU: Table = &[
         "-stdlib++-isystem", "-sub_library", "-sub_umbrella", "-undefined", "-vfsoverlay", "--vfsoverlay",
     ]),
     (Other, Long, &[
-        "--assert", "--bootclasspath", "--CLASSPATH", "--classpath", "--define-macro", "--dyld-prefix", "--encoding",
+        "--assert", "--bootclasspath", "--CLASSPATH", "--classpath", "--cstdlib", "--define-macro", "--dyld-prefix",
+        "--encoding", "--entry",
         "--extdirs", "--force-link", "--include-directory", "--include-directory-after", "--include-prefix",
         "--include-with-prefix", "--include-with-prefix-after", "--include-with-prefix-before", "--mhwdiv",
         "--no-system-header-prefix", "--output-class-directory", "--param", "--prefix", "--resource", "--rtlib",
@@ -171,7 +173,7 @@ const GNU: Table = &[
         "-lazy_framework", "-lazy_library", "-meabi", "-mllvm", "-mmlir", "-mthread-model", "-multiply_defined",
         "-multiply_defined_unused", "-read_only_relocs", "-reexport_framework", "-rpath", "-seg_addr_table",
         "-seg_addr_table_filename", "-segs_read_only_addr", "-segs_read_write_addr", "-specs", "-umbrella",
-        "-validator-version",
+        "-validator-version", "-Xstatic-lib-tool", "-target-variant",
         "-unexported_symbols_list", "-weak_framework", "-weak_library", "-weak_reference_mismatches", "-z",
     ]),
     (Other, Separate(2), &["-sectobjectsymbols", "-segaddr"]),
@@ -203,8 +205,9 @@ const CL: Table = &[
     (Other, Flag, &["H"]),
     (Other, Long, &["object-file-name"]),
     (NotForPass, Flag, &["C"]),
+    (IncludeFolder, Either, &["I"]),
     (Other, Either, &[
-        "AI", "D", "F", "FI", "FU", "Fi:", "Fp:", "I", "U", "diasdkdir", "external:I", "headerUnit", "headerUnit:angle",
+        "AI", "D", "F", "FI", "FU", "Fi:", "Fp:", "U", "diasdkdir", "external:I", "headerUnit", "headerUnit:angle",
         "headerUnit:quote", "imsvc", "reference", "sourceDependencies", "sourceDependencies:directives", "vctoolsdir",
         "vctoolsversion", "winsdkdir", "winsdkversion", "winsysroot",
     ]),

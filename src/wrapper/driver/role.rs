@@ -117,7 +117,7 @@ pub enum Role {
     Cc1,
     /// Writes or prints something besides the output, so the `-M` pass must not have it.
     SideEffect,
-    /// Is allowed only with `-E`, or spoils the rules that the `-M` pass prints.
+    /// Is allowed only with `-E`, or spoils what the guard's own runs of the preprocessor print.
     NotForPass,
     /// Names the folder that debug information gives as the compiler's own.
     CompilationDir,
@@ -128,6 +128,8 @@ pub enum Role {
     /// Changes which installation the driver finds, so the probe needs it too.
     Locates,
     WorkingDirectory,
+    /// `-I`.
+    IncludeFolder,
     /// `-l`.
     Library,
     /// `-L`.

@@ -17,7 +17,11 @@ const LACKS_LIBRARIES: &str = "cannot find ROCm device library;";
 
 /// `on_outdated_probe` is called after a failure that a new probe could avoid.
 pub fn run(step: &Compile, spawner: &Spawner, on_outdated_probe: &dyn Fn()) -> Result<ExitStatus> {
-    let Some(retry) = &step.as_version_3 else { return spawner.run(&step.command) };
+    let Some(retry) = &step.as_version_3 else {
+        let status = spawner.run(&step.command)?;
+        let is_other_success = step.other_success.is_some_and(|code| status.code() == Some(code.into()));
+        return Ok(if is_other_success { ExitStatus::default() } else { status });
+    };
     let first = spawner.run_watching(&step.command, &[TOO_LARGE, REJECTS_FLAG, LACKS_LIBRARIES])?;
     if first.status.success() {
         return Ok(first.status);

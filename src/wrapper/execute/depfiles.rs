@@ -2,24 +2,22 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
 use super::edits::Snapshot;
 use crate::support::atomic::{self, AtomicFile};
-use crate::support::stamp::Stamp;
+use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{message, os, output};
+use crate::wrapper::assembly;
 use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{self, Name};
 use crate::wrapper::driver::Side;
 use crate::wrapper::plan::{Depfile, Listing, Source};
 use crate::wrapper::process::Spawner;
-
-/// Some file systems keep dates only to this precision.
-const COARSEST_CLOCK: Duration = Duration::from_secs(2);
 
 /// For each rule of a depfile, the files that each of its jobs has read.
 type Jobs = Vec<Vec<Vec<Name>>>;
@@ -39,6 +37,14 @@ impl Scanned {
         let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
         Scanned { snapshot: Snapshot::take(inputs, started), jobs, started }
     }
+}
+
+/// What a compile has read, as far as the passes tell.
+#[derive(Default)]
+pub struct Inputs {
+    pub files: Vec<PathBuf>,
+    /// Whether one of them was edited during the compile.
+    pub saw_edit: bool,
 }
 
 /// How many files the depfiles list besides their sources.
@@ -61,7 +67,26 @@ impl HeaderCounts {
 
 pub fn scan(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
     let started = SystemTime::now();
-    Ok(Scanned::of(file, run_passes(file, spawner)?, started))
+    let mut jobs = run_passes(file, spawner)?;
+    for rule in &mut jobs {
+        let of_assembler = assemblers_files(file, &depfile::union(rule));
+        rule.iter_mut().take(1).for_each(|first_job| first_job.extend_from_slice(&of_assembler));
+    }
+    Ok(Scanned::of(file, jobs, started))
+}
+
+/// The files that assembly in these sources and headers reads, as far as their names are spelled out.
+fn assemblers_files(file: &Depfile, sources: &[&Name]) -> Vec<Name> {
+    let mut found = Vec::new();
+    let paths = sources.iter().map(|name| file.folder.join(os::from_bytes(&name[..])));
+    for text in paths.filter(|path| path.is_file()).filter_map(|path| fs::read(path).ok()) {
+        for name in assembly::named_files(&text).into_iter().map(os::from_bytes) {
+            let folders = [Path::new("")].into_iter().chain(file.include_folders.iter().map(PathBuf::as_path));
+            let path = folders.map(|folder| folder.join(&name)).find(|path| file.folder.join(path).is_file());
+            found.extend(path.map(|path| os::bytes(&path).to_vec()));
+        }
+    }
+    found
 }
 
 /// Writes the depfile, once the compile has written `outputs`.
@@ -69,11 +94,12 @@ pub fn scan(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
 /// If a file was edited meanwhile, each job of the compile may have read it as it was or as it is.
 /// The depfile then names what both versions include, and the outputs are dated from before the
 /// edit, so that the next build makes them again.
-pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spawner) -> Result<()> {
+pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spawner) -> Result<Inputs> {
     let Scanned { mut jobs, started, snapshot } = scanned;
     // The depfile must never be newer than the output.
     let mut date = started;
-    if let Some(edited) = snapshot.edited().next() {
+    let edited = snapshot.edited().next();
+    if let Some(edited) = edited {
         message::notice(format_args!(
             "{} changed during the compile, so the output is left out of date",
             os::show(edited)
@@ -89,7 +115,8 @@ pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spaw
             dated.with_context(|| atomic::cannot_write(output))?;
         }
     }
-    store(&file.path, &render(file, &jobs), date)
+    store(&file.path, &render(file, &jobs), date)?;
+    Ok(Inputs { files: snapshot.paths().map(Path::to_owned).collect(), saw_edit: edited.is_some() })
 }
 
 /// Answers `-M`.

@@ -19,6 +19,10 @@ impl Snapshot {
         Snapshot { files, started, taken: SystemTime::now() }
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|(path, _)| path.as_path())
+    }
+
     /// The files that have been edited, replaced or removed since the compile began.
     pub fn edited(&self) -> impl Iterator<Item = &Path> {
         let was_edited = |path: &Path, then: &Option<Stamp>| match (then, Stamp::of(path)) {

@@ -7,8 +7,10 @@ use anyhow::{Context, Result, bail};
 
 use super::link_inputs::PassedOn;
 use crate::formats::bundle::{Bundle, BundleVersion, Zstd};
+use crate::formats::plain_code::{self, Findings};
 use crate::formats::{self, Code, Format, SyclImage, bitcode};
 use crate::rewrite::{self, Compression, FreedPages, Options};
+use crate::support::atomic::{self, AtomicFile};
 use crate::support::span::Span;
 use crate::support::{message, os};
 use crate::wrapper::plan::{BundleCheck, Check, Labels};
@@ -44,6 +46,32 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
             drop(bundles);
             mend(output, &to_mend, check).with_context(not_compressed)
         }
+    }
+}
+
+/// Lets an object be linked with another that has the same unit id.
+pub fn share_unit_id(output: &Path) -> Result<()> {
+    let edited = Span::open(output).and_then(|object| rewrite::share_unit_id(&object));
+    let Some(edited) = edited.with_context(|| os::show(output))? else { return Ok(()) };
+    let mut file = AtomicFile::create(output)?;
+    edited.write_to(&mut file.file).with_context(|| atomic::cannot_write(output))?;
+    // Windows does not replace a file that is open.
+    drop(edited);
+    file.commit(None)
+}
+
+/// For a link that has only gathered what other commands compiled.
+pub fn warn_of_plain_code(output: &Path) {
+    let Findings { plain, unread } = plain_code::find([output].into_iter().filter(|path| path.is_file()));
+    if !plain.is_empty() {
+        message::warning(format_args!(
+            "{} holds uncompressed GPU code, from objects that the guard has not compiled; \
+             compile those through the guard, or run `hipcc-guard shrink`",
+            os::show(output)
+        ));
+    }
+    if let Some((name, cause)) = unread.first() {
+        message::notice(format_args!("the GPU code of {name} is not checked: {cause}"));
     }
 }
 

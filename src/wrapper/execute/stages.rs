@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::depfiles::{self, HeaderCounts, Scanned};
+use super::depfiles::{self, HeaderCounts, Inputs, Scanned};
 use super::{compile, enforce, split};
 use crate::support::{atomic, message, os};
 use crate::wrapper::command::{Command, TemporaryFiles};
@@ -24,6 +24,7 @@ struct Execution<'a> {
     /// What the passes have found, by the path of their depfile.
     scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
     headers: Mutex<Option<HeaderCounts>>,
+    inputs: Mutex<Inputs>,
     /// Whether ending a pass early would leave its temporary files behind.
     has_untidy_pass: bool,
     on_outdated_probe: &'a (dyn Fn() + Sync),
@@ -35,6 +36,7 @@ pub struct Finished {
     pub status: ExitStatus,
     /// What the depfiles list; `None` if the guard wrote none.
     pub headers: Option<HeaderCounts>,
+    pub inputs: Inputs,
 }
 
 /// `Err` is a failure of the guard's own.
@@ -63,14 +65,16 @@ pub fn run(
         outputs,
         scans: Mutex::default(),
         headers: Mutex::default(),
+        inputs: Mutex::default(),
         has_untidy_pass,
         on_outdated_probe,
     };
     let outcome = execution.run_stages(stages);
-    let headers = *execution.headers();
+    let headers = *lock(&execution.headers);
+    let inputs = std::mem::take(&mut *lock(&execution.inputs));
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
-    outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Finished { status, headers })
+    outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Finished { status, headers, inputs })
 }
 
 impl Execution<'_> {
@@ -126,14 +130,14 @@ impl Execution<'_> {
                 let started = SystemTime::now();
                 let status = split::run(step, &self.spawner, self.supervisor, self.permits)?;
                 if let Some(file) = &step.depfile {
-                    self.scans().insert(file.path.clone(), split::dependencies(step, started));
+                    lock(&self.scans).insert(file.path.clone(), split::dependencies(step, started));
                 }
                 return Ok(status);
             }
             Step::List(listing) => return depfiles::list(listing, &self.spawner),
             Step::Scan(file) => {
                 let scanned = depfiles::scan(file, &self.spawner);
-                self.scans().insert(file.path.clone(), scanned);
+                lock(&self.scans).insert(file.path.clone(), scanned);
             }
             Step::WriteDepfile(file) => self
                 .write_depfile(file)
@@ -148,25 +152,29 @@ impl Execution<'_> {
                 }
             }
             Step::Check { output, check } => enforce::check(output, check)?,
-            Step::Append { file, text } => depfiles::append(file, text.as_bytes())?,
+            Step::ShareUnitId(_) if self.written_among(step.outputs()).is_empty() => {}
+            Step::ShareUnitId(output) => enforce::share_unit_id(output)?,
+            Step::LookForPlainCode(output) => enforce::warn_of_plain_code(output),
+            Step::Notice(notice) => message::notice(notice),
+            Step::Append { file, text } => depfiles::append(file, text)?,
         }
         Ok(ExitStatus::default())
     }
 
     fn write_depfile(&self, file: &Depfile) -> Result<()> {
-        let scanned = self.scans().remove(&file.path).context("its pass was not run")??;
+        let scanned = lock(&self.scans).remove(&file.path).context("its pass was not run")??;
         let written: Vec<&Path> = self.written_among(&file.outputs).into_iter().map(Expected::path).collect();
-        self.headers().get_or_insert_default().add(file, &scanned);
-        depfiles::write(file, scanned, &written, &self.spawner)
+        lock(&self.headers).get_or_insert_default().add(file, &scanned);
+        let Inputs { files, saw_edit } = depfiles::write(file, scanned, &written, &self.spawner)?;
+        let mut inputs = lock(&self.inputs);
+        inputs.files.extend(files);
+        inputs.saw_edit |= saw_edit;
+        Ok(())
     }
+}
 
-    fn headers(&self) -> MutexGuard<'_, Option<HeaderCounts>> {
-        self.headers.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn scans(&self) -> MutexGuard<'_, HashMap<PathBuf, Result<Scanned>>> {
-        self.scans.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn is_success(outcome: &Result<ExitStatus>) -> bool {

@@ -1,10 +1,10 @@
-//! Working with ccache, in either order. docs/design.md explains the call back.
+//! Standing in front of ccache. docs/design.md explains the call back.
 //!
-//! In front of ccache, the guard has it call a second guard on a miss (`CCACHE_PREFIX`). ccache
-//! then stores the compressed object and the complete depfile, and a hit runs neither the pass nor
-//! zstd. ccache never sees `--offload-compress`, which before 4.11 blinds it to header edits.
+//! The guard has ccache call a second guard wherever it would run the compiler. That one preprocesses for every side,
+//! so that ccache knows all that the unit reads. After a miss it compiles, so that ccache stores the compressed object
+//! and the complete depfile, and a hit runs neither the pass nor zstd.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -12,11 +12,11 @@ use bstr::ByteSlice;
 use super::compress::{self, Compression};
 use super::deps::Pass;
 use super::steps::{BundleCheck, Check, Compile, Labels, Remarks, Stage, Step};
-use super::{cache_key, compile};
+use super::{cache_key, compile, unit_id};
 use crate::support::os;
-use crate::wrapper::command::{Caller, EnvChange, Request};
+use crate::wrapper::command::{EnvChange, Request};
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Arg, Headers, Input, Invocation, Phase, Role, Side, quietly};
+use crate::wrapper::driver::{Arg, Headers, Input, Invocation, Phase, Role, quietly};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{Toolchain, Workshop};
 
@@ -26,6 +26,11 @@ pub const HANDOVER_VARIABLE: &str = "HIPCC_GUARD_REENTRY";
 pub const SAVED_PREFIX: &str = "HIPCC_GUARD_SAVED_";
 /// For the second guard, if it splits the compile: ccache and its own options, to put before each part.
 pub const CACHE_FOR_PARTS_VARIABLE: &str = "HIPCC_GUARD_CACHE_FOR_PARTS";
+/// Set if ccache goes by the depfile, and does not preprocess.
+pub const DEPEND_VARIABLE: &str = "CCACHE_DEPEND";
+const NO_DEPEND_VARIABLE: &str = "CCACHE_NODEPEND";
+/// The status by which the second guard tells the first that all is well, and tells ccache that the compile failed.
+pub const DONE_BUT_NOT_TO_BE_STORED: u8 = 113;
 /// The variables through which a build tool names its jobserver.
 const JOBSERVER_VARIABLES: [&str; 3] = ["CARGO_MAKEFLAGS", "MAKEFLAGS", "MFLAGS"];
 
@@ -40,20 +45,19 @@ pub fn stages(
     remarks: &mut Remarks,
 ) -> Vec<Stage> {
     let call = &request.invocation;
-    let is_device_bundle = workshop.is_none() && call.side() == Side::Device && call.archs().count() > 1;
     remarks.reason(match reason_not_to_store(call) {
         Some(reason) => format!("ccache: the output is correct, but ccache does not store it, because {reason}"),
-        None if is_device_bundle => {
-            "ccache: the output is correct, but ccache 4.7 does not store it, as it is device-only code for several GPUs; 4.14 does".to_owned()
-        }
         None => "ccache: calls the guard back on a miss, with the guard's settings in its key".to_owned(),
     });
-    let withheld = call.spelled(compress::is_compress_option);
+    let mut withheld = call.spelled(compress::is_compress_option);
     let mut key = cache_key::of_guarded_compile(request, toolchain);
     key.add_each("added", &compression.flags);
     key.add_each("withheld", &withheld);
+    let key = cache_key::option(key, call.dialect);
+    // ccache may respell paths, which would leave clang nothing else to tell the ids of two units apart by.
+    withheld.extend(unit_id::must_be_unique(call).then(|| key.clone()));
 
-    let mut added = [quietly(extra), vec![cache_key::option(key, call.dialect)]].concat();
+    let mut added = [quietly(extra), vec![key]].concat();
     // ccache does not know the long names of these two, and would store no depfile.
     let has_long_name = |arg: &Arg| {
         matches!(arg.role, Role::WriteDeps(_))
@@ -62,29 +66,23 @@ pub fn stages(
     for arg in call.args.iter().filter(|arg| has_long_name(arg)) {
         added.push(if arg.role == Role::WriteDeps(Headers::All) { "-MD" } else { "-MMD" }.into());
     }
-    // Preprocessing for every GPU would cost more than fetching all the parts. Depend mode goes by a depfile instead.
-    let mut temporary = Vec::new();
-    if let Some(workshop) = workshop
-        && pass != Pass::Run(Headers::User)
-        && !request.env.has("CCACHE_NODEPEND")
-    {
-        temporary.push(EnvChange::set("CCACHE_DEPEND", "1"));
-        if pass != Pass::Run(Headers::All) && request.settings.deps == Deps::All {
-            added.extend(["-MD".into(), "-MF".into(), workshop.file("whole.d").into()]);
+    // For a split compile, preprocessing for every GPU would cost more than fetching all the parts. Depend mode goes by
+    // a depfile instead, which must then be the guard's and have the system's headers too.
+    let can_depend = request.settings.deps == Deps::All && pass != Pass::Run(Headers::User);
+    let temporary = match workshop.filter(|_| can_depend && !request.env.has(NO_DEPEND_VARIABLE)) {
+        Some(workshop) => {
+            if pass != Pass::Run(Headers::All) {
+                added.extend(["-MD".into(), "-MF".into(), workshop.file("whole.d").into()]);
+            }
+            vec![EnvChange::set(DEPEND_VARIABLE, "1")]
         }
-    }
+        None => vec![EnvChange::remove(DEPEND_VARIABLE), EnvChange::set(NO_DEPEND_VARIABLE, "1")],
+    };
     let drop = |arg: &Arg| compress::is_compress_option(arg) || has_long_name(arg);
     let mut command = request.command(request.chain.clone(), drop, &added);
     command.env.extend(callback_variables(request, &withheld, temporary));
     command.env.extend(workshop.into_iter().flat_map(|workshop| split_variables(request, workshop)));
     command.mark_active();
-    if toolchain.source_embeds {
-        remarks.reason("ccache: direct mode is off, because it misses changes to #embed files");
-        command.env.extend([EnvChange::remove("CCACHE_DIRECT"), EnvChange::set("CCACHE_NODIRECT", "1")]);
-    }
-    if !matches!(pass, Pass::Run(_)) {
-        command.env.extend(compile::distrust_clangs_depfile(call));
-    }
     let check = match compression.check.clone() {
         Some(Check::Bundles(check)) => {
             Some(Check::Bundles(BundleCheck { labels: Labels::CheckedIfCompressed, ..check }))
@@ -94,7 +92,13 @@ pub fn stages(
     };
     let outputs = compile::file_outputs(call);
     let checks = compile::checks(check.as_ref(), &outputs);
-    vec![Stage::in_turn(vec![Step::Compile(Compile { command, as_version_3: None, outputs })]), Stage::in_turn(checks)]
+    vec![
+        Stage::in_turn(vec![Step::Compile(Compile {
+            other_success: Some(DONE_BUT_NOT_TO_BE_STORED),
+            ..Compile::new(command, outputs)
+        })]),
+        Stage::in_turn(checks),
+    ]
 }
 
 /// Why ccache will not cache the command, as far as that is known beforehand.
@@ -118,7 +122,7 @@ fn reason_not_to_store(call: &Invocation) -> Option<&'static str> {
 /// `temporary` are further changes that are meant for ccache alone.
 fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: Vec<EnvChange>) -> Vec<EnvChange> {
     temporary.extend(compress::without_compress_variable(request));
-    temporary.extend(prefix(&request.guard, request));
+    temporary.extend(prefixes(&request.guard, request));
     let mut changes = Vec::new();
     for EnvChange { name, .. } in &temporary {
         let original = request.env.get(&name.to_string_lossy()).unwrap_or_default();
@@ -150,64 +154,16 @@ fn split_variables(request: &Request, workshop: &Workshop) -> Vec<EnvChange> {
     changes
 }
 
-/// ccache splits its prefix at blanks, so a guard whose path has one is found through `PATH`.
-fn prefix(guard: &Path, request: &Request) -> Vec<EnvChange> {
+/// ccache splits a prefix at blanks, so a guard whose path has one is found through `PATH`.
+fn prefixes(guard: &Path, request: &Request) -> Vec<EnvChange> {
+    let set_both =
+        |prefix: &OsStr| Vec::from(["CCACHE_PREFIX", "CCACHE_PREFIX_CPP"].map(|name| EnvChange::set(name, prefix)));
     let rest = std::env::split_paths(request.env.get("PATH").unwrap_or_default());
     if os::bytes(guard).iter().any(u8::is_ascii_whitespace)
         && let (Some(folder), Some(name)) = (guard.parent(), guard.file_name())
         && let Ok(path) = std::env::join_paths([folder.to_owned()].into_iter().chain(rest))
     {
-        return vec![EnvChange::set("CCACHE_PREFIX", name), EnvChange::set("PATH", path)];
+        return [set_both(name), vec![EnvChange::set("PATH", path)]].concat();
     }
-    vec![EnvChange::set("CCACHE_PREFIX", guard)]
-}
-
-/// Whether a ccache in front takes the guard for the compiler, and is preprocessing to make its key.
-pub fn is_asking_for_key(request: &Request) -> bool {
-    request.is_child_of_ccache() && request.invocation.phase() == Phase::Preprocess
-}
-
-/// Such a ccache knows neither the real compiler nor the settings, so they are appended to the text
-/// that it hashes. A line marker for a missing file keeps it from skipping this step the next time.
-pub fn answer_with_key(
-    request: &Request,
-    toolchain: &Toolchain,
-    extra: &[OsString],
-    remarks: &mut Remarks,
-) -> Vec<Stage> {
-    remarks.reason("ccache is in front: the real compiler and the settings go into the text it hashes");
-    let call = &request.invocation;
-    let mut command = request.command(request.direct_chain(), compress::is_compress_option, &quietly(extra));
-    command.env.extend(compress::without_compress_variable(request));
-    command.mark_active();
-    let mut key = cache_key::of_guarded_compile(request, toolchain);
-    toolchain.compiler_stamp.unwrap_or_default().add_to(&mut key);
-    let append = Step::Append {
-        file: call.resolve(call.value(Role::Output).unwrap_or("-".as_ref())),
-        text: format!("\n# 1 \"/hipcc-guard/no/direct/mode\"\n#pragma hipcc_guard {}\n", key.finish()),
-    };
-    let preprocess = Step::Compile(Compile { command, as_version_3: None, outputs: Vec::new() });
-    vec![Stage::in_turn(vec![preprocess]), Stage::in_turn(vec![append])]
-}
-
-/// Tells the user when a ccache in front of the guard does not cache, or caches blindly.
-pub fn notice_if_in_front(request: &Request, remarks: &mut Remarks) {
-    const REMEDY: &str = "put the guard first, as in `hipcc-guard ccache clang++`, or use its CMake toolchain file";
-    if request.caller == Caller::CcacheCallback || request.invocation.phase() != Phase::Object {
-        return;
-    }
-    let env = &request.env;
-    // Having given up, ccache appends this variable and replaces itself with its command.
-    let gave_up = env.0.last().is_some_and(|(name, value)| name == "CCACHE_DISABLE" && value == "1");
-    let is_prefix = env.get("CCACHE_PREFIX").is_some_and(|prefix| os::bytes(prefix).contains_str("-guard"));
-    if request.is_child_of_ccache() {
-        if is_prefix || env.has("CCACHE_DEPEND") {
-            remarks.notice(format!(
-                "ccache cannot see the guard's settings this way, and may return stale objects; {REMEDY}"
-            ));
-        }
-    } else if gave_up {
-        let cause = "ccache is not caching this compile (CCACHE_DISABLE is set, as when it runs in front of the guard)";
-        remarks.notice(format!("{cause}; {REMEDY}"));
-    }
+    set_both(guard.as_os_str())
 }

@@ -5,13 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::compress::{self, Compression, Concealment};
-use super::route::Route;
+use super::route::{self, Route};
 use super::steps::{Check, Compile, Depfile, Stage, Step};
-use super::{cache_key, clang_cl};
+use super::{cache_key, clang_cl, unit_id};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, EnvChange, Request};
-use crate::wrapper::driver::{Arg, Invocation, Role, Side, quietly};
+use crate::wrapper::driver::{Arg, Invocation, quietly};
 use crate::wrapper::toolchain::Toolchain;
+
+/// The variables that keep a cache which a script hides from answering.
+const AGAINST_HIDDEN_CACHES: [(&str, &str); 3] =
+    [("CCACHE_DISABLE", "1"), ("SCCACHE_RECACHE", "1"), ("BUILDCACHE_DISABLE", "true")];
 
 /// The compile beside its `-M` passes; then the check of each output, and the depfiles.
 /// `extra` are options that every run of the compiler needs.
@@ -22,22 +26,32 @@ pub fn stages(
     depfiles: Vec<Depfile>,
     extra: &[OsString],
 ) -> Vec<Stage> {
+    let call = &request.invocation;
     let mut command = command(request, toolchain, compression, &depfiles, extra);
     let mut outputs = Vec::new();
-    if compression.check.is_some() || !depfiles.is_empty() {
+    if compression.check.is_some() || !depfiles.is_empty() || request.is_for_cache_key() {
         command.mark_active();
-        outputs = file_outputs(&request.invocation);
+        outputs = file_outputs(call);
     }
     let mut afterwards = checks(compression.check.as_ref(), &outputs);
-    let mut side_by_side =
-        vec![Step::Compile(Compile { as_version_3: compress::as_version_3(&command), command, outputs })];
+    if request.outer_cache.is_some() || Route::of(request, toolchain) == Route::Opaque {
+        afterwards.extend(unit_id::sharing(call, &outputs));
+    }
+    if let Some(reason) = reason_for_no_key(toolchain).filter(|_| route::has_cache(request, toolchain)) {
+        // Not beforehand, where it would stand before the error that has made preprocessing fail.
+        afterwards.push(Step::Notice(route::not_cached(reason)));
+    }
+    let as_version_3 = compress::as_version_3(&command);
+    let mut side_by_side = vec![Step::Compile(Compile { as_version_3, ..Compile::new(command, outputs) })];
     for depfile in depfiles.into_iter().map(Arc::new) {
         side_by_side.push(Step::Scan(Arc::clone(&depfile)));
         afterwards.push(Step::WriteDepfile(depfile));
     }
-    // A part has been granted one core.
-    let at_once = if request.is_part() { 1 } else { 2 };
-    vec![Stage { steps: side_by_side, at_once }, Stage::in_turn(afterwards)]
+    vec![Stage { steps: side_by_side, at_once: request.cores_granted() }, Stage::in_turn(afterwards)]
+}
+
+fn reason_for_no_key(toolchain: &Toolchain) -> Option<&'static str> {
+    toolchain.preprocessed.as_ref()?.as_ref().err().copied()
 }
 
 fn command(
@@ -61,32 +75,20 @@ fn command(
         env.extend(compress::without_compress_variable(request));
     }
     let route = Route::of(request, toolchain);
-    if matches!(route, Route::AroundCaches(_)) || compression.concealment == Concealment::BypassCaches {
+    let has_no_key = route == Route::Opaque && reason_for_no_key(toolchain).is_some();
+    if matches!(route, Route::AroundCaches(_)) || compression.concealment == Concealment::BypassCaches || has_no_key {
         chain = chain.without_caches();
-        // For one that a script hides.
-        env.push(EnvChange::set("CCACHE_DISABLE", "1"));
+        env.extend(AGAINST_HIDDEN_CACHES.map(|(name, value)| EnvChange::set(name, value)));
     } else if route == Route::Opaque && call.compiles_hip() && request.caller == Caller::User {
-        added.push(cache_key::option(cache_key::of_compile(request, toolchain), call.dialect));
+        added.push(cache_key::option(cache_key::with_sources(request, toolchain), call.dialect));
         if chain.launchers.iter().any(|word| os::program_name(word) == "sccache") {
             // Its preprocessor cache does not record every header of a HIP compile.
             env.push(EnvChange::set("SCCACHE_DIRECT", "false"));
-        }
-        if depfiles.is_empty() {
-            env.extend(distrust_clangs_depfile(call));
         }
     }
     let mut command = request.command(chain, drop, &added);
     command.env.extend(env);
     command
-}
-
-/// Turns ccache's depend mode off, for a compile whose depfile clang writes and so lacks the GPU's headers.
-pub fn distrust_clangs_depfile(call: &Invocation) -> Vec<EnvChange> {
-    let writes_depfile = call.args.iter().any(|arg| matches!(arg.role, Role::WriteDeps(_)));
-    if !writes_depfile || call.side() == Side::Host {
-        return Vec::new();
-    }
-    vec![EnvChange::remove("CCACHE_DEPEND"), EnvChange::set("CCACHE_NODEPEND", "1")]
 }
 
 /// A step that checks each of the outputs, if there is something to check.

@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 
 use super::deps::{self, Pass};
-use super::route::Route;
+use super::route::{self, Route};
 use super::steps::{Action, Listing, Plan, Remarks, Stage, Step, Treatment};
-use super::{ccache, compile, compress, split};
+use super::{behind_cache, ccache, compile, compress, link, split};
 use crate::support::os;
-use crate::wrapper::command::{Command, Request};
-use crate::wrapper::driver::{Family, Origin, Phase, Role, Unparsed, quietly};
+use crate::wrapper::command::{Caller, Command, OuterCache, Request};
+use crate::wrapper::driver::{Family, Language, Origin, Phase, Role, Unparsed, quietly};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 const NOT_CLANG: &str = "the compiler is not clang";
@@ -17,8 +17,9 @@ const GENCO_NEEDS_HIPCC: &str = "--genco needs hipcc, and this compiler is clang
 
 /// Whether planning may do more than forward the command, and so needs a real [`Toolchain`].
 pub fn is_of_interest(request: &Request) -> bool {
+    let is_blind = matches!(request.outer_cache, Some(OuterCache::BlindCcache(_)));
     may_act(request)
-        && (request.invocation.compiles_hip() || compress::may_apply(request) || ccache::is_asking_for_key(request))
+        && (request.invocation.compiles_hip() || compress::may_apply(request) || request.is_for_cache_key() || is_blind)
 }
 
 /// Whether the guard would act on the command if it turned out to compile HIP.
@@ -41,9 +42,37 @@ pub fn split_question(request: &Request, toolchain: &Toolchain) -> Command {
     split::question(request, &locating_options(request, toolchain, &mut Remarks::default()))
 }
 
+/// The commands whose output a cache's key needs; none if it needs no [text](Toolchain::preprocessed).
+pub fn key_questions(request: &Request, toolchain: &Toolchain) -> Vec<Command> {
+    let [source] = &request.invocation.inputs[..] else { return Vec::new() };
+    let remarks = &mut Remarks::default();
+    let is_split = |remarks: &mut Remarks| {
+        let pass = deps::decide(request, toolchain, remarks);
+        split::decide(request, toolchain, pass, remarks).is_some()
+    };
+    let is_needed = request.is_for_cache_key()
+        || request.outer_cache == Some(OuterCache::Sccache)
+        || (request.caller == Caller::User && Route::of(request, toolchain) == Route::Opaque && !is_split(remarks));
+    let can_be_read_again = source.language == Language::Hip && !source.is_stdin() && !toolchain.has_piped_source;
+    if is_needed && can_be_read_again && guards_clang(request, toolchain) {
+        deps::text_of_each_side(request, source, &locating_options(request, toolchain, remarks))
+    } else {
+        Vec::new()
+    }
+}
+
+/// Whether the command asks for no depfile, and the guard could write one for it.
+pub fn lacks_depfile(request: &Request, toolchain: &Toolchain) -> bool {
+    guards_clang(request, toolchain) && deps::lacks_depfile(request, toolchain)
+}
+
+fn guards_clang(request: &Request, toolchain: &Toolchain) -> bool {
+    may_act(request) && toolchain.probe.identity != Identity::Foreign
+}
+
 pub fn plan(request: &Request, toolchain: &Toolchain) -> Plan {
     let mut remarks = Remarks::default();
-    let action = decide(request, toolchain, &mut remarks);
+    let action = link::with_look(request, decide(request, toolchain, &mut remarks));
     Plan { action, remarks }
 }
 
@@ -56,8 +85,11 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
         remarks.notice(GENCO_NEEDS_HIPCC);
     }
     let extra = locating_options(request, toolchain, remarks);
-    if ccache::is_asking_for_key(request) {
-        return Action::Run(ccache::answer_with_key(request, toolchain, &extra, remarks));
+    if request.is_for_cache_key() {
+        return behind_cache::answer(request, toolchain, &extra, remarks);
+    }
+    if let Some(action) = behind_cache::turn_away_if_blind(request) {
+        return action;
     }
     if toolchain.probe.identity == Identity::Foreign {
         return stand_back(request, NOT_CLANG, remarks);
@@ -82,13 +114,13 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
         let listing = Listing { depfiles: depfiles(), bare, side: call.side() };
         return Action::Run(vec![Stage::in_turn(vec![Step::List(listing)])]);
     }
-    ccache::notice_if_in_front(request, remarks);
+    behind_cache::notice_if_uncached(request, toolchain, remarks);
     let workshop = split::decide(request, toolchain, pass, remarks);
     match Route::of(request, toolchain) {
         Route::Ccache if call.compiles_hip() => {
             return Action::Run(ccache::stages(request, toolchain, &compression, pass, &extra, workshop, remarks));
         }
-        Route::AroundCaches(reason) => remarks.notice(format!("this compile is not cached: {reason}")),
+        Route::AroundCaches(reason) => remarks.notice(route::not_cached(reason)),
         Route::Direct | Route::Ccache | Route::Opaque => {}
     }
     if let Some(workshop) = workshop

@@ -10,6 +10,9 @@ impl Display for Plan {
         match &self.action {
             Action::Forward(command) => writeln!(out, "forward: {command}")?,
             Action::Refuse(message) => writeln!(out, "refuse:  {message}")?,
+            Action::TurnAway { notice, .. } => {
+                writeln!(out, "end:     {}", notice.as_deref().unwrap_or("ccache gives up"))?
+            }
             Action::Run(stages) => stages.iter().flat_map(|stage| &stage.steps).try_for_each(|step| step.fmt(out))?,
         }
         for reason in &self.remarks.reasons {
@@ -41,7 +44,9 @@ impl Display for Step {
             Step::Check { output, check: Check::LabelsOnly } => {
                 writeln!(out, "check:   {} holds code for the GPUs on its labels", os::show(output))
             }
-            Step::WriteDepfile(_) | Step::Append { .. } => Ok(()),
+            Step::LookForPlainCode(output) => writeln!(out, "check:   {} holds no plain GPU code", os::show(output)),
+            Step::Notice(notice) => writeln!(out, "notice:  {notice}"),
+            Step::WriteDepfile(_) | Step::ShareUnitId(_) | Step::Append { .. } => Ok(()),
         }
     }
 }

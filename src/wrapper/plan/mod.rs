@@ -1,5 +1,6 @@
 //! Decides what to run. Everything here is a pure function of a request and a toolchain.
 
+mod behind_cache;
 mod cache_key;
 pub mod ccache;
 mod clang_cl;
@@ -8,16 +9,21 @@ mod compress;
 mod decide;
 mod deps;
 mod display;
+mod link;
 mod packing;
 mod relay;
 mod route;
 mod split;
 mod steps;
+mod unit_id;
 
 pub use self::cache_key::is_key_option;
-pub use self::decide::{is_of_interest, leaves_split_to_callback, may_act, may_split, plan, split_question};
+pub use self::decide::{
+    is_of_interest, key_questions, lacks_depfile, leaves_split_to_callback, may_act, may_split, plan, split_question,
+};
+pub use self::deps::{options_for_own_depfile, written_depfiles};
 pub use self::relay::relay;
-pub use self::route::Route;
+pub use self::route::{Route, has_cache, not_cached};
 pub use self::steps::{
     Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Part, Plan, Source, Split, Stage, Step,
     Treatment,

@@ -6,6 +6,9 @@ use crate::support::os;
 use crate::wrapper::driver::{Family, Invocation, Phase, Role, Side, Switch};
 use crate::wrapper::toolchain::{OffloadDriver, Toolchain};
 
+/// The option by which the host's job is handed a bundle, before clang 24 and from then on.
+const EMBEDDING_OPTIONS: [&str; 2] = ["-fcuda-include-gpubinary", "-foffload-include-binary"];
+
 /// What a command packs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Packs {
@@ -45,7 +48,9 @@ pub fn by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
     let device_only = call.side() == Side::Device;
     if call.phase() < Phase::Object || call.has(Role::EmitLlvm) {
         Packs::Nothing("the output is text or bitcode, which the flag would turn into a binary bundle")
-    } else if call.side() == Side::Host && call.values(Role::Cc1).any(|word| word == "-fcuda-include-gpubinary") {
+    } else if call.side() == Side::Host
+        && call.values(Role::Cc1).any(|word| EMBEDDING_OPTIONS.iter().any(|name| word == *name))
+    {
         Packs::UnreachableBundle
     } else if call.side() == Side::Host {
         Packs::Nothing("only the host side is compiled")

@@ -25,7 +25,7 @@ pub enum Route {
 impl Route {
     pub fn of(request: &Request, toolchain: &Toolchain) -> Route {
         let call = &request.invocation;
-        let has_cache = toolchain.probe.hides_ccache || request.chain.has_cache();
+        let has_cache = has_cache(request, toolchain);
         let edits = os::bytes(request.env.get(OVERRIDE_VARIABLE).unwrap_or_default());
         match request.chain.launcher_kind() {
             _ if !is_cacheable(call) => Route::Direct,
@@ -38,13 +38,23 @@ impl Route {
             _ if has_cache && has_fragile_xarch(call) => {
                 Route::AroundCaches("a cache may drop an -Xarch_ option, or part it from its value")
             }
-            _ if toolchain.probe.hides_ccache => Route::Opaque,
+            _ if toolchain.probe.hides_cache => Route::Opaque,
             LauncherKind::Transparent => Route::Direct,
             LauncherKind::Ccache if hides_depfile_options(call) => Route::Opaque,
             LauncherKind::Ccache => Route::Ccache,
             LauncherKind::Opaque => Route::Opaque,
         }
     }
+}
+
+/// Whether a cache is known to stand between the guard and clang.
+pub fn has_cache(request: &Request, toolchain: &Toolchain) -> bool {
+    toolchain.probe.hides_cache || request.chain.has_cache()
+}
+
+/// The notice for a compile that goes around its cache.
+pub fn not_cached(reason: &str) -> String {
+    format!("this compile is not cached: {reason}")
 }
 
 /// Whether a cache would not see the depfile options, so that a hit would write no depfile. clang-cl takes them

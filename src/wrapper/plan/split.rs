@@ -9,15 +9,14 @@ use bstr::ByteSlice;
 
 use super::ccache::CACHE_FOR_PARTS_VARIABLE;
 use super::compress::{self, Compression};
-use super::deps::Pass;
+use super::deps::{self, Pass};
 use super::route::Route;
 use super::steps::{Depfile, Part, Remarks, Split, Stage, Step};
-use super::{clang_cl, compile};
+use super::{clang_cl, compile, unit_id};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, EnvChange, Request, TemporaryFiles};
-use crate::wrapper::depfile::PASS_TARGET;
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Arg, Chain, Family, Headers, Language, LauncherKind, Phase, Role, Side, quietly};
+use crate::wrapper::driver::{Arg, Chain, Family, Language, LauncherKind, Phase, Role, Side, quietly};
 use crate::wrapper::settings::{Compress, Settings, Splitting};
 use crate::wrapper::toolchain::{Identity, OVERRIDE_VARIABLE, Recipe, Toolchain, Workshop};
 
@@ -134,6 +133,7 @@ impl Parts<'_> {
         let outputs = compile::file_outputs(&self.request.invocation);
         let depfile = depfile.map(Arc::new);
         let mut afterwards = compile::checks(compression.check.as_ref(), &outputs);
+        afterwards.extend(unit_id::sharing(&self.request.invocation, &outputs));
         afterwards.extend(depfile.clone().map(Step::WriteDepfile));
         let devices = self.recipe.archs.iter().enumerate().map(|(index, arch)| self.device(index, arch));
         let split = Split {
@@ -178,7 +178,7 @@ impl Parts<'_> {
             Role::ForOneArch => call.spelled(|other| other == arg).first().is_some_and(|word| *word != *own_prefix),
             role => role.is_about_depfile() || compress::is_compress_option(arg),
         };
-        added.extend(self.only_arch(arch.unwrap_or(ARCH_FOR_THE_HOST)));
+        added.extend(only_arch(arch.unwrap_or(ARCH_FOR_THE_HOST)));
         added.extend(self.unit_id_option().filter(|_| !call.has(Role::UnitId)));
         // The driver has judged the whole command. Each part would call the other side's options unused.
         added.extend(["-Qunused-arguments", "-c", "-o"].map(OsString::from));
@@ -186,9 +186,7 @@ impl Parts<'_> {
         let mut depfile = None;
         if let Pass::Run(headers) = self.pass {
             let path = depfile.insert(workshop.file(&format!("{name}.d")));
-            let write = if headers == Headers::All { "-MD" } else { "-MMD" };
-            added.extend(self.gnu_options(&[write, "-MT", PASS_TARGET, "-MF"]));
-            added.push(call.dialect.spell_gnu(path));
+            added.extend(deps::options_for_own_depfile(call.dialect, headers, path));
         }
         let is_about_colour =
             |word: &OsString| os::bytes(word).starts_with(b"-f") && os::bytes(word).contains_str("color");
@@ -210,16 +208,6 @@ impl Parts<'_> {
         Part { command, output, depfile, log: workshop.file(&format!("{name}.log")) }
     }
 
-    /// The options that replace any list of GPUs with this one.
-    fn only_arch(&self, arch: &str) -> Vec<OsString> {
-        let mut options = vec!["--no-offload-arch=all".into(), os::concat("--offload-arch=", arch)];
-        if self.request.invocation.family == Family::Hipcc {
-            // hipcc moves `--offload-arch` to the front, where it is cancelled. This other name for it stays in place.
-            options.push(os::concat("--cuda-gpu-arch=", arch));
-        }
-        options
-    }
-
     /// A second guard, and behind it the user's launchers and compiler.
     fn chain(&self) -> Chain {
         let request = self.request;
@@ -231,7 +219,7 @@ impl Parts<'_> {
             }
             _ => launchers.extend_from_slice(&request.chain.launchers),
         }
-        Chain { launchers, compiler: request.chain.compiler.clone() }
+        request.chain.behind(launchers)
     }
 
     /// The ccache that has missed the whole result and called this guard, with its own options; empty if none has.
@@ -254,4 +242,10 @@ impl Parts<'_> {
     fn gnu_options(&self, words: &[&str]) -> Vec<OsString> {
         words.iter().map(|word| self.request.invocation.dialect.spell_gnu(word)).collect()
     }
+}
+
+/// The options that replace any list of GPUs with this one. hipcc, which a script may hide, moves `--offload-arch` to
+/// the front, where it is cancelled. Its other name stays in place.
+fn only_arch(arch: &str) -> [OsString; 3] {
+    ["--no-offload-arch=all".into(), os::concat("--offload-arch=", arch), os::concat("--cuda-gpu-arch=", arch)]
 }

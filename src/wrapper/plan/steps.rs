@@ -58,6 +58,8 @@ pub enum Action {
     Forward(Command),
     /// Stop, with this message.
     Refuse(String),
+    /// End at once with this code and without these files, so that the ccache in front gives up and stores nothing.
+    TurnAway { notice: Option<String>, code: u8, removes: Vec<PathBuf> },
     /// Run each stage after the one before has succeeded. After a failure, no unfinished output stays.
     Run(Vec<Stage>),
 }
@@ -90,10 +92,15 @@ pub enum Step {
         output: PathBuf,
         check: Check,
     },
+    /// Let an object be linked with another that has the same unit id.
+    ShareUnitId(PathBuf),
+    /// Read an output that the guard has had no hand in, and warn if it holds plain GPU code.
+    LookForPlainCode(PathBuf),
+    Notice(String),
     /// Add text to the end of a file, where `-` is stdout.
     Append {
         file: PathBuf,
-        text: String,
+        text: Vec<u8>,
     },
 }
 
@@ -105,7 +112,8 @@ impl Step {
             Step::Split(split) => split.parts().map(|part| &part.command).collect(),
             Step::Scan(file) | Step::WriteDepfile(file) => file.passes().collect(),
             Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
-            Step::Check { .. } | Step::Append { .. } => Vec::new(),
+            Step::Check { .. } | Step::ShareUnitId(_) | Step::LookForPlainCode(_) => Vec::new(),
+            Step::Notice(_) | Step::Append { .. } => Vec::new(),
         }
     }
 
@@ -115,8 +123,8 @@ impl Step {
             Step::Compile(compile) => &compile.outputs,
             Step::Split(split) => std::slice::from_ref(&split.output),
             Step::WriteDepfile(file) => &file.outputs,
-            Step::Check { output, .. } => std::slice::from_ref(output),
-            Step::Scan(_) | Step::List(_) | Step::Append { .. } => &[],
+            Step::Check { output, .. } | Step::ShareUnitId(output) => std::slice::from_ref(output),
+            Step::Scan(_) | Step::List(_) | Step::LookForPlainCode(_) | Step::Notice(_) | Step::Append { .. } => &[],
         }
     }
 }
@@ -127,7 +135,15 @@ pub struct Compile {
     pub command: Command,
     /// To run instead if a bundle turns out too large for version 2.
     pub as_version_3: Option<Command>,
+    /// A code besides zero with which it reports success.
+    pub other_success: Option<u8>,
     pub outputs: Vec<PathBuf>,
+}
+
+impl Compile {
+    pub fn new(command: Command, outputs: Vec<PathBuf>) -> Compile {
+        Compile { command, as_version_3: None, other_success: None, outputs }
+    }
 }
 
 /// One compile as several jobs, whose results make a plain bundle, or an object that holds one.
@@ -173,6 +189,8 @@ pub struct Depfile {
     pub outputs: Vec<PathBuf>,
     /// The folder that the names in it are relative to.
     pub folder: PathBuf,
+    /// The values of `-I`, in which the assembler also looks for its files.
+    pub include_folders: Vec<PathBuf>,
 }
 
 impl Depfile {

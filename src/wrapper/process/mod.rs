@@ -1,5 +1,6 @@
 //! Starting processes, running several at once, and leaving none behind.
 
+pub mod ancestors;
 mod argv;
 mod build;
 mod leftovers;
@@ -16,4 +17,12 @@ pub use self::build::run_build;
 pub use self::leftovers::{Expected, Leftover};
 pub use self::permits::{Permits, inherited_jobserver};
 pub use self::platform::{Supervisor, die_with_parent, exit_like};
-pub use self::spawner::{CannotRun, NO_PROCESS, Spawner, ask, forward, needs_supervision};
+pub use self::spawner::{CannotRun, NO_PROCESS, Spawner, ask, capture, forward, needs_supervision, temporary_folder};
+
+/// The status of a process that has ended with this code.
+pub fn status_of(code: u8) -> std::process::ExitStatus {
+    #[cfg(unix)]
+    return std::os::unix::process::ExitStatusExt::from_raw(i32::from(code) << 8);
+    #[cfg(windows)]
+    return std::os::windows::process::ExitStatusExt::from_raw(code.into());
+}

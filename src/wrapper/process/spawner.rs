@@ -137,9 +137,21 @@ fn scratch_folder(fallback: &Path) -> Result<TempDir> {
     folder.context("cannot make a temporary folder; set TMPDIR to a writable one")
 }
 
+/// A temporary folder that is removed even if the guard is killed.
+pub fn temporary_folder(supervisor: &Supervisor) -> Option<TempDir> {
+    let folder = TempDir::with_prefix("hipcc-guard-").ok()?;
+    supervisor.remove_if_killed(&Leftover::Scratch(folder.path().into()));
+    Some(folder)
+}
+
+/// Runs one command, and keeps what it prints. `None` if it cannot be run.
+pub fn capture(supervisor: &Supervisor, command: &Command) -> Option<Output> {
+    Spawner::new(supervisor, &[command], Path::new(".")).and_then(|spawner| spawner.capture(command)).ok()
+}
+
 /// All that a command prints, stdout first. One that cannot be run prints nothing.
 pub fn ask(supervisor: &Supervisor, command: &Command) -> Vec<u8> {
-    let answer = Spawner::new(supervisor, &[command], Path::new(".")).and_then(|spawner| spawner.capture(command));
+    let answer = capture(supervisor, command);
     supervisor.die_if_signalled();
     answer.map(|output| [output.stdout, output.stderr].concat()).unwrap_or_default()
 }

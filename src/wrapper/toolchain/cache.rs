@@ -1,11 +1,12 @@
-//! Remembers probes. An entry holds only while every file that it depends on is unchanged.
+//! Remembers probes. An entry holds only while every file that it depends on is unchanged. A launcher, or a script that
+//! does more than run one clang, may depend on anything, so it is asked each time.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::probe::{self, Identity, Probe};
+use super::probe::{self, Probe};
 use super::rocm::Search;
 use crate::support::key::Key;
 use crate::support::stamp::Stamp;
@@ -68,7 +69,7 @@ pub fn probe(request: &Request, search: &Search, supervisor: &Supervisor) -> Pro
     watched.extend(inputs_reported(request, &probe).into_iter().map(Watched::now));
     let entry = Entry { probe, watched };
     if let Some(file) = &file
-        && matches!(entry.probe.identity, Identity::Clang { .. })
+        && entry.probe.is_lasting
         && let Err(error) = store(file, &entry)
     {
         tracing::debug!("{error:#}");
@@ -120,7 +121,6 @@ fn store(file: &Path, entry: &Entry) -> anyhow::Result<()> {
 fn file_for(request: &Request, command: &Command) -> Option<PathBuf> {
     let mut key = Key::default();
     key.add("guard", env!("CARGO_PKG_VERSION"));
-    key.add("entry format", "2");
     key.add_each("program", command.chain.words());
     key.add_each("argument", command.args.iter().filter_map(Piece::word));
     key.add_each("rocm", &request.settings.rocm);

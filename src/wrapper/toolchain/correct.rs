@@ -6,7 +6,7 @@ use super::jobs::Jobs;
 use super::probe::{Identity, Probe};
 use super::suspicion::{self, OVERRIDE_VARIABLE};
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Config, Dialect, Invocation, Phase, Role, Side};
+use crate::wrapper::driver::{Config, Dialect, Input, Invocation, Language, Phase, Role, Side};
 use crate::wrapper::process::Supervisor;
 
 /// Adds the options of the configuration files. Then, if the reading could still be wrong, asks for
@@ -14,7 +14,7 @@ use crate::wrapper::process::Supervisor;
 pub fn reading(request: &mut Request, probe: &Probe, supervisor: &Supervisor) -> Option<Jobs> {
     let config = Config::read(&config_files(&request.invocation, probe));
     request.invocation.configure(config, &request.env);
-    let doubt = doubt(request, probe)?;
+    let doubt = doubt(request, probe).filter(|_| request.invocation.unparsed.is_none())?;
     tracing::debug!("asking the compiler for its jobs, because {doubt}");
     let jobs = Jobs::ask(request, supervisor)?;
     let call = &mut request.invocation;
@@ -25,6 +25,14 @@ pub fn reading(request: &mut Request, probe: &Probe, supervisor: &Supervisor) ->
         call.move_to(folder, &request.env);
     }
     call.take_as_hip(&jobs.hip_sources());
+    if has_doubtful_input(call) && jobs.are_accepted() {
+        let sources = jobs.hip_sources();
+        let is_value = |input: &&Input| {
+            is_missing(input, call) || (input.language == Language::Hip && !sources.contains(&input.path))
+        };
+        let values: Vec<PathBuf> = call.inputs.iter().filter(is_value).map(|input| input.path.clone()).collect();
+        call.take_as_values(|word| values.iter().any(|value| value == word));
+    }
     if !names_are_certain(call) || request.env.has(OVERRIDE_VARIABLE) {
         call.known_outputs = Some(jobs.outputs());
     }
@@ -52,6 +60,8 @@ fn doubt(request: &Request, probe: &Probe) -> Option<&'static str> {
         Some("it runs in another folder")
     } else if request.env.has(OVERRIDE_VARIABLE) {
         Some("a variable edits the command")
+    } else if has_doubtful_input(call) {
+        Some("what looks like an input may be the value of an option")
     } else if (has_host_source || !call.compiles_hip()) && suspicion::may_hide_hip(request) {
         Some("it may take more for HIP than the command says")
     } else if call.compiles_hip() && call.phase() >= Phase::Object && !names_are_certain(call) {
@@ -61,6 +71,17 @@ fn doubt(request: &Request, probe: &Probe) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// Whether clang would refuse the command as the guard reads it: an input is missing, or two objects have one name.
+fn has_doubtful_input(call: &Invocation) -> bool {
+    let names_one_object = call.phase() == Phase::Object && call.has(Role::Output);
+    let is_wrong = || names_one_object || call.inputs.iter().any(|input| is_missing(input, call));
+    call.compiles_hip() && call.inputs.len() > 1 && is_wrong()
+}
+
+fn is_missing(input: &Input, call: &Invocation) -> bool {
+    !input.is_stdin() && !call.resolve(&input.path).exists()
 }
 
 /// Default names depend on the target, the offload driver and clang's version, except for plain objects.

@@ -1,17 +1,19 @@
 //! All that a plan knows about the machine.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::jobs::Jobs;
+use super::preprocessed::Preprocessed;
 use super::probe::Probe;
-use super::rocm::{Search, THEROCK_DEVICE_LIBS};
-use super::sources;
+use super::rocm::{self, Search, THEROCK_DEVICE_LIBS};
 use super::unit::Unit;
 use super::workshop::Workshop;
 use super::{cache, correct};
+use crate::support::os;
 use crate::support::stamp::Stamp;
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Family, LauncherKind, Role, Side};
+use crate::wrapper::driver::{Family, Invocation, Language, Role, Side};
 use crate::wrapper::process::Supervisor;
 
 /// The default is what holds for a command that is only forwarded, about which nothing is learned.
@@ -27,8 +29,8 @@ pub struct Toolchain {
     pub compiler_stamp: Option<Stamp>,
     /// Whether a source is a pipe, which the compile and a pass cannot both read.
     pub has_piped_source: bool,
-    /// Whether a source has an `#embed` directive. It is looked for only behind ccache.
-    pub source_embeds: bool,
+    /// Learned only if a cache needs it. `Err` says why no key can be made from it.
+    pub preprocessed: Option<Result<Preprocessed, &'static str>>,
     /// Set up only for a command that may be split.
     pub workshop: Option<Workshop>,
 }
@@ -47,14 +49,20 @@ impl Toolchain {
             } else {
                 Unit::default()
             },
-            device_libs: if lacks_device_libs { find_device_libs(&rocm_search(request)) } else { None },
+            device_libs: if lacks_device_libs { find_device_libs(&rocm_search(request), &probe) } else { None },
             compiler_stamp: Stamp::of(Path::new(&request.chain.compiler)),
-            has_piped_source: sources::any_is_pipe(call),
-            source_embeds: request.chain.launcher_kind() == LauncherKind::Ccache && sources::any_embeds(call),
+            has_piped_source: has_piped_source(call),
+            preprocessed: None,
             workshop: None,
             probe,
         }
     }
+}
+
+fn has_piped_source(call: &Invocation) -> bool {
+    let is_pipe = |path: &Path| fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir());
+    let sources = call.inputs.iter().filter(|input| input.language != Language::Other && !input.is_stdin());
+    sources.map(|input| call.resolve(&input.path)).any(|path| !os::is_null_device(&path) && is_pipe(&path))
 }
 
 fn rocm_search(request: &Request) -> Search<'_> {
@@ -76,6 +84,8 @@ fn needs_device_libs(request: &Request) -> bool {
     call.compiles_hip() && call.side() != Side::Host && !call.has(Role::NoDeviceLibs) && !is_given
 }
 
-fn find_device_libs(search: &Search) -> Option<PathBuf> {
-    search.roots().map(|root| root.join(THEROCK_DEVICE_LIBS)).find(|folder| folder.join("ocml.bc").is_file())
+fn find_device_libs(search: &Search, probe: &Probe) -> Option<PathBuf> {
+    let in_root =
+        search.roots().map(|root| root.join(THEROCK_DEVICE_LIBS)).find(|folder| rocm::holds_device_libs(folder));
+    in_root.or_else(|| rocm::device_libs_of_clang(&which::which(probe.installed_dir.as_ref()?.join("clang")).ok()?))
 }

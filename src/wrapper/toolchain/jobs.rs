@@ -1,7 +1,7 @@
 //! The list of jobs that clang prints for `-###`: what a command would really do.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
@@ -15,12 +15,17 @@ use crate::wrapper::process::{self, Supervisor};
 const NEW_DRIVER_TOOLS: [&str; 3] = ["clang-linker-wrapper", "clang-offload-packager", "llvm-offload-binary"];
 
 #[derive(Debug, Default)]
-pub struct Jobs(Vec<Job>);
+pub struct Jobs {
+    jobs: Vec<Job>,
+    /// Whether the driver has also reported an error.
+    has_error: bool,
+}
 
 #[derive(Debug)]
 pub(super) struct Job {
     /// Without folder or extension.
     pub program: String,
+    path: PathBuf,
     args: Vec<Vec<u8>>,
 }
 
@@ -70,32 +75,59 @@ impl Jobs {
         let mut jobs = Vec::new();
         for line in output.lines().filter(|line| line.starts_with(b" \"")) {
             let mut words = response::split(line, Quoting::Gnu).into_iter();
-            if let Some(program) = words.next() {
-                jobs.push(Job { program: os::program_name(os::from_bytes(program)), args: words.collect() });
+            if let Some(path) = words.next().map(os::from_bytes) {
+                jobs.push(Job { program: os::program_name(&path), path: path.into(), args: words.collect() });
             }
         }
-        if jobs.is_empty() { None } else { Some(Jobs(jobs)) }
+        let has_error = output.lines().any(|line| !line.starts_with(b" \"") && line.contains_str("error: "));
+        if jobs.is_empty() { None } else { Some(Jobs { jobs, has_error }) }
+    }
+
+    /// Whether the driver has found no fault with the command.
+    pub fn are_accepted(&self) -> bool {
+        !self.has_error
+    }
+
+    /// The path of the clang that has listed the jobs.
+    pub fn clang(&self) -> Option<&Path> {
+        self.jobs.iter().find(|job| job.has("-cc1")).map(|job| &*job.path)
+    }
+
+    /// The paths of all the programs that would run, in order.
+    pub fn programs(&self) -> impl Iterator<Item = &Path> {
+        self.jobs.iter().map(|job| &*job.path)
+    }
+
+    /// The options of every compile, without those that name a temporary file or the working folder, or derive from them.
+    pub fn lasting_options(&self) -> impl Iterator<Item = &[u8]> {
+        const FLEETING: [&str; 3] = ["-cuid=", "-fdebug-compilation-dir=", "-fcoverage-compilation-dir="];
+        let outputs: Vec<&[u8]> = self.jobs.iter().filter_map(Job::output).collect();
+        let options = self.jobs.iter().filter(|job| job.has("-cc1")).flat_map(|job| &job.args).map(Vec::as_slice);
+        options.filter(move |option| {
+            !FLEETING.iter().any(|start| option.starts_with(start.as_bytes()))
+                && !outputs.iter().any(|output| option.ends_with(output))
+        })
     }
 
     pub(super) fn all(&self) -> &[Job] {
-        &self.0
+        &self.jobs
     }
 
     /// The folder that the compiler runs in, if a job says so and this machine has such a folder.
     pub fn folder(&self) -> Option<PathBuf> {
-        let named = self.0.iter().find_map(|job| job.joined("-fdebug-compilation-dir=").next())?;
+        let named = self.jobs.iter().find_map(|job| job.joined("-fdebug-compilation-dir=").next())?;
         Some(PathBuf::from(os::from_bytes(named))).filter(|folder| folder.is_dir())
     }
 
     /// The sources that are compiled as HIP, by their names on the command line.
     pub fn hip_sources(&self) -> Vec<PathBuf> {
-        let compiles = self.0.iter().filter(|job| job.compiles_hip());
+        let compiles = self.jobs.iter().filter(|job| job.compiles_hip());
         compiles.filter_map(|job| job.args.last()).map(|name| os::from_bytes(&name[..]).into()).collect()
     }
 
     /// The processor and features of each job for a GPU, in order.
     pub fn device_targets(&self) -> Vec<OsString> {
-        let for_device = self.0.iter().filter(|job| job.has("-fcuda-is-device"));
+        let for_device = self.jobs.iter().filter(|job| job.has("-fcuda-is-device"));
         let parts = for_device
             .flat_map(|job| job.after("-triple").chain(job.after("-target-cpu")).chain(job.after("-target-feature")));
         parts.map(os::from_bytes).collect()
@@ -103,17 +135,17 @@ impl Jobs {
 
     /// The device libraries that the jobs link.
     pub fn device_libraries(&self) -> Vec<PathBuf> {
-        let named = self.0.iter().flat_map(|job| job.after("-mlink-builtin-bitcode"));
+        let named = self.jobs.iter().flat_map(|job| job.after("-mlink-builtin-bitcode"));
         named.map(|name| os::from_bytes(name).into()).collect()
     }
 
     /// Whether the command has asked for a depfile. Even the jobs that write none are told its target.
     pub fn ask_for_depfile(&self) -> bool {
-        self.0.iter().any(|job| job.has("-cc1") && job.has("-MT"))
+        self.jobs.iter().any(|job| job.has("-cc1") && job.has("-MT"))
     }
 
     pub fn use_new_driver(&self) -> bool {
-        self.0.iter().any(|job| job.has("--offload-new-driver") || NEW_DRIVER_TOOLS.contains(&&*job.program))
+        self.jobs.iter().any(|job| job.has("--offload-new-driver") || NEW_DRIVER_TOOLS.contains(&&*job.program))
     }
 
     /// Whether some job may pack finished HIP code into a bundle.
@@ -122,15 +154,15 @@ impl Jobs {
             let has_empty_host = job.joined("-input=").any(|input| input == b"/dev/null" || input == b"nul");
             job.program.starts_with("clang-offload-bundler") && has_empty_host && !job.has("-unbundle")
         };
-        self.0.iter().any(|job| bundles(job) || job.program == "clang-linker-wrapper")
+        self.jobs.iter().any(|job| bundles(job) || job.program == "clang-linker-wrapper")
     }
 
     /// The files that are written, and that no later job takes up.
     pub fn outputs(&self) -> Vec<PathBuf> {
         let mut outputs = Vec::new();
-        for (index, job) in self.0.iter().enumerate() {
+        for (index, job) in self.jobs.iter().enumerate() {
             if let Some(output) = job.output()
-                && !self.0[index + 1..].iter().any(|later| later.reads(output))
+                && !self.jobs[index + 1..].iter().any(|later| later.reads(output))
             {
                 outputs.push(os::from_bytes(output).into());
             }

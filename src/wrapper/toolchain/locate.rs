@@ -2,11 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::iter::once_with;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::rocm::{COMPILER_FOLDERS, Search};
+use super::rocm::{self, COMPILER_FOLDERS, Search};
 use super::{hipcc, mirror};
 use crate::support::env::Env;
 use crate::support::os;
@@ -25,18 +26,31 @@ pub fn stand_in(settings: &Settings, env: &Env) -> Result<Chain> {
         return from_setting(setting);
     }
     let search = Search { named: settings.rocm.iter().cloned().collect(), programs: Vec::new(), env };
-    let in_roots = search.roots().flat_map(|root| COMPILER_FOLDERS.map(|folder| root.join(folder)));
+    let in_roots = search.roots().flat_map(|root| {
+        // A distribution's root is /usr, where the plain name belongs to a clang that may have no device libraries.
+        let [in_lib, in_llvm, in_bin] = COMPILER_FOLDERS.map(|folder| root.join(folder));
+        let hipconfig = in_bin.join("hipconfig");
+        [in_lib, in_llvm]
+            .into_iter()
+            .chain(once_with(move || hipcc::ask_hipconfig(&hipconfig, env)).flatten())
+            .chain([in_bin])
+    });
     let mut looked = Vec::new();
-    for folder in env.path("HIP_CLANG_PATH").map(Path::to_owned).into_iter().chain(in_roots) {
+    for folder in env.path(hipcc::CLANG_PATH_VARIABLE).map(Path::to_owned).into_iter().chain(in_roots) {
         if let Some(chain) = ROOT_NAMES.iter().find_map(|name| first_real(candidates(folder.join(name).as_ref()))) {
             return Ok(chain);
         }
         looked.push(os::show(&folder));
     }
-    let mut names = vec!["amdclang++".to_owned(), "clang++".to_owned()];
-    names.extend(VERSIONS.rev().map(|version| format!("clang++-{version}")));
-    names.push("hipcc".to_owned());
-    if let Some(chain) = names.iter().find_map(|name| first_real(candidates(name.as_ref()))) {
+    let named = |name: &str| first_real(candidates(name.as_ref()));
+    let versioned = || VERSIONS.rev().filter_map(|version| named(&format!("clang++-{version}")));
+    let has_device_libs = |chain: &Chain| rocm::device_libs_of_clang(chain.compiler.as_ref()).is_some();
+    let on_path = named("amdclang++")
+        .or_else(|| named("clang++"))
+        .or_else(|| versioned().find(has_device_libs))
+        .or_else(|| versioned().next())
+        .or_else(|| named("hipcc"));
+    if let Some(chain) = on_path {
         return Ok(chain);
     }
     bail!(
@@ -67,15 +81,15 @@ fn from_setting(setting: &OsStr) -> Result<Chain> {
     }
 }
 
-/// What a link in a [mirror] stands for.
+/// What a shim in a [mirror] stands for.
 pub struct Mirrored {
     /// The mirror's `bin`.
     pub mirror: PathBuf,
-    /// The real compiler or cache.
+    /// The real compiler, cache or CMake.
     pub program: PathBuf,
 }
 
-/// The program behind the link that was called, by its path or its bare name; `None` unless that is in a mirror.
+/// The program behind the shim that was called, by its path or its bare name; `None` unless that is in a mirror.
 pub fn behind_mirror(link: &OsStr, env: &Env) -> Result<Option<Mirrored>> {
     let path = mirror::path_of(link);
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
@@ -98,7 +112,7 @@ pub fn unmirrored(chain: Chain, in_run: bool) -> Chain {
         if real == path { word } else { real.into() }
     };
     let launchers = chain.launchers.into_iter().map(|word| if is_cache(&word) { real(word) } else { word });
-    Chain { launchers: launchers.collect(), compiler: real(chain.compiler) }
+    Chain { launchers: launchers.collect(), compiler: real(chain.compiler), ..chain }
 }
 
 /// The next program on `PATH` with the name of a link to the guard.
@@ -131,7 +145,7 @@ pub fn resolve(chain: Chain) -> Result<Chain> {
     }
     match first_real(found) {
         Some(real) if chain.has_cache() => Ok(Chain { compiler: real.compiler, ..chain }),
-        Some(real) => Ok(Chain { launchers: [chain.launchers, real.launchers].concat(), compiler: real.compiler }),
+        Some(real) => Ok(real.behind([&chain.launchers[..], &real.launchers].concat())),
         None => bail!(
             "'{}' is a link to the guard or a cache, and PATH has no real compiler of that name",
             os::show(&chain.compiler)
@@ -151,12 +165,7 @@ fn first_real(candidates: Vec<PathBuf>) -> Option<Chain> {
     for path in candidates.into_iter().filter(|path| !is_this_program(path)) {
         match cache_behind(&path) {
             Some(program) => cache = cache.or(Some(program)),
-            None => {
-                return Some(Chain {
-                    launchers: cache.into_iter().map(OsString::from).collect(),
-                    compiler: path.into(),
-                });
-            }
+            None => return Some(Chain::bare(path).behind(cache.into_iter().map(OsString::from).collect())),
         }
     }
     None
@@ -167,11 +176,11 @@ fn cache_behind(link: &Path) -> Option<PathBuf> {
     dunce::canonicalize(link).ok().filter(|target| is_cache(target.as_os_str()))
 }
 
-/// True for a guard under its own name, and for a link to this one or a copy of it.
+/// True for a guard under its own name, for a shim, and for a link to this guard or a copy of it.
 fn is_this_program(path: &Path) -> bool {
     let size = |path: &Path| fs::metadata(path).map(|file| file.len()).ok();
     let is_copy = |own: PathBuf| size(&own) == size(path) && same_start(&own, path);
-    dunce::canonicalize(path).is_ok_and(|target| is_guard(target.as_os_str()))
+    dunce::canonicalize(path).is_ok_and(|target| is_guard(target.as_os_str()) || mirror::is_shim(&target))
         || std::env::current_exe().is_ok_and(is_copy)
 }
 

@@ -1,5 +1,5 @@
-//! A mirror stands in for a folder of LLVM's programs: its compilers and caches are links to the guard, and all else leads to
-//! the real thing. `run` puts mirrors on `PATH` and into `HIP_CLANG_PATH`.
+//! A mirror stands in for a folder of programs: its compilers, caches and CMake are shims that start the guard, and LLVM's
+//! other programs are links to the real ones. `run` puts mirrors on `PATH` and into `HIP_CLANG_PATH`.
 //!
 //!     links-KEY/real-folder    the path of the folder that it stands for
 //!     links-KEY/bin/           the programs
@@ -16,13 +16,17 @@ use anyhow::{Context, Result};
 use crate::support::key::Key;
 use crate::support::{atomic, os};
 
+/// As the guard's first argument: a shim has started it, and the shim's path follows.
+pub const SHIM_FLAG: &str = "--guard-shim";
 const FOLDER_PREFIX: &str = "links-";
 const REAL_FOLDER_FILE: &str = "real-folder";
 const COMPILERS: [&str; 6] = ["clang", "clang++", "clang-cl", "amdclang", "amdclang++", "amdclang-cl"];
 /// A cache in front of hipcc would answer from an earlier, unguarded build. So the guard goes in front of it.
 const CACHES: [&str; 2] = ["ccache", "sccache"];
-/// How the names of LLVM's other programs begin. Others are left out, since on `PATH` they would hide the real ones.
-const TOOLS: [&str; 9] = ["amd", "clang", "flang", "ld.lld", "llc", "lld", "llvm", "offload-arch", "opt"];
+/// How the names of the programs begin that are looked for beside clang or CMake. Others are left out, since on `PATH`
+/// they would hide the real ones.
+const TOOLS: [&str; 11] =
+    ["amd", "clang", "flang", "ld.lld", "llc", "lld", "llvm", "offload-arch", "opt", "cpack", "ctest"];
 const NEIGHBOURS: [&str; 5] = ["amdgcn", "include", "lib", "lib64", "share"];
 /// Debian's and Ubuntu's hipcc runs `clang++-N`.
 const VERSIONS: std::ops::RangeInclusive<u32> = 13..=32;
@@ -43,9 +47,17 @@ pub fn is_compiler(name: &OsStr) -> bool {
     COMPILERS.contains(&name.as_str()) || unversioned.strip_suffix('-').is_some_and(|stem| COMPILERS.contains(&stem))
 }
 
-/// Whether a mirror has a link to the guard under this name.
+/// Whether a mirror has a shim under this name.
 pub fn is_intercepted(name: &OsStr) -> bool {
-    is_compiler(name) || CACHES.contains(&os::program_name(name).as_str())
+    is_compiler(name) || is_cmake(name) || CACHES.contains(&os::program_name(name).as_str())
+}
+
+pub fn is_cmake(program: &OsStr) -> bool {
+    os::program_name(program) == "cmake"
+}
+
+pub fn is_shim(program: &Path) -> bool {
+    is_intercepted(program.as_os_str()) && program.parent().and_then(real_folder).is_some()
 }
 
 /// The folder that `folder` stands for, if it is a mirror's `bin`. It is empty if there was none to be found.
@@ -70,7 +82,7 @@ pub fn path_of(program: &OsStr) -> PathBuf {
     if path.components().count() > 1 { path.to_owned() } else { which::which(program).unwrap_or_default() }
 }
 
-/// Makes or renews, under `home`, the mirror of the folder `real`, and returns its `bin`.
+/// Makes or renews, under `home`, the mirror of the folder `real`, and returns its `bin`. It writes nothing if all is in place.
 pub fn make(home: &Path, guard: &Path, real: &Path, names: Names) -> Result<PathBuf> {
     let mut key = Key::default();
     key.add("guard", guard);
@@ -79,7 +91,7 @@ pub fn make(home: &Path, guard: &Path, real: &Path, names: Names) -> Result<Path
     let root = home.join(format!("{FOLDER_PREFIX}{}", key.finish()));
     let bin = root.join("bin");
     fs::create_dir_all(&bin).with_context(|| atomic::cannot_write(&bin))?;
-    atomic::write(&root.join(REAL_FOLDER_FILE), os::bytes(real))?;
+    atomic::update(&root.join(REAL_FOLDER_FILE), os::bytes(real))?;
 
     let mut programs = names_in(real);
     if names == Names::All && cfg!(unix) {
@@ -94,7 +106,7 @@ pub fn make(home: &Path, guard: &Path, real: &Path, names: Names) -> Result<Path
     }
     for name in &programs {
         if is_intercepted(name) {
-            link_to_guard(guard, &bin.join(name))?;
+            shim(guard, &bin.join(name))?;
         } else if TOOLS.iter().any(|start| os::bytes(name).starts_with(start.as_bytes())) {
             link(&real.join(name), &bin.join(name))?;
         }
@@ -118,9 +130,28 @@ fn link(target: &Path, path: &Path) -> Result<()> {
     if fs::read_link(path).is_ok_and(|old| old == target) { Ok(()) } else { atomic::link(target, path) }
 }
 
+/// A script whose interpreter is the guard. A link would not do: a build that resolves it would lose the program's name.
 #[cfg(unix)]
-fn link_to_guard(guard: &Path, path: &Path) -> Result<()> {
-    link(guard, path)
+fn shim(guard: &Path, path: &Path) -> Result<()> {
+    use std::io::Write;
+    use std::os::unix::fs::PermissionsExt;
+
+    use bstr::ByteSlice;
+
+    /// Older kernels read no more of the first line.
+    const MAX_FIRST_LINE: usize = 127;
+    let guard = os::bytes(guard);
+    let mut text = [b"#!", guard, b" ", SHIM_FLAG.as_bytes(), b"\n"].concat();
+    if text.len() > MAX_FIRST_LINE || guard.iter().any(u8::is_ascii_whitespace) {
+        let quoted = guard.replace("'", r"'\''");
+        text = [b"#!/bin/sh\nexec '", &quoted[..], b"' ", SHIM_FLAG.as_bytes(), b" \"$0\" \"$@\"\n"].concat();
+    }
+    if !path.is_symlink() && fs::read(path).is_ok_and(|old| old == text) {
+        return Ok(());
+    }
+    let mut file = atomic::AtomicFile::replacing(path)?;
+    file.file.write_all(&text).with_context(|| atomic::cannot_write(path))?;
+    file.commit(Some(fs::Permissions::from_mode(0o755)))
 }
 
 /// Few users may make links here, and hipcc runs only the compiler.
@@ -129,8 +160,8 @@ fn link(_target: &Path, _path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A copy of the guard, which knows by its name what it stands for.
 #[cfg(not(unix))]
-fn link_to_guard(guard: &Path, path: &Path) -> Result<()> {
-    let program = fs::read(guard).with_context(|| os::show(guard))?;
-    if fs::read(path).is_ok_and(|old| old == program) { Ok(()) } else { atomic::write(path, &program) }
+fn shim(guard: &Path, path: &Path) -> Result<()> {
+    atomic::update(path, &fs::read(guard).with_context(|| os::show(guard))?)
 }

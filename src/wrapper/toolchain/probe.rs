@@ -2,16 +2,20 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use super::jobs::Jobs;
+use super::mirror;
+use super::script::Script;
 use crate::formats::runtime::Rocm;
 use crate::support::key::Key;
 use crate::support::os;
+use crate::support::span::Span;
 use crate::wrapper::command::{Command, EnvChange, Request};
+use crate::wrapper::driver::response::{self, Quoting};
 use crate::wrapper::driver::{Arg, Family, LauncherKind, Origin, Piece, Role};
 use crate::wrapper::process::{self, Supervisor};
 
@@ -53,19 +57,23 @@ pub struct Probe {
     /// The folder of the real driver.
     pub installed_dir: Option<PathBuf>,
     pub lacks_device_libs: bool,
-    /// The "compiler" is a script or link that runs ccache.
-    pub hides_ccache: bool,
+    /// The "compiler" is a script that runs a cache.
+    pub hides_cache: bool,
     /// The compiler, or a launcher that it is run through, moves to another folder.
     pub changes_folder: bool,
     /// The one that it uses when the command does not choose.
     pub default_driver: OffloadDriver,
     /// The configuration files that it reads, its default ones included.
     pub config_files: Vec<PathBuf>,
-    /// A digest of the device libraries that it links.
-    pub device_libs_digest: String,
-    /// Those libraries, and the folders where it looks for default configuration files.
+    /// A digest of the programs that it runs, and of the device libraries that it links.
+    pub digest: String,
+    /// Those files, and the folders where it looks for default configuration files.
     #[serde(skip)]
     pub other_inputs: Vec<PathBuf>,
+    /// Whether the answers hold for as long as certain files are unchanged. What most scripts or a launcher will run
+    /// next time cannot be known.
+    #[serde(skip)]
+    pub is_lasting: bool,
 }
 
 /// A compiler that gives no answer is taken for a recent clang; its output is checked all the same.
@@ -78,7 +86,8 @@ impl Default for Probe {
 impl Probe {
     /// Whether some cache may store what this compiler makes of the request.
     pub fn finds_cache_in(&self, request: &Request) -> bool {
-        request.chain.launcher_kind() != LauncherKind::Transparent || self.hides_ccache || request.is_child_of_ccache()
+        let has_launcher = request.chain.launcher_kind() != LauncherKind::Transparent;
+        has_launcher || self.hides_cache || request.outer_cache.is_some()
     }
 
     fn read(raw: &[u8]) -> Probe {
@@ -117,12 +126,13 @@ impl Probe {
             hip_root: hip_root.map(PathBuf::from),
             installed_dir: after("InstalledDir: ").map(PathBuf::from),
             lacks_device_libs: output.contains("cannot find ROCm device library;"),
-            hides_ccache: output.contains("=== CCACHE "),
+            hides_cache: output.contains("=== CCACHE "),
             changes_folder: false,
             default_driver: if is_new_driver { OffloadDriver::New } else { OffloadDriver::Old },
             config_files: paths_after("Configuration file: ").collect(),
-            device_libs_digest: String::new(),
+            digest: String::new(),
             other_inputs: config_folders.collect(),
+            is_lasting: false,
         }
     }
 }
@@ -136,8 +146,6 @@ fn leading_version(text: &str) -> Option<Rocm> {
 /// The probe's command, with those options of the user's that choose the installation.
 pub fn command(request: &Request) -> Command {
     let call = &request.invocation;
-    let language: &[&str] =
-        if call.is_on(Role::Sycl) { &["-fsycl", "-x", "c++"] } else { &["-c", "--offload-arch=gfx900", "-x", "hip"] };
     let chooses_installation = |arg: &Arg| {
         use Role::*;
         arg.origin == Origin::CommandLine
@@ -146,12 +154,19 @@ pub fn command(request: &Request) -> Command {
     // It comes first, to win over a configuration file and lose to the user's own option.
     let mut words = Vec::from_iter(request.settings.rocm.iter().map(|root| os::concat("--rocm-path=", root)));
     words.extend(call.spelled(chooses_installation));
+    if !request.direct_chain().launchers.is_empty() {
+        // A launcher may choose the compiler by these, as Kokkos' does.
+        words.extend(call.line.words.iter().filter(|word| matches!(os::bytes(word), [b'-', b'D', _, ..])).cloned());
+    }
+    let language: &[&str] =
+        if call.is_on(Role::Sycl) { &["-fsycl", "-x", "c++"] } else { &["-c", "--offload-arch=gfx900", "-x", "hip"] };
     words.extend([&["-###", "-v"], &FLAGS, language, &["-"]].concat().into_iter().map(OsString::from));
     let mut command = request.query(words);
     if cfg!(unix) {
         // A ccache that a script hides gives itself away by its log.
         command.env.push(EnvChange::set("CCACHE_LOGFILE", "/dev/stderr"));
     }
+    command.env.push(EnvChange::set("HIPCC_VERBOSE", "1"));
     command
 }
 
@@ -169,16 +184,21 @@ pub fn run(request: &Request, command: &Command, supervisor: &Supervisor) -> Pro
         // Only Intel's driver has the job that compresses SYCL images.
         probe.compresses = output.contains_str("\"-offload-compress\"");
     }
+    let compiler = which::which(&command.chain.compiler).unwrap_or_default();
+    let script = Script::read(&compiler);
+    probe.hides_cache |= script.as_ref().is_some_and(Script::names_silent_cache);
     if let Some(jobs) = Jobs::read(&output) {
         let meant = request.invocation.resolve(".");
         probe.changes_folder =
             jobs.folder().is_some_and(|folder| !same_file::is_same_file(folder, meant).unwrap_or(false));
-        let mut digest = Key::default();
-        for library in jobs.device_libraries() {
-            digest.add_bytes("library", &fs::read(&library).unwrap_or_default());
-            probe.other_inputs.push(library);
-        }
-        probe.device_libs_digest = digest.finish();
+        let called = match &script {
+            Some(script) => script.fixed_program().map(|program| which_as_spelled(&program)),
+            None => Some(run_by_hipcc(&output).unwrap_or(compiler)),
+        };
+        let has_launcher = !command.chain.launchers.is_empty();
+        probe.is_lasting = !has_launcher && called.as_ref().is_some_and(|program| is_part_of_clang(program, &jobs));
+        probe.digest = digest(&jobs, script.is_some() || !probe.is_lasting);
+        probe.other_inputs.extend(jobs.programs().map(Path::to_owned).chain(jobs.device_libraries()).chain(called));
     }
     if command.chain.family() == Family::Hipcc && probe.identity != Identity::Foreign {
         // hipcc belongs to one HIP release, and tells clang so whatever clang finds.
@@ -188,4 +208,46 @@ pub fn run(request: &Request, command: &Command, supervisor: &Supervisor) -> Pro
         probe.hip_version = own.filter(|version| version.major > 0).or(probe.hip_version);
     }
     probe
+}
+
+/// The file that a shell would run. A relative path stays one, so that it is watched from each command's own folder.
+fn which_as_spelled(program: &Path) -> PathBuf {
+    if program.components().count() > 1 {
+        program.to_owned()
+    } else {
+        mirror::seen_through(mirror::path_of(program.as_os_str()))
+    }
+}
+
+/// The program that a verbose hipcc says it has run, with no link resolved.
+fn run_by_hipcc(output: &[u8]) -> Option<PathBuf> {
+    let command = output.lines().find_map(|line| line.strip_prefix(b"hipcc-cmd: "))?;
+    let quoting = if cfg!(windows) { Quoting::Windows } else { Quoting::Gnu };
+    let program = response::split(command, quoting).into_iter().next()?;
+    Some(mirror::seen_through(os::from_bytes(program).into()))
+}
+
+/// Whether the program is the clang that has listed these jobs, or was built to lie beside it, as amdclang++ is.
+fn is_part_of_clang(program: &Path, jobs: &Jobs) -> bool {
+    let folder_of = |path: &Path| Some(dunce::canonicalize(path).ok()?.parent()?.to_owned());
+    let is_beside_clang = jobs.clang().and_then(folder_of).is_some_and(|folder| Some(folder) == folder_of(program));
+    is_beside_clang && Script::read(program).is_none()
+}
+
+/// It is the same on every machine with the same toolchain. It has the jobs' options if something `may_add_options`.
+fn digest(jobs: &Jobs, may_add_options: bool) -> String {
+    /// A program may have hundreds of megabytes. Its layout and build id are in this much of its start.
+    const PROGRAM_HEAD: u64 = 64 << 10;
+    let mut digest = Key::default();
+    for program in jobs.programs().filter_map(|path| Span::open(path).ok()) {
+        digest.add_bytes("size", &program.len().to_le_bytes());
+        digest.add_bytes("program", &program.head(PROGRAM_HEAD).unwrap_or_default());
+    }
+    for library in jobs.device_libraries() {
+        digest.add_bytes("library", &fs::read(&library).unwrap_or_default());
+    }
+    if may_add_options {
+        jobs.lasting_options().for_each(|option| digest.add_bytes("option", option));
+    }
+    digest.finish()
 }

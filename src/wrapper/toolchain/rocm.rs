@@ -14,7 +14,9 @@ pub const THEROCK_DEVICE_LIBS: &str = "lib/llvm/amdgcn/bitcode";
 /// Where a root may have its compiler.
 pub(super) const COMPILER_FOLDERS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
 /// A folder that nobody has named counts as a root if it holds one of these.
-const MARKS: [&str; 2] = ["lib/cmake/hip", THEROCK_DEVICE_LIBS];
+const MARKS: [&str; 4] = ["lib/cmake/hip", "lib64/cmake/hip", "share/hip", THEROCK_DEVICE_LIBS];
+/// Where distributions install ROCm.
+const SYSTEM_ROOTS: [&str; 2] = ["/usr/local", "/usr"];
 
 /// What is known about where ROCm may be.
 pub struct Search<'a> {
@@ -34,9 +36,11 @@ impl Search<'_> {
         let hipconfig = iter::once_with(|| which::which("hipconfig").ok()).flatten();
         let around_programs = self.programs.iter().cloned().chain(hipconfig).flat_map(folders_around);
         let implied = around_programs.chain(iter::once_with(installed_by_pip).flatten());
+        let is_marked = |root: &PathBuf| MARKS.iter().any(|mark| root.join(mark).is_dir());
         named
-            .chain(implied.filter(|root| MARKS.iter().any(|mark| root.join(mark).is_dir())))
+            .chain(implied.filter(is_marked))
             .chain(iter::once_with(|| usual_roots(self.env)).flatten())
+            .chain(SYSTEM_ROOTS.into_iter().map(PathBuf::from).filter(is_marked))
     }
 
     /// The likeliest root that exists.
@@ -49,6 +53,19 @@ impl Search<'_> {
 pub(super) fn clang_folder(root: &Path) -> Option<PathBuf> {
     let has_clang = |folder: &PathBuf| mirror::names_in(folder).iter().any(|name| mirror::is_compiler(name));
     COMPILER_FOLDERS.iter().filter_map(|folder| std::path::absolute(root.join(folder)).ok()).find(has_clang)
+}
+
+/// The device libraries that Debian and Fedora keep among a clang's own files. It finds those only if it is told no root.
+pub(super) fn device_libs_of_clang(clang: &Path) -> Option<PathBuf> {
+    let versions = fs::read_dir(dunce::canonicalize(clang).ok()?.parent()?.parent()?.join("lib/clang")).ok()?;
+    let resource_folders = versions.flatten().map(|entry| entry.path());
+    let mut folders =
+        resource_folders.flat_map(|folder| ["amdgcn/bitcode", "lib/amdgcn/bitcode"].map(|it| folder.join(it)));
+    folders.find(|folder| holds_device_libs(folder))
+}
+
+pub(super) fn holds_device_libs(folder: &Path) -> bool {
+    folder.join("ocml.bc").is_file()
 }
 
 /// A program is in `ROOT/bin`, `ROOT/llvm/bin` or `ROOT/lib/llvm/bin`, or is a link to one there.

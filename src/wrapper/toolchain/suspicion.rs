@@ -4,20 +4,17 @@
 //! worth the time.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use super::script::Script;
 use crate::support::os;
 use crate::wrapper::command::Request;
 use crate::wrapper::driver::{Config, Family, Language, Role};
 
 /// The variable through which anyone can edit clang's command line.
 pub const OVERRIDE_VARIABLE: &str = "CCC_OVERRIDE_OPTIONS";
-/// A script is searched this far.
-const MAX_SCRIPT_SIZE: u64 = 64 << 10;
 /// clang's default configuration files are named after its mode, its target, or both.
 const MODES: [&str; 3] = ["clang++", "clang", "clang-cl"];
 const USUAL_TARGETS: [&str; 4] =
@@ -43,7 +40,8 @@ fn mentions_hip(text: &[u8]) -> bool {
 }
 
 fn configures_hip(files: &[PathBuf]) -> bool {
-    Config::read(files).words.iter().any(|word| mentions_hip(os::bytes(word)))
+    let config = Config::read(files);
+    config.over_limits.is_some() || config.words.iter().any(|word| mentions_hip(os::bytes(word)))
 }
 
 /// Whether the program is hipcc by another name, a script that speaks of HIP, or a clang whose
@@ -53,7 +51,7 @@ fn program_may_add_hip(word: &OsStr) -> bool {
     match Family::of(path.as_os_str()) {
         Some(Family::Hipcc) => Family::of(word) != Some(Family::Hipcc),
         Some(Family::Clang | Family::ClangCl) if configures_hip(&default_configs(&path, word)) => true,
-        _ => script_text(&path).is_some_and(|text| mentions_hip(&text)),
+        _ => Script::read(&path).is_some_and(|script| mentions_hip(script.text())),
     }
 }
 
@@ -66,17 +64,4 @@ fn default_configs(clang: &Path, called_as: &OsStr) -> Vec<PathBuf> {
         stems.extend(MODES.map(|mode| format!("{target}-{mode}")));
     }
     stems.into_iter().map(|stem| clang.with_file_name(stem + ".cfg")).collect()
-}
-
-fn script_text(path: &Path) -> Option<Vec<u8>> {
-    let mut file = File::open(path).ok()?;
-    let mut text = vec![0; 2];
-    file.read_exact(&mut text).ok()?;
-    let is_batch_file =
-        path.extension().is_some_and(|end| end.eq_ignore_ascii_case("bat") || end.eq_ignore_ascii_case("cmd"));
-    if text != b"#!" && !is_batch_file {
-        return None;
-    }
-    file.take(MAX_SCRIPT_SIZE).read_to_end(&mut text).ok()?;
-    Some(text)
 }

@@ -14,7 +14,7 @@ use crate::support::key::Key;
 use crate::support::os;
 use crate::wrapper::command::{Command, Request};
 use crate::wrapper::driver::Invocation;
-use crate::wrapper::process::{self, Leftover, Supervisor};
+use crate::wrapper::process::{self, Supervisor};
 
 #[derive(Debug)]
 pub struct Workshop {
@@ -32,8 +32,7 @@ pub struct Workshop {
 impl Workshop {
     /// `question` is the command that lists the jobs. `None` if no temporary folder can be made.
     pub fn set_up(request: &Request, question: Option<&Command>, supervisor: &Supervisor) -> Option<Workshop> {
-        let folder = tempfile::Builder::new().prefix("hipcc-guard-").tempdir().ok()?;
-        supervisor.remove_if_killed(&Leftover::Scratch(folder.path().into()));
+        let folder = process::temporary_folder(supervisor)?;
         let is_plain_terminal = request.env.has("NO_COLOR") || request.env.text("TERM") == Some("dumb");
         Some(Workshop {
             folder,

@@ -120,7 +120,7 @@ add_custom_target(kernels ALL DEPENDS a.hsaco ${CMAKE_BINARY_DIR}/out/b.hsaco c.
         );
         let configure = format!("{} {TOOLCHAIN}", configure(&cmake));
         let built = |before: &str| dir.ok(&format!("{before}; {BUILD}")).matches("Kernel").count();
-        assert_eq!([built(&configure), built(&configure), built("echo >>'my src/gfx1100.h'")], [3, 0, 2], "{cmake}");
+        assert_eq!([built(&configure), built(&configure), built("echo >>'my src/gfx1100.h'")], [3, 0, 3], "{cmake}");
         assert_eq!(built(&format!("{configure} -DHIPCC_GUARD_BUNDLE_VERSION=3")), 3, "{cmake}");
         assert_eq!(dir.versions("'my build'/*/*.hsaco"), [3; 3], "{cmake}");
     }
@@ -235,5 +235,49 @@ add_custom_target(t ALL sh -c [[\"$0\" \"$@\"]] ${{CMAKE_HIP_COMPILER}} ${{FLAGS
         dir.ok(&format!("{configure}; {configure}; {BUILD}"));
         assert_eq!(dir.versions("'my build'/{libone.a,k.hsaco}"), [2, 2], "{cmake}");
         dir.ok("grep -q 'clang version 19' 'my build/libone.a'");
+    }
+}
+
+#[test]
+fn any_rule_that_can_have_a_depfile_gets_one_and_the_others_are_named() {
+    need!("clang++-22", "clang-cl-22", "ninja", "make", "rocm/bin");
+    for cmake in cmakes(true) {
+        let dir = project(&format!(
+            r#"{START}set(compile ${{CLANG}} ${{FLAGS}} ${{CMAKE_SOURCE_DIR}}/k.hip)
+set(here ${{CMAKE_BINARY_DIR}})
+list(JOIN FLAGS " " flags)
+file(WRITE ${{here}}/flags "${{flags}} \"${{CMAKE_SOURCE_DIR}}/k.hip\"")
+add_custom_command(OUTPUT a COMMAND ${{CLANG}} ${{FLAGS}} k.hip -o ${{here}}/a WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}} COMMENT Kernel)
+add_custom_command(OUTPUT b COMMAND ${{compile}} -o b.tmp COMMAND mv b.tmp b COMMENT Kernel VERBATIM)
+add_custom_command(OUTPUT c COMMAND ${{compile}} -MMD -MT other -o c
+  COMMAND ${{CLANG}} -c ${{CMAKE_SOURCE_DIR}}/plain.cpp -o plain.o COMMENT Kernel)
+add_custom_command(OUTPUT d COMMAND ccache ${{CLANG}} @flags -o d COMMENT Kernel)
+add_custom_command(OUTPUT e COMMAND sh -c "cd .. && ${{CLANG}} '@my build/flags' -o 'my build/e'" COMMENT Kernel VERBATIM)
+add_custom_command(OUTPUT f COMMAND clang-cl-22 -clang:-nogpuinc -clang:-nogpulib --offload-arch=gfx1100
+  -c /Fof.obj -- ${{CMAKE_SOURCE_DIR}}/k.hip COMMAND mv f.obj f COMMENT Kernel)
+add_custom_command(OUTPUT g COMMAND ${{CLANG}} -c ${{CMAKE_SOURCE_DIR}}/plain.cpp $<1:-O2> -o g COMMENT Plain)
+add_custom_target(kernels ALL DEPENDS a b c d e f g)
+add_custom_command(OUTPUT appended COMMAND true)
+add_custom_command(OUTPUT appended APPEND COMMAND ${{compile}} -o appended)
+add_custom_command(OUTPUT scanned COMMAND ${{compile}} -o scanned IMPLICIT_DEPENDS CXX k.hip)
+add_custom_target(idle)
+add_custom_command(TARGET idle POST_BUILD COMMAND ${{compile}} -o step)
+"#
+        ));
+        dir.write("my src/plain.cpp", "");
+        let said = dir.run(&format!("{} {TOOLCHAIN}", configure(&cmake))).ends_with(&[0]).err;
+        let named = said
+            .lines()
+            .filter_map(|line| Some(line.split_once("may not rebuild the rule for ")?.1.split_once(' ')?.0));
+        assert_eq!(named.collect::<Vec<_>>(), ["appended", "scanned", "idle"], "{said}");
+        let built = |before: &str| {
+            let said = dir.ok(&format!("{before}; {BUILD}"));
+            (said.matches("Kernel").count(), said.matches("Plain").count())
+        };
+        assert_eq!(
+            [built("true"), built("true"), built("echo >>'my src/gfx1100.h'")],
+            [(6, 1), (0, 0), (6, 0)],
+            "{cmake}"
+        );
     }
 }

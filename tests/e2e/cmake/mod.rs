@@ -1,5 +1,6 @@
 mod custom_commands;
 mod functions;
+mod slots;
 mod surroundings;
 
 use crate::support::{Dir, each};
@@ -178,4 +179,17 @@ add_custom_target(kernels ALL DEPENDS k.hsaco)
             assert_eq!(is_idle && rebuilt, is_right, "{cmake} {compiler}");
         }
     }
+}
+
+/// Fedora has ROCm in `/usr`, its packages in `lib64`, and a clang of its own that only hipconfig knows of.
+#[test]
+fn fedoras_layout_is_known() {
+    need!("clang++-22", "clang++-19");
+    let dir = Dir::new();
+    dir.ok("mkdir -p usr/{bin,lib64/cmake/hip,lib64/rocm/llvm/bin}; ln -s /usr/bin/clang++-22 usr/bin/clang++");
+    dir.ok("ln -s /usr/bin/clang++-19 usr/lib64/rocm/llvm/bin/clang++");
+    dir.script("usr/bin/hipconfig", "echo -n $(dirname $(dirname $0))/lib64/rocm/llvm/bin");
+    let found = dir.ok("PATH=$PWD/usr/bin:$PATH; hipcc-guard find-rocm; hipcc-guard find-compiler");
+    let root = dir.path("usr");
+    assert_eq!(found, format!("{0}\n{0}/lib64/rocm/llvm/bin/clang++\n", root.display()));
 }

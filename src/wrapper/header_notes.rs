@@ -1,0 +1,115 @@
+//! Tells a build tool of the headers that a compile has read, where the command's own depfile would not: through `run`'s
+//! [ledger], or through the depfile that the CMake files have given to a rule.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::command::{Caller, Request};
+use super::depfile::{self, Name, Style};
+use super::driver::{Headers, Invocation};
+use super::process::{self, Supervisor};
+use super::toolchain::Toolchain;
+use super::{ledger, plan};
+use crate::support::key::Key;
+use crate::support::{atomic, message, os};
+
+/// In a rule's folder: its depfile, which is all the other files there, one for each compile.
+const RULE_DEPFILE: &str = "rule.d";
+
+/// The folder of a depfile that the guard has asked for itself.
+pub struct OwnDepfile {
+    _folder: TempDir,
+}
+
+/// Gives a command without a depfile one of the guard's own, if its headers are wanted. That takes the way of any
+/// depfile, through caches and parts.
+pub fn ask_for_depfile(request: &mut Request, toolchain: &Toolchain, supervisor: &Supervisor) -> Option<OwnDepfile> {
+    let is_wanted = request.settings.ledger.is_some() || request.settings.rule_folder.is_some();
+    if !is_wanted || request.caller != Caller::User || !plan::lacks_depfile(request, toolchain) {
+        return None;
+    }
+    let folder = process::temporary_folder(supervisor)?;
+    let options = plan::options_for_own_depfile(request.invocation.dialect, Headers::All, &folder.path().join("own.d"));
+    request.invocation.prepend(&options, &request.env);
+    Some(OwnDepfile { _folder: folder })
+}
+
+/// Call it once the compile that began at `started` has succeeded.
+pub fn note_compile(request: &Request, own_depfile: Option<&OwnDepfile>, started: SystemTime) -> Result<()> {
+    let outputs = request.invocation.outputs();
+    if request.settings.rule_folder.is_some() {
+        return note_for_rule(request, &files_read(request)?);
+    }
+    if let (Some(ledger), Some(_)) = (&request.settings.ledger, own_depfile)
+        && let Err(error) = files_read(request).and_then(|inputs| ledger::note(ledger, &outputs, &inputs, started))
+    {
+        let names: Vec<String> = outputs.iter().map(os::show).collect();
+        message::warning(format_args!("a header edit will not rebuild {}: {error:#}", names.join(", ")));
+    }
+    Ok(())
+}
+
+/// For a command that is only forwarded. Its rule needs a depfile all the same.
+pub fn note_forwarded(request: &Request) -> Result<()> {
+    note_for_rule(request, &[])
+}
+
+/// The absolute paths in the command's depfiles, each once, and the source first.
+fn files_read(request: &Request) -> Result<Vec<PathBuf>> {
+    let call = &request.invocation;
+    let mut files = Vec::new();
+    // clang alone may have written none, and the guard has then said so.
+    for text in plan::written_depfiles(call).into_iter().filter_map(|path| fs::read(path).ok()) {
+        for name in depfile::prerequisites(&text) {
+            files.push(std::path::absolute(call.resolve(os::from_bytes(name)))?);
+        }
+    }
+    let mut seen: HashSet<PathBuf> = HashSet::new();
+    files.retain(|file| file.is_file() && seen.insert(file.clone()));
+    Ok(files)
+}
+
+fn note_for_rule(request: &Request, files: &[PathBuf]) -> Result<()> {
+    let (Some(folder), Some(output)) = (&request.settings.rule_folder, &request.settings.rule_output) else {
+        return Ok(());
+    };
+    fs::create_dir_all(folder).with_context(|| atomic::cannot_write(folder))?;
+    let lasting = files.iter().filter(|file| !is_generated_source(file, folder, &request.invocation));
+    let mut names: Vec<Name> = lasting.map(|file| os::bytes(file).to_vec()).collect();
+    // A rule whose depfile is empty would run in every build.
+    names.extend(names.is_empty().then(|| os::bytes(&request.guard).to_vec()));
+    let style = Style { targets: vec![depfile::quote(os::bytes(output))], ..Style::default() };
+
+    let mut compile = Key::default();
+    compile.add("folder", std::env::current_dir().unwrap_or_default());
+    compile.add_each("input", request.invocation.inputs.iter().map(|input| &input.path));
+    compile.add_each("output", request.invocation.outputs());
+    atomic::write(&folder.join(compile.finish()), &depfile::render(&style, &[names], &[]))?;
+
+    let mut of_each_compile = Vec::new();
+    for entry in fs::read_dir(folder).with_context(|| os::show(folder))?.flatten() {
+        if entry.file_name() != RULE_DEPFILE && !atomic::is_temporary(&entry.file_name()) {
+            of_each_compile
+                .push(depfile::prerequisites(&fs::read(entry.path()).with_context(|| os::show(&entry.path()))?));
+        }
+    }
+    atomic::write(&folder.join(RULE_DEPFILE), &depfile::render(&style, &of_each_compile, &[]))
+}
+
+/// Whether the file is a source in CMake's binary folder. The rule may have made it, and may remove it again. If
+/// another rule makes it, this one names it already.
+fn is_generated_source(file: &Path, rule_folder: &Path, call: &Invocation) -> bool {
+    let mut sources = call.inputs.iter().filter_map(|input| std::path::absolute(call.resolve(&input.path)).ok());
+    // The rule's folder is `CMakeFiles/hipcc-guard/NAME`.
+    let binary_folder = rule_folder.ancestors().nth(3).filter(|folder| !folder.join("CMakeLists.txt").exists());
+    let is_inside = |folder: &Path| {
+        let real_paths = dunce::canonicalize(file).ok().zip(dunce::canonicalize(folder).ok());
+        real_paths.is_some_and(|(file, folder)| file.starts_with(folder))
+    };
+    sources.any(|source| source == file) && binary_folder.is_some_and(is_inside)
+}

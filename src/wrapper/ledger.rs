@@ -1,0 +1,138 @@
+//! The headers of outputs whose rules ask for no depfile. Under `run` the guard notes them here, and `run` makes the
+//! build tool rebuild an output whose headers have changed.
+//!
+//!     ledger/KEY/folder    the folder that `run` was started in
+//!     ledger/KEY/OUTPUT    an [`Entry`], named by a digest of the output's path
+//!
+//! Each entry is written when its compile ends, so a build that is killed loses none.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::support::key::Key;
+use crate::support::stamp::{COARSEST_CLOCK, Stamp};
+use crate::support::{atomic, os};
+
+const FOLDER_FILE: &str = "folder";
+
+/// Paths are absolute, and are `OsString`s because those can be stored whatever their encoding.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    output: OsString,
+    /// The output's date when it was made.
+    written: SystemTime,
+    /// The source first. The stamp is `None` for a file that was edited during the compile.
+    inputs: Vec<(OsString, Option<Stamp>)>,
+}
+
+/// An output that was made from another version of a file.
+pub struct Stale {
+    pub output: PathBuf,
+    pub changed: PathBuf,
+    /// A date before that of every input, and so of the one that its rule names.
+    earlier_date: SystemTime,
+}
+
+fn name_for(path: &Path) -> String {
+    let mut key = Key::default();
+    key.add("path", path);
+    key.finish()
+}
+
+/// Makes, under `home`, the ledger of the builds that are started in `folder`, and returns its path.
+pub fn open(home: &Path, folder: &Path) -> Result<PathBuf> {
+    let ledger = home.join(name_for(folder));
+    fs::create_dir_all(&ledger).with_context(|| atomic::cannot_write(&ledger))?;
+    atomic::write(&ledger.join(FOLDER_FILE), os::bytes(folder))?;
+    Ok(ledger)
+}
+
+/// Notes that the compile which began at `started` has made `outputs` from `inputs`, whose paths are absolute.
+pub fn note(ledger: &Path, outputs: &[PathBuf], inputs: &[PathBuf], started: SystemTime) -> Result<()> {
+    let during_compile = started..=SystemTime::now();
+    let stamp_of = |path: &Path| Stamp::of(path).filter(|stamp| !during_compile.contains(&stamp.modified()));
+    let inputs: Vec<(OsString, Option<Stamp>)> = inputs.iter().map(|path| (path.into(), stamp_of(path))).collect();
+    for output in outputs.iter().filter(|output| output.is_file()) {
+        let output = dunce::canonicalize(output)?;
+        let entry = Entry { written: output.metadata()?.modified()?, output: output.into(), inputs: inputs.clone() };
+        atomic::write(&ledger.join(name_for(entry.output.as_ref())), &rmp_serde::to_vec(&entry)?)?;
+    }
+    Ok(())
+}
+
+/// The stale outputs of a build that is started in `folders[0]`, and writes under any of `folders`. Entries whose
+/// outputs are gone are dropped on the way.
+pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<Stale> {
+    let mut newest: HashMap<OsString, Entry> = HashMap::new();
+    for ledger in fs::read_dir(home).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let started_in = PathBuf::from(os::from_bytes(fs::read(ledger.join(FOLDER_FILE)).unwrap_or_default()));
+        let is_own = folders.first() == Some(&started_in);
+        for file in fs::read_dir(&ledger).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let Some(output) = read_output(&file) else { continue };
+            if !is_own && !folders.iter().any(|folder| output.starts_with(folder)) {
+                forget_if_abandoned(&file, &output);
+            } else if !output.exists() {
+                let _ = fs::remove_file(file);
+            } else if let Some(entry) =
+                fs::read(&file).ok().and_then(|bytes| rmp_serde::from_slice::<Entry>(&bytes).ok())
+                && newest.get(&entry.output).is_none_or(|other| other.written < entry.written)
+            {
+                newest.insert(entry.output.clone(), entry);
+            }
+        }
+    }
+    let mut stamps: HashMap<OsString, Option<Stamp>> = HashMap::new();
+    let mut stamp_of = |path: &OsString| *stamps.entry(path.clone()).or_insert_with(|| Stamp::of(path.as_ref()));
+    let mut stale: Vec<Stale> = newest.values().filter_map(|entry| entry.staleness(&mut stamp_of)).collect();
+    stale.sort_by(|one, other| one.output.cmp(&other.output));
+    stale
+}
+
+/// The first field of an entry, without reading the rest. `None` for any other file.
+fn read_output(entry: &Path) -> Option<PathBuf> {
+    let mut reader = BufReader::new(File::open(entry).ok()?);
+    // MessagePack begins a short list with one byte.
+    reader.seek_relative(1).ok()?;
+    rmp_serde::from_read::<_, OsString>(reader).ok().map(PathBuf::from)
+}
+
+/// Another build's output may only be out of sight for now, as in a container.
+fn forget_if_abandoned(entry: &Path, output: &Path) {
+    const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+    let is_old = Stamp::of(entry).is_some_and(|stamp| stamp.modified().elapsed().is_ok_and(|age| age > KEPT_FOR));
+    if is_old && !output.exists() {
+        let _ = fs::remove_file(entry);
+    }
+}
+
+impl Entry {
+    fn staleness(&self, stamp_of: &mut impl FnMut(&OsString) -> Option<Stamp>) -> Option<Stale> {
+        let dated = Stamp::of(self.output.as_ref())?.modified();
+        let mut has_changed = |(path, then): &&(OsString, Option<Stamp>)| {
+            let now = stamp_of(path);
+            let differs = now.zip(*then).is_none_or(|(now, then)| !now.has_size_and_date_of(&then));
+            // An output that was written again without the guard has seen any edit before that.
+            differs && (dated <= self.written || now.is_some_and(|now| now.modified() > dated))
+        };
+        // A rule may compile a copy of its source, and remove that. The build tool watches the real one itself.
+        let skips_source = self.inputs.first().is_some_and(|(source, _)| !Path::new(source).exists());
+        let changed = self.inputs.iter().skip(skips_source.into()).find(|input| has_changed(input))?;
+        let oldest_input = self.inputs.iter().filter_map(|(path, _)| Some(stamp_of(path)?.modified())).min();
+        let earlier_date = dated.min(oldest_input.unwrap_or(dated) - COARSEST_CLOCK).max(SystemTime::UNIX_EPOCH);
+        Some(Stale { output: (&self.output).into(), changed: (&changed.0).into(), earlier_date })
+    }
+}
+
+impl Stale {
+    /// Makes any build tool that goes by dates build the output again.
+    pub fn backdate(&self) -> Result<()> {
+        filetime::set_file_mtime(&self.output, self.earlier_date.into()).with_context(|| os::show(&self.output))
+    }
+}

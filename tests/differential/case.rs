@@ -1,8 +1,11 @@
 //! One command and its surroundings, as shell text.
 
+use crate::common::System;
+
 /// A compile in a copy of the folder `project`. Every `String` is shell text, and an empty one adds nothing.
 #[derive(Clone, Default)]
 pub struct Case {
+    pub system: System,
     /// Lines that prepare the folder.
     pub setup: Vec<String>,
     /// Where the command starts, if a launcher takes it from there to the project.

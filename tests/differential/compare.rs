@@ -6,20 +6,7 @@ use std::path::Path;
 use crate::case::{Case, Product};
 use crate::contents::{GpuCode, Rules, without_timestamp};
 use crate::run::{Outcome, run};
-
-/// One way in which the guard did wrong.
-pub struct Difference {
-    /// The same words for every fault of its kind.
-    pub kind: &'static str,
-    pub detail: String,
-}
-
-pub struct Verdict {
-    pub bare_succeeded: bool,
-    /// The guard printed a notice or a warning, which excuses plain code and an incomplete depfile.
-    pub gave_notice: bool,
-    pub differences: Vec<Difference>,
-}
+use crate::verdict::{Difference, Verdict};
 
 /// Runs a case both ways. Beside compression and fuller rules, these differences are allowed:
 ///
@@ -76,7 +63,8 @@ fn compare(case: &Case, bare: &Outcome, guarded: &Outcome) -> Verdict {
         let detail = format!("bare {:?}, guarded {:?}; {}", bare.status, guarded.status, error.unwrap_or("no message"));
         comparison.report("the status differs", detail);
     }
-    Verdict { bare_succeeded: succeeded, gave_notice, differences: comparison.differences }
+    let traits = vec![("succeed bare", succeeded), ("get a notice from the guard", gave_notice)];
+    Verdict { traits, differences: comparison.differences }
 }
 
 struct Comparison<'a> {
@@ -84,6 +72,7 @@ struct Comparison<'a> {
     bare: &'a Outcome,
     guarded: &'a Outcome,
     succeeded: bool,
+    /// The guard printed a notice or a warning, which excuses plain code and an incomplete depfile.
     gave_notice: bool,
     differences: Vec<Difference>,
 }
@@ -149,7 +138,7 @@ impl Comparison<'_> {
     }
 
     fn output(&mut self, name: &str, theirs: &[u8], ours: &[u8]) {
-        let code = GpuCode::of(ours);
+        let code = GpuCode::of(ours, self.case.system);
         let may_be_plain = self.gave_notice || self.case.wants_plain_code || self.case.product == Product::Relocatable;
         if self.succeeded && code.has_plain_bundle && !may_be_plain {
             self.report("plain code passed in silence", name);
@@ -157,7 +146,7 @@ impl Comparison<'_> {
         if without_timestamp(theirs) == without_timestamp(ours) {
             return;
         }
-        let bare_code = GpuCode::of(theirs);
+        let bare_code = GpuCode::of(theirs, self.case.system);
         if code.is_damaged {
             self.report("a bundle is damaged", name);
         } else if bare_code.objects.is_empty() {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::process::Command;
 
 use bstr::ByteSlice;
 use serde_json::Value;
 
+use crate::common::{BUILT_GUARD, System};
 use crate::run::base_name;
 
 /// The bundles in one file, as this build's `verify` and `extract` see them, whichever guard is under test.
@@ -19,13 +19,14 @@ pub struct GpuCode {
 }
 
 impl GpuCode {
-    pub fn of(bytes: &[u8]) -> GpuCode {
+    /// `system` is where the file was written.
+    pub fn of(bytes: &[u8], system: System) -> GpuCode {
         if !bytes.contains(&0) {
             return GpuCode::default();
         }
         let folder = tempfile::tempdir().unwrap();
-        let run = |program: &str, arguments: &str| {
-            Command::new(program).args(arguments.split(' ')).current_dir(&folder).output().unwrap()
+        let run = |system: System, program: &str, arguments: &str| {
+            system.command(program, &[]).args(arguments.split(' ')).current_dir(&folder).output().unwrap()
         };
         fs::write(folder.path().join("file"), bytes).unwrap();
         if bytes.starts_with(b"BC\xc0\xde") {
@@ -33,15 +34,18 @@ impl GpuCode {
             fs::write(folder.path().join("bitcode"), bytes).unwrap();
             let target =
                 if bytes.contains_str("windows-msvc") { "x86_64-pc-windows-msvc" } else { "x86_64-pc-linux-gnu" };
-            run("clang-22", &format!("--target={target} -c -x ir bitcode -o file"));
+            let newest_clang = if system == System::Host { "clang-22" } else { "clang-24" };
+            run(system, newest_clang, &format!("--target={target} -c -x ir bitcode -o file"));
         }
         let report: Value =
-            serde_json::from_slice(&run(crate::BUILT_GUARD, "verify --deep --format json file").stdout).unwrap();
+            serde_json::from_slice(&run(System::Host, BUILT_GUARD, "verify --deep --format json file").stdout).unwrap();
         let list = |value: &Value| value.as_array().unwrap().clone();
         let bundles: Vec<_> = list(&report["files"]).iter().flat_map(|file| list(&file["bundles"])).collect();
         let mut objects = BTreeMap::new();
         if !bundles.is_empty() {
-            for path in String::from_utf8(run(crate::BUILT_GUARD, "extract file -o code").stdout).unwrap().lines() {
+            for path in
+                String::from_utf8(run(System::Host, BUILT_GUARD, "extract file -o code").stdout).unwrap().lines()
+            {
                 objects.insert(base_name(path), fs::read(folder.path().join(path)).unwrap());
             }
         }

@@ -1,22 +1,14 @@
-//! The dimensions of a case, and the seeded choice in each.
+//! The dimensions of a single command. To add one, write its table and list it in [`DIMENSIONS`].
 
 use std::mem::take;
 
-use sha2::{Digest, Sha256};
-
 use crate::case::{Case, Product, join};
+use crate::common::System;
 
-/// One way in which cases differ. To add one, write its table and list it in [`DIMENSIONS`].
-pub struct Dimension {
-    /// Seeds its choices, so that a new dimension leaves those of the others as they were.
-    name: &'static str,
-    /// How many in a hundred cases take the first choice, which is the plainest. The others share the rest.
-    plain_percent: u64,
-    choices: &'static [fn(&mut Case)],
-}
+type Dimension = crate::dimension::Dimension<Case>;
 
 /// In the order in which they apply: a later one may look at, or move, what an earlier one wrote.
-const DIMENSIONS: [Dimension; 14] = [
+pub const DIMENSIONS: [Dimension; 14] = [
     COMPILER,
     ARCHS,
     MODE,
@@ -33,29 +25,6 @@ const DIMENSIONS: [Dimension; 14] = [
     SPLIT,
 ];
 
-/// The index of the choice in each dimension. 0 is the plainest.
-pub type Choices = [usize; DIMENSIONS.len()];
-
-pub fn choose(seed: u64, number: u64) -> Choices {
-    DIMENSIONS.map(|dimension| {
-        let digest = Sha256::digest(format!("{seed} {number} {}", dimension.name));
-        let random = u64::from_le_bytes(*digest.first_chunk().unwrap());
-        if random % 100 < dimension.plain_percent {
-            0
-        } else {
-            1 + (random / 100) as usize % (dimension.choices.len() - 1)
-        }
-    })
-}
-
-pub fn build(choices: &Choices) -> Case {
-    let mut case = Case::default();
-    for (dimension, choice) in DIMENSIONS.iter().zip(choices) {
-        dimension.choices[*choice](&mut case);
-    }
-    case
-}
-
 const COMPILER: Dimension = Dimension {
     name: "compiler",
     plain_percent: 35,
@@ -68,8 +37,15 @@ const COMPILER: Dimension = Dimension {
         |case| case.compiler = "clang++-22 --target=x86_64-pc-windows-msvc".into(),
         |case| case.compiler = "clang-cl-19".into(),
         |case| case.compiler = "clang-cl-22".into(),
+        |case| from_rocm_7(case, "clang++-23"),
+        |case| from_rocm_7(case, "clang++-24"),
     ],
 };
+
+fn from_rocm_7(case: &mut Case, compiler: &str) {
+    case.compiler = compiler.into();
+    case.system = System::Rocm7;
+}
 
 const ARCHS: Dimension = Dimension {
     name: "archs",

@@ -8,6 +8,7 @@ use std::{env, fs};
 use walkdir::WalkDir;
 
 use crate::case::Case;
+use crate::common::System;
 
 /// The contents of a folder's files, by relative path.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
@@ -29,11 +30,11 @@ pub fn run(case: &Case, guard: Option<&str>, root: &Path) -> Outcome {
     for folder in [&work, &temporary] {
         fs::create_dir_all(folder).unwrap();
     }
-    let setup = shell(&format!("set -e\n{}", case.setup_script()), root).output().unwrap();
+    let setup = shell(case.system, &format!("set -e\n{}", case.setup_script()), root).output().unwrap();
     assert!(setup.status.success(), "the setup failed: {setup:?}");
     let before = read_files(&work);
 
-    let mut command = shell(&case.command_script(guard), root);
+    let mut command = shell(case.system, &case.command_script(guard), root);
     if guard.is_none() {
         command.env("CC_PRINT_HEADERS", "1").env("CC_PRINT_HEADERS_FILE", &headers);
     }
@@ -56,9 +57,9 @@ pub fn base_name(path: &str) -> String {
     path.rsplit('/').next().unwrap_or(path).to_owned()
 }
 
-/// The time limit only keeps a failure from hanging.
-fn shell(script: &str, root: &Path) -> Command {
-    let mut command = Command::new("timeout");
+/// Runs in `work` under `root`, with `tmp` beside it. The time limit only keeps a failure from hanging.
+pub fn shell(system: System, script: &str, root: &Path) -> Command {
+    let mut command = system.command("timeout", &[root]);
     command.args(["120", "bash", "-c", script]).current_dir(root.join("work")).stdin(Stdio::null());
     command.env_clear().env("PATH", env::var_os("PATH").unwrap()).env("HOME", root).env("TMPDIR", root.join("tmp"));
     command

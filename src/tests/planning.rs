@@ -266,7 +266,7 @@ fn the_ccache_key_and_the_explanation_stay_as_they_are() {
     insta::assert_snapshot!(lines.map(|line| format!("$ {line}\n{}", explained(line))).join("\n"), @r"
     $ clang++ -c k.hip -MD
     run:     COMPRESSED_BUNDLE_FORMAT_VERSION=2 HIPCC_GUARD_ACTIVE=1 clang++ -c k.hip --start-no-unused-arguments --offload-compress --offload-compression-level=19 --end-no-unused-arguments
-    pass:    HIPCC_GUARD_ACTIVE=1 clang++ k.hip -c -M -w -Qunused-arguments -fno-crash-diagnostics -Xclang -dependency-file -Xclang - -Xclang -MT -Xclang hipcc-guard-pass -Xclang -sys-header-deps
+    pass:    HIPCC_GUARD_ACTIVE=1 clang++ k.hip -c -M -w -Qunused-arguments -fno-crash-diagnostics --cuda-compile-host-device -Xclang -dependency-file -Xclang - -Xclang -MT -Xclang hipcc-guard-pass -Xclang -sys-header-deps
     depfile: k.d
     check:   k.o holds compressed bundles of version 2
     why:     compression: version 2, level 19 (the default for optimized builds); the command writes a binary HIP bundle

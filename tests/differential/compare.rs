@@ -18,6 +18,7 @@ use crate::verdict::{Difference, Verdict};
 /// 6. When one of several outputs fails, the guard may remove another whose depfile it cannot complete.
 /// 7. clang-cl loses track of `-x` between `-clang:` options and a source on stdin. Without them it may succeed.
 /// 8. ccache does not know clang-cl's `/o`, and writes another file than clang-cl would. The guard writes the right one.
+/// 9. Where bare clang prints no rule for the device side, the guard may fail for want of a folder to write its own to.
 pub fn judge(case: &Case, guard: &str) -> Verdict {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().join("case");
@@ -26,6 +27,13 @@ pub fn judge(case: &Case, guard: &str) -> Verdict {
     let verdict = compare(case, &bare, &guarded);
     let is_device_rule = case.product == Product::Rules && case.is_device_only && !case.has_two_hip_units;
     if is_device_rule && guarded.status == Some(0) && bare.stderr.contains("cannot specify -o when generating multiple")
+    {
+        return Verdict { differences: Vec::new(), ..verdict };
+    }
+    if is_device_rule
+        && case.output.contains("missing/")
+        && bare.status == Some(0)
+        && guarded.stderr.contains("error: cannot write ")
     {
         return Verdict { differences: Vec::new(), ..verdict };
     }

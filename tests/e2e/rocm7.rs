@@ -156,3 +156,21 @@ fn doctor_passes_what_works_and_fails_what_does_not() {
     let said = ["FAILED   HIP headers", "--hipclangpath", "ok       device link"];
     dir.says("trap 'sccache --stop-server' EXIT; hipcc-guard doctor clang++-23 || exit 1", 1, &said);
 }
+
+#[test]
+fn a_script_may_hide_hipcc() {
+    need!(ROCM_7);
+    let dir = Dir::in_rocm_7();
+    dir.script("clang++", "exec hipcc \"$@\"").ok("./clang++ $F -cuid=k -c k.hip -o bare.o");
+    for split in ["off", "on"] {
+        dir.quiet(&format!("hipcc-guard --guard-split={split} ./clang++ $F -cuid=k -c k.hip -MD"));
+        assert!(dir.code("k.o") == dir.code("bare.o") && dir.deps("k.d").contains("gfx1100.h"), "{split}");
+    }
+}
+
+#[test]
+fn a_compression_option_that_clang_accepts_beside_a_depfile_stays_accepted() {
+    need!(ROCM_7);
+    let compile = "clang++-23 $F -Werror -fgpu-rdc --offload-compress -c k.hip -MD";
+    Dir::in_rocm_7().quiet(&format!("{compile}; hipcc-guard {compile}; hipcc-guard ccache {compile}"));
+}

@@ -49,7 +49,7 @@ pub struct Invocation {
     /// The outputs as clang has named them, if it was asked.
     pub known_outputs: Option<Vec<PathBuf>>,
     /// See [`Invocation::disregard_host_only`].
-    pub disregards_host_only: bool,
+    disregards_host_only: bool,
 }
 
 impl Invocation {

@@ -10,8 +10,8 @@ use super::steps::{Check, Compile, Depfile, Stage, Step};
 use super::{cache_key, clang_cl, unit_id};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, EnvChange, Request};
-use crate::wrapper::driver::{Arg, Invocation, quietly};
-use crate::wrapper::toolchain::Toolchain;
+use crate::wrapper::driver::{Arg, Invocation, Origin, Role, quietly};
+use crate::wrapper::toolchain::{Identity, Toolchain};
 
 /// The variables that keep a cache which a script hides from answering.
 const AGAINST_HIDDEN_CACHES: [(&str, &str); 3] =
@@ -63,12 +63,20 @@ fn command(
 ) -> Command {
     let call = &request.invocation;
     let withholds = compression.concealment == Concealment::WithholdRequest;
+    // Beside a depfile option, such a clang never calls `--offload-compress` unused. It must not begin to.
+    let excuses_options = !depfiles.is_empty() && matches!(toolchain.probe.identity, Identity::Clang { major: 20.. });
+    let is_excused = |arg: &Arg| {
+        excuses_options && !withholds && arg.origin == Origin::CommandLine && matches!(arg.role, Role::Compress(_))
+    };
     let drop = |arg: &Arg| {
         (!depfiles.is_empty() && arg.role.is_about_depfile())
             || (withholds && compress::is_compress_option(arg))
+            || is_excused(arg)
             || clang_cl::is_replaced(call, arg)
     };
-    let mut added = [clang_cl::output_option(call), quietly(&[&compression.flags, extra].concat())].concat();
+    let mut added =
+        [clang_cl::output_option(call), quietly(&[&call.spelled(is_excused), &compression.flags, extra].concat())]
+            .concat();
     let mut chain = request.chain.clone();
     let mut env = compression.env.clone();
     if withholds {

@@ -10,9 +10,7 @@ use super::{compress, route};
 use crate::support::os;
 use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile::{self, Reader, Style};
-use crate::wrapper::driver::{
-    Arg, Dialect, Family, Headers, Input, Invocation, Language, Phase, Role, Side, looks_like_input,
-};
+use crate::wrapper::driver::{Arg, Dialect, Headers, Input, Invocation, Language, Phase, Role, Side, looks_like_input};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
@@ -260,8 +258,8 @@ fn pass_options(call: &Invocation, source: &Input, headers: Headers) -> Vec<&'st
         (Dialect::Cl, Headers::User) => "-clang:-MM",
     };
     let mut options = [&["-c", list], &QUIET[..]].concat();
-    if (call.family == Family::Hipcc || call.disregards_host_only) && source.language == Language::Hip {
-        // hipcc answers -M with --cuda-host-only; the later option wins.
+    if source.language == Language::Hip {
+        // hipcc, which a script may hide, answers -M with --cuda-host-only; the later option wins.
         options.push(side_option(call.side()));
     } else if call.side() == Side::Device && source.language == Language::Host {
         // The new driver compiles such a source, but does not preprocess it.

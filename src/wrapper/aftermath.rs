@@ -1,25 +1,31 @@
 //! Finds the files that a build has written, whichever compiler it ran.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use walkdir::{DirEntry, WalkDir};
 
 use crate::formats::plain_code::{self, Findings};
+use crate::support::env::Env;
 use crate::support::os;
 use crate::support::stamp::Stamp;
 
 /// Far more files than any source tree with its builds has.
 const MAX_FILES: usize = 5_000_000;
 const NO_FILES_OF_A_BUILD: [&str; 3] = ["/proc", "/sys", "/dev"];
-/// How the names begin of what holds no output: a checkout's history, and CMake's trials of the compiler.
-const SKIPPED: [&str; 4] = [".git", "CompilerId", "CMakeDetermineCompilerABI_", "CMakeScratch"];
+/// The variables that name a cache's folder. A cache behind the guard may well hold plain objects.
+const CACHE_VARIABLES: [&str; 2] = ["CCACHE_DIR", "SCCACHE_DIR"];
+/// How the names begin of what holds no output: a checkout's history, sccache's usual folder, and CMake's trials of
+/// the compiler.
+const SKIPPED: [&str; 5] = [".git", "sccache", "CompilerId", "CMakeDetermineCompilerABI_", "CMakeScratch"];
 
 /// Looks for plain GPU code in the files under `folders` that have changed since the file with the stamp `start` was made.
-pub fn find_plain_code(folders: &[PathBuf], start: &Stamp) -> Findings {
+pub fn find_plain_code(folders: &[PathBuf], start: &Stamp, env: &Env) -> Findings {
+    let caches = CACHE_VARIABLES.iter().filter_map(|name| dunce::canonicalize(env.path(name)?).ok());
+    let left_out: Vec<PathBuf> = NO_FILES_OF_A_BUILD.iter().map(PathBuf::from).chain(caches).collect();
     let mut written: Vec<PathBuf> = Vec::new();
     let mut unread: Vec<(String, String)> = Vec::new();
     for folder in folders {
-        let mut entries = WalkDir::new(folder).into_iter().filter_entry(may_hold_output);
+        let mut entries = WalkDir::new(folder).into_iter().filter_entry(|entry| may_hold_output(entry, &left_out));
         for entry in entries.by_ref().take(MAX_FILES).flatten() {
             if entry.file_type().is_file() && Stamp::of(entry.path()).is_some_and(|file| file.is_changed_since(start)) {
                 written.push(entry.into_path());
@@ -35,8 +41,9 @@ pub fn find_plain_code(folders: &[PathBuf], start: &Stamp) -> Findings {
     findings
 }
 
-fn may_hold_output(entry: &DirEntry) -> bool {
+fn may_hold_output(entry: &DirEntry, left_out: &[PathBuf]) -> bool {
     let name = os::bytes(entry.file_name());
     let is_skipped = entry.depth() > 0 && SKIPPED.iter().any(|start| name.starts_with(start.as_bytes()));
-    !is_skipped && !NO_FILES_OF_A_BUILD.iter().any(|folder| entry.path() == Path::new(folder))
+    let is_left_out = entry.file_type().is_dir() && left_out.iter().any(|folder| entry.path() == folder);
+    !is_skipped && !is_left_out
 }

@@ -27,6 +27,7 @@ pub struct Prepared {
     supervisor: Option<Supervisor>,
     /// `None` unless this guard writes a line of a record.
     recorder: Option<Recorder>,
+    /// `Some` if the guard has added a depfile of its own to the command.
     own_depfile: Option<OwnDepfile>,
 }
 
@@ -67,19 +68,7 @@ impl Prepared {
                         recorder.take_over(&mut request, supervisor);
                     }
                     request.chain = locate::resolve(request.chain)?;
-                    if purpose == Purpose::Diagnose {
-                        toolchain::forget_probe(&request);
-                    }
-                    toolchain = Toolchain::learn(&mut request, supervisor);
-                    own_depfile = header_notes::ask_for_depfile(&mut request, &toolchain, supervisor);
-                    if plan::may_split(&request, &toolchain) {
-                        let asks = purpose != Purpose::Run || !plan::leaves_split_to_callback(&request, &toolchain);
-                        let question = asks.then(|| plan::split_question(&request, &toolchain));
-                        toolchain.workshop = Workshop::set_up(&request, question.as_ref(), supervisor);
-                    }
-                    let questions = plan::key_questions(&request, &toolchain);
-                    toolchain.preprocessed =
-                        (!questions.is_empty()).then(|| Preprocessed::ask(&questions, &request, supervisor));
+                    (toolchain, own_depfile) = learn(&mut request, purpose, supervisor);
                 }
                 let mut plan = plan::plan(&request, &toolchain);
                 plan.remarks.reasons.extend(relay.into_iter().flat_map(|relay| relay.remarks.reasons));
@@ -145,4 +134,21 @@ impl Prepared {
             }
         }
     }
+}
+
+/// Asks the machine all that the plan will need. Each step may depend on those before it.
+fn learn(request: &mut Request, purpose: Purpose, supervisor: &Supervisor) -> (Toolchain, Option<OwnDepfile>) {
+    if purpose == Purpose::Diagnose {
+        toolchain::forget_probe(request);
+    }
+    let mut toolchain = Toolchain::learn(request, supervisor);
+    let own_depfile = header_notes::ask_for_depfile(request, &toolchain, supervisor);
+    if plan::may_split(request, &toolchain) {
+        let asks = purpose != Purpose::Run || !plan::leaves_split_to_callback(request, &toolchain);
+        let question = asks.then(|| plan::split_question(request, &toolchain));
+        toolchain.workshop = Workshop::set_up(request, question.as_ref(), supervisor);
+    }
+    let questions = plan::key_questions(request, &toolchain);
+    toolchain.preprocessed = (!questions.is_empty()).then(|| Preprocessed::ask(&questions, request, supervisor));
+    (toolchain, own_depfile)
 }

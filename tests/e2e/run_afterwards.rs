@@ -1,5 +1,6 @@
 //! What `run` does around a build: it has stale outputs rebuilt, and names those with plain code.
 
+use crate::caches::with_sccache;
 use crate::support::{Dir, ROCM_7};
 
 const EDIT: &str = "printf '#undef VALUE\\n#define VALUE %s\\n' $((++value + 1)) >gfx1100.h";
@@ -121,4 +122,12 @@ fn plain_code_is_named_whichever_way_its_compile_went() {
     assert_eq!(named[..plain.len()], plain, "{said}");
     assert!(said.contains("could not be checked") && named[plain.len()].starts_with("cut.o ("), "{said}");
     assert!(!dir.run("hipcc-guard run --guard-compress=off ./build").err.contains("uncompressed"));
+}
+
+#[test]
+fn the_plain_objects_in_a_cache_are_no_outputs() {
+    need!("clang++-22", "recent/bin/sccache");
+    let (dir, _server) = with_sccache(Dir::new());
+    let said = dir.run("hipcc-guard run -- $T/recent/bin/sccache $CC22 $F -x hip -c k.hip -o k.o").ends_with(&[0]).err;
+    assert!(said.contains("1  HIP compiles guarded") && !said.contains("warning"), "{said}");
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use super::deps::{self, Pass};
 use super::route::{self, Route};
 use super::steps::{Action, Listing, Plan, Remarks, Stage, Step, Treatment};
-use super::{behind_cache, ccache, compile, compress, link, split};
+use super::{behind_cache, ccache, compile, compress, link, preprocess, split};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, OuterCache, Request};
 use crate::wrapper::driver::{Family, Language, Origin, Phase, Role, Unparsed, quietly};
@@ -55,7 +55,7 @@ pub fn key_questions(request: &Request, toolchain: &Toolchain) -> Vec<Command> {
         || (request.caller == Caller::User && Route::of(request, toolchain) == Route::Opaque && !is_split(remarks));
     let can_be_read_again = source.language == Language::Hip && !source.is_stdin() && !toolchain.has_piped_source;
     if is_needed && can_be_read_again && guards_clang(request, toolchain) {
-        deps::text_of_each_side(request, source, &locating_options(request, toolchain, remarks))
+        preprocess::text_of_each_side(request, source, &locating_options(request, toolchain, remarks))
     } else {
         Vec::new()
     }

@@ -11,6 +11,7 @@ mod deps;
 mod display;
 mod link;
 mod packing;
+mod preprocess;
 mod relay;
 mod route;
 mod split;

@@ -276,6 +276,7 @@ fn a_ccache_in_front_that_cannot_see_the_compiler_stores_nothing() {
             dir.says(&format!("{compile}; grep -q 'clang version {version}' k.o"), 0, &["not cached: in depend mode"]);
             assert!(dir.versions("k.o") == [2] && dir.deps("k.d").contains("gfx1100.h"), "{ccache}");
         }
+        dir.says(&format!("{ccache} hip-guard $F -fsyntax-only -DNAME=1 -c k.hip -MD -o k.o"), 1, &["error"]);
     }
 }
 

@@ -83,12 +83,17 @@ fn trailer(request: &Request, toolchain: &Toolchain, sources: Option<&Preprocess
 /// Keeps a ccache that has made its key without the guard from storing anything.
 pub fn turn_away_if_blind(request: &Request) -> Option<Action> {
     let Some(OuterCache::BlindCcache(reason)) = request.outer_cache else { return None };
+    let call = &request.invocation;
+    let removes = compile::file_outputs(call);
+    // With no output to miss, ccache would take this guard's silence for the compiler's.
+    if call.phase() < Phase::Assembly || removes.is_empty() {
+        return None;
+    }
     if !ancestors::ARE_KNOWN {
         return Some(Action::Refuse(format!("{reason}, and would return stale objects; {REMEDY}")));
     }
     // If its compiler succeeds and leaves no output, ccache runs the command again, and does not look at the result.
-    let notice = Some(format!("{}; {REMEDY}", not_cached(reason)));
-    Some(Action::TurnAway { notice, code: 0, removes: compile::file_outputs(&request.invocation) })
+    Some(Action::TurnAway { notice: Some(format!("{}; {REMEDY}", not_cached(reason))), code: 0, removes })
 }
 
 /// Tells the user when a cache in front of the guard does not cache.

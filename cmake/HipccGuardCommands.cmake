@@ -16,7 +16,6 @@ function(_hipcc_guard_edit_call command)
   set(edited "")
   set(compiles "")
   set(script_compiles FALSE)
-  set(names_guard FALSE)
   if(lines GREATER 0)
     _hipcc_guard_plan_depfile(${command})
     foreach(number RANGE 1 ${lines})
@@ -134,7 +133,7 @@ endmacro()
 #   starts_PLACE    whether the place is the line's first
 #   context_PLACE   the words of the line before it
 #
-# `script_compiles` becomes true if it has put the guard into a shell's script, and `names_guard` if the line has one.
+# `script_compiles` becomes true if it has put the guard into a shell's script.
 function(_hipcc_guard_find_compiles line)
   set(operators "&&|\\|\\||\\|")
   set(openers "")
@@ -181,6 +180,10 @@ function(_hipcc_guard_find_compiles line)
       set(expected nothing)
     elseif(NOT word MATCHES "^[A-Za-z_][A-Za-z0-9_]*=" AND NOT word IN_LIST openers)
       _hipcc_guard_kind_of_program(kind "${word}")
+      if(kind STREQUAL "guard" AND lacks_depfile)
+        # A guard in front of it sees to the depfile, and takes over its settings.
+        set(kind cache)
+      endif()
       if(kind MATCHES "^(compiler|cache)$" AND start STREQUAL "")
         set(start ${place})
         set(context_${start} "${context}" PARENT_SCOPE)
@@ -199,7 +202,6 @@ function(_hipcc_guard_find_compiles line)
         set(expected shell-option)
       elseif(kind STREQUAL "guard")
         set(expected nothing)
-        set(names_guard TRUE)
       else()
         set(expected argument)
       endif()
@@ -215,7 +217,6 @@ function(_hipcc_guard_find_compiles line)
   set(compiles "${compiles}" PARENT_SCOPE)
   _hipcc_guard_keep_edits(${edited})
   set(script_compiles ${script_compiles} PARENT_SCOPE)
-  set(names_guard ${names_guard} PARENT_SCOPE)
 endfunction()
 
 # Puts the guard and its settings before the word at PLACE.

@@ -5,7 +5,7 @@
 function(_hipcc_guard_root_to_name out)
   get_filename_component(root "${HIPCC_GUARD_ROCM}" REALPATH)
   get_filename_component(own "${_HIPCC_GUARD_COMPILERS_OWN_ROCM}" REALPATH)
-  if(_HIPCC_GUARD_COMPILERS_OWN_ROCM AND root STREQUAL own AND EXISTS "${own}/include/hip")
+  if(root STREQUAL "/usr" OR (_HIPCC_GUARD_COMPILERS_OWN_ROCM AND root STREQUAL own AND EXISTS "${own}/include/hip"))
     set(${out} "" PARENT_SCOPE)
   else()
     set(${out} "${HIPCC_GUARD_ROCM}" PARENT_SCOPE)

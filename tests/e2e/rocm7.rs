@@ -68,6 +68,7 @@ fn the_compiler_and_the_root_are_those_of_bare_cmake() {
     assert_eq!(commands(""), commands(&format!("{TOOLCHAIN} -DROCM_PATH=/usr")));
     dir.quiet("ninja -C b");
     assert_eq!(dir.versions("b/CMakeFiles/k.dir"), [2]);
+    assert_eq!(commands(""), commands(&format!("{TOOLCHAIN} -DHIPCC_GUARD_COMPILER={HIP_CLANG}")));
 }
 
 #[test]

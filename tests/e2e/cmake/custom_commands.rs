@@ -256,7 +256,9 @@ add_custom_command(OUTPUT e COMMAND sh -c "cd .. && ${{CLANG}} '@my build/flags'
 add_custom_command(OUTPUT f COMMAND clang-cl-22 -clang:-nogpuinc -clang:-nogpulib --offload-arch=gfx1100
   -c /Fof.obj -- ${{CMAKE_SOURCE_DIR}}/k.hip COMMAND mv f.obj f COMMENT Kernel)
 add_custom_command(OUTPUT g COMMAND ${{CLANG}} -c ${{CMAKE_SOURCE_DIR}}/plain.cpp $<1:-O2> -o g COMMENT Plain)
-add_custom_target(kernels ALL DEPENDS a b c d e f g)
+add_custom_command(OUTPUT h COMMAND hipcc-guard --guard-bundle-version=3 ${{compile}} -o h COMMAND hipcc-guard verify h
+  COMMENT Kernel)
+add_custom_target(kernels ALL DEPENDS a b c d e f g h)
 add_custom_command(OUTPUT appended COMMAND true)
 add_custom_command(OUTPUT appended APPEND COMMAND ${{compile}} -o appended)
 add_custom_command(OUTPUT scanned COMMAND ${{compile}} -o scanned IMPLICIT_DEPENDS CXX k.hip)
@@ -276,8 +278,9 @@ add_custom_command(TARGET idle POST_BUILD COMMAND ${{compile}} -o step)
         };
         assert_eq!(
             [built("true"), built("true"), built("echo >>'my src/gfx1100.h'")],
-            [(6, 1), (0, 0), (6, 0)],
+            [(7, 1), (0, 0), (7, 0)],
             "{cmake}"
         );
+        assert_eq!(dir.versions("'my build'/{a,h}"), [2, 3], "{cmake}");
     }
 }

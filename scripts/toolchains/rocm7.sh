@@ -27,7 +27,7 @@ once() { # NAME FILE...
 
 compilers() {
     apt update
-    apt install ca-certificates cmake ninja-build make ccache sccache g++ python3 libdrm-dev \
+    apt install ca-certificates cmake ninja-build make ccache sccache g++ python3 mount libdrm-dev \
         {clang,lld,clang-tools,llvm}-23 libclang-rt-23-dev llvm-22
     apt -t experimental install hipcc libamdhip64-dev {clang,lld,clang-tools,llvm}-24 libclang-rt-24-dev
     apt clean

@@ -2,7 +2,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::support::{Dir, each, eventually, killed_by};
+use crate::support::{Dir, each, ending, eventually, killed_by};
 
 /// The signal for a write past the limit on file size.
 const SIGXFSZ: i32 = 25;
@@ -32,13 +32,13 @@ fn signals_end_cc1_too_and_show_as_themselves() {
         [("", "TERM", 15), ("", "HUP", 1), ("", "KILL", 9), ("ccache", "TERM", 15), ("ccache", "KILL", 9)]
     {
         dir.write("k.o", "old");
-        let mut guard = dir
+        let guard = dir
             .command(&format!("exec hipcc-guard {chain} $CC22 $F -fconstexpr-steps=2000000000 -c k.hip -MD"))
             .spawn()
             .unwrap();
         eventually("cc1 runs", || !processes(&dir, "-emit-").is_empty());
         dir.ok(&format!("kill -{signal} {}", guard.id()));
-        assert_eq!(guard.wait().unwrap().signal(), Some(number), "{chain} {signal}");
+        assert_eq!(ending(guard).signal(), Some(number), "{chain} {signal}");
         if signal == "KILL" {
             eventually("the watchdog has cleaned up", || processes(&dir, "").is_empty());
         }
@@ -51,7 +51,7 @@ fn signals_end_cc1_too_and_show_as_themselves() {
 fn a_compilers_death_shows_as_that_and_takes_its_children() {
     let dir = Dir::new();
     dir.script("clang++", "[[ $* == *-###* ]] && exit; echo half >k.o; (trap '' TERM; exec sleep 600) & kill -SEGV $$");
-    let status = dir.command("exec hipcc-guard ./clang++ -c k.hip").status().unwrap();
+    let status = ending(dir.command("exec hipcc-guard ./clang++ -c k.hip").spawn().unwrap());
     assert_eq!((status.signal(), processes(&dir, "sleep").len(), dir.has("k.o")), (Some(11), 0, false));
 }
 
@@ -59,12 +59,12 @@ fn a_compilers_death_shows_as_that_and_takes_its_children() {
 fn a_signal_during_the_pass_alone_shows_too_and_removes_every_output() {
     let dir = Dir::new();
     dir.script("clang++", "[[ $* == *-###* ]] && exit; [[ $* == *' -M '* ]] && exec sleep 600; touch a.o k.o");
-    let mut guard = dir.command("exec hipcc-guard ./clang++ -c a.cpp k.hip -MD").spawn().unwrap();
+    let guard = dir.command("exec hipcc-guard ./clang++ -c a.cpp k.hip -MD").spawn().unwrap();
     eventually("only the pass runs", || {
         dir.has("k.o") && !processes(&dir, "sleep").is_empty() && processes(&dir, "bash").is_empty()
     });
     dir.ok(&format!("kill {}", guard.id()));
-    assert_eq!((guard.wait().unwrap().signal(), dir.has("a.o"), dir.has("k.o")), (Some(15), false, false));
+    assert_eq!((ending(guard).signal(), dir.has("a.o"), dir.has("k.o")), (Some(15), false, false));
 }
 
 #[test]
@@ -83,12 +83,12 @@ fn after_a_kill_at_any_moment_the_next_build_is_right() {
         for step in 0..12 {
             dir.write("gfx1100.h", format!("__attribute__((device, used)) char mark[] = \"step {step}\";\n"));
             dir.ok("rm pid; touch -d '1 minute ago' out/*");
-            let mut make = dir.command("exec make").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+            let make = dir.command("exec make").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
             eventually("the guard starts", || std::fs::read(dir.path("pid")).is_ok_and(|text| text.ends_with(b"\n")));
             std::thread::sleep(Duration::from_millis(step * step * 3));
             // In turn the guard, and clang's driver.
             dir.run(if step % 2 == 0 { "kill -KILL $(<pid)" } else { "pkill -KILL -P $(<pid) clang" });
-            make.wait().unwrap();
+            ending(make);
             eventually("all is still", || processes(&dir, "").is_empty());
             dir.ok(&format!("make; hipcc-guard verify --deep out/k.o; rm -rf code; hipcc-guard extract out/k.o -o code; grep -q 'step {step}' code/*"));
             assert_eq!(dir.ok("ls -A out | grep -v 'tmp$'"), "k.d\nk.o\n");

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use crate::support::{Dir, each, eventually};
+use crate::support::{Dir, each, ending, eventually};
 
 #[test]
 fn a_failed_command_leaves_the_files_that_bare_clang_leaves() {
@@ -154,7 +154,7 @@ fn a_signal_during_the_clean_up_does_not_save_a_half_written_output() {
                 until [[ -e ready ]]; do sleep 0.01; done; exit 1"
             ),
         );
-        let status = dir.command("exec hipcc-guard ./clang++ -c k.hip").status().unwrap();
+        let status = ending(dir.command("exec hipcc-guard ./clang++ -c k.hip").spawn().unwrap());
         if signal == "KILL" {
             assert_eq!(status.signal(), Some(9));
             eventually("the watchdog has removed the output", || !dir.has("k.o"));

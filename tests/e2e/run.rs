@@ -1,6 +1,6 @@
 //! `run`, in front of builds that know nothing of the guard.
 
-use crate::support::{Dir, ROCM_7, eventually, killed_by, tools};
+use crate::support::{Dir, ROCM_7, ending, eventually, killed_by, tools};
 
 /// Makes the ROCm root `$1`, with Debian's hipcc and clang `$2` under the name that this hipcc runs.
 const ROOT: &str =
@@ -125,10 +125,10 @@ fn it_ends_as_the_build_does_and_preloads_nothing() {
     dir.says("hipcc-guard run --guard-level=99 -- true", 2, &["from 1 to 22"]);
     assert_eq!(dir.ok("echo in | hipcc-guard run -- sh -c 'cat; echo \"$1${LD_PRELOAD-}\"' - --help"), "in\n--help\n");
 
-    let mut run = dir.command("exec hipcc-guard run -- sh -c 'touch started; exec sleep 60' 2>said").spawn().unwrap();
+    let run = dir.command("exec hipcc-guard run -- sh -c 'touch started; exec sleep 60' 2>said").spawn().unwrap();
     eventually("the build has started", || dir.has("started"));
     dir.ok(&format!("kill {}", run.id()));
-    let signal = std::os::unix::process::ExitStatusExt::signal(&run.wait().unwrap());
+    let signal = std::os::unix::process::ExitStatusExt::signal(&ending(run));
     assert!(signal.map(killed_by) == Some(killed_by(15)) && dir.text("said").contains("no HIP compile"));
     assert_eq!(dir.ok("ls -A .tmp"), "");
 

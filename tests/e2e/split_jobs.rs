@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use crate::faults::{SLOW, processes};
 use crate::split::{compiled, splitting, take_log};
-use crate::support::{Dir, eventually};
+use crate::support::{Dir, ending, eventually};
 
 const FOUR_PARTS: &str = "./clang++ $F --offload-arch=gfx906 -c k.hip";
 const SLOW_COMPILE: &str = "./clang++ $F -fconstexpr-steps=2000000000 -c k.hip -MD";
@@ -107,7 +107,7 @@ fn without_a_jobserver_only_idle_cores_are_used() {
     eventually("the others run", || dir.has("others") && dir.text("others").lines().count() == cores.len());
     hold_until_started(&mut dir, 1);
     dir.quiet(&format!("{guard} {FOUR_PARTS}; touch go"));
-    assert!(others.into_iter().all(|mut other| other.wait().unwrap().success()));
+    assert!(others.into_iter().all(|other| ending(other).success()));
     assert_eq!(most_at_once(&dir), 1);
 }
 
@@ -138,11 +138,11 @@ fn signals_leave_no_output_file_or_process_and_lose_no_token() {
     for (cache, style) in ["", "ccache"].into_iter().zip(Jobserver::STYLES) {
         for (signal, number) in [("TERM", 15), ("KILL", 9)] {
             let jobserver = Jobserver::new(&dir, 2);
-            let mut guard = dir.command(&format!("{style} exec hipcc-guard {cache} {SLOW_COMPILE}")).spawn().unwrap();
+            let guard = dir.command(&format!("{style} exec hipcc-guard {cache} {SLOW_COMPILE}")).spawn().unwrap();
             eventually("every part runs", || dir.has("jobs") && dir.text("jobs").matches("start compile").count() == 3);
             eventually("cc1 runs", || !processes(&dir, "-emit-").is_empty());
             dir.ok(&format!("kill -{signal} {}", guard.id()));
-            assert_eq!(guard.wait().unwrap().signal(), Some(number), "{cache} {signal}");
+            assert_eq!(ending(guard).signal(), Some(number), "{cache} {signal}");
             if signal == "TERM" {
                 assert_eq!(processes(&dir, "-cc1").len(), 0, "{cache}");
             }

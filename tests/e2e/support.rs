@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs, thread};
 
@@ -352,12 +352,19 @@ pub fn rules(report: &Value) -> Vec<&str> {
 
 /// Waits for something that is bound to happen. The limit only keeps a failure from hanging.
 #[track_caller]
-pub fn eventually(what: &str, happened: impl Fn() -> bool) {
+pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !happened() {
         assert!(start.elapsed() < Duration::from_secs(60), "waited in vain until {what}");
         thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// The status of a process that is bound to end.
+#[track_caller]
+pub fn ending(mut process: Child) -> ExitStatus {
+    eventually("the process has ended", || process.try_wait().unwrap().is_some());
+    process.wait().unwrap()
 }
 
 #[test]

@@ -1,5 +1,6 @@
 """What the guard adds to a compile."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -43,15 +44,33 @@ def cache() -> None:
     """A ccache hit through the guard, against a bare hit."""
     # The device libraries at hand lack some of the twenty, so this kernel calls none.
     write_source("k.hip", KERNEL.replace("out[threadIdx.x] = sinf(*out)", "*out += 1"))
-    for ccache in ("/usr/bin/ccache", TOOLS / "recent/bin/ccache"):
-        name = output([ccache, "--version"]).splitlines()[0]
+    for ccache, driver in itertools.product(("/usr/bin/ccache", TOOLS / "recent/bin/ccache"), ("no-", "")):
+        name = f"{output([ccache, '--version']).splitlines()[0]}, {'old' if driver else 'new'} driver"
         for archs in (TWENTY_ARCHS[:1], TWENTY_ARCHS):
-            arch_flags = [f"--offload-arch={arch}" for arch in archs]
-            args: Command = [ccache, CLANG, "-O3", *arch_flags, "-nogpulib", "-c", "k.hip", "-MD"]
-            bare, guard = compare(100, args, [GUARD, *args])
-            print(
-                f"{name}, {len(archs)} archs: a bare hit {bare.wall * 1e3:.1f} ms, ratio {guard.wall / bare.wall:.2f}"
+            flags = [f"--{driver}offload-new-driver", *(f"--offload-arch={arch}" for arch in archs)]
+            args: Command = [ccache, CLANG, "-O3", *flags, "-nogpulib", "-c", "k.hip"]
+            bare, guard, bare_with_depfile, guard_with_depfile = compare(
+                100, args, [GUARD, *args], [*args, "-MD"], [GUARD, *args, "-MD"]
             )
+            ratios = (
+                f"{guard.wall / bare.wall:.2f}, with a depfile {guard_with_depfile.wall / bare_with_depfile.wall:.2f}"
+            )
+            print(f"{name}, {len(archs)} archs: a bare hit {bare.wall * 1e3:.1f} ms, ratio {ratios}")
+
+
+def afterwards() -> None:
+    """The CPU time of `run` in a folder of 100,000 files, against `find` reading their dates."""
+    for folder in range(1000):
+        Path(f"tree/{folder}").mkdir(parents=True)
+        for file in range(100):
+            Path(f"tree/{folder}/{file}.h").write_text("// text\n")
+    write_all: Command = ["find", "tree", "-type", "f", "-exec", "touch", "{}", "+"]
+    find, idle, writing, busy = compare(
+        5, ["find", ".", "-newer", "k.hip"], [GUARD, "run", "true"], write_all, [GUARD, "run", *write_all]
+    )
+    print(f"with no file written: {idle.cpu:.2f} s, {idle.cpu / find.cpu:.2f} times find's")
+    added = busy.cpu - writing.cpu
+    print(f"with every file written: {added:.2f} s, {added / find.cpu:.2f} times find's")
 
 
 def levels() -> None:

@@ -172,3 +172,10 @@ fn installed_from_the_crate_git_a_wheel_or_the_action_it_does_the_main_job() {
         }
     }
 }
+
+#[test]
+fn the_changelog_and_the_cmake_package_have_the_programs_version() {
+    let (dir, version) = (Dir::new(), env!("CARGO_PKG_VERSION"));
+    assert_eq!(dir.ok("grep -m1 '^## ' $REPO/CHANGELOG.md"), format!("## {version}\n"));
+    dir.ok(&format!("grep -F 'set(PACKAGE_VERSION {version})' $(hipcc-guard cmake-dir)/HipccGuardConfigVersion.cmake"));
+}

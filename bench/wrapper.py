@@ -44,7 +44,8 @@ def cache() -> None:
     """A ccache hit through the guard, against a bare hit."""
     # The device libraries at hand lack some of the twenty, so this kernel calls none.
     write_source("k.hip", KERNEL.replace("out[threadIdx.x] = sinf(*out)", "*out += 1"))
-    for ccache, driver in itertools.product(("/usr/bin/ccache", TOOLS / "recent/bin/ccache"), ("no-", "")):
+    ccaches = [Path("/usr/bin/ccache"), TOOLS / "recent/bin/ccache"]
+    for ccache, driver in itertools.product(ccaches, ("no-", "")):
         name = f"{output([ccache, '--version']).splitlines()[0]}, {'old' if driver else 'new'} driver"
         for archs in (TWENTY_ARCHS[:1], TWENTY_ARCHS):
             flags = [f"--{driver}offload-new-driver", *(f"--offload-arch={arch}" for arch in archs)]

@@ -28,8 +28,22 @@ struct Entry {
     output: OsString,
     /// The output's date when it was made.
     written: SystemTime,
-    /// The source first. The stamp is `None` for a file that was edited during the compile.
-    inputs: Vec<(OsString, Option<Stamp>)>,
+    /// The source first. The version is `None` for a file that was edited during the compile.
+    inputs: Vec<(OsString, Option<Version>)>,
+}
+
+/// An input as a compile read it.
+#[derive(Clone, Serialize, Deserialize)]
+struct Version {
+    stamp: Stamp,
+    digest: String,
+}
+
+/// The inputs as they are now. Many outputs share each, so it is looked at only once.
+#[derive(Default)]
+struct Inputs {
+    stamps: HashMap<OsString, Option<Stamp>>,
+    digests: HashMap<OsString, Option<String>>,
 }
 
 /// An output that was made from another version of a file.
@@ -46,6 +60,12 @@ fn name_for(path: &Path) -> String {
     key.finish()
 }
 
+fn digest_of(path: &Path) -> Option<String> {
+    let mut key = Key::default();
+    key.add_bytes("content", &fs::read(path).ok()?);
+    Some(key.finish())
+}
+
 /// Makes, under `home`, the ledger of the builds that are started in `folder`, and returns its path.
 pub fn open(home: &Path, folder: &Path) -> Result<PathBuf> {
     let ledger = home.join(name_for(folder));
@@ -57,8 +77,11 @@ pub fn open(home: &Path, folder: &Path) -> Result<PathBuf> {
 /// Notes that the compile which began at `started` has made `outputs` from `inputs`, whose paths are absolute.
 pub fn note(ledger: &Path, outputs: &[PathBuf], inputs: &[PathBuf], started: SystemTime) -> Result<()> {
     let during_compile = started..=SystemTime::now();
-    let stamp_of = |path: &Path| Stamp::of(path).filter(|stamp| !during_compile.contains(&stamp.modified()));
-    let inputs: Vec<(OsString, Option<Stamp>)> = inputs.iter().map(|path| (path.into(), stamp_of(path))).collect();
+    let version_of = |path: &Path| {
+        let stamp = Stamp::of(path).filter(|stamp| !during_compile.contains(&stamp.modified()))?;
+        Some(Version { stamp, digest: digest_of(path)? })
+    };
+    let inputs: Vec<(OsString, Option<Version>)> = inputs.iter().map(|path| (path.into(), version_of(path))).collect();
     for output in outputs.iter().filter(|output| output.is_file()) {
         let output = dunce::canonicalize(output)?;
         let entry = Entry { written: output.metadata()?.modified()?, output: output.into(), inputs: inputs.clone() };
@@ -88,9 +111,8 @@ pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<Stale> {
             }
         }
     }
-    let mut stamps: HashMap<OsString, Option<Stamp>> = HashMap::new();
-    let mut stamp_of = |path: &OsString| *stamps.entry(path.clone()).or_insert_with(|| Stamp::of(path.as_ref()));
-    let mut stale: Vec<Stale> = newest.values().filter_map(|entry| entry.staleness(&mut stamp_of)).collect();
+    let mut inputs = Inputs::default();
+    let mut stale: Vec<Stale> = newest.values().filter_map(|entry| entry.staleness(&mut inputs)).collect();
     stale.sort_by(|one, other| one.output.cmp(&other.output));
     stale
 }
@@ -112,19 +134,34 @@ fn forget_if_abandoned(entry: &Path, output: &Path) {
     }
 }
 
+impl Inputs {
+    fn stamp(&mut self, path: &OsString) -> Option<Stamp> {
+        *self.stamps.entry(path.clone()).or_insert_with(|| Stamp::of(path.as_ref()))
+    }
+
+    /// Only the content tells a faithful copy from an edit that keeps the size and the date.
+    fn is_still(&mut self, path: &OsString, then: &Version) -> bool {
+        let Some(now) = self.stamp(path).filter(|now| now.has_size_and_date_of(&then.stamp)) else { return false };
+        // Elsewhere a stamp holds no more than the size and the date.
+        if cfg!(unix) && now == then.stamp {
+            return true;
+        }
+        self.digests.entry(path.clone()).or_insert_with(|| digest_of(path.as_ref())).as_ref() == Some(&then.digest)
+    }
+}
+
 impl Entry {
-    fn staleness(&self, stamp_of: &mut impl FnMut(&OsString) -> Option<Stamp>) -> Option<Stale> {
+    fn staleness(&self, now: &mut Inputs) -> Option<Stale> {
         let dated = Stamp::of(self.output.as_ref())?.modified();
-        let mut has_changed = |(path, then): &&(OsString, Option<Stamp>)| {
-            let now = stamp_of(path);
-            let differs = now.zip(*then).is_none_or(|(now, then)| !now.has_size_and_date_of(&then));
+        let mut has_changed = |(path, then): &&(OsString, Option<Version>)| {
+            let differs = !then.as_ref().is_some_and(|then| now.is_still(path, then));
             // An output that was written again without the guard has seen any edit before that.
-            differs && (dated <= self.written || now.is_some_and(|now| now.modified() > dated))
+            differs && (dated <= self.written || now.stamp(path).is_some_and(|stamp| stamp.modified() > dated))
         };
         // A rule may compile a copy of its source, and remove that. The build tool watches the real one itself.
         let skips_source = self.inputs.first().is_some_and(|(source, _)| !Path::new(source).exists());
         let changed = self.inputs.iter().skip(skips_source.into()).find(|input| has_changed(input))?;
-        let oldest_input = self.inputs.iter().filter_map(|(path, _)| Some(stamp_of(path)?.modified())).min();
+        let oldest_input = self.inputs.iter().filter_map(|(path, _)| Some(now.stamp(path)?.modified())).min();
         let earlier_date = dated.min(oldest_input.unwrap_or(dated) - COARSEST_CLOCK).max(SystemTime::UNIX_EPOCH);
         Some(Stale { output: (&self.output).into(), changed: (&changed.0).into(), earlier_date })
     }

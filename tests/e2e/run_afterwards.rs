@@ -45,6 +45,23 @@ fn so_is_pytorchs_kind_of_rule_with_the_real_hipcc() {
     is_rebuilt_after_an_edit_alone(&with_rules(Dir::in_rocm_7(), "/usr/bin/hipcc"), "ninja");
 }
 
+/// Nix, and archives that are made to be reproducible, give every file the same date.
+#[test]
+fn an_edit_that_keeps_size_and_date_is_seen_and_a_faithful_copy_is_no_edit() {
+    need!("clang++-22", "make");
+    let dir = with_rules(Dir::new(), "$$CC22");
+    dir.ok("for n in 1 2; do printf '#undef VALUE\\n#define VALUE %s\\n' $n >$n.h; done; touch -d @1 1.h 2.h");
+    for (change, compiles) in [
+        ("cp -p 1.h gfx1100.h", 1),
+        ("cp -p 2.h gfx1100.h", 1),
+        ("rm gfx1100.h; cp -p 2.h gfx1100.h", 0),
+        ("ln -sf 1.h gfx1100.h", 1),
+        ("ln -sf 2.h gfx1100.h", 1),
+    ] {
+        assert_eq!(build(&dir, &format!("{change}; hipcc-guard run make")).0, compiles, "{change}");
+    }
+}
+
 #[test]
 fn a_cache_hit_and_a_killed_run_are_remembered_too() {
     need!("clang++-22", "make", "ccache");

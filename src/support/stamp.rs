@@ -37,6 +37,10 @@ impl Stamp {
         Some(stamp)
     }
 
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     pub fn modified(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_nanos(self.modified)
     }

@@ -18,27 +18,42 @@ const CACHE_VARIABLES: [&str; 2] = ["CCACHE_DIR", "SCCACHE_DIR"];
 /// the compiler.
 const SKIPPED: [&str; 5] = [".git", "sccache", "CompilerId", "CMakeDetermineCompilerABI_", "CMakeScratch"];
 
-/// Looks for plain GPU code in the files under `folders` that have changed since the file with the stamp `start` was made.
-pub fn find_plain_code(folders: &[PathBuf], start: &Stamp, env: &Env) -> Findings {
+/// The files that a build has written.
+#[derive(Default)]
+pub struct Written {
+    /// Each with its size, in the order of their paths.
+    pub files: Vec<(PathBuf, u64)>,
+    /// The folders that were not searched to the end, each with the cause.
+    unread: Vec<(String, String)>,
+}
+
+/// The files under `folders` that have changed since the file with the stamp `start` was made.
+pub fn find_written(folders: &[PathBuf], start: &Stamp, env: &Env) -> Written {
     let caches = CACHE_VARIABLES.iter().filter_map(|name| dunce::canonicalize(env.path(name)?).ok());
     let left_out: Vec<PathBuf> = NO_FILES_OF_A_BUILD.iter().map(PathBuf::from).chain(caches).collect();
-    let mut written: Vec<PathBuf> = Vec::new();
-    let mut unread: Vec<(String, String)> = Vec::new();
+    let mut written = Written::default();
     for folder in folders {
         let mut entries = WalkDir::new(folder).into_iter().filter_entry(|entry| may_hold_output(entry, &left_out));
-        for entry in entries.by_ref().take(MAX_FILES).flatten() {
-            if entry.file_type().is_file() && Stamp::of(entry.path()).is_some_and(|file| file.is_changed_since(start)) {
-                written.push(entry.into_path());
+        for entry in entries.by_ref().take(MAX_FILES).flatten().filter(|entry| entry.file_type().is_file()) {
+            if let Some(stamp) = Stamp::of(entry.path()).filter(|stamp| stamp.is_changed_since(start)) {
+                written.files.push((entry.into_path(), stamp.size()));
             }
         }
         if entries.next().is_some() {
-            unread.push((os::show(folder), format!("it has over {MAX_FILES} files, and the rest was not looked at")));
+            let cause = format!("it has over {MAX_FILES} files, and the rest was not looked at");
+            written.unread.push((os::show(folder), cause));
         }
     }
-    written.sort();
-    let mut findings = plain_code::find(written.iter().map(PathBuf::as_path));
-    findings.unread.extend(unread);
-    findings
+    written.files.sort();
+    written
+}
+
+impl Written {
+    pub fn find_plain_code(self) -> Findings {
+        let mut findings = plain_code::find(self.files.iter().map(|(path, _)| path.as_path()));
+        findings.unread.extend(self.unread);
+        findings
+    }
 }
 
 fn may_hold_output(entry: &DirEntry, left_out: &[PathBuf]) -> bool {

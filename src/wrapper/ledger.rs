@@ -6,7 +6,7 @@
 //!
 //! Each entry is written when its compile ends, so a build that is killed loses none.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::BufReader;
@@ -26,13 +26,13 @@ const FOLDER_FILE: &str = "folder";
 #[derive(Serialize, Deserialize)]
 struct Entry {
     output: OsString,
-    /// The output's date when it was made.
-    written: SystemTime,
+    /// The output as it was made.
+    made: Version,
     /// The source first. The version is `None` for a file that was edited during the compile.
     inputs: Vec<(OsString, Option<Version>)>,
 }
 
-/// An input as a compile read it.
+/// A file as it was at one time.
 #[derive(Clone, Serialize, Deserialize)]
 struct Version {
     stamp: Stamp,
@@ -77,35 +77,50 @@ pub fn open(home: &Path, folder: &Path) -> Result<PathBuf> {
 /// Notes that the compile which began at `started` has made `outputs` from `inputs`, whose paths are absolute.
 pub fn note(ledger: &Path, outputs: &[PathBuf], inputs: &[PathBuf], started: SystemTime) -> Result<()> {
     let during_compile = started..=SystemTime::now();
-    let version_of = |path: &Path| {
-        let stamp = Stamp::of(path).filter(|stamp| !during_compile.contains(&stamp.modified()))?;
-        Some(Version { stamp, digest: digest_of(path)? })
-    };
+    let version_of = |path: &Path| Version::of(path).filter(|it| !during_compile.contains(&it.stamp.modified()));
     let inputs: Vec<(OsString, Option<Version>)> = inputs.iter().map(|path| (path.into(), version_of(path))).collect();
     for output in outputs.iter().filter(|output| output.is_file()) {
-        let output = dunce::canonicalize(output)?;
-        let entry = Entry { written: output.metadata()?.modified()?, output: output.into(), inputs: inputs.clone() };
-        atomic::write(&ledger.join(name_for(entry.output.as_ref())), &rmp_serde::to_vec(&entry)?)?;
+        let made = Version::of(output).with_context(|| format!("cannot read {}", os::show(output)))?;
+        Entry { output: dunce::canonicalize(output)?.into(), made, inputs: inputs.clone() }.store(ledger)?;
     }
     Ok(())
+}
+
+/// A rule may compile to one name and move the result to another. So the entry of an output that is gone passes to
+/// those of the `written` files, each given with its size, that have its content.
+pub fn follow_moves(ledger: &Path, written: &[(PathBuf, u64)]) -> Result<()> {
+    let is_gone = |file: &PathBuf| read_output(file).is_some_and(|output| !output.exists());
+    let gone: Vec<Entry> = files_in(ledger).filter(is_gone).filter_map(|file| Entry::read(&file)).collect();
+    let sizes: HashSet<u64> = gone.iter().map(|entry| entry.made.stamp.size()).collect();
+    for (path, _) in written.iter().filter(|(_, size)| sizes.contains(size)) {
+        if let Some(made) = Version::of(path)
+            && let Some(entry) = gone.iter().find(|entry| entry.made.digest == made.digest)
+        {
+            Entry { output: path.into(), made, inputs: entry.inputs.clone() }.store(ledger)?;
+        }
+    }
+    Ok(())
+}
+
+fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// The stale outputs of a build that is started in `folders[0]`, and writes under any of `folders`. Entries whose
 /// outputs are gone are dropped on the way.
 pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<Stale> {
     let mut newest: HashMap<OsString, Entry> = HashMap::new();
-    for ledger in fs::read_dir(home).into_iter().flatten().flatten().map(|entry| entry.path()) {
+    for ledger in files_in(home) {
         let started_in = PathBuf::from(os::from_bytes(fs::read(ledger.join(FOLDER_FILE)).unwrap_or_default()));
         let is_own = folders.first() == Some(&started_in);
-        for file in fs::read_dir(&ledger).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        for file in files_in(&ledger) {
             let Some(output) = read_output(&file) else { continue };
             if !is_own && !folders.iter().any(|folder| output.starts_with(folder)) {
                 forget_if_abandoned(&file, &output);
             } else if !output.exists() {
                 let _ = fs::remove_file(file);
-            } else if let Some(entry) =
-                fs::read(&file).ok().and_then(|bytes| rmp_serde::from_slice::<Entry>(&bytes).ok())
-                && newest.get(&entry.output).is_none_or(|other| other.written < entry.written)
+            } else if let Some(entry) = Entry::read(&file)
+                && newest.get(&entry.output).is_none_or(|other| other.date() < entry.date())
             {
                 newest.insert(entry.output.clone(), entry);
             }
@@ -134,6 +149,12 @@ fn forget_if_abandoned(entry: &Path, output: &Path) {
     }
 }
 
+impl Version {
+    fn of(path: &Path) -> Option<Version> {
+        Some(Version { stamp: Stamp::of(path)?, digest: digest_of(path)? })
+    }
+}
+
 impl Inputs {
     fn stamp(&mut self, path: &OsString) -> Option<Stamp> {
         *self.stamps.entry(path.clone()).or_insert_with(|| Stamp::of(path.as_ref()))
@@ -151,12 +172,25 @@ impl Inputs {
 }
 
 impl Entry {
+    fn read(file: &Path) -> Option<Entry> {
+        rmp_serde::from_slice(&fs::read(file).ok()?).ok()
+    }
+
+    fn store(&self, ledger: &Path) -> Result<()> {
+        atomic::write(&ledger.join(name_for(self.output.as_ref())), &rmp_serde::to_vec(self)?)
+    }
+
+    /// The output's date when it was made.
+    fn date(&self) -> SystemTime {
+        self.made.stamp.modified()
+    }
+
     fn staleness(&self, now: &mut Inputs) -> Option<Stale> {
         let dated = Stamp::of(self.output.as_ref())?.modified();
         let mut has_changed = |(path, then): &&(OsString, Option<Version>)| {
             let differs = !then.as_ref().is_some_and(|then| now.is_still(path, then));
             // An output that was written again without the guard has seen any edit before that.
-            differs && (dated <= self.written || now.stamp(path).is_some_and(|stamp| stamp.modified() > dated))
+            differs && (dated <= self.date() || now.stamp(path).is_some_and(|stamp| stamp.modified() > dated))
         };
         // A rule may compile a copy of its source, and remove that. The build tool watches the real one itself.
         let skips_source = self.inputs.first().is_some_and(|(source, _)| !Path::new(source).exists());

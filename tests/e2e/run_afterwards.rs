@@ -45,6 +45,16 @@ fn so_is_pytorchs_kind_of_rule_with_the_real_hipcc() {
     is_rebuilt_after_an_edit_alone(&with_rules(Dir::in_rocm_7(), "/usr/bin/hipcc"), "ninja");
 }
 
+#[test]
+fn so_is_an_output_that_its_rule_makes_under_another_name() {
+    need!("clang++-22", "make");
+    for finish in ["mv k.tmp k.o", "cp k.tmp k.o && rm k.tmp"] {
+        let dir = Dir::new();
+        dir.write("Makefile", format!("k.o: k.hip\n\t$$CC22 $$F -c k.hip -o k.tmp && {finish} && echo >>compiled\n"));
+        is_rebuilt_after_an_edit_alone(&dir, "make");
+    }
+}
+
 /// Nix, and archives that are made to be reproducible, give every file the same date.
 #[test]
 fn an_edit_that_keeps_size_and_date_is_seen_and_a_faithful_copy_is_no_edit() {

@@ -17,7 +17,7 @@ use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{folders, message, os};
 use crate::wrapper::settings::{self, Compress, Name, Settings};
-use crate::wrapper::{self, Surroundings, ledger};
+use crate::wrapper::{self, Surroundings, aftermath, ledger};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,9 +81,15 @@ pub fn run(args: &Args) -> Result<Status> {
         }
         Err(error) => message::warning(format_args!("there is no summary: {}: {error:#}", os::show(&report))),
     }
+    let written = aftermath::find_written(&build_folders(&here, command), &start, &env);
+    if let Ok(own_ledger) = &own_ledger
+        && let Err(error) = ledger::follow_moves(own_ledger, &written.files)
+    {
+        message::warning(format_args!("a header edit will not rebuild the outputs that were moved: {error:#}"));
+    }
     outputs::name_stale(&find_stale(), &here);
     if settings.compress != Compress::Off {
-        outputs::name_plain_code(&build_folders(&here, command), &start, &env);
+        outputs::name_plain_code(&written.find_plain_code(), &here);
     }
     // A run around this one counts these commands too. If it has ended, its file is gone.
     if let Some(outer) = env.path(&Name::Report.variable()) {

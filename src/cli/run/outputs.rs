@@ -3,10 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::support::env::Env;
-use crate::support::stamp::Stamp;
+use crate::formats::plain_code::Findings;
 use crate::support::{message, os};
-use crate::wrapper::{aftermath, ledger};
+use crate::wrapper::ledger;
 
 /// A list of files in a message is cut off after this many.
 const MAX_NAMED: usize = 20;
@@ -55,9 +54,8 @@ pub fn name_stale(stale: &[ledger::Stale], here: &Path) {
     warn_of_each("these outputs are still stale; build them, or remove them", names.collect());
 }
 
-pub fn name_plain_code(folders: &[PathBuf], start: &Stamp, env: &Env) {
-    let findings = aftermath::find_plain_code(folders, start, env);
-    let prefix = format!("{}/", os::slashed(&folders[0]));
+pub fn name_plain_code(findings: &Findings, here: &Path) {
+    let prefix = format!("{}/", os::slashed(here));
     let shown = |name: &str| name.strip_prefix(&prefix).unwrap_or(name).to_owned();
     warn_of_each(
         "the build wrote uncompressed GPU code; name `hip-guard` as the compiler of these files, or run `hipcc-guard shrink`",

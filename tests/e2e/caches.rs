@@ -26,7 +26,7 @@ pub fn is_never_stale(dir: &Dir, compile: &str) {
 fn ccache_is_never_stale_even_with_the_users_own_flag() {
     need!("clang++-22");
     for ccache in each(&CCACHES) {
-        for mode in ["", "CCACHE_DEPEND=1", "CCACHE_NODIRECT=1 OFFLOAD_BUNDLER_COMPRESS=1"] {
+        for mode in ["", "CCACHE_DEPEND=1", "CCACHE_NODIRECT=1 CCACHE_NOCPP2=1 OFFLOAD_BUNDLER_COMPRESS=1"] {
             is_never_stale(
                 &Dir::new(),
                 &format!("{mode} hipcc-guard {ccache} $CC22 $F -cuid=k --offload-compress -c k.hip -MD"),

@@ -136,6 +136,7 @@ fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: V
     changes.push(EnvChange::set(HANDOVER_VARIABLE, os::from_bytes(handed)));
     // Preprocessed HIP is one bundle of several texts, which ccache must not compile in place of the source.
     changes.push(EnvChange::set("CCACHE_CPP2", "1"));
+    changes.extend(request.env.has("CCACHE_NOCPP2").then(|| EnvChange::remove("CCACHE_NOCPP2")));
     changes
 }
 

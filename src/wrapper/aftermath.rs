@@ -44,7 +44,8 @@ pub fn find_written(folders: &[PathBuf], start: &Stamp, env: &Env) -> Written {
             written.unread.push((os::show(folder), cause));
         }
     }
-    written.files.sort();
+    // As text, which is much faster than comparing paths component by component.
+    written.files.sort_unstable_by(|(one, _), (other, _)| one.as_os_str().cmp(other.as_os_str()));
     written
 }
 

@@ -25,12 +25,7 @@ pub fn main() -> ! {
     }
     let form = match &words[..] {
         [flag, shim, ..] if flag == mirror::SHIM_FLAG => {
-            // A user's link may lead to the shim.
-            let shim = Path::new(shim)
-                .is_symlink()
-                .then(|| dunce::canonicalize(shim).ok())
-                .flatten()
-                .map_or(shim.clone(), OsString::from);
+            let shim = behind_link(shim);
             words.drain(..2);
             Some(Form::Link(shim))
         }
@@ -56,6 +51,16 @@ fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<Form> {
     // After one of the guard's flags, --version is a question for the compiler.
     let is_own_option = flags.is_empty() && OWN_OPTIONS.iter().any(|own| first == own);
     if is_own_option || subcommands::is_name(first) { None } else { Some(Form::of_words(words)) }
+}
+
+/// The shim itself, to which a user's link may lead.
+fn behind_link(called: &OsStr) -> OsString {
+    if Path::new(called).is_symlink()
+        && let Ok(shim) = dunce::canonicalize(called)
+    {
+        return shim.into();
+    }
+    called.to_owned()
 }
 
 fn wrap(call: Call) -> ! {

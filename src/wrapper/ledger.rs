@@ -41,7 +41,7 @@ struct Version {
 
 /// The inputs as they are now. Many outputs share each, so it is looked at only once.
 #[derive(Default)]
-struct Inputs {
+struct CurrentInputs {
     stamps: HashMap<OsString, Option<Stamp>>,
     digests: HashMap<OsString, Option<String>>,
 }
@@ -126,7 +126,7 @@ pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<Stale> {
             }
         }
     }
-    let mut inputs = Inputs::default();
+    let mut inputs = CurrentInputs::default();
     let mut stale: Vec<Stale> = newest.values().filter_map(|entry| entry.staleness(&mut inputs)).collect();
     stale.sort_by(|one, other| one.output.cmp(&other.output));
     stale
@@ -155,7 +155,7 @@ impl Version {
     }
 }
 
-impl Inputs {
+impl CurrentInputs {
     fn stamp(&mut self, path: &OsString) -> Option<Stamp> {
         *self.stamps.entry(path.clone()).or_insert_with(|| Stamp::of(path.as_ref()))
     }
@@ -185,7 +185,7 @@ impl Entry {
         self.made.stamp.modified()
     }
 
-    fn staleness(&self, now: &mut Inputs) -> Option<Stale> {
+    fn staleness(&self, now: &mut CurrentInputs) -> Option<Stale> {
         let dated = Stamp::of(self.output.as_ref())?.modified();
         let mut has_changed = |(path, then): &&(OsString, Option<Version>)| {
             let differs = !then.as_ref().is_some_and(|then| now.is_still(path, then));

@@ -1,6 +1,6 @@
 //! Notices a cache that stands in front of the guard, as in `ccache hip-guard`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
@@ -53,7 +53,7 @@ fn blindness(ccache: &Ancestor, call: &Invocation) -> Option<&'static str> {
 pub fn ccache_setting(ccache: &OsStr, name: &str, changes: &[EnvChange]) -> Vec<u8> {
     // Not through duct, whose threads would come before the supervisor.
     let mut question = std::process::Command::new(ccache);
-    question.args([OsString::from("--get-config"), name.into()]);
+    question.args(["--get-config", name]);
     EnvChange::apply_all(changes, &mut question);
     question.output().map(|output| output.stdout.trim_ascii().to_vec()).unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 //! Keeps units linkable that have come by the same id.
 //!
-//! clang names a few symbols after an id that it makes from the source's real path and the whole command. A cache may
+//! clang names a few symbols after an id that it makes from the source's path and the whole command. A cache may
 //! give two units one object, and a split compile chooses an id that any checkout shares.
 
 use std::path::PathBuf;

@@ -10,6 +10,7 @@ mod formats;
 pub mod fuzz;
 mod release;
 mod rewrite;
+mod run;
 mod support;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,20 @@ use proc_macro2::{TokenStream, TokenTree};
 
 /// Each list is bottom first. A part imports only from the rows before its own.
 const ORDERS: [(&str, &[&[&str]]); 2] = [
-    ("", &[&["support"], &["formats"], &["rewrite"], &["wrapper", "release"], &["cli"], &["fuzz"], &["tests"]]),
+    (
+        "",
+        &[
+            &["support"],
+            &["formats"],
+            &["rewrite"],
+            &["wrapper"],
+            &["release"],
+            &["run"],
+            &["cli"],
+            &["fuzz"],
+            &["tests"],
+        ],
+    ),
     ("wrapper", &[&["driver"], &["command"], &["process"], &["toolchain"], &["plan"], &["execute"]]),
 ];
 

@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::status::Status;
-use crate::formats::record::{self, Damaged};
 use crate::release::views::stats::Summary;
 use crate::release::views::{markdown, text};
 use crate::support::{self, message, os, output};
+use crate::wrapper::build_log::{self, Damaged};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,9 +62,9 @@ pub fn summarise(path: &Path) -> Result<(Summary, Damaged)> {
     let damaged = if matches!(input.fill_buf()?, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
         let mut raw = Vec::new();
         input.read_to_end(&mut raw)?;
-        record::read(&support::text::decode(raw).context("it is not valid UTF-16")?[..], &mut visit)?
+        build_log::read(&support::text::decode(raw).context("it is not valid UTF-16")?[..], &mut visit)?
     } else {
-        record::read(input, &mut visit)?
+        build_log::read(input, &mut visit)?
     };
     Ok((summary, damaged))
 }

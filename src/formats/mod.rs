@@ -10,7 +10,6 @@ mod format;
 pub mod kernel_folders;
 pub mod kpack;
 pub mod plain_code;
-pub mod record;
 pub mod runtime;
 mod sycl;
 pub mod unopened;

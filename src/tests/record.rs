@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 
 use super::seeded;
-use crate::formats::record::{self, Line};
 use crate::release::views::stats::Summary;
 use crate::release::views::text;
+use crate::wrapper::build_log::{self, Line};
 
 const ESCAPE: char = '\x1b';
 
@@ -26,7 +26,7 @@ proptest! {
         let torn = [&lines[0].to_bytes()[..cut], b"\n"].concat();
         let bytes: Vec<u8> = torn.into_iter().chain(lines.iter().flat_map(Line::to_bytes)).collect();
         let mut found = Vec::new();
-        let damaged = record::read(&bytes[..], &mut |line| found.push(line)).unwrap();
+        let damaged = build_log::read(&bytes[..], &mut |line| found.push(line)).unwrap();
         prop_assert_eq!((damaged.count, damaged.first), (1, Some(1)));
         prop_assert_eq!(&found, &lines);
 

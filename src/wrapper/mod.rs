@@ -5,6 +5,7 @@
 
 pub mod aftermath;
 pub mod assembly;
+pub mod build_log;
 mod call;
 mod callback;
 pub mod cmake;

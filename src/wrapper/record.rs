@@ -17,8 +17,8 @@ use super::plan::{self, Action, Plan, Route, Stage, Step, Treatment};
 use super::process::{self, Supervisor};
 use super::settings::Name;
 use super::toolchain::{Identity, Toolchain};
-use crate::formats::record::{self, Cache, Kind, Line, Outcome};
 use crate::support::{message, os};
+use crate::wrapper::build_log::{self, Cache, Kind, Line, Outcome};
 
 const INBOX_FILE: &str = "record";
 /// From this version on, clang writes no depfile for a device-only compile.
@@ -95,7 +95,7 @@ impl Recorder {
     fn lines_from_below(&self) -> Option<Vec<Line>> {
         let mut lines = Vec::new();
         let file = File::open(self.inbox.as_ref()?.path().join(INBOX_FILE)).ok()?;
-        record::read(BufReader::new(file), &mut |line| lines.push(line)).ok()?;
+        build_log::read(BufReader::new(file), &mut |line| lines.push(line)).ok()?;
         Some(lines)
     }
 
@@ -106,7 +106,7 @@ impl Recorder {
             let Some(path) = path else { continue };
             // Windows locks only a file that is open for reading too.
             let file = File::options().append(true).read(cfg!(windows)).create(creates).open(path);
-            match file.and_then(|file| record::append(file, &bytes)) {
+            match file.and_then(|file| build_log::append(file, &bytes)) {
                 Err(error) if creates || error.kind() != io::ErrorKind::NotFound => {
                     message::warning(format_args!(
                         "this command is missing from the record {}: {error}",
@@ -131,7 +131,7 @@ impl Decided<'_> {
             _ => "it compiles no HIP source",
         };
         Line {
-            schema: record::SCHEMA,
+            schema: build_log::SCHEMA,
             kind: if is_compile { Kind::HipCompile } else { Kind::Other },
             outcome: Outcome::PassedOn,
             reason: Some(reason.to_owned()),

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::document::{Cell, Column, Document};
 use super::phrases::count;
-use crate::formats::record::{self, Cache, Kind, Line, Outcome};
 use crate::release::size::{human, percent};
+use crate::wrapper::build_log::{self, Cache, Kind, Line, Outcome};
 
 /// How many different reasons of one kind are told apart. Further ones are counted together.
 const MAX_REASONS: usize = 20;
@@ -47,7 +47,7 @@ struct Reasons(BTreeMap<String, u64>);
 
 impl Summary {
     pub fn new() -> Summary {
-        Summary { schema: record::SCHEMA, ..Summary::default() }
+        Summary { schema: build_log::SCHEMA, ..Summary::default() }
     }
 
     pub fn add(&mut self, line: Line) {

@@ -1,21 +1,19 @@
 //! `run`: guards a whole build, and says what that did.
 
-mod outputs;
-mod summary;
-
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::sync::Once;
 
 use anyhow::{Context, Result};
 
-use self::outputs::build_folders;
 use super::status::Status;
 use super::{cmake_dir, stats};
-use crate::formats::record;
+use crate::run::outputs::{self, build_folders};
+use crate::run::summary;
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{folders, message, os};
+use crate::wrapper::build_log;
 use crate::wrapper::settings::{self, Compress, Name, Settings};
 use crate::wrapper::{self, Surroundings, aftermath, ledger};
 
@@ -93,7 +91,7 @@ pub fn run(args: &Args) -> Result<Status> {
     }
     // A run around this one counts these commands too. If it has ended, its file is gone.
     if let Some(outer) = env.path(&Name::Report.variable()) {
-        let _ = File::options().append(true).open(outer).and_then(|file| record::append(file, &fs::read(&report)?));
+        let _ = File::options().append(true).open(outer).and_then(|file| build_log::append(file, &fs::read(&report)?));
     }
     drop(scratch);
     wrapper::exit_like(status)

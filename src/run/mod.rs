@@ -1,0 +1,4 @@
+//! A whole build under the guard.
+
+pub mod outputs;
+pub mod summary;

@@ -3,17 +3,23 @@
 //! The product is the two programs. This library exists so that they can share their code, and its
 //! only interface is [`main`].
 
+mod binary;
 mod cli;
+mod container;
 mod formats;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+mod gpu;
 mod release;
+mod repack;
+mod report;
 mod rewrite;
 mod run;
 mod support;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod wrapper;
 
 /// Runs the program, as wrapper or tool according to its name and first argument.

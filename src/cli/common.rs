@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::formats::bundle::target::{self, Target};
+use crate::gpu::target::{self, Target};
 use crate::release::model::Report;
 use crate::support::{message, os};
 

@@ -10,9 +10,10 @@ use indicatif::ProgressBar;
 
 use super::common::Archs;
 use super::status::Status;
-use crate::formats::bundle::target::{self, Target};
-use crate::formats::walk::{Event, File, Walker};
-use crate::formats::{self, Code};
+use crate::binary::find;
+use crate::container::walk::{Event, File, Walker};
+use crate::gpu::code::Code;
+use crate::gpu::target::{self, Target};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::refusal::Refusal;
 use crate::support::{message, os, output, progress};
@@ -75,7 +76,7 @@ impl Extraction<'_> {
     fn file(&mut self, file: &File) -> Result<()> {
         let stem = file.path.rsplit('/').next().unwrap_or_default();
         let mut index = 0;
-        formats::gpu_code(file.format, &file.data, &mut |code| {
+        find::gpu_code(file.format, &file.data, &mut |code| {
             match code {
                 Code::Bundle(bundle) => {
                     let mut payloads = bundle.payloads();

@@ -6,15 +6,15 @@ use anyhow::{Context, Result};
 
 use super::common::{self, Archs};
 use super::status::Status;
-use crate::release::gather::closure::Search;
-use crate::release::gather::copies::{self, Copies, State};
-use crate::release::gather::index::Index;
-use crate::release::gather::kernels;
-use crate::release::views::gathered::{self, Progress};
-use crate::release::views::text;
+use crate::report::gather::{self, Progress};
+use crate::report::text;
 use crate::support::env::Env;
 use crate::support::refusal::Refusal;
 use crate::support::{atomic, message, os, output};
+use crate::tools::gather::closure::Search;
+use crate::tools::gather::copies::{self, Copies, State};
+use crate::tools::gather::index::Index;
+use crate::tools::gather::kernels;
 use crate::wrapper::toolchain::rocm;
 
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<Status> {
     common::print_notices(&closure.notices);
     common::print_notices(&copies.notices);
     let not_searched = closure.not_searched(destination, &args.system);
-    output::print(text::render(&gathered::document(&copies, &not_searched, progress)))?;
+    output::print(text::render(&gather::document(&copies, &not_searched, progress)))?;
     Ok(if copies.missing.is_empty() { Status::Fine } else { Status::RuleBroken })
 }
 

@@ -1,22 +1,22 @@
 //! `inspect`: shows where the bytes of a release are.
 
-use std::env;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use anyhow::{Context, Result, bail};
 
 use super::common::{self, ReportFormat};
 use super::status::Status;
-use crate::formats::{Format, HEAD_SIZE, walk};
-use crate::release::compare;
+use crate::binary::format::{Format, HEAD_SIZE};
+use crate::container::walk;
 use crate::release::model::{By, Report};
-use crate::release::rules::{self, Policy};
 use crate::release::scan::{self, Wanted};
-use crate::release::views::page::Page;
-use crate::release::views::{inspection, markdown, text};
+use crate::report::page::Page;
+use crate::report::{self, markdown, text};
 use crate::support::span::Span;
 use crate::support::{os, output};
+use crate::tools::inspect;
+use crate::tools::verify::{self, Policy};
 
 /// The width of the tables in a pipe or a file, such as the log of a CI job.
 const PIPED_WIDTH: usize = 160;
@@ -73,8 +73,8 @@ pub fn run(args: &Args) -> Result<Status> {
     let report = &survey.report;
     common::print_errors(report);
     output::print(match args.format {
-        ReportFormat::Text => text::render_within(&inspection::document(report, &rows, top), width),
-        ReportFormat::Markdown => markdown::render(&inspection::document(report, &rows, top)),
+        ReportFormat::Text => text::render_within(&report::inspect::document(report, &rows, top), width),
+        ReportFormat::Markdown => markdown::render(&report::inspect::document(report, &rows, top)),
         ReportFormat::Json => common::json(report)?,
         ReportFormat::Html => survey.page(None, &args.paths, &rows, top)?,
     })?;
@@ -99,12 +99,12 @@ impl Survey {
         let old = against.map(|path| old_report(path, compared)).transpose()?;
         let scan = scan::scan(paths, Wanted { totals: is_json, savings: true, ..compared })?;
         let mut report = if is_page {
-            rules::judge(scan, &Policy::default(), &common::name_all(paths))
+            verify::judge(scan, &Policy::default(), &common::name_all(paths))
         } else {
             Report { ok: scan.report.errors.is_empty(), ..scan.report }
         };
         if let (Some(old), Some(path)) = (&old, against) {
-            report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path)), rows));
+            report.comparison = Some(inspect::compare(old, &report, os::lossless(os::bytes(path)), rows));
         }
         Ok(Survey { report, old })
     }
@@ -131,10 +131,10 @@ fn read_or_scan(path: &Path, wanted: Wanted) -> Result<Report> {
     if let Ok(data) = Span::open(path)
         && walk::format_of(&data)? == Format::Other
     {
-        if !compare::starts_json(&data.head(HEAD_SIZE)?) {
+        if !inspect::starts_json(&data.head(HEAD_SIZE)?) {
             bail!("it is neither a JSON report nor a kind of file that can hold GPU code");
         }
-        return compare::read_report(data.to_vec()?);
+        return inspect::read_report(data.to_vec()?);
     }
     let report = scan::scan(&[path.to_owned()], wanted)?.report;
     match report.errors.first() {

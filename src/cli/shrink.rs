@@ -7,14 +7,18 @@ use clap::ArgGroup;
 
 use super::common::{self, Archs};
 use super::status::Status;
-use crate::formats::bundle::target::{self, Target};
-use crate::formats::bundle::{self, BundleVersion, Zstd};
-use crate::formats::walk::{Event, Walker};
-use crate::formats::{self, Code, kernel_folders};
-use crate::release::views::{shrunk, text};
-use crate::rewrite::{self, Compression, DebugSections, Destination, KernelFiles, OldRuntime, Options, Signature};
+use crate::binary::find;
+use crate::container::walk::{Event, Walker};
+use crate::gpu::bundle::compressed::BundleVersion;
+use crate::gpu::bundle::write::Zstd;
+use crate::gpu::code::Code;
+use crate::gpu::target::{self, Target};
+use crate::gpu::{code_object, kernel_dir};
+use crate::repack::options::{Compression, DebugSections, KernelFiles, OldRuntime, Options, Signature};
+use crate::report::{self, text};
 use crate::support::refusal::Refusal;
 use crate::support::{message, os, output, parallel};
+use crate::tools::shrink::{self, Destination};
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("destination").args(["output", "in_place", "dry_run"]).required(true).multiple(true)))]
@@ -73,14 +77,14 @@ pub fn run(args: &Args) -> Result<Status> {
         Some(output) => Destination::New(output),
         None => Destination::InPlace,
     };
-    let shrunk = rewrite::shrink(&args.paths, destination, &options(args, &keep)?)?;
+    let shrunk = shrink::shrink(&args.paths, destination, &options(args, &keep)?)?;
     let account = &shrunk.account;
     let inputs = target::list(args.paths.iter().map(|path| os::slashed(path)));
     if !account.has_result() {
-        return Err(Refusal(os::printable(shrunk::nothing_to_shrink(&inputs, account).as_bytes())).into());
+        return Err(Refusal(os::printable(report::shrink::nothing_to_shrink(&inputs, account).as_bytes())).into());
     }
 
-    common::print_notices(&shrunk::notices(account));
+    common::print_notices(&report::shrink::notices(account));
     for failure in &account.failures {
         message::error(os::printable(format!("{failure:#}").as_bytes()));
     }
@@ -89,7 +93,7 @@ pub fn run(args: &Args) -> Result<Status> {
         (None, 1) => inputs,
         (None, count) => format!("all {count} paths"),
     };
-    output::print(text::render(&shrunk::document(&shrunk, &name, destination)))?;
+    output::print(text::render(&report::shrink::document(&shrunk, &name, destination)))?;
     let status_of = |failure: &Error| if failure.is::<Refusal>() { Status::RuleBroken } else { Status::BadInput };
     Ok(account.failures.iter().map(status_of).max().unwrap_or(Status::Fine))
 }
@@ -112,7 +116,7 @@ fn options<'a>(args: &Args, keep: &'a [Target]) -> Result<Options<'a>> {
 /// Fails on a name that is neither a known GPU nor in the input. It is probably mistyped, and the code of the GPU
 /// that was meant would be dropped.
 fn check_names(keep: &[Target], paths: &[PathBuf]) -> Result<()> {
-    let is_known = |name: &str| bundle::is_known_processor(name) || target::is_spirv(name);
+    let is_known = |name: &str| code_object::is_known_processor(name) || target::is_spirv(name);
     let mut unknown: Vec<&str> = keep.iter().map(|gpu| gpu.processor.as_str()).filter(|name| !is_known(name)).collect();
     if unknown.is_empty() {
         return Ok(());
@@ -120,12 +124,12 @@ fn check_names(keep: &[Target], paths: &[PathBuf]) -> Result<()> {
     let mut found = |arch: &str| unknown.retain(|name| arch.split(':').next() != Some(name));
     let mut visit = |event: Event| {
         let Event::File(file) = event else { return };
-        if kernel_folders::blas_folder(&file.path).is_some() {
+        if kernel_dir::blas_folder(&file.path).is_some() {
             let name = file.path.rsplit('/').next().unwrap_or_default();
-            kernel_folders::archs_in_name(name).iter().for_each(|arch| found(arch));
+            kernel_dir::archs_in_name(name).iter().for_each(|arch| found(arch));
         }
         // A file that cannot be read is reported when it is shrunk.
-        let _ = formats::gpu_code(file.format, &file.data, &mut |code| {
+        let _ = find::gpu_code(file.format, &file.data, &mut |code| {
             if let Code::Bundle(bundle) = code {
                 bundle.device_entries().for_each(|entry| found(&entry.arch()));
             }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::status::Status;
-use crate::release::views::stats::Summary;
-use crate::release::views::{markdown, text};
+use crate::report::stats::Summary;
+use crate::report::{markdown, text};
 use crate::support::{self, message, os, output};
 use crate::wrapper::build_log::{self, Damaged};
 

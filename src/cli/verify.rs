@@ -10,13 +10,13 @@ use same_file::Handle;
 use super::common::{self, Archs, ReportFormat};
 use super::inspect;
 use super::status::Status;
-use crate::formats::runtime::Rocm;
+use crate::gpu::rocm_support::Rocm;
 use crate::release::model::Report;
-use crate::release::rules::{self, GrowthLimit, Policy};
 use crate::release::scan::{self, Wanted};
-use crate::release::size::{self, Growth};
-use crate::release::views::{annotations, markdown, text, verdict};
+use crate::report::{self, markdown, text};
+use crate::support::size::{self, Growth};
 use crate::support::{atomic, message, os, output};
+use crate::tools::verify::{self, GrowthLimit, Policy};
 
 /// GitHub takes a job summary of at most 1 MiB, and a kernel folder has thousands of files.
 const MAX_MARKDOWN_ROWS: usize = 200;
@@ -87,16 +87,16 @@ pub fn run(args: Args) -> Result<Status> {
         rocm: args.rocm,
         extra_system: args.system,
     };
-    let report = rules::judge(scan::scan(&args.paths, wanted)?, &policy, &common::name_all(&args.paths));
+    let report = verify::judge(scan::scan(&args.paths, wanted)?, &policy, &common::name_all(&args.paths));
     common::print_errors(&report);
     output::print(match args.format {
-        ReportFormat::Text => text::render(&verdict::document(&report, usize::MAX)),
-        ReportFormat::Markdown => markdown::render(&verdict::document(&report, MAX_MARKDOWN_ROWS)),
+        ReportFormat::Text => text::render(&report::verify::document(&report, usize::MAX)),
+        ReportFormat::Markdown => markdown::render(&report::verify::document(&report, MAX_MARKDOWN_ROWS)),
         ReportFormat::Json => common::json(&report)?,
         ReportFormat::Html => inspect::page_for_verdict(&report, &args.paths, args.against.as_deref())?,
     })?;
     if args.annotate {
-        let _ = io::stderr().write_all(annotations::render(&report).as_bytes());
+        let _ = io::stderr().write_all(report::verify::annotations(&report).as_bytes());
     }
     if let Some(path) = &args.report {
         write_report(path, common::json(&report)?.as_bytes())?;
@@ -132,7 +132,7 @@ fn write_report(path: &Path, json: &[u8]) -> Result<()> {
 /// Adds the verdict to the summary of a GitHub Actions job. The verdict stands even if that fails.
 fn add_job_summary(report: &Report) {
     let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
-    let summary = format!("\n{}", markdown::render(&verdict::document(report, MAX_MARKDOWN_ROWS)));
+    let summary = format!("\n{}", markdown::render(&report::verify::document(report, MAX_MARKDOWN_ROWS)));
     if let Err(error) = output::append(Path::new(&path), summary.as_bytes()) {
         message::warning(format_args!("{error:#}"));
     }

@@ -1,31 +1,38 @@
 //! Properties of the readers and the rewriter.
 
-use crate::formats::archive::{Budget, Integrity};
-use crate::formats::binary::imports::Imports;
-use crate::formats::binary::{Binary, embedded};
-use crate::formats::bundle::target::Target;
-use crate::formats::bundle::{self, Bundle, Zstd};
-use crate::formats::runtime::Rocm;
-use crate::formats::walk::{Event, File, Origin, Walker};
-use crate::formats::{self, Code, Format, kernel_folders};
-use crate::release::{compare, size};
-use crate::rewrite::{self, DebugSections, Input, Job, KernelFiles, Options, Signature};
+use crate::binary::elf::anatomy;
+use crate::binary::format::Format;
+use crate::binary::imports::Imports;
+use crate::binary::{Binary, embedded, find, refusals};
+use crate::container::budget::Budget;
+use crate::container::walk::{Event, File, Origin, Walker};
+use crate::container::{Integrity, shrink};
+use crate::gpu::bundle::Bundle;
+use crate::gpu::bundle::write::Zstd;
+use crate::gpu::code::Code;
+use crate::gpu::rocm_support::Rocm;
+use crate::gpu::target::Target;
+use crate::gpu::{kernel_dir, kpack};
+use crate::repack::options::{DebugSections, KernelFiles, Options, Signature};
+use crate::repack::{Input, Job};
 use crate::support::cores::Cores;
 use crate::support::progress::Share;
+use crate::support::size;
 use crate::support::span::{Span, Spool};
+use crate::tools::inspect;
 
 /// Unpacking more than this only slows a fuzzer down.
 const SMALL: u64 = 1 << 20;
 
 /// Any file is read or refused.
 pub fn read(bytes: &[u8]) {
-    formats::kpack::read_any(bytes);
+    kpack::read_any(bytes);
     let mut visit = |event: Event| {
         let Event::File(file) = event else { return };
         let _ = Imports::of_file(file.format, &file.data);
-        let _ = formats::gpu_code(file.format, &file.data, &mut |code| match code {
+        let _ = find::gpu_code(file.format, &file.data, &mut |code| match code {
             Code::Bundle(bundle) if bundle.unpacked_size < SMALL => bundle.check().map(drop),
-            Code::Bare(_, data) => bundle::kernels(&data.to_vec()?).map(drop),
+            Code::Bare(_, data) => anatomy::kernels(&data.to_vec()?).map(drop),
             _ => Ok(()),
         });
         if let Ok(binary) = Binary::read(file.format, &file.data) {
@@ -41,7 +48,7 @@ pub fn read(bytes: &[u8]) {
 pub fn rewrite(bytes: &[u8]) {
     let data = Span::from(bytes.to_vec());
     let is_large = |bundle: &Bundle| bundle.unpacked_size >= SMALL;
-    if rewrite::bundles(String::new(), data.clone()).is_ok_and(|bundles| bundles.iter().any(is_large)) {
+    if shrink::bundles(String::new(), data.clone()).is_ok_and(|bundles| bundles.iter().any(is_large)) {
         return;
     }
     let Ok(input) = Input::new("input".to_owned(), data) else { return };
@@ -53,12 +60,12 @@ pub fn rewrite(bytes: &[u8]) {
         ..Options::compressing(Zstd { level: 1, threads: 1 })
     };
     let job = Job { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
-    let failures = match rewrite::rewrite(&input, job, &Share::unwatched()) {
+    let failures = match shrink::shrink_file(&input, job, &Share::unwatched()) {
         Ok(outcome) => outcome.account.failures,
         Err(error) => vec![error],
     };
     for message in failures.iter().map(|failure| format!("{failure:#}")) {
-        assert!(!message.contains(rewrite::FAILED_PROOF), "{message}");
+        assert!(!message.contains(refusals::FAILED_PROOF), "{message}");
     }
 }
 
@@ -69,7 +76,7 @@ pub fn option_values(bytes: &[u8]) {
     let _ = size::Growth::parse(&text).map(|growth| growth.bytes_from(u64::MAX));
     let _ = Target::parse_list(&text);
     let _ = Rocm::parse(&text);
-    let _ = compare::read_report(bytes.to_vec());
-    kernel_folders::archs_in_name(&text);
-    kernel_folders::blas_folder(&text);
+    let _ = inspect::read_report(bytes.to_vec());
+    kernel_dir::archs_in_name(&text);
+    kernel_dir::blas_folder(&text);
 }

@@ -1,15 +1,16 @@
-//! Judging and completing a release.
-//!
-//! [`scan`] reads files into the [`model`], [`rules`] adds what is wrong with them, and [`views`] shows the
-//! result. [`gather`] brings the libraries that a release needs.
+//! The one model of a release: [`scan`] reads files into the [`model`], and [`loader`] knows where libraries are found.
 
-pub mod compare;
-pub mod gather;
-pub mod libraries;
+mod analysis;
+pub mod blas;
+mod collector;
+pub mod kernel_names;
+pub mod loader;
 pub mod model;
-pub mod names;
-pub mod rows;
-pub mod rules;
+pub mod needers;
+pub mod rollup;
 pub mod scan;
-pub mod size;
+mod sources;
+pub mod system_libraries;
+pub mod tree;
+mod unchecked;
 pub mod views;

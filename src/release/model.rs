@@ -7,8 +7,9 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
-use crate::formats::Format;
-use crate::formats::bundle::{BundleVersion, Method, Mislabelled};
+use crate::binary::format::Format;
+use crate::gpu::bundle::Mislabelled;
+use crate::gpu::bundle::compressed::{BundleVersion, Method};
 
 /// The version of the JSON report's layout.
 pub const SCHEMA: u32 = 1;

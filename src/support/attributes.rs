@@ -1,9 +1,8 @@
 //! Copies what a file has besides its content: its owner, mode, extended attributes and date.
 
-use std::fmt;
 use std::fs::{File, Metadata};
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
 use filetime::FileTime;
 

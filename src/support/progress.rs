@@ -1,7 +1,8 @@
 //! Progress on stderr: a bar on a terminal, which is erased when done, and an occasional line in a log.
 
 use std::io::{self, IsTerminal};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 

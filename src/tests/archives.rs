@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 
 use super::seeded;
-use crate::formats::Format;
-use crate::formats::walk::{Event, File, Origin, Walker};
-use crate::release::size::Growth;
+use crate::binary::format::Format;
+use crate::container::walk::{Event, File, Origin, Walker};
+use crate::support::size::Growth;
 
 const ELF_START: &[u8] = b"\x7fELF\x02\x01";
 

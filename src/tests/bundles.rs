@@ -3,9 +3,13 @@ use std::io::Write;
 use md5::{Digest, Md5};
 use proptest::prelude::*;
 
-use crate::formats::bundle::target::{self, Target};
-use crate::formats::bundle::{Bundle, BundleVersion, Contents, Zstd};
-use crate::formats::{self, Code, Format};
+use crate::binary::format::Format;
+use crate::binary::{bitcode, find};
+use crate::gpu::bundle::Bundle;
+use crate::gpu::bundle::compressed::BundleVersion;
+use crate::gpu::bundle::write::{Contents, Zstd};
+use crate::gpu::code::Code;
+use crate::gpu::target::{self, Target};
 use crate::support::span::{Span, Spool};
 
 /// Written from the format's description, and not with the code under test.
@@ -42,7 +46,7 @@ pub fn compressed(plain: &[u8], version: u16, zstd: bool) -> Vec<u8> {
 
 fn read_all(bytes: Vec<u8>) -> anyhow::Result<Vec<Bundle>> {
     let mut found = Vec::new();
-    formats::gpu_code(Format::Bundle, &bytes.into(), &mut |code| {
+    find::gpu_code(Format::Bundle, &bytes.into(), &mut |code| {
         let Code::Bundle(bundle) = code else { panic!("{code:?}") };
         found.push(bundle);
         Ok(())
@@ -169,11 +173,11 @@ fn bundles_are_found_in_bitcode_at_every_bit_offset() {
         let (first, second) = (sample(), compressed(&sample(), 3, true));
         let bytes = [&vec![5; filler][..], b"CCOB\x02\0\x01\0", &first, b"xy", &second, &[0]].concat();
         let moved = bytes.windows(2).map(|pair| (u16::from_le_bytes([pair[0], pair[1]]) << shift >> 8) as u8);
-        let found = formats::bitcode::bundles(&moved.collect::<Vec<u8>>().into()).unwrap();
+        let found = bitcode::bundles(&moved.collect::<Vec<u8>>().into()).unwrap();
         let stored: Vec<_> = found.iter().map(|bundle| bundle.data.to_vec().unwrap()).collect();
         assert_eq!(stored, [first, second], "shift {shift}");
     }
-    assert!(formats::bitcode::bundles(&b"CCOB".repeat(2000).into()).is_err());
+    assert!(bitcode::bundles(&b"CCOB".repeat(2000).into()).is_err());
 }
 
 fn any_bundle() -> impl Strategy<Value = (Vec<Vec<u8>>, Vec<u8>)> {

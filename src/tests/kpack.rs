@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::seeded;
-use crate::formats::kpack::{self, Reference, Table};
+use crate::gpu::kpack::{self, Reference, Table};
 
 fn archive(table: &[u8]) -> Vec<u8> {
     [b"KPAK\x01\0\0\0".as_slice(), &64u64.to_le_bytes(), &[0; 48], table].concat()

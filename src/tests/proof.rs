@@ -1,10 +1,11 @@
 //! The proof accepts a right result, and rejects each kind of wrong one.
 
 use super::bundles::{compressed, plain};
-use crate::formats::archive::Budget;
-use crate::formats::bundle::Zstd;
-use crate::formats::bundle::target::Target;
-use crate::rewrite::{self, Input, Job, Options};
+use crate::container::budget::Budget;
+use crate::gpu::bundle::write::Zstd;
+use crate::gpu::target::Target;
+use crate::repack::options::Options;
+use crate::repack::{Input, Job, proof};
 use crate::support::cores::Cores;
 use crate::support::span::Spool;
 
@@ -13,7 +14,7 @@ fn objection(before: Vec<u8>, after: Vec<u8>, keep: &str) -> String {
     let keep = Target::parse_list(keep).unwrap();
     let options = Options { keep: &keep, ..Options::compressing(Zstd { level: 1, threads: 1 }) };
     let job = Job { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
-    match rewrite::prove(&Input::new("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
+    match proof::prove(&Input::new("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
         Ok(()) => String::new(),
         Err(error) => format!("{error:#}"),
     }

@@ -1,11 +1,12 @@
 use serde_json::{Value, json};
 
-use crate::formats::kernel_folders;
+use crate::gpu::kernel_dir;
+use crate::release::kernel_names;
 use crate::release::model::{Contents, FileReport, Report};
-use crate::release::views::document::{Cell, Column};
-use crate::release::views::page::Page;
-use crate::release::views::{Document, markdown, text};
-use crate::release::{names, size};
+use crate::report::document::{Cell, Column, Document};
+use crate::report::page::Page;
+use crate::report::{markdown, text};
+use crate::support::size;
 
 #[test]
 fn sizes_are_read_as_people_type_them() {
@@ -30,16 +31,13 @@ fn sizes_are_read_as_people_type_them() {
 
 #[test]
 fn kernel_files_are_placed_and_named() {
-    let archs = kernel_folders::archs_in_name;
+    let archs = kernel_dir::archs_in_name;
     assert_eq!(archs("Kernels.so-000-gfx90a-xnack-.hsaco"), ["gfx90a:xnack-"]);
     assert_eq!(archs("TensileLibrary_lazy_gfx1100.dat"), ["gfx1100"]);
     assert_eq!(archs("x_gfx10-3-generic.co"), ["gfx10-3-generic"]);
     assert!(archs("TensileLibrary_Type_HH_fallback.dat").is_empty());
-    assert_eq!(
-        kernel_folders::blas_folder("a.zip!/hipBLASLt/library/gfx942/x.co").unwrap(),
-        "a.zip!/hipBLASLt/library"
-    );
-    assert_eq!(kernel_folders::loose_folder("gfx1100.zip!/kernels/gfx942/x.co"), "gfx1100.zip!/kernels");
+    assert_eq!(kernel_dir::blas_folder("a.zip!/hipBLASLt/library/gfx942/x.co").unwrap(), "a.zip!/hipBLASLt/library");
+    assert_eq!(kernel_dir::loose_folder("gfx1100.zip!/kernels/gfx942/x.co"), "gfx1100.zip!/kernels");
 }
 
 #[test]
@@ -62,7 +60,7 @@ fn a_kernel_belongs_to_the_template_that_its_name_begins_with() {
         ("<odd>", "<odd>"),
         ("", ""),
     ] {
-        assert_eq!(names::template_of(kernel), template);
+        assert_eq!(kernel_names::template_of(kernel), template);
     }
 }
 

@@ -1,0 +1,43 @@
+//! The notes of an ELF file, as a program finds them through its program headers.
+
+use anyhow::{Result, ensure};
+use object::LittleEndian as LE;
+use object::elf::{self as abi, FileHeader64};
+use object::read::elf::NoteIterator;
+
+use super::{Elf, Segment};
+
+const MAX_SEGMENT_SIZE: u64 = 1 << 20;
+/// The content of a property note which says only that the code needs the x86-64 baseline.
+const NEEDS_BASELINE: [u8; 16] = [2, 0x80, 0, 0xC0, 4, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Note {
+    owner: Vec<u8>,
+    kind: abi::NoteType,
+    content: Vec<u8>,
+}
+
+impl Note {
+    pub fn is_build_id(&self) -> bool {
+        self.owner == abi::ELF_NOTE_GNU && self.kind == abi::NT_GNU_BUILD_ID
+    }
+
+    /// Whether it asks something of the loader, such as a shadow stack. The loader heeds such a note only in a
+    /// segment that is aligned to 8 bytes.
+    pub fn instructs_loader(&self) -> bool {
+        self.owner == abi::ELF_NOTE_GNU && self.kind == abi::NT_GNU_PROPERTY_TYPE_0 && self.content != NEEDS_BASELINE
+    }
+}
+
+/// The notes in a segment. Its alignment decides how they are padded.
+pub fn in_segment(file: &Elf, segment: &Segment) -> Result<Vec<Note>> {
+    ensure!(segment.file_size <= MAX_SEGMENT_SIZE, "a segment of notes has an absurd size");
+    let bytes = file.data.part(segment.offset, segment.file_size, "a segment of notes")?.to_vec()?;
+    let mut walk = NoteIterator::<FileHeader64<LE>>::new(LE, segment.alignment, &bytes)?;
+    let mut notes = Vec::new();
+    while let Some(note) = walk.next()? {
+        notes.push(Note { owner: note.name().to_vec(), kind: note.n_type(LE), content: note.desc().to_vec() });
+    }
+    Ok(notes)
+}

@@ -1,0 +1,178 @@
+//! The libraries that a program or library asks its loader for.
+
+use anyhow::Result;
+use object::pe::{self, ImageDelayloadDescriptor, ImageImportDescriptor};
+use object::{LittleEndian as LE, elf as abi};
+
+use super::coff::Coff;
+use super::elf::{Dynamic, Elf};
+use super::format::Format;
+use super::{Binary, until_nul};
+use crate::support::os;
+use crate::support::span::Span;
+
+const MAX_IMPORTS: usize = 10_000;
+/// Package managers write search paths far longer than any name.
+const MAX_SEARCH_PATH: u64 = 1 << 20;
+
+/// A kind of loader, with the processor's number in its format. A library serves only its own platform.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Platform {
+    Elf(u16),
+    Windows(u16),
+}
+
+/// What a program or library needs in order to be loaded.
+#[derive(Clone, Debug)]
+pub struct Imports {
+    pub platform: Platform,
+    pub is_program: bool,
+    /// The names of the libraries that it needs.
+    pub needed: Vec<String>,
+    /// The symbol versions that those libraries must have.
+    pub versions: Vec<NeededVersion>,
+    /// The folders where its loader looks, as the file gives them.
+    pub search_path: Vec<String>,
+    /// Whether the search path serves the libraries' own imports too, as an old-style RPATH does.
+    pub path_is_inherited: bool,
+}
+
+/// A symbol version, such as `GLIBCXX_3.4.30`, and the library that must have it.
+#[derive(Clone, Debug)]
+pub struct NeededVersion {
+    pub library: String,
+    pub version: String,
+}
+
+impl Platform {
+    /// The form in which two names are compared: Windows ignores letter case.
+    pub fn key(self, name: &str) -> String {
+        if self.is_windows() { name.to_lowercase() } else { name.to_owned() }
+    }
+
+    pub fn is_windows(self) -> bool {
+        matches!(self, Platform::Windows(_))
+    }
+}
+
+impl Imports {
+    /// The imports of a library or program; `None` for an object.
+    pub fn read(binary: &Binary) -> Result<Option<Imports>> {
+        match binary {
+            _ if !binary.is_linked() => Ok(None),
+            Binary::Elf(file) => of_elf(file).map(Some),
+            Binary::Coff(file) => of_pe(file).map(Some),
+        }
+    }
+
+    /// The imports of a file of any format; `None` unless it is a library or program.
+    pub fn of_file(format: Format, data: &Span) -> Result<Option<Imports>> {
+        match format {
+            Format::Elf | Format::Pe => Imports::read(&Binary::read(format, data)?),
+            _ => Ok(None),
+        }
+    }
+
+    /// The major version of the HIP runtime that it is linked against.
+    pub fn hip_runtime(&self) -> Option<u32> {
+        self.needed.iter().find_map(|name| hip_runtime_major(&name.to_lowercase()))
+    }
+}
+
+/// The major version in a name such as `libamdhip64.so.6` or `amdhip64_6.dll`.
+fn hip_runtime_major(name: &str) -> Option<u32> {
+    if let Some((stem, version)) = name.split_once(".so.")
+        && stem.starts_with("libamdhip64")
+    {
+        return version.split('.').next()?.parse().ok();
+    }
+    // Windows had no number in the name before ROCm 6.
+    if name == "amdhip64.dll" {
+        return Some(5);
+    }
+    name.strip_prefix("amdhip64_")?.split(['.', '-']).next()?.parse().ok()
+}
+
+fn of_elf(file: &Elf) -> Result<Imports> {
+    let dynamic = file.dynamic()?;
+    let strings = file.dynamic_table(&dynamic, abi::DT_STRTAB).unwrap_or(Span::zeros(0));
+    let runpath = dynamic.value(abi::DT_RUNPATH);
+    let mut search_path = Vec::new();
+    if let Some(at) = runpath.or(dynamic.value(abi::DT_RPATH)) {
+        let bytes = strings.rest(at, "the search path")?.head(MAX_SEARCH_PATH)?;
+        search_path = os::lossless(until_nul(&bytes)).split(':').map(str::to_owned).collect();
+    }
+    let versions = needed_versions(file, &dynamic, &strings)?;
+    let needed = dynamic.values(abi::DT_NEEDED).take(MAX_IMPORTS).map(|at| name_at(&strings, at));
+    Ok(Imports {
+        platform: Platform::Elf(file.machine().0),
+        is_program: file.segments.iter().any(|segment| segment.kind == abi::PT_INTERP),
+        needed: needed.collect::<Result<_>>()?,
+        versions,
+        search_path,
+        path_is_inherited: runpath.is_none(),
+    })
+}
+
+/// Reads the version requirements as the loader finds them, so that a file needs no section table.
+fn needed_versions(file: &Elf, dynamic: &Dynamic, strings: &Span) -> Result<Vec<NeededVersion>> {
+    let mut versions = Vec::new();
+    let Some(table) = file.dynamic_table(dynamic, abi::DT_VERNEED) else { return Ok(versions) };
+    let library_count = dynamic.value(abi::DT_VERNEEDNUM).unwrap_or(0).min(MAX_IMPORTS as u64);
+    let mut library_at = 0;
+    for _ in 0..library_count {
+        let library: abi::Verneed<LE> = table.get(library_at, "a version requirement")?;
+        let version_count = usize::from(library.vn_cnt.get(LE)).min(MAX_IMPORTS - versions.len());
+        let mut version_at = library_at + u64::from(library.vn_aux.get(LE));
+        for _ in 0..version_count {
+            let version: abi::Vernaux<LE> = table.get(version_at, "a version requirement")?;
+            versions.push(NeededVersion {
+                library: name_at(strings, library.vn_file.get(LE).into())?,
+                version: name_at(strings, version.vna_name.get(LE).into())?,
+            });
+            version_at += u64::from(version.vna_next.get(LE));
+        }
+        library_at += u64::from(library.vn_next.get(LE));
+    }
+    Ok(versions)
+}
+
+fn name_at(strings: &Span, at: u64) -> Result<String> {
+    Ok(os::lossless(&strings.c_string(at, "a library's name")?))
+}
+
+fn of_pe(file: &Coff) -> Result<Imports> {
+    let mut needed =
+        dll_names(file, pe::IMAGE_DIRECTORY_ENTRY_IMPORT, |entry: &ImageImportDescriptor| entry.name.get(LE))?;
+    let delayed = dll_names(file, pe::IMAGE_DIRECTORY_ENTRY_DELAY_IMPORT, |entry: &ImageDelayloadDescriptor| {
+        entry.dll_name_rva.get(LE)
+    })?;
+    needed.extend(delayed);
+    Ok(Imports {
+        platform: Platform::Windows(file.machine.0),
+        is_program: file.image.as_ref().is_some_and(|image| !image.is_dll),
+        needed,
+        versions: Vec::new(),
+        // Windows looks in the program's folder for every library.
+        search_path: vec!["$ORIGIN".to_owned()],
+        path_is_inherited: true,
+    })
+}
+
+/// The names in a directory of import descriptors, which ends with one that has no name.
+fn dll_names<T: object::Pod>(file: &Coff, directory: usize, name_rva: fn(&T) -> u32) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    let Some(table) = file.directory(directory)? else { return Ok(names) };
+    for descriptor in table.data.records::<T>().take(MAX_IMPORTS) {
+        let descriptor = descriptor?;
+        let rva = name_rva(&descriptor.value);
+        if rva == 0 {
+            break;
+        }
+        let name = file
+            .at_rva(rva.into())
+            .ok_or_else(|| file.data.fault(descriptor.at, "an import's name is outside every section"))?;
+        names.push(name_at(&name, 0)?);
+    }
+    Ok(names)
+}

@@ -1,0 +1,199 @@
+//! Rewrites one file on disk, and writes the result under no name until it is whole.
+
+use std::fs::{File, Metadata};
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::budget::Budget;
+use super::shrink;
+use crate::binary::elf::Elf;
+use crate::binary::format::Format;
+use crate::binary::refusals::{check_may_drop, failed_proof};
+use crate::repack::options::Options;
+use crate::repack::stats::{Account, Sizes};
+use crate::repack::{Input, Job, Outcome};
+use crate::support::atomic::{self, AtomicFile};
+use crate::support::attributes::{self, Loss};
+use crate::support::cores::Cores;
+use crate::support::os;
+use crate::support::progress::Share;
+use crate::support::refusal::Refusal;
+use crate::support::span::{Span, Spool};
+use crate::support::stamp::Stamp;
+
+/// What has become of one file or of many.
+#[derive(Default)]
+pub struct Shrunk {
+    pub size: Sizes,
+    /// If it is one archive, the size of what that holds.
+    pub unpacked: Option<Sizes>,
+    pub account: Account,
+}
+
+/// A file on disk, as it was before the work began.
+pub struct Original<'a> {
+    pub path: &'a Path,
+    pub shown: &'a str,
+    pub metadata: Metadata,
+    stamp: Option<Stamp>,
+}
+
+/// The date that a written file gets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Date {
+    Original,
+    Now,
+}
+
+impl<'a> Original<'a> {
+    /// Opens the file, and returns it as an input too.
+    pub fn open(path: &'a Path, shown: &'a str) -> Result<(Original<'a>, Input)> {
+        let open = || -> Result<(Original, Input)> {
+            let original = Original { path, shown, metadata: path.metadata()?, stamp: Stamp::of(path) };
+            Ok((original, Input::new(shown.to_owned(), Span::open(path)?)?))
+        };
+        open().with_context(|| shown.to_owned())
+    }
+
+    /// Rewrites it. Temporary files go beside `near` if the temporary folder cannot be written.
+    pub fn rewrite(
+        &self,
+        input: &Input,
+        near: &Path,
+        options: &Options,
+        cores: &Cores,
+        share: &Share,
+    ) -> Result<Outcome> {
+        let job = Job { options, cores, budget: &Budget::for_size(input.data.len()), spool: &Spool::beside(near) };
+        let mut outcome = shrink::shrink_file(input, job, share)?;
+        if outcome.data.is_some() {
+            self.check_may_change(input, options).with_context(|| self.shown.to_owned())?;
+        }
+        let Sizes { old, new } = outcome.sizes(input.data.len());
+        if new > old && outcome.unpacked.is_some() {
+            let text = "the archive grows, because its own compressor gains less on compressed code; if only the \
+                download's size matters, ship the original";
+            outcome.account.side_effects.about(self.shown, text);
+        }
+        Ok(outcome)
+    }
+
+    /// Refuses a change that would break something which lies outside the file's own bytes.
+    fn check_may_change(&self, input: &Input, options: &Options) -> Result<()> {
+        if attributes::is_signed(self.path) {
+            check_may_drop(options.signature, "an IMA signature")?;
+        }
+        check_none_beside(input, self.path)
+    }
+
+    /// Writes new content, reads it back, and gives it what the original has. Returns what could not be given.
+    pub fn write_new(&self, content: &Span, output: &AtomicFile, date: Date) -> Result<Vec<Loss>> {
+        write_durably(content, &output.file).with_context(|| atomic::cannot_write(output.destination()))?;
+        if !Span::of_file(output.file.try_clone()?)?.equals(content)? {
+            return Err(failed_proof(anyhow!("it does not read back as it was written")).context(self.shown.to_owned()));
+        }
+        self.finish(output, date)
+    }
+
+    /// Writes its own content, and gives that what the original has. Returns what could not be given.
+    pub fn write_copy(&self, output: &AtomicFile, date: Date) -> Result<Vec<Loss>> {
+        let mut source = File::open(self.path).with_context(|| self.shown.to_owned())?;
+        io::copy(&mut source, &mut &output.file).with_context(|| atomic::cannot_write(output.destination()))?;
+        self.finish(output, date)
+    }
+
+    fn finish(&self, output: &AtomicFile, date: Date) -> Result<Vec<Loss>> {
+        let is_unchanged = Stamp::of(self.path).zip(self.stamp).is_some_and(|(now, then)| now.has_content_of(&then));
+        ensure!(
+            is_unchanged,
+            "{}: it changed while it was being read; try again when nothing writes to it",
+            self.shown
+        );
+        let give = || {
+            if date == Date::Original {
+                output.file.set_modified(self.metadata.modified()?)?;
+            }
+            attributes::copy(self.path, &self.metadata, &output.file)
+        };
+        give().with_context(|| atomic::cannot_write(output.destination()))
+    }
+
+    /// The file that is to replace it, with all that it has; a refusal if anything would be lost.
+    pub fn replacement(&self, content: &Span, date: Date) -> Result<AtomicFile> {
+        let output = AtomicFile::replacing(self.path)?;
+        match self.write_new(content, &output, date)?.first() {
+            None => Ok(output),
+            Some(loss) => {
+                let remedy = "run this as its owner or as root, or write a copy with -o";
+                Err(Refusal(format!("{}: this user cannot give a new file its {loss}; {remedy}", self.shown)).into())
+            }
+        }
+    }
+}
+
+/// Gives notice of what a copy lacks.
+pub fn note_losses(losses: Vec<Loss>, shown: &str, account: &mut Account) {
+    for loss in losses {
+        account.notices.about(shown, format!("the copy lacks the original's {loss}, which this user cannot give it"));
+    }
+}
+
+fn write_durably(data: &Span, file: &File) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(1 << 20, file);
+    data.write_to(&mut writer)?;
+    writer.into_inner()?.sync_data()
+}
+
+impl Shrunk {
+    pub fn of(outcome: Outcome, old_size: u64) -> Shrunk {
+        Shrunk { size: outcome.sizes(old_size), unpacked: outcome.unpacked, account: outcome.account }
+    }
+}
+
+/// Replaces a file that has just been written, if anything in it changes.
+pub fn mend(output: &Path, options: &Options) -> Result<Account> {
+    let path = dunce::canonicalize(output)?;
+    let shown = os::show(output);
+    let (original, input) = Original::open(&path, &shown)?;
+    let outcome = original.rewrite(&input, &path, options, &Cores::new(options.zstd.threads), &Share::unwatched())?;
+    let replacement = outcome.data.map(|new| original.replacement(&new, Date::Now)).transpose()?;
+    // Windows does not replace a file that is open.
+    drop(input);
+    if let Some(replacement) = replacement {
+        replacement.commit(None)?;
+    }
+    Ok(outcome.account)
+}
+
+// Keeps a file and the debug file that `eu-strip -f` took out of it from being parted for good.
+//
+// `eu-unstrip` matches their sections by size, and the section of bundles cannot keep its size.
+
+/// Refuses to change the file at `path` if such a debug file lies where debuggers look first.
+pub fn check_none_beside(input: &Input, path: &Path) -> Result<()> {
+    if input.format != Format::Elf {
+        return Ok(());
+    }
+    let file = Elf::read(&input.data)?;
+    let Some(link) = file.sections.iter().find(|section| file.name(section) == b".gnu_debuglink") else {
+        return Ok(());
+    };
+    let name = os::from_bytes(file.bytes_of(link)?.c_string(0, "the debug link")?);
+    let folder = atomic::folder_of(path);
+    for candidate in [folder.join(&name), folder.join(".debug").join(&name)] {
+        let debug = Span::open(&candidate).and_then(|data| Elf::read(&data));
+        if debug.is_ok_and(|debug| is_from_elfutils(&debug, &file)) {
+            let remedy = "shrink before stripping, or move that file away if only debuggers will read it";
+            let cause = format!("eu-unstrip could no longer join it with {}; {remedy}", os::show(&candidate));
+            return Err(Refusal(cause).into());
+        }
+    }
+    Ok(())
+}
+
+/// elfutils copies the program headers as they are, while objcopy empties the segments.
+fn is_from_elfutils(debug: &Elf, file: &Elf) -> bool {
+    debug.is_debug_file() && debug.loads().map(|load| load.file_size).eq(file.loads().map(|load| load.file_size))
+}

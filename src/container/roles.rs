@@ -1,0 +1,224 @@
+//! Decides from the names in a folder or an archive what role each has. Kernel files are chosen by `gather`'s rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Error;
+
+use crate::binary::imports::Imports;
+use crate::binary::refusals::too_old_for_compression;
+use crate::gpu::kernel_dir::{self, BLAS_LIBRARIES, Inventory};
+use crate::gpu::rocm_support::Rocm;
+use crate::gpu::target::{self, Target};
+use crate::repack::options::{Compression, KernelFiles, OldRuntime, Options};
+use crate::repack::stats::Account;
+use crate::repack::{Input, Role};
+use crate::support::refusal::Refusal;
+use crate::support::span::Span;
+
+/// The ends of the names of files that vouch for others, in lower case.
+const CHECKSUM_LISTS: [&str; 10] =
+    ["sums", "sums.txt", ".sha256", ".sha512", ".md5", ".asc", ".sig", ".dist-info/record", "info/paths.json", ".cat"];
+/// Where a container image keeps files under the hash of their content.
+const CONTENT_ADDRESSED: &str = "blobs/sha256/";
+
+/// A name in a folder or an archive.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    /// Its path with slashes, with as much of what is around it as may tell a kernel folder.
+    pub key: &'a str,
+    /// Its path as messages show it.
+    pub shown: &'a str,
+}
+
+/// What has been seen of the names so far.
+#[derive(Default)]
+pub struct Survey {
+    folders: BTreeMap<String, KernelFolder>,
+    /// The links that lead to something with an architecture in its name.
+    links: Vec<Link>,
+    runtime: Option<u32>,
+    /// Holds the notices about single files.
+    account: Account,
+}
+
+struct KernelFolder {
+    /// Its path as messages show it.
+    shown: String,
+    inventory: Inventory,
+    /// The architectures in the names of all its files.
+    archs: BTreeSet<String>,
+}
+
+struct Link {
+    key: String,
+    /// The last part of the path that it leads to.
+    target_name: String,
+}
+
+pub struct Plan<'a> {
+    keep: &'a [Target],
+    folders: BTreeMap<String, Choice>,
+    /// The names that a kept link leads to. Whatever has such a name stays, with all that is in it.
+    linked_names: BTreeSet<String>,
+    runtime: Option<u32>,
+}
+
+/// What stays of a kernel folder.
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    /// The files that name a kept GPU, or none.
+    Usable,
+    /// Nothing: no kept GPU has code there, or needs it.
+    Nothing,
+    /// Everything, as it is.
+    Refused,
+}
+
+impl Survey {
+    /// Takes in a file or link.
+    pub fn add(&mut self, name: Name) {
+        if let Some(folder) = kernel_dir::blas_folder(name.key) {
+            let inside = path_inside(name.key, &folder);
+            let shown = name.shown.strip_suffix(inside).map_or(name.shown, |start| start.trim_end_matches('/'));
+            let new =
+                || KernelFolder { shown: shown.to_owned(), inventory: Inventory::default(), archs: BTreeSet::new() };
+            let folder = self.folders.entry(folder).or_insert_with(new);
+            folder.inventory.add(inside);
+            folder.archs.extend(kernel_dir::archs_in_name(inside));
+        }
+        let lower = name.key.to_lowercase();
+        if CHECKSUM_LISTS.iter().any(|end| lower.ends_with(end)) {
+            let text = "it may hold checksums or signatures of files that have changed; if so, make it again";
+            self.account.side_effects.about(name.shown, text);
+        }
+        if name.key.contains(CONTENT_ADDRESSED) {
+            self.account.skipped.about(name.shown, "a container image names its files by their content");
+        }
+    }
+
+    /// Takes in what a symbolic or hard link leads to.
+    pub fn add_link(&mut self, name: Name, target: &str) {
+        if !kernel_dir::archs_in_name(target).is_empty() {
+            let target_name = last_part(target.trim_end_matches('/')).to_owned();
+            self.links.push(Link { key: name.key.to_owned(), target_name });
+        }
+    }
+
+    /// Notes the runtime of a file, if it is a BLAS library. Only then is `open` called.
+    pub fn add_library(&mut self, name: Name, open: impl FnOnce() -> Option<Span>) {
+        if kernel_dir::blas_library(last_part(name.key)).is_none() {
+            return;
+        }
+        // A library that cannot be read is reported when its turn comes.
+        let library = open().and_then(|data| Input::new(String::new(), data).ok());
+        let imports = library.and_then(|library| Imports::of_file(library.format, &library.data).ok().flatten());
+        let linked = imports.and_then(|imports| imports.hip_runtime());
+        self.runtime = self.runtime.into_iter().chain(linked).min();
+    }
+
+    /// The plan, and what it has to say. The side effects hold only if something changes.
+    pub fn finish<'a>(self, options: &Options<'a>) -> (Plan<'a>, Account) {
+        let Survey { folders, links, runtime, mut account } = self;
+        let mut plan = Plan { keep: options.keep, folders: BTreeMap::new(), linked_names: BTreeSet::new(), runtime };
+        for (key, folder) in folders.into_iter().filter(|(_, folder)| folder.inventory.has_code) {
+            let mut said = Account::default();
+            let choice = choose(library_of(&key), &folder, runtime, options, &mut said);
+            let choice = match options.kernel_files {
+                KernelFiles::Shrink => {
+                    account.add(said);
+                    choice
+                }
+                // The choice then serves only for a forecast, so nothing is refused.
+                KernelFiles::Leave if choice == Choice::Refused => Choice::Usable,
+                KernelFiles::Leave => choice,
+            };
+            plan.folders.insert(key, choice);
+        }
+        plan.keep_what_is_linked(&links);
+        (plan, account)
+    }
+}
+
+fn choose(library: &str, folder: &KernelFolder, runtime: Option<u32>, options: &Options, said: &mut Account) -> Choice {
+    let mut refuse = |cause: String| {
+        said.failures.push(Error::new(Refusal(cause)).context(folder.shown.clone()));
+        Choice::Refused
+    };
+    if let Some(major) = runtime
+        && !Rocm::newest_of(major).loads_compressed_code()
+        && options.compression != Compression::AsFound
+        && options.old_runtime == OldRuntime::Refuse
+    {
+        return refuse(too_old_for_compression("its library", major));
+    }
+    let gpus = options.keep;
+    let lacking = target::list(gpus.iter().filter(|gpu| !folder.inventory.has_code_for(gpu)));
+    if gpus.is_empty() || is_any_usable(folder, gpus) {
+        if !lacking.is_empty() {
+            said.notices.about(&folder.shown, format!("there are no kernel files for {lacking}"));
+        }
+        return Choice::Usable;
+    }
+    if kernel_dir::needs_kernels(library, gpus) {
+        let has = target::list(&folder.archs);
+        return refuse(format!("keeping only {lacking} would leave {library} with no kernels; it has {has}"));
+    }
+    said.notices.about(&folder.shown, format!("{library} does not support {lacking}, so all its kernel files go"));
+    Choice::Nothing
+}
+
+/// Whether the folder has files for any of these GPUs. One that names no GPU at all serves them as it is.
+fn is_any_usable(folder: &KernelFolder, gpus: &[Target]) -> bool {
+    folder.archs.is_empty() || folder.archs.iter().any(|arch| gpus.iter().any(|gpu| gpu.can_use(arch)))
+}
+
+impl Plan<'_> {
+    /// The role of a file, link or folder.
+    pub fn role(&self, key: &str) -> Role {
+        if key.contains(CONTENT_ADDRESSED) {
+            return Role::Untouchable;
+        }
+        let Some(folder) = kernel_dir::blas_folder(key) else { return Role::Ordinary };
+        let inside = path_inside(key, &folder);
+        match self.folders.get(&folder) {
+            None => Role::Ordinary,
+            Some(Choice::Refused) => Role::Untouchable,
+            Some(_) if inside.split('/').any(|part| self.linked_names.contains(part)) => Role::KernelFile,
+            Some(Choice::Usable) if kernel_dir::is_for_any(inside, self.keep) => Role::KernelFile,
+            Some(Choice::Usable | Choice::Nothing) => Role::UnusedKernelFile,
+        }
+    }
+
+    /// Tells a file what the plan knows of it.
+    pub fn place(&self, key: &str, input: Input) -> Input {
+        Input { role: self.role(key), runtime_around: self.runtime, ..input }
+    }
+
+    /// Keeps the targets of the links that are kept, as when gfx1031 borrows gfx1030's files. A target may be a link.
+    fn keep_what_is_linked(&mut self, links: &[Link]) {
+        /// As many links in a row as Linux follows.
+        const MAX_CHAIN: usize = 40;
+        for _ in 0..MAX_CHAIN {
+            let kept = links.iter().filter(|link| self.role(&link.key) != Role::UnusedKernelFile);
+            let names: BTreeSet<String> = kept.map(|link| link.target_name.clone()).collect();
+            if names == self.linked_names {
+                return;
+            }
+            self.linked_names = names;
+        }
+    }
+}
+
+/// The library that a kernel folder belongs to. Tensile's files in a folder of another name count as rocBLAS's.
+fn library_of(folder: &str) -> &'static str {
+    let named = |part: &str| BLAS_LIBRARIES.into_iter().find(|library| library.eq_ignore_ascii_case(part));
+    folder.rsplit('/').find_map(named).unwrap_or("rocblas")
+}
+
+fn path_inside<'a>(key: &'a str, folder: &str) -> &'a str {
+    key.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/')).unwrap_or(key)
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -1,0 +1,395 @@
+//! Takes archives apart, down to the files that hold GPU code.
+//!
+//! A compressed stream may hold a tar, a tar may hold packages, and a package (a zip or a static library) may hold
+//! others. A tar inside another archive is not opened: as in a `.deb` or a container image, it is usually listed
+//! with its checksum.
+
+use std::io::{BufReader, BufWriter, Write};
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::budget::Budget;
+use super::roles::{Name, Plan, Survey};
+use super::tar::read::{BLOCK, Members, Stored};
+use super::{
+    Archive, ArchiveKind, Change, Compression, Content, Integrity, Listing, Member, Storage, ar, member_path, stream,
+};
+use super::{tar, zip};
+use crate::binary::format::Format;
+use crate::binary::rebuild::Pass;
+use crate::binary::refusals::failed_proof;
+use crate::gpu::bundle::Bundle;
+use crate::repack::gpu_file::Leaf;
+use crate::repack::stats::{Account, Sizes};
+use crate::repack::{self, Input, Job, Outcome, Role};
+use crate::support::os;
+use crate::support::progress::Share;
+use crate::support::refusal::Refusal;
+use crate::support::span::{self, NO_ROOM, Span, Spool};
+
+/// Rewrites the GPU code in a file of any kind, and proves the result.
+pub fn shrink_file(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+    match ArchiveKind::of(input.format) {
+        _ if input.role == Role::Untouchable => Ok(Outcome::default()),
+        Some(ArchiveKind::Compressed(compression)) => shrink_stream(input, compression, job, share),
+        _ => shrink_uncompressed(input, job, share),
+    }
+}
+
+fn shrink_uncompressed(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+    if input.format == Format::Tar { shrink_tar(input, job, share) } else { shrink_package(input, job, share) }
+}
+
+fn shrink_stream(input: &Input, compression: Compression, job: Job, share: &Share) -> Result<Outcome> {
+    let in_file = || input.path.clone();
+    if stream::inner_format(compression, &input.data).with_context(in_file)? == Format::Other {
+        return Ok(Outcome::default());
+    }
+    share.show(&input.path);
+    let unpack = || job.spool.keep(job.budget.meter(stream::decoder(compression, &input.data)?));
+    let mut inner = Input::new(in_file(), unpack().context("cannot unpack it").with_context(in_file)?)?;
+    if inner.format != Format::Tar {
+        inner.path = stream::inner_path(&input.path);
+    }
+    share.advance(1, 10);
+
+    let mut outcome = shrink_uncompressed(&inner, job, &share.part(6, 10))?;
+    outcome.unpacked = outcome.unpacked.or(Some(outcome.sizes(inner.data.len())));
+    if let Some(content) = outcome.data.take() {
+        share.show(&input.path);
+        let new =
+            stream::compress_like(&input.data, compression, &content, job, &share.part(3, 10)).with_context(in_file)?;
+        prove_stream(&new, compression, &content).map_err(failed_proof).with_context(in_file)?;
+        outcome.data = Some(new);
+    }
+    Ok(outcome.if_worthwhile(input.data.len()))
+}
+
+fn prove_stream(new: &Span, compression: Compression, content: &Span) -> Result<()> {
+    let mut unpacked = BufReader::with_capacity(128 << 10, stream::decoder(compression, new)?);
+    ensure!(span::same(&mut unpacked, &mut content.buffered())?, "it does not unpack to what was packed");
+    Ok(())
+}
+
+/// How many members are worked on at once.
+const BATCH: usize = 128;
+/// tar pads a file to a multiple of this, unless it is told otherwise.
+const RECORD: u64 = 20 * BLOCK;
+
+/// What becomes of a member.
+struct Done {
+    /// Its headers and data; empty if it is dropped.
+    bytes: Span,
+    sizes: Sizes,
+    account: Account,
+}
+
+pub fn shrink_tar(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+    let in_tar = || input.path.clone();
+    let (plan, mut account) = survey(input, job).with_context(in_tar)?.finish(job.options);
+    let mut output = BufWriter::new(job.spool.temporary_file()?);
+    let mut unpacked = Sizes::default();
+    let mut kept = 0;
+    let mut old_end = 0;
+    let mut new_end = 0;
+    let mut members = Members::of(&input.data);
+    loop {
+        let batch: Vec<Stored> = members.by_ref().take(BATCH).collect::<Result<_>>().with_context(in_tar)?;
+        if batch.is_empty() {
+            break;
+        }
+        let spool = job.spool.another();
+        let work = |stored: &Stored| {
+            let share = share.part(stored.whole.len(), input.data.len());
+            Ok(shrink_tar_member(&input.path, stored, &plan, Job { spool: &spool, ..job }, &share))
+        };
+        for (stored, done) in batch.iter().zip(job.cores.try_map(&batch, work)?) {
+            // Tars that were joined have an end marker between them.
+            let gap = Span::zeros(stored.whole.origin() - old_end);
+            Span::join([gap.clone(), done.bytes.clone()]).write_to(&mut output).context(NO_ROOM)?;
+            old_end = stored.end();
+            new_end += gap.len() + done.bytes.len();
+            kept += usize::from(done.bytes.len() > 0);
+            unpacked += done.sizes;
+            account.add(done.account);
+        }
+    }
+    if !account.has_changes() {
+        account.take_back_changes();
+        return Ok(Outcome { data: None, unpacked: Some(unpacked), account });
+    }
+    Span::zeros(end_marker_size(input.data.len(), old_end, new_end)).write_to(&mut output).context(NO_ROOM)?;
+    output.flush().context(NO_ROOM)?;
+    let new = Span::of_file(output.into_inner()?)?;
+    check_count(&new, kept).map_err(failed_proof).with_context(in_tar)?;
+    Ok(Outcome { data: Some(new), unpacked: Some(unpacked), account }.if_worthwhile(input.data.len()))
+}
+
+/// The zeros that end the new tar: padded to whole records if the old one was, and otherwise as many as it had.
+fn end_marker_size(old_size: u64, old_end: u64, new_end: u64) -> u64 {
+    if old_size.is_multiple_of(RECORD) {
+        (new_end + 2 * BLOCK).next_multiple_of(RECORD) - new_end
+    } else {
+        old_size - old_end
+    }
+}
+
+fn check_count(new: &Span, expected: usize) -> Result<()> {
+    let count = Members::of(new).try_fold(0, |count, member| member.map(|_| count + 1))?;
+    ensure!(count == expected, "the number of members is wrong");
+    Ok(())
+}
+
+/// Reads every header, so that a damaged tar is refused before any work is done.
+fn survey(input: &Input, job: Job) -> Result<Survey> {
+    let mut survey = Survey::default();
+    for stored in Members::of(&input.data) {
+        let stored = stored?;
+        job.budget.spend_on_member(0)?;
+        let name = Name { key: &key_of(&stored), shown: &member_path(&input.path, &stored.name()) };
+        if stored.is_file() {
+            survey.add(name);
+            survey.add_library(name, || content(name.shown, &stored, Job { spool: &job.spool.another(), ..job }).ok());
+        } else if let Some(target) = stored.link_target() {
+            survey.add(name);
+            survey.add_link(name, &os::lossless(&target));
+        }
+    }
+    Ok(survey)
+}
+
+fn key_of(stored: &Stored) -> String {
+    os::lossless(&stored.name()).trim_end_matches('/').to_owned()
+}
+
+fn shrink_tar_member(tar_path: &str, stored: &Stored, plan: &Plan, job: Job, share: &Share) -> Done {
+    let size = stored.data.len();
+    let as_it_was = |account: Account| Done { bytes: stored.whole.clone(), sizes: Sizes::unchanged(size), account };
+    if plan.role(&key_of(stored)).is_dropped(job.options) {
+        let account = if stored.header.entry_type().is_dir() { Account::default() } else { Account::of_dropped(size) };
+        return Done { bytes: Span::zeros(0), sizes: Sizes { old: size, new: 0 }, account };
+    }
+    if !stored.is_file() {
+        return as_it_was(Account::default());
+    }
+    let path = member_path(tar_path, &stored.name());
+    shrink_tar_file(path, stored, plan, job, share).unwrap_or_else(|error| as_it_was(Account::of_failure(error)))
+}
+
+fn shrink_tar_file(path: String, stored: &Stored, plan: &Plan, job: Job, share: &Share) -> Result<Done> {
+    let read = || Input::new(path.clone(), content(&path, stored, job)?);
+    let input = plan.place(&key_of(stored), read().with_context(|| path.clone())?);
+    let outcome = shrink_package(&input, job, share)?;
+    let bytes = match &outcome.data {
+        Some(new) => tar::rebuild::with_content(stored, new, job.options.signature).context(path)?,
+        None => stored.whole.clone(),
+    };
+    Ok(Done { bytes, sizes: outcome.sizes(input.data.len()), account: outcome.account })
+}
+
+/// A file's content, with its holes filled in.
+fn content(path: &str, stored: &Stored, job: Job) -> Result<Span> {
+    if !stored.has_holes() {
+        return Ok(stored.data.clone());
+    }
+    let mut found = None;
+    let mut visit = |member: Member| {
+        found = Some(member.content);
+        ControlFlow::Break(())
+    };
+    let storage = Storage::Shared(job.spool);
+    let mut listing = Listing { budget: job.budget, storage, integrity: Integrity::Assumed, visit: &mut visit };
+    Archive { kind: ArchiveKind::Tar, path, data: &stored.whole.as_file() }.list(&mut listing)?;
+    match found {
+        Some(Content::File { data, .. }) => Ok(data),
+        _ => Err(anyhow!("this file with holes cannot be read")),
+    }
+}
+
+/// How many members' results are held at once.
+const PACKAGE_BATCH: usize = 256;
+
+/// A member of a package. A folder or link has no data.
+struct Item {
+    position: u64,
+    input: Input,
+    /// What it leads to, if it is a link.
+    link_target: Option<String>,
+}
+
+/// Rewrites a package, or else a file that is not taken apart.
+pub fn shrink_package(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+    nested(input, 0, job, share)
+}
+
+/// The bundles of a compiler's output, which may be a static library.
+pub fn bundles(path: String, data: Span) -> Result<Vec<Bundle>> {
+    let input = Input::new(path, data)?;
+    let mut inputs = Vec::new();
+    if input.format == Format::Archive {
+        let items = items(&input, ArchiveKind::Ar, &Budget::for_size(input.data.len()), &Spool::default())?;
+        inputs.extend(items.into_iter().map(|item| item.input));
+    } else {
+        inputs.push(input);
+    }
+    let mut bundles = Vec::new();
+    for input in &inputs {
+        bundles.extend(Leaf::read(input).with_context(|| input.path.clone())?.bundles);
+    }
+    Ok(bundles)
+}
+
+fn kind_of(input: &Input) -> Option<ArchiveKind> {
+    match ArchiveKind::of(input.format).filter(|_| input.role != Role::Untouchable)? {
+        kind @ (ArchiveKind::Ar | ArchiveKind::Zip) => Some(kind),
+        ArchiveKind::Tar | ArchiveKind::Compressed(_) => None,
+    }
+}
+
+fn nested(input: &Input, depth: usize, job: Job, share: &Share) -> Result<Outcome> {
+    let Some(kind) = kind_of(input) else { return repack::shrink_binary(input, job, share) };
+    Budget::check_depth(depth).with_context(|| input.path.clone())?;
+    share.show(&input.path);
+    let mut items = items(input, kind, job.budget, job.spool)?;
+    share.advance(1, 20);
+    let mut account = assign_roles(input, &mut items, job)?;
+    try_out(input, &items, job)?;
+
+    let size = items.iter().fold(0, |sum: u64, item| sum.saturating_add(item.input.data.len()));
+    let members_share = share.part(15, 20);
+    let work = |item: &Item| member(&item.input, depth, job, &members_share.part(item.input.data.len(), size));
+    let mut unpacked = Sizes::default();
+    let mut changes = Vec::new();
+    for batch in items.chunks(PACKAGE_BATCH) {
+        for (item, outcome) in batch.iter().zip(job.cores.try_map(batch, work)?) {
+            let old_size = item.input.data.len();
+            if item.input.role.is_dropped(job.options) {
+                unpacked.old += old_size;
+                changes.push(Change { position: item.position, old_size, data: None });
+            } else {
+                unpacked += outcome.sizes(old_size);
+                changes.extend(outcome.data.map(|new| Change { position: item.position, old_size, data: Some(new) }));
+            }
+            account.add(outcome.account);
+        }
+    }
+    drop(items);
+    let unpacked = if kind == ArchiveKind::Zip { Some(unpacked) } else { None };
+    if changes.is_empty() {
+        account.take_back_changes();
+        return Ok(Outcome { data: None, unpacked, account });
+    }
+    share.show(&input.path);
+    let new = assemble(input, &changes, job, Pass::Final(job.spool))?;
+    Ok(Outcome { data: Some(new), unpacked, account }.if_worthwhile(input.data.len()))
+}
+
+fn member(input: &Input, depth: usize, job: Job, share: &Share) -> Result<Outcome> {
+    if input.role.is_dropped(job.options) {
+        let is_folder = input.path.ends_with('/');
+        return Ok(Outcome::unchanged(if is_folder {
+            Account::default()
+        } else {
+            Account::of_dropped(input.data.len())
+        }));
+    }
+    let scratch = job.spool.another();
+    let mut outcome = nested(input, depth + 1, Job { spool: &scratch, ..job }, share)?;
+    // A new file is a list of many pieces. In one piece it takes no memory while the others are worked on.
+    outcome.data = outcome.data.map(|new| job.spool.keep(new.reader())).transpose()?;
+    Ok(outcome)
+}
+
+fn assemble(input: &Input, changes: &[Change], job: Job, pass: Pass) -> Result<Span> {
+    let new = match input.format {
+        Format::Zip => zip::rebuild::assemble(&input.data, changes, job.options.signature, pass),
+        _ => ar::assemble(&input.data, changes, pass),
+    };
+    new.with_context(|| input.path.clone())
+}
+
+/// Refuses at once what would otherwise be refused after minutes of compression.
+fn try_out(input: &Input, items: &[Item], job: Job) -> Result<()> {
+    let mut stand_ins = Vec::new();
+    for item in items.iter().filter(|item| kind_of(&item.input).is_none()) {
+        let change = |data: Option<Span>| Change { position: item.position, old_size: item.input.data.len(), data };
+        if item.input.role.is_dropped(job.options) {
+            stand_ins.push(change(None));
+        } else if repack::try_out(&item.input, job.options)? {
+            stand_ins.push(change(Some(item.input.data.clone())));
+        }
+    }
+    if !stand_ins.is_empty() {
+        assemble(input, &stand_ins, job, Pass::Trial)?;
+    }
+    Ok(())
+}
+
+/// Gives each member its role, and returns what the plan has to say.
+fn assign_roles(package: &Input, items: &mut [Item], job: Job) -> Result<Account> {
+    let key_of = |input: &Input| {
+        input.path.get(package.path.len() + "!/".len()..).unwrap_or_default().trim_end_matches('/').to_owned()
+    };
+    let mut survey = Survey::default();
+    // A wheel's own list of checksums is kept true.
+    let is_surveyed = |item: &&Item| !item.input.path.ends_with("/RECORD") && !item.input.path.ends_with('/');
+    for Item { input, link_target, .. } in items.iter().filter(is_surveyed) {
+        let name = Name { key: &key_of(input), shown: &input.path };
+        survey.add(name);
+        survey.add_library(name, || Some(input.data.clone()));
+        if let Some(target) = link_target {
+            survey.add_link(name, target);
+        }
+    }
+    let (plan, mut account) = survey.finish(job.options);
+    if let Some(refusal) = account.failures.pop() {
+        return Err(refusal);
+    }
+    for item in items {
+        item.input = plan.place(&key_of(&item.input), item.input.clone());
+    }
+    Ok(account)
+}
+
+/// All members. The first that cannot be read is the error.
+fn items(input: &Input, kind: ArchiveKind, budget: &Budget, spool: &Spool) -> Result<Vec<Item>> {
+    let mut items = Vec::new();
+    let mut failure = None;
+    let mut visit = |member: Member| match item(member, input) {
+        Ok(item) => {
+            items.push(item);
+            ControlFlow::Continue(())
+        }
+        Err(error) => {
+            failure = Some(error);
+            ControlFlow::Break(())
+        }
+    };
+    let mut listing =
+        Listing { budget, storage: Storage::Shared(spool), integrity: Integrity::Assumed, visit: &mut visit };
+    Archive { kind, path: &input.path, data: &input.data }.list(&mut listing).with_context(|| input.path.clone())?;
+    failure.map_or(Ok(items), Err)
+}
+
+fn item(member: Member, package: &Input) -> Result<Item> {
+    let mut link_target = None;
+    let data = match member.content {
+        Content::File { data, .. } => data,
+        Content::NoData | Content::HardLink(_) => Span::zeros(0),
+        Content::SymbolicLink(target) => {
+            link_target = Some(os::lossless(&target));
+            Span::zeros(0)
+        }
+        Content::External(_) => {
+            return Err(Refusal(format!("{} is a thin archive; shrink the objects that it names", package.path)).into());
+        }
+        Content::Unreadable(error) => return Err(error.context(member.path)),
+    };
+    let mut input = Input::new(member.path.clone(), data).context(member.path)?;
+    if !input.format.is_read() {
+        // Only its size matters, so its first bytes need no memory.
+        input.data = Span::zeros(input.data.len());
+    }
+    Ok(Item { position: member.position, input, link_target })
+}

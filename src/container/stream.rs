@@ -1,0 +1,180 @@
+//! What a gzip, zstd or xz stream holds: a tar's members, or else one file.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+
+use anyhow::{Context, Error, Result};
+use flate2::GzBuilder;
+use flate2::bufread::{GzDecoder, MultiGzDecoder};
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::{CONCATENATED, Check, MtStreamBuilder, Stream};
+use liblzma::write::XzEncoder;
+use zstd::zstd_safe::CParameter;
+
+use super::{Compression, Content, Integrity, Listing, Member, member_path, sniff, tar};
+use crate::binary::format::Format;
+use crate::gpu::bundle::compressed::ZSTD_MAGIC;
+use crate::gpu::bundle::write::Zstd;
+use crate::repack::Job;
+use crate::support::progress::Share;
+use crate::support::span::{NO_ROOM, Span, Tap};
+
+const MAX_XZ_MEMORY: u64 = 2 << 30;
+/// The largest zstd window that is read, which is what `zstd --long=31` writes.
+const MAX_ZSTD_WINDOW_LOG: u32 = 31;
+
+/// Lists the stream's files. A single file that can hold no GPU code is not listed, and is unpacked only to
+/// check the stream's integrity.
+pub fn list(path: &str, data: &Span, compression: Compression, listing: &mut Listing) -> Result<()> {
+    let damaged = |error: Error| data.fault(0, format_args!("cannot unpack it: {error:#}"));
+    let file = sniff(decoder(compression, data)?).map_err(|error| damaged(error.into()))?;
+    let format = file.format;
+    if format == Format::Tar {
+        // This reads past the tar's end, and so to the stream's checksum.
+        return tar::list(path, &mut file.into_stream(), listing);
+    }
+    if format == Format::Other && !file.is_needed() && listing.integrity == Integrity::Assumed {
+        return Ok(());
+    }
+    let file = sniff(listing.budget.meter(file.into_stream())).map_err(|error| damaged(error.into()))?;
+    let is_listed = format != Format::Other || file.is_needed();
+    let data = file.read_through(listing.storage).map_err(damaged)?;
+    if is_listed {
+        let path = inner_path(path);
+        // There is no later member for the visitor to decline.
+        let _ = (listing.visit)(Member { path, position: 0, content: Content::File { format, data } });
+    }
+    Ok(())
+}
+
+/// What the stream holds. Its checksum is checked when the end is read.
+pub fn decoder(compression: Compression, data: &Span) -> Result<Box<dyn Read>> {
+    match compression {
+        Compression::Gzip => Ok(Box::new(MultiGzDecoder::new(data.buffered()))),
+        Compression::Zstd => {
+            let mut decoder = zstd::Decoder::with_buffer(data.buffered())?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+            Ok(Box::new(decoder))
+        }
+        Compression::Xz => {
+            let stream = Stream::new_stream_decoder(MAX_XZ_MEMORY, CONCATENATED)?;
+            Ok(Box::new(XzDecoder::new_stream(data.buffered(), stream)))
+        }
+    }
+}
+
+/// The format of what the stream holds.
+pub fn inner_format(compression: Compression, data: &Span) -> Result<Format> {
+    let file = sniff(decoder(compression, data)?);
+    Ok(file.map_err(|error| data.fault(0, format_args!("cannot unpack it: {error}")))?.format)
+}
+
+/// The path that reports show for the one file in the stream at `path`.
+pub fn inner_path(path: &str) -> String {
+    member_path(path, file_stem(path).as_bytes())
+}
+
+/// The file's name without its last extension.
+fn file_stem(path: &str) -> &str {
+    let name = path.rsplit_once('/').map_or(path, |(_, name)| name);
+    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
+}
+
+// Compresses new content the way that the old was, as far as the old stream tells. The result does not depend on
+// the number of threads.
+
+/// xz's own default.
+const XZ_PRESET: u32 = 6;
+/// Each xz thread takes about 170 MB.
+const MAX_XZ_THREADS: usize = 8;
+/// A zstd window larger than this one comes from `--long` or `--ultra`.
+const USUAL_WINDOW_LOG: u32 = 23;
+/// The largest window that the zstd program reads with no option.
+const PLAIN_READER_WINDOW_LOG: u32 = 27;
+const ZSTD_JOB_SIZE: u32 = 16 << 20;
+
+type Output = BufWriter<File>;
+/// Writes the content into an encoder.
+type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+
+/// `content`, compressed like the stream `old`.
+pub fn compress_like(old: &Span, compression: Compression, content: &Span, job: Job, share: &Share) -> Result<Span> {
+    let output = BufWriter::new(job.spool.temporary_file()?);
+    let fill = |encoder: &mut dyn Write| {
+        content.write_to(&mut Tap::new(encoder, |chunk| share.advance(chunk.len() as u64, content.len())))
+    };
+    let _turn = (compression != Compression::Gzip).then(|| job.cores.take_turn());
+    let written = match compression {
+        Compression::Gzip => write_gzip(old, output, &fill),
+        Compression::Zstd => write_zstd(old, content.len(), job.options.zstd, output, &fill),
+        Compression::Xz => write_xz(old, job.options.zstd.threads, output, &fill),
+    };
+    Span::of_file(written.and_then(|output| Ok(output.into_inner()?)).context(NO_ROOM)?)
+}
+
+/// Keeps the header's name, date, system and comment, and the level if it was the lowest or the highest.
+fn write_gzip(old: &Span, output: Output, fill: Fill) -> Result<Output> {
+    const LEVEL_HINT: u64 = 8;
+    let level = match old.get::<u8>(LEVEL_HINT, "the gzip header")? {
+        2 => flate2::Compression::best(),
+        4 => flate2::Compression::fast(),
+        _ => flate2::Compression::default(),
+    };
+    let decoder = GzDecoder::new(old.buffered());
+    let header = decoder.header().context("the gzip header is damaged")?;
+    // The extra field is left out: where there is one, it is an index of the old blocks.
+    let mut builder = GzBuilder::new().mtime(header.mtime()).operating_system(header.operating_system());
+    if let Some(name) = header.filename() {
+        builder = builder.filename(name);
+    }
+    if let Some(comment) = header.comment() {
+        builder = builder.comment(comment);
+    }
+    let mut encoder = builder.write(output, level);
+    fill(&mut encoder)?;
+    Ok(encoder.finish()?)
+}
+
+/// Keeps a long window, and never asks more of a reader than the old stream did.
+fn write_zstd(old: &Span, size: u64, zstd: Zstd, output: Output, fill: Fill) -> Result<Output> {
+    let mut encoder = zstd::Encoder::new(output, zstd.level)?;
+    encoder.set_pledged_src_size(Some(size))?;
+    encoder.include_checksum(true)?;
+    encoder.multithread(zstd.threads.clamp(1, 200) as u32)?;
+    encoder.set_parameter(CParameter::JobSize(ZSTD_JOB_SIZE))?;
+    if let Some(window_log) = zstd_window_log(&old.head(18)?).filter(|&log| log > USUAL_WINDOW_LOG) {
+        encoder.long_distance_matching(true)?;
+        encoder.window_log(window_log)?;
+    }
+    fill(&mut encoder)?;
+    Ok(encoder.finish()?)
+}
+
+/// The window of the frame that begins with these bytes, as a power of two (RFC 8878, section 3.1.1.1).
+fn zstd_window_log(head: &[u8]) -> Option<u32> {
+    let [flags, descriptor, ..] = *head.strip_prefix(&ZSTD_MAGIC)? else { return None };
+    let is_single_segment = flags & 0x20 != 0;
+    if !is_single_segment {
+        return Some(10 + u32::from(descriptor >> 3));
+    }
+    // Then the window is the whole content.
+    let size = zstd::zstd_safe::get_frame_content_size(head).ok()??;
+    let log = size.checked_next_power_of_two()?.ilog2();
+    Some(if log > PLAIN_READER_WINDOW_LOG { size.ilog2() } else { log })
+}
+
+/// Keeps the kind of checksum, since small decoders know only CRC32.
+fn write_xz(old: &Span, threads: usize, output: Output, fill: Fill) -> Result<Output> {
+    const CHECK_KIND: u64 = 7;
+    let check = match old.get::<u8>(CHECK_KIND, "the xz header")? {
+        0 => Check::None,
+        1 => Check::Crc32,
+        10 => Check::Sha256,
+        _ => Check::Crc64,
+    };
+    let threads = threads.clamp(1, MAX_XZ_THREADS) as u32;
+    let stream = MtStreamBuilder::new().preset(XZ_PRESET).check(check).threads(threads).encoder()?;
+    let mut encoder = XzEncoder::new_stream(output, stream);
+    fill(&mut encoder)?;
+    Ok(encoder.finish()?)
+}

@@ -1,0 +1,10 @@
+//! GPU code by itself: bundles, code objects, targets, what each ROCm release loads, and directories of kernels.
+
+pub mod bundle;
+pub mod code;
+pub mod code_object;
+mod family;
+pub mod kernel_dir;
+pub mod kpack;
+pub mod rocm_support;
+pub mod target;

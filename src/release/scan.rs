@@ -1,0 +1,258 @@
+//! Reads the inputs into a report. Bundles stream through, and heavy work runs on every core.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use walkdir::WalkDir;
+
+use super::analysis::{Analysis, analyse, analyse_kernel_file};
+use super::collector::{Collector, Step, failure};
+use super::model::{FileReport, Input, LINK_LIMIT, Message, Report, SCHEMA};
+use super::tree::Folder;
+use super::{sources, unchecked};
+use crate::binary::format::Format;
+use crate::binary::imports::Imports;
+use crate::binary::{Binary, embedded, find};
+use crate::container::walk::{Event, File, InputKind, Origin, SharedFile, Walker};
+use crate::container::{ArchiveKind, Integrity};
+use crate::gpu::code::Code;
+use crate::gpu::kernel_dir;
+use crate::support::{os, parallel, progress};
+
+/// What a scan finds out beyond the bundles' tables. Each costs time or memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wanted {
+    /// List every bundle, and not only sums.
+    pub items: bool,
+    /// Unpack everything, check sizes and hashes, and search binaries for code that they carry as data.
+    pub deep: bool,
+    /// Estimate what `shrink` would save on the bundles and the bare kernel files.
+    pub savings: bool,
+    /// Measure each kernel and section, and name each bundle that is listed.
+    pub kernels: bool,
+    /// With `kernels`, also keep those figures apart for each architecture.
+    pub arch_contents: bool,
+    /// Read what each binary needs beside it: libraries, and files of kernels.
+    pub imports: bool,
+    /// Measure each input as it is published.
+    pub totals: bool,
+    /// List the files that are larger than this.
+    pub size_over: Option<u64>,
+}
+
+/// The report, before any rule has been applied, and what only the rules need.
+#[derive(Debug, Default)]
+pub struct Scan {
+    pub report: Report,
+    pub oversized: Vec<Oversized>,
+    /// The binaries and links: first those that were named one by one, then those of each folder or archive.
+    pub folders: Vec<Folder>,
+    /// The kernel folders of BLAS libraries, even those that hold no code.
+    pub blas_folders: BTreeSet<String>,
+    /// The faults that [`Wanted::deep`] has found.
+    pub corrupt: Vec<Message>,
+    /// The ELF files whose program headers the loader would not map.
+    pub unmapped_headers: Vec<String>,
+    pub has_bitcode: bool,
+}
+
+/// A file that is larger than [`Wanted::size_over`].
+#[derive(Debug)]
+pub struct Oversized {
+    pub path: String,
+    pub size: u64,
+}
+
+/// The index in [`Scan::folders`] for the files that were named one by one.
+const NAMED_FILES: usize = 0;
+const BITCODE_IS_UNREAD: &str = "whose GPU code shows only once it is linked";
+
+/// Reads files, folders and archives. What cannot be read is listed in the report, and is no error here.
+pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
+    let threads = if wanted.deep || wanted.savings || wanted.kernels { parallel::cores() } else { 1 };
+    let bar = progress::bar("reading", None);
+    let mut found = Scan { folders: vec![Folder::default()], ..Scan::default() };
+    let mut collector = Collector::new(wanted);
+    let produce = |push: &mut dyn FnMut(Step<Code>) -> Result<()>| {
+        Reader {
+            wanted,
+            found: &mut found,
+            current_folder: NAMED_FILES,
+            bitcode_files: BTreeMap::new(),
+            bar: &bar,
+            push,
+        }
+        .walk(paths)
+    };
+    let advance = |done: &Analysis| bar.inc(done.item.stored_size);
+    let work = |step: Step<Code>| match step {
+        Step::BeginFile(file) => Step::BeginFile(file),
+        Step::Code(code) => Step::Code(analyse(&code, wanted).inspect(advance)),
+        Step::KernelFile(code) => Step::KernelFile(analyse_kernel_file(&code, wanted).inspect(advance)),
+        Step::Embedded(code) => Step::Embedded(analyse(&code, wanted)),
+        Step::EndFile(origin) => Step::EndFile(origin),
+        Step::Unreadable(message) => Step::Unreadable(message),
+    };
+    parallel::pipeline(threads, produce, work, |step| {
+        collector.take(step);
+        Ok(())
+    })?;
+    found.report.schema = SCHEMA;
+    if wanted.totals {
+        found.report.inputs = paths.iter().map(|path| measure(path)).collect();
+    }
+    found.report.files = collector.files;
+    found.report.errors = collector.errors;
+    found.corrupt = collector.corrupt;
+    Ok(found)
+}
+
+/// Turns what the walk comes across into steps, and notes what needs no analysis.
+struct Reader<'a> {
+    wanted: Wanted,
+    found: &'a mut Scan,
+    /// The index in [`Scan::folders`] for the input that is being walked.
+    current_folder: usize,
+    /// The number of bitcode files in each archive or folder. They share one note.
+    bitcode_files: BTreeMap<String, u64>,
+    bar: &'a ProgressBar,
+    push: &'a mut dyn FnMut(Step<Code>) -> Result<()>,
+}
+
+impl Reader<'_> {
+    fn walk(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let integrity = if self.wanted.deep { Integrity::Checked } else { Integrity::Assumed };
+        let mut result = Ok(());
+        let mut visit = |event| {
+            if result.is_ok() {
+                result = self.event(event);
+            }
+        };
+        let mut walker = Walker::new(&mut visit).with_integrity(integrity);
+        for path in paths {
+            walker.input(path);
+        }
+        for (container, count) in &self.bitcode_files {
+            let message = format!("{count} of its files are bitcode, as from -flto, {BITCODE_IS_UNREAD}");
+            self.found.report.leave_unchecked(container, message);
+        }
+        result
+    }
+
+    fn event(&mut self, event: Event) -> Result<()> {
+        if self.wanted.imports {
+            self.found.folders[self.current_folder].observe(&event);
+        }
+        match event {
+            Event::Input(InputKind::SingleFile) => self.current_folder = NAMED_FILES,
+            Event::Input(InputKind::Collection) => {
+                self.current_folder = self.found.folders.len();
+                self.found.folders.push(Folder::default());
+            }
+            Event::Link { .. } => {}
+            Event::Unreadable { path, error } => (self.push)(Step::Unreadable(failure(&path, &error)))?,
+            Event::File(file) => {
+                self.bar.set_message(os::printable(file.path.as_bytes()));
+                self.note_file(&file);
+                if let Err(error) = self.read_file(&file) {
+                    (self.push)(Step::Unreadable(failure(&file.path, &error)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes what counts about a file whatever it holds.
+    fn note_file(&mut self, file: &File) {
+        let found = &mut *self.found;
+        if self.wanted.size_over.is_some_and(|limit| file.data.len() > limit) {
+            found.oversized.push(Oversized { path: file.path.clone(), size: file.data.len() });
+        }
+        if let Some(folder) = kernel_dir::blas_folder(&file.path) {
+            found.blas_folders.insert(folder);
+        }
+        if file.format == Format::Bitcode {
+            found.has_bitcode = true;
+            if file.origin == Origin::Named {
+                found.report.leave_unchecked(&file.path, format!("this is bitcode, {BITCODE_IS_UNREAD}"));
+            } else if !unchecked::is_device_library(&file.path) {
+                *self.bitcode_files.entry(unchecked::container_of(&file.path).to_owned()).or_default() += 1;
+            }
+        }
+    }
+
+    fn read_file(&mut self, file: &File) -> Result<()> {
+        if ArchiveKind::of(file.format).is_some() {
+            return Ok(());
+        }
+        if let Some(reason) = unchecked::whole_file(file)? {
+            self.found.report.leave_unchecked(&file.path, reason);
+        }
+        let mut report =
+            FileReport { path: file.path.clone(), size: file.data.len(), format: file.format, ..FileReport::default() };
+        if matches!(file.format, Format::Elf | Format::Pe) {
+            let binary = Binary::read(file.format, &file.data)?;
+            if binary.is_linked() {
+                report.headroom = Some((LINK_LIMIT as i64).saturating_sub_unsigned(binary.loaded_size()));
+            }
+            if matches!(&binary, Binary::Elf(elf) if elf.has_unmapped_headers()) {
+                self.found.unmapped_headers.push(file.path.clone());
+            }
+            if let Some(reason) = unchecked::appended(&binary, &file.data)? {
+                self.found.report.leave_unchecked(&file.path, reason);
+            }
+            if self.wanted.kernels && self.wanted.items {
+                // A bundle whose source cannot be told is named by its largest template.
+                report.sources = sources::by_bundle_offset(&binary).unwrap_or_default();
+            }
+            if self.wanted.imports {
+                report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
+            }
+        }
+        (self.push)(Step::BeginFile(Box::new(report)))?;
+        self.push_code(file)?;
+        (self.push)(Step::EndFile(file.origin))
+    }
+
+    /// Sends on a file's GPU code. In a deep scan, that which it carries as data comes last.
+    fn push_code(&mut self, file: &File) -> Result<()> {
+        let is_searched = self.wanted.deep
+            && matches!(file.format, Format::Elf | Format::Pe | Format::Coff)
+            && !embedded::is_runtime_library(&file.path);
+        let is_in_kernel_folder = kernel_dir::blas_folder(&file.path).is_some();
+        let mut known = Vec::new();
+        find::gpu_code(file.format, &file.data, &mut |code| {
+            if is_searched && let Some(stored) = code.stored() {
+                known.push(stored.origin()..stored.origin() + stored.len());
+            }
+            let is_whole_file = code.stored().is_some_and(|stored| stored.len() == file.data.len());
+            (self.push)(if is_in_kernel_folder && is_whole_file { Step::KernelFile(code) } else { Step::Code(code) })
+        })?;
+        if is_searched {
+            let binary = Binary::read(file.format, &file.data)?;
+            embedded::visit_code(&binary, &file.data, known, &mut |code| (self.push)(Step::Embedded(code)))?;
+        }
+        Ok(())
+    }
+}
+
+/// A file's own size, or the sum of a folder's files. Links add nothing, and hard links count once.
+///
+/// What cannot be read is left out, since the walk reports it.
+pub fn measure(path: &Path) -> Input {
+    let mut seen = HashSet::new();
+    let mut size: u64 = 0;
+    for entry in WalkDir::new(path).into_iter().flatten() {
+        // Of links, only one that the user names stands for its target.
+        if (entry.depth() == 0 || !entry.path_is_symlink())
+            && let Ok(metadata) = entry.path().metadata()
+            && metadata.is_file()
+            && SharedFile::of(&metadata).is_none_or(|file| seen.insert(file))
+        {
+            size = size.saturating_add(metadata.len());
+        }
+    }
+    Input { path: os::slashed(path), size }
+}

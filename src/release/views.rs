@@ -1,0 +1,3 @@
+//! The paths by which `run` imports the reports, until it is regrouped too.
+
+pub use crate::report::{stats, text};

@@ -1,0 +1,112 @@
+//! A file that is not taken apart any further, and the bundles in it.
+
+use std::fmt;
+
+use anyhow::Result;
+
+use super::Input;
+use super::options::Options;
+use crate::binary::find;
+use crate::binary::format::Format;
+use crate::container::{ArchiveKind, stream, zip};
+use crate::gpu::bundle::Bundle;
+use crate::gpu::bundle::plain::Entry;
+use crate::gpu::bundle::write::Zstd;
+use crate::gpu::code::Code;
+
+pub struct Leaf<'a> {
+    pub input: &'a Input,
+    /// Its bundles, in file order.
+    pub bundles: Vec<Bundle>,
+    /// Why GPU code that it may hold besides its bundles is left as it is.
+    pub skip_reason: Option<SkipReason>,
+}
+
+/// Why some GPU code is not rewritten. It is shown as a clause of a message.
+#[derive(Clone, Copy)]
+pub enum SkipReason {
+    NestedArchive,
+    UnknownArchive,
+    AppendedZip,
+    Bitcode,
+    BareCodeObject,
+    SyclImage,
+    Unlinked,
+    Kpack,
+}
+
+impl<'a> Leaf<'a> {
+    pub fn read(input: &'a Input) -> Result<Leaf<'a>> {
+        let mut bundles = Vec::new();
+        let mut skip_reason = unopened(input);
+        find::gpu_code(input.format, &input.data, &mut |code| {
+            match code {
+                Code::Bundle(bundle) => bundles.push(bundle),
+                Code::Bare(..) => skip_reason = Some(SkipReason::BareCodeObject),
+                Code::Sycl(_) => skip_reason = Some(SkipReason::SyclImage),
+                Code::Unlinked(_) => skip_reason = Some(SkipReason::Unlinked),
+                Code::Kpack => skip_reason = Some(SkipReason::Kpack),
+            }
+            Ok(())
+        })?;
+        Ok(Leaf { input, bundles, skip_reason })
+    }
+
+    fn is_kernel_file(&self) -> bool {
+        self.input.format == Format::Bundle && self.input.role.is_kernel_file()
+    }
+
+    /// Whether any entries may be dropped. A BLAS library's kernel files are one for each architecture, and are
+    /// kept or dropped whole.
+    pub fn is_pruned(&self, options: &Options) -> bool {
+        !options.keep.is_empty() && !self.is_kernel_file()
+    }
+
+    /// Whether an entry of one of its bundles stays.
+    pub fn keeps(&self, entry: &Entry, options: &Options) -> bool {
+        if !self.is_pruned(options) || entry.is_host() {
+            return true;
+        }
+        let arch = entry.arch();
+        options.keep.iter().any(|target| target.can_use(&arch))
+    }
+
+    /// How its bundles are compressed.
+    pub fn zstd(&self, options: &Options) -> Zstd {
+        if self.is_kernel_file() { Zstd { level: options.kernel_level, ..options.zstd } } else { options.zstd }
+    }
+}
+
+/// Why a file that may hold others is not opened; `None` if it holds no such, as a compressed manual page.
+fn unopened(input: &Input) -> Option<SkipReason> {
+    match (input.format, ArchiveKind::of(input.format)) {
+        (Format::OtherArchive, _) => Some(SkipReason::UnknownArchive),
+        (Format::Elf | Format::Pe, _) if matches!(zip::ending(&input.data), Ok(Some(_))) => {
+            Some(SkipReason::AppendedZip)
+        }
+        (Format::Bitcode, _) if input.path.ends_with(".o") => Some(SkipReason::Bitcode),
+        (_, Some(ArchiveKind::Compressed(compression))) => match stream::inner_format(compression, &input.data) {
+            Ok(Format::Other) => None,
+            _ => Some(SkipReason::NestedArchive),
+        },
+        (_, Some(_)) => Some(SkipReason::NestedArchive),
+        (_, None) => None,
+    }
+}
+
+impl fmt::Display for SkipReason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            SkipReason::NestedArchive => {
+                "a tar or compressed stream inside another archive is not rewritten; unpack the outer one first"
+            }
+            SkipReason::UnknownArchive => "this kind of archive is not opened; unpack it first",
+            SkipReason::AppendedZip => "a zip that is appended to a program is not opened",
+            SkipReason::Bitcode => "bitcode is not rewritten; shrink the linked file",
+            SkipReason::BareCodeObject => "a bare code object inside another file cannot be compressed",
+            SkipReason::SyclImage => "SYCL images are compressed only by their compiler",
+            SkipReason::Unlinked => "its device code is not linked yet; shrink the linked file",
+            SkipReason::Kpack => "kpack code is compressed and split by architecture already",
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! What a rewrite is asked to do.
+
+use crate::gpu::bundle::Bundle;
+use crate::gpu::bundle::compressed::BundleVersion;
+use crate::gpu::bundle::write::Zstd;
+use crate::gpu::target::Target;
+
+pub struct Options<'a> {
+    pub zstd: Zstd,
+    /// The zstd level for a BLAS library's kernel files.
+    pub kernel_level: i32,
+    pub compression: Compression,
+    /// The GPUs whose code is kept; empty keeps all.
+    pub keep: &'a [Target],
+    pub kernel_files: KernelFiles,
+    pub debug_sections: DebugSections,
+    pub old_runtime: OldRuntime,
+    pub signature: Signature,
+    pub freed_pages: FreedPages,
+    /// Which bundles may change. Those that it rejects stay as they are.
+    pub select: &'a (dyn Fn(&Bundle) -> bool + Sync),
+}
+
+impl Options<'_> {
+    /// Compresses every bundle to version 2, and drops nothing.
+    pub fn compressing(zstd: Zstd) -> Options<'static> {
+        Options {
+            zstd,
+            kernel_level: zstd.level,
+            compression: Compression::To(BundleVersion::V2),
+            keep: &[],
+            kernel_files: KernelFiles::Leave,
+            debug_sections: DebugSections::Keep,
+            old_runtime: OldRuntime::Unchecked,
+            signature: Signature::Refuse,
+            freed_pages: FreedPages::MustBeDropped,
+            select: &|_| true,
+        }
+    }
+}
+
+/// What happens to the bare code objects in a BLAS library's kernel folder, and to its files for other GPUs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum KernelFiles {
+    Leave,
+    /// The former are put into compressed bundles, and the latter are dropped.
+    Shrink,
+}
+
+/// What happens to the debug sections of code objects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DebugSections {
+    Keep,
+    Drop,
+}
+
+/// What happens to a file that is meant for a runtime which could not load the result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OldRuntime {
+    Refuse,
+    Allow,
+    /// The caller has checked the runtime already, so nothing is said of it.
+    Unchecked,
+}
+
+/// The form that the bundles get.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Compression {
+    /// Each is compressed, in this version if that can hold it.
+    To(BundleVersion),
+    /// Plain bundles stay plain and compressed ones compressed, so only pruning changes them.
+    AsFound,
+}
+
+/// What happens to a signed file, whose signature any change would break.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signature {
+    Refuse,
+    Drop,
+}
+
+/// What happens to a linked ELF file from which the freed pages cannot be dropped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FreedPages {
+    /// It is refused, because it would be no smaller.
+    MustBeDropped,
+    /// It keeps its size, with zeros in those pages.
+    MayStay,
+}

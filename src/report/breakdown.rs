@@ -1,0 +1,144 @@
+//! The tables that split the GPU code: by architecture, template, kernel, bundle or section. Their rows add up.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::document::{Cell, Column, Document};
+use super::folded_name;
+use crate::release::model::{By, Report, sum_by_name, total};
+use crate::release::rollup;
+
+const NOT_KERNELS: &str = "(not kernels; see --by section)";
+
+/// A table whose rows are parts of one whole.
+struct Breakdown {
+    /// What a row is, such as "Kernel".
+    title: &'static str,
+    /// The title of the column of sizes that the rows are ranked by.
+    size_title: &'static str,
+    /// A further column of figures.
+    extra: Option<Extra>,
+    parts: Vec<Part>,
+    whole: u64,
+    /// The name for what the parts leave of the whole.
+    rest_name: &'static str,
+}
+
+#[derive(Clone, Copy)]
+enum Extra {
+    Instances,
+    UnpackedSize,
+}
+
+struct Part {
+    name: String,
+    size: u64,
+    /// Its figure in the further column, if the table has one.
+    extra: Option<u64>,
+}
+
+pub fn add_architectures(document: &mut Document, report: &Report, top: usize) {
+    let sizes = sum_by_name(report.files.iter().map(|file| &file.arch_sizes));
+    let table = Breakdown::of_unpacked("Architecture", report, named_parts(sizes));
+    Breakdown { rest_name: "(tables and padding)", ..table }.add_to(document, top);
+}
+
+pub fn add(document: &mut Document, report: &Report, by: By, top: usize) {
+    let of_unpacked = |parts| Breakdown::of_unpacked(by.title(), report, parts);
+    let table = match by {
+        By::Kernel | By::Section => of_unpacked(named_parts(by.sizes(report))),
+        By::Template => Breakdown { extra: Some(Extra::Instances), ..of_unpacked(template_parts(report)) },
+        By::Bundle => Breakdown {
+            size_title: "Stored",
+            extra: Some(Extra::UnpackedSize),
+            whole: report.all_code().stored_size,
+            ..of_unpacked(bundle_parts(report))
+        },
+    };
+    table.add_to(document, top);
+}
+
+fn named_parts(sizes: BTreeMap<&str, u64>) -> Vec<Part> {
+    sizes.into_iter().map(|(name, size)| Part { name: name.to_owned(), size, extra: None }).collect()
+}
+
+fn template_parts(report: &Report) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for (name, template) in rollup::templates(report) {
+        parts.push(Part { name: name.to_owned(), size: template.size, extra: Some(template.instances) });
+    }
+    parts
+}
+
+fn bundle_parts(report: &Report) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for file in &report.files {
+        let file_name = file.path.rsplit('/').next().unwrap_or_default();
+        for item in file.items() {
+            let mut name = rollup::bundle_name(item).to_owned();
+            if item.source.is_none() && item.largest_template.is_some() {
+                name += " (largest template)";
+            }
+            if report.files.len() > 1 {
+                name += &format!(" in {file_name}");
+            }
+            parts.push(Part { name, size: item.stored_size, extra: Some(item.unpacked_size) });
+        }
+    }
+    parts
+}
+
+impl Part {
+    /// One row that stands for several.
+    fn sum(name: String, parts: &[Part]) -> Part {
+        let size = total(parts.iter().map(|part| part.size));
+        Part { name, size, extra: Some(total(parts.iter().filter_map(|part| part.extra))) }
+    }
+}
+
+impl Breakdown {
+    fn of_unpacked(title: &'static str, report: &Report, parts: Vec<Part>) -> Breakdown {
+        let whole = report.all_code().unpacked_size;
+        Breakdown { title, size_title: "Unpacked", extra: None, parts, whole, rest_name: NOT_KERNELS }
+    }
+
+    /// Adds the `top` largest parts, and one row each for the other parts, the rest and the total.
+    fn add_to(mut self, document: &mut Document, top: usize) {
+        self.parts.sort_by_key(|part| Reverse(part.size));
+        let bar_row = |part: &Part| self.row(part, Cell::Bar { part: part.size, whole: self.whole });
+        let (shown, folded) = self.parts.split_at(top.min(self.parts.len()));
+        let mut rows: Vec<Vec<Cell>> = shown.iter().map(bar_row).collect();
+        if !folded.is_empty() {
+            rows.push(bar_row(&Part::sum(folded_name(folded.len(), "other"), folded)));
+        }
+        let all = Part::sum("Total".to_owned(), &self.parts);
+        if self.whole > all.size {
+            rows.push(bar_row(&Part { name: self.rest_name.to_owned(), size: self.whole - all.size, extra: None }));
+        }
+        rows.push(self.row(&Part { size: self.whole, ..all }, Cell::Empty));
+        document.heading(format!("GPU code by {}", self.title.to_lowercase()));
+        document.table(&self.columns(), rows);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let mut columns = vec![Column::Number("Share"), Column::Number(self.size_title)];
+        match self.extra {
+            Some(Extra::Instances) => columns.push(Column::Number("Instances")),
+            Some(Extra::UnpackedSize) => columns.push(Column::Number("Unpacked")),
+            None => {}
+        }
+        columns.extend([Column::Bar, Column::Text(self.title)]);
+        columns
+    }
+
+    fn row(&self, part: &Part, bar: Cell) -> Vec<Cell> {
+        let mut cells = vec![Cell::Percent { part: part.size, whole: self.whole }, Cell::Size(part.size)];
+        match self.extra {
+            Some(Extra::Instances) => cells.push(part.extra.map_or(Cell::Empty, Cell::Count)),
+            Some(Extra::UnpackedSize) => cells.push(part.extra.map_or(Cell::Empty, Cell::Size)),
+            None => {}
+        }
+        cells.extend([bar, Cell::Text(part.name.clone())]);
+        cells
+    }
+}

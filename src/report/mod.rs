@@ -1,0 +1,55 @@
+//! Reports as people read them.
+//!
+//! A view turns a result into a [`Document`] of typed blocks, and knows nothing of output formats. A renderer
+//! turns a document into one format, and knows nothing of GPU code.
+
+mod breakdown;
+pub mod document;
+pub mod gather;
+mod html;
+pub mod inspect;
+pub mod markdown;
+pub mod page;
+pub mod shrink;
+pub mod stats;
+pub mod text;
+pub mod verify;
+
+use crate::release::model::{FileReport, Kind};
+
+/// A number with its noun, such as `1 file` or `2 files`.
+pub fn count(number: u64, noun: &str) -> String {
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{ending}")
+}
+
+/// The name of a row that stands for several.
+pub fn folded_name(number: usize, noun: &str) -> String {
+    format!("({})", count(number as u64, noun))
+}
+
+/// A row's name, followed in brackets by what its files hold besides HIP bundles.
+pub fn with_remarks(name: &str, files: &[&FileReport]) -> String {
+    let mut remarks = Vec::new();
+    for kind in [Kind::CodeObject, Kind::SyclImage, Kind::SmallSyclImage, Kind::Unlinked, Kind::Kpack] {
+        let number = files.iter().map(|file| file.total(|traits| traits.kind == kind).count).sum();
+        if number > 0 {
+            remarks.push(describe(kind, number));
+        }
+    }
+    if files.iter().all(|file| file.groups.is_empty()) {
+        remarks.push("no GPU code".to_owned());
+    }
+    if remarks.is_empty() { name.to_owned() } else { format!("{name} ({})", remarks.join(", ")) }
+}
+
+fn describe(kind: Kind, number: u64) -> String {
+    match kind {
+        Kind::Bundle => count(number, "bundle"),
+        Kind::CodeObject => count(number, "bare code object"),
+        Kind::SyclImage => count(number, "SYCL image"),
+        Kind::SmallSyclImage => format!("{} too small to compress", count(number, "SYCL image")),
+        Kind::Unlinked => "unlinked device code, as from -fgpu-rdc".to_owned(),
+        Kind::Kpack => "kpack: the code is in .kpack files".to_owned(),
+    }
+}

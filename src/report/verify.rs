@@ -1,0 +1,91 @@
+//! What `verify` prints.
+
+use std::cmp::Reverse;
+
+use super::document::{Block, Cell, Column, Document, Finding};
+use super::{count, with_remarks};
+use crate::release::model::{FileReport, Report, Traits};
+
+const COLUMNS: [Column; 4] =
+    [Column::Number("Size"), Column::Number("Compressed"), Column::Number("Uncompressed"), Column::Text("File")];
+
+/// The verdict, with at most `max_rows` files and as many violations. The smallest files are folded into one row.
+pub fn document(report: &Report, max_rows: usize) -> Document {
+    let mut document = summary(report, max_rows);
+    if !report.files.is_empty() {
+        document.blocks.insert(0, Block::Table { columns: COLUMNS.to_vec(), rows: rows(report, max_rows) });
+    }
+    document
+}
+
+/// The verdict without the table of files.
+pub fn summary(report: &Report, max_violations: usize) -> Document {
+    let outcome = if !report.ok {
+        "failed"
+    } else if report.not_checked.is_empty() {
+        "passed"
+    } else {
+        "passed, but not everything was checked"
+    };
+    let mut document = Document { title: Some(format!("hipcc-guard verify: {outcome}")), blocks: Vec::new() };
+    document.list(Finding::violations(report).take(max_violations));
+    document.list(Finding::errors(report).chain(Finding::notes(report)));
+    document.paragraph(last_line(report));
+    document
+}
+
+fn rows(report: &Report, max_rows: usize) -> Vec<Vec<Cell>> {
+    let mut files: Vec<&FileReport> = report.files.iter().collect();
+    let mut folded = Vec::new();
+    if files.len() > max_rows {
+        files.sort_by_key(|file| Reverse(file.size));
+        folded = files.split_off(max_rows);
+    }
+    let mut rows: Vec<Vec<Cell>> = files.iter().map(|file| row(&file.path, &[file])).collect();
+    if !folded.is_empty() {
+        rows.push(row(&format!("{} smaller files", folded.len()), &folded));
+    }
+    rows
+}
+
+fn row(name: &str, files: &[&FileReport]) -> Vec<Cell> {
+    let number = |has: fn(&Traits) -> bool| files.iter().map(|file| file.total(has).count).sum();
+    vec![
+        Cell::Size(files.iter().map(|file| file.size).sum()),
+        Cell::Count(number(|traits| traits.compressed)),
+        Cell::Count(number(Traits::is_uncompressed)),
+        Cell::Text(with_remarks(name, files)),
+    ]
+}
+
+fn last_line(report: &Report) -> String {
+    let violations = count(report.violations.len() as u64, "violation");
+    if !report.errors.is_empty() {
+        format!("Failed: {violations}, {}.", count(report.errors.len() as u64, "unreadable input"))
+    } else if !report.violations.is_empty() {
+        format!("Failed: {violations}.")
+    } else if !report.not_checked.is_empty() {
+        let items = count(report.not_checked.len() as u64, "item");
+        format!("Passed, with {items} not checked; see the notes. --strict makes that a failure.")
+    } else {
+        "Passed.".to_owned()
+    }
+}
+
+/// One line for each violation and unreadable input, and a warning for each thing that a pass left unchecked.
+pub fn annotations(report: &Report) -> String {
+    let line = |finding: Finding| {
+        format!("::error title={}::{}: {}\n", finding.label, escape(&finding.path), escape(&finding.message))
+    };
+    let mut lines: String = Finding::violations(report).chain(Finding::errors(report)).map(line).collect();
+    if report.ok {
+        for item in &report.not_checked {
+            lines += &format!("::warning title=not-checked::{}: {}\n", escape(&item.path), escape(&item.message));
+        }
+    }
+    lines
+}
+
+fn escape(text: &str) -> String {
+    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+}

@@ -1,0 +1,266 @@
+//! The GPU code that libraries keep in files of their own: kernel folders and kpack archives.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use walkdir::WalkDir;
+
+use super::closure::Closure;
+use super::copies::{Copies, FileCopy, Missing};
+use super::index::{Index, Linked, file_name};
+use super::own;
+use crate::gpu::kernel_dir::{self, Inventory};
+use crate::gpu::kpack::{self, Reached, Reference, Table};
+use crate::gpu::target::{self, Target};
+use crate::release::needers;
+use crate::support::span::Span;
+use crate::support::{atomic, os};
+
+/// A library whose GPU code is to be put where it will look.
+struct Library<'a> {
+    name: String,
+    /// The file that it is a copy of, beside which its code lies. That is the library itself if ROCm has none such.
+    original: &'a Path,
+    /// Its folder in the release.
+    home: &'a Path,
+}
+
+/// A file or folder of GPU code.
+struct Source {
+    path: PathBuf,
+    /// Its path from the library's folder.
+    relative: PathBuf,
+}
+
+struct Planner<'a> {
+    index: &'a Index,
+    gpus: &'a [Target],
+    copies: &'a mut Copies,
+    /// For each file that is planned, where it comes from. Several libraries share one archive.
+    planned: BTreeMap<PathBuf, PathBuf>,
+    tables: BTreeMap<PathBuf, Table>,
+    /// What is nowhere, with the names of those who need it.
+    missing: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// Adds the GPU code for `gpus`, or for all if none is named. It reads both sides, and writes nothing.
+pub fn plan(closure: &Closure, index: &Index, destination: &Path, gpus: &[Target], copies: &mut Copies) -> Result<()> {
+    let mut planner =
+        Planner { index, gpus, copies, planned: BTreeMap::new(), tables: BTreeMap::new(), missing: BTreeMap::new() };
+    for (name, linked) in &closure.libraries {
+        planner.add(&Library { name: name.clone(), original: &linked.path, home: destination }, linked)?;
+    }
+    for linked in &closure.own {
+        let name = file_name(&linked.path);
+        if kernel_dir::blas_library(&name).is_none() && matches!(linked.kpack, Ok(None)) {
+            continue;
+        }
+        let in_rocm = index.named(&name).iter().find(|path| has_same_bytes(path, &linked.path));
+        let original = in_rocm.unwrap_or(&linked.path);
+        planner.add(&Library { name, original, home: atomic::folder_of(&linked.path) }, linked)?;
+    }
+    for (what, names) in planner.missing {
+        let why = format!("needed by {}, whose GPU code is there", needers::list(&names));
+        copies.missing.push(Missing { what, why });
+    }
+    Ok(())
+}
+
+fn has_same_bytes(one: &Path, other: &Path) -> bool {
+    let (Ok(one), Ok(other)) = (Span::open(one), Span::open(other)) else { return false };
+    one.equals(&other).unwrap_or(false)
+}
+
+impl Library<'_> {
+    /// The folders from which the original's code is reached: that of the file, and that of any link to it.
+    fn original_folders(&self) -> [PathBuf; 2] {
+        let real = dunce::canonicalize(self.original).unwrap_or_else(|_| self.original.to_owned());
+        [atomic::folder_of(&real).to_owned(), atomic::folder_of(self.original).to_owned()]
+    }
+}
+
+impl Planner<'_> {
+    fn add(&mut self, library: &Library, linked: &Linked) -> Result<()> {
+        match &linked.kpack {
+            Ok(None) => {}
+            Ok(Some(reference)) => self.add_archives(library, reference)?,
+            Err(error) => self.lack(format!("kpack archives that cannot be named ({error:#})"), library),
+        }
+        match kernel_dir::blas_library(&library.name) {
+            Some(blas) => self.add_kernel_folders(library, blas),
+            None => Ok(()),
+        }
+    }
+
+    fn lack(&mut self, what: String, library: &Library) {
+        self.missing.entry(what).or_default().insert(library.name.clone());
+    }
+
+    /// Plans one copy, unless the file is in its place or planned already.
+    fn copy(&mut self, from: &Path, to: PathBuf, folder: &Path, library: &Library) -> Result<()> {
+        match self.planned.entry(to.clone()) {
+            Entry::Occupied(earlier) if earlier.get() == from || has_same_bytes(earlier.get(), from) => {}
+            Entry::Occupied(_) => self.lack(format!("a second {}, from another --from", os::slashed(&to)), library),
+            Entry::Vacant(_) if own::absolute(from) == own::absolute(&to) && self.index.root_of(from).is_none() => {}
+            Entry::Vacant(place) => {
+                place.insert(from.to_owned());
+                let copy = FileCopy { kernel_folder: Some(os::slashed(folder)), ..FileCopy::new(from, to)? };
+                self.copies.files.push(copy);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_archives(&mut self, library: &Library, reference: &Reference) -> Result<()> {
+        let mut archives: Vec<Archive> = Vec::new();
+        for pattern in reference.relative_paths() {
+            let mut found = library.original_folders().into_iter().map(|folder| find_archives(&folder, &pattern));
+            archives.extend(found.find(|archives| !archives.is_empty()).unwrap_or_default());
+        }
+        for path in archives.iter().map(|archive| &archive.source.path) {
+            if let Entry::Vacant(place) = self.tables.entry(path.clone()) {
+                place.insert(read_table(path).with_context(|| os::show(path))?);
+            }
+        }
+        let units_in = |archive: &Archive| self.tables.get(&archive.source.path)?.libraries.get(&reference.kernel_name);
+        archives.retain(|archive| units_in(archive).is_some());
+        let reached: Vec<Reached> = archives
+            .iter()
+            .filter_map(|archive| Some(Reached { label: &archive.label, units: units_in(archive)? }))
+            .collect();
+        let lacking = target::list(self.gpus.iter().filter(|gpu| !kpack::serves(&reached, gpu)));
+        if archives.is_empty() || !lacking.is_empty() {
+            self.lack(for_gpus(&target::list(&reference.search_paths), &lacking), library);
+        }
+        for Archive { source, label } in archives {
+            if self.gpus.is_empty() || self.gpus.iter().any(|gpu| kpack::is_opened(&label, gpu)) {
+                let to = own::tidy(&library.home.join(&source.relative));
+                let folder = atomic::folder_of(&to).to_owned();
+                if source.relative.starts_with("..") {
+                    self.copies.outer_folders.insert(os::slashed(&folder));
+                }
+                self.copy(&source.path, to, &folder, library)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_kernel_folders(&mut self, library: &Library, blas: &str) -> Result<()> {
+        let mut inventory = Inventory::default();
+        for folder in self.kernel_folders(library, blas) {
+            let archs_of = |file: &PathBuf| kernel_dir::archs_in_name(&os::slashed(file));
+            let mut files = files_under(&folder.path)?;
+            files.retain(|file| kernel_dir::is_for_any(&os::slashed(file), self.gpus));
+            // Files that name no architecture are of no use without some that do.
+            if !self.gpus.is_empty() && files.iter().all(|file| archs_of(file).is_empty()) {
+                continue;
+            }
+            let to = library.home.join(&folder.relative);
+            for file in files {
+                inventory.add(&os::slashed(&file));
+                self.copy(&folder.path.join(&file), to.join(&file), &to, library)?;
+            }
+        }
+        let is_served = |gpu: &&Target| inventory.has_code_for(gpu) && inventory.has_table_for(gpu);
+        let lacking = target::list(self.gpus.iter().filter(|gpu| !is_served(gpu)));
+        let has_any = inventory.has_code && inventory.has_table();
+        let what = for_gpus(&format!("{blas} kernel files"), &lacking);
+        if has_any && lacking.is_empty() {
+            return Ok(());
+        }
+        if blas == "rocblas" || (!has_any && kernel_dir::needs_kernels(blas, self.gpus)) {
+            self.lack(what, library);
+        } else {
+            let name = &library.name;
+            let notice =
+                format!("ROCm has no {what}; {name} supports fewer GPUs than rocBLAS, and fails only if it is called");
+            self.copies.notices.push(notice);
+        }
+        Ok(())
+    }
+
+    /// A BLAS library's kernel folders: those beside it, or else the likeliest under the same root.
+    fn kernel_folders(&self, library: &Library, blas: &str) -> Vec<Source> {
+        let root = self.index.root_of(library.original);
+        let in_same_root =
+            self.index.named(blas).iter().filter(|path| root.is_some() && self.index.root_of(path) == root);
+        let beside = library.original_folders().map(|folder| folder.join(blas));
+        let mut found = beside.iter().chain(in_same_root).map(|top| kernel_folders_in(top, blas));
+        found.find(|folders| !folders.is_empty()).unwrap_or_default()
+    }
+}
+
+fn for_gpus(what: &str, gpus: &str) -> String {
+    if gpus.is_empty() { what.to_owned() } else { format!("{what} for {gpus}") }
+}
+
+/// A kpack archive that a search path leads to.
+struct Archive {
+    source: Source,
+    /// What stands for the GPU in its path.
+    label: String,
+}
+
+/// The files that a search path leads to from a library's folder.
+fn find_archives(folder: &Path, pattern: &str) -> Vec<Archive> {
+    let parts: Vec<&str> = pattern.split('/').collect();
+    let varying = parts.iter().position(|part| part.contains(kpack::PLACEHOLDER)).unwrap_or(parts.len() - 1);
+    let mut archives = Vec::new();
+    for name in names_in(&folder.join(parts[..varying].join("/"))) {
+        let Some(label) = kpack::label_in(parts[varying], &name) else { continue };
+        let relative = own::tidy(Path::new(&pattern.replacen(kpack::PLACEHOLDER, label, 1)));
+        let path = own::tidy(&folder.join(&relative));
+        if path.is_file() {
+            archives.push(Archive { source: Source { path, relative }, label: label.to_owned() });
+        }
+    }
+    archives
+}
+
+fn read_table(path: &Path) -> Result<Table> {
+    Table::read(&Span::open(path)?)?.context("this kpack archive is of a later version; update hipcc-guard")
+}
+
+/// The kernel folders in a BLAS library's own folder, such as `lib/rocblas`.
+fn kernel_folders_in(top: &Path, blas: &str) -> Vec<Source> {
+    let mut folders = Vec::new();
+    for name in names_in(top) {
+        let parts = [blas, &name, "library"];
+        let Some(depth) = kernel_dir::kernel_folder_depth(blas, &parts) else { continue };
+        let path = top.join(parts[1..depth].join("/"));
+        if path.is_dir() {
+            folders.push(Source { path, relative: parts[..depth].iter().collect() });
+        }
+    }
+    folders
+}
+
+/// The names in a folder; none if it cannot be read.
+fn names_in(folder: &Path) -> BTreeSet<String> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| file_name(&entry.path())).collect()
+}
+
+/// The paths of a folder's files, from that folder. A link to a folder is followed, but no such link behind it.
+fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = |start: &Path| WalkDir::new(start).min_depth(1).sort_by_file_name();
+    let mut paths = Vec::new();
+    for entry in entries(folder) {
+        let entry = entry?;
+        if entry.path_is_symlink() && entry.path().is_dir() {
+            for linked in entries(entry.path()) {
+                paths.push(linked?.into_path());
+            }
+        }
+        paths.push(entry.into_path());
+    }
+    let mut files = Vec::new();
+    for path in paths {
+        if fs::metadata(&path).with_context(|| os::show(&path))?.is_file() {
+            files.push(path.strip_prefix(folder)?.to_owned());
+        }
+    }
+    Ok(files)
+}

@@ -1,0 +1,275 @@
+//! Reads files and folders, and stores the results. Each file is wholly old or wholly new at every moment.
+
+mod output_dir;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+
+use self::output_dir::NewFolder;
+use self::survey::{Entry, Overview, Root, joined};
+use crate::container::disk_file::{Date, Original, Shrunk, note_losses};
+use crate::repack::options::Options;
+use crate::repack::stats::{Account, Sizes};
+use crate::repack::{Input, Outcome};
+use crate::support::atomic::{self, AtomicFile};
+use crate::support::attributes::{self, Loss};
+use crate::support::cores::Cores;
+use crate::support::os;
+use crate::support::progress::Share;
+
+/// How many names are worked on at once.
+const BATCH: usize = 256;
+
+/// Where the results go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Destination<'a> {
+    InPlace,
+    /// A new file or folder, for one input.
+    New(&'a Path),
+    /// They are made and proved, but not written.
+    Nowhere,
+}
+
+/// The same, once it is known what the input is.
+#[derive(Clone, Copy)]
+enum Sink<'a> {
+    InPlace,
+    File(&'a Path),
+    Folder(&'a Path),
+    Nowhere,
+}
+
+/// Shrinks all that is under these paths. A file that is refused or unreadable is a failure in the account, and stays
+/// as it was; if it is the only input, that is the error. With no GPU code to work on, no new file or folder is made.
+pub fn shrink(paths: &[PathBuf], destination: Destination, options: &Options) -> Result<Shrunk> {
+    let roots = survey::roots(paths)?;
+    let (overview, account) = survey::survey(&roots, options)?;
+    let mut new_folder = None;
+    let sink = match (destination, &roots[..]) {
+        (Destination::Nowhere, _) => Sink::Nowhere,
+        (Destination::New(output), [root]) if dunce::canonicalize(output).ok().as_ref() != Some(&root.real) => {
+            if root.real.is_dir() {
+                Sink::Folder(&new_folder.insert(NewFolder::prepare(&root.real, output)?).path)
+            } else {
+                let is_other = fs::metadata(output).is_ok_and(|existing| !existing.is_file());
+                ensure!(!is_other, "{}: -o needs the name of a regular file", os::show(output));
+                Sink::File(output)
+            }
+        }
+        (Destination::New(_) | Destination::InPlace, _) => Sink::InPlace,
+    };
+    let is_one_file = overview.folders.is_empty() && roots.len() == 1;
+    let cores = Cores::new(options.zstd.threads);
+    let worker = Worker { overview: &overview, sink, is_one_file, options, cores, share: Share::whole("shrinking") };
+    let mut total = Shrunk { account, ..Shrunk::default() };
+    let result = worker.all(&roots, &mut total);
+    // In place, the folders get their dates back whatever has happened.
+    let finished = worker.finish_folders(&mut total.account);
+    result.and(finished)?;
+    if !total.account.has_changes() {
+        total.account.take_back_changes();
+    }
+    drop(worker);
+    if let Some(folder) = new_folder.filter(|_| total.account.has_result()) {
+        folder.commit()?;
+    }
+    Ok(total)
+}
+
+struct Worker<'a> {
+    overview: &'a Overview<'a>,
+    sink: Sink<'a>,
+    is_one_file: bool,
+    options: &'a Options<'a>,
+    cores: Cores,
+    share: Share,
+}
+
+impl Worker<'_> {
+    fn all(&self, roots: &[Root], total: &mut Shrunk) -> Result<()> {
+        if let Sink::Folder(output) = self.sink {
+            for folder in &self.overview.folders {
+                let path = joined(output, &folder.relative);
+                attributes::make_own_folder(&path).with_context(|| atomic::cannot_write(&path))?;
+            }
+        }
+        let mut entries = survey::under(roots);
+        loop {
+            let batch: Vec<Entry> = entries.by_ref().take(BATCH).collect::<Result<_>>()?;
+            if batch.is_empty() {
+                return Ok(());
+            }
+            for shrunk in self.cores.try_map(&batch, |entry| self.entry(entry))? {
+                total.size += shrunk.size;
+                total.unpacked = shrunk.unpacked.filter(|_| self.is_one_file);
+                total.account.add(shrunk.account);
+            }
+        }
+    }
+
+    fn entry(&self, entry: &Entry) -> Result<Shrunk> {
+        let is_follower = self.overview.followers.contains(&entry.path);
+        let size = if entry.metadata.is_file() && !is_follower { entry.metadata.len() } else { 0 };
+        let share = self.share.part(size, self.overview.size);
+        if entry.metadata.is_dir() {
+            Ok(Shrunk::default())
+        } else if entry.is_leftover() {
+            self.remove(entry).map(|()| Shrunk::default())
+        } else if self.overview.role(entry).is_dropped(self.options) {
+            self.remove(entry)?;
+            Ok(Shrunk { size: Sizes { old: size, new: 0 }, unpacked: None, account: Account::of_dropped(size) })
+        } else if is_follower {
+            Ok(Shrunk::default())
+        } else if !entry.metadata.is_file() {
+            self.node(entry)
+        } else if let Sink::Folder(output) = self.sink {
+            self.copy_into(output, entry, &share)
+        } else {
+            match self.file(entry, &share) {
+                Err(error) if !self.is_one_file => {
+                    Ok(Shrunk { size: Sizes::unchanged(size), unpacked: None, account: Account::of_failure(error) })
+                }
+                result => result,
+            }
+        }
+    }
+
+    fn rewrite(&self, entry: &Entry, original: &Original, input: Input, share: &Share) -> Result<Outcome> {
+        let input = Input { role: self.overview.role(entry), ..self.overview.plan.place(&entry.key, input) };
+        let near = match self.sink {
+            Sink::File(output) => output.to_owned(),
+            Sink::Folder(output) => joined(output, &entry.relative),
+            Sink::InPlace | Sink::Nowhere => entry.path.clone(),
+        };
+        original.rewrite(&input, &near, self.options, &self.cores, share)
+    }
+
+    /// Shrinks a file in place, to a new file, or to nowhere.
+    fn file(&self, entry: &Entry, share: &Share) -> Result<Shrunk> {
+        let (original, input) = Original::open(&entry.path, &entry.shown)?;
+        let outcome = self.rewrite(entry, &original, input, share)?;
+        let new = outcome.data.clone();
+        let mut shrunk = Shrunk::of(outcome, original.metadata.len());
+        match (self.sink, new) {
+            (Sink::File(path), new) if shrunk.account.has_result() => {
+                let output = AtomicFile::create(path)?;
+                let mut losses = match new {
+                    Some(new) => original.write_new(&new, &output, Date::Now)?,
+                    None => original.write_copy(&output, Date::Now)?,
+                };
+                output.commit(None)?;
+                // As with `cp`, whoever makes a copy of one file expects to own it.
+                losses.retain(|loss| *loss != Loss::Owner);
+                note_losses(losses, &entry.shown, &mut shrunk.account);
+            }
+            (Sink::InPlace, Some(new)) => {
+                let replacement = original.replacement(&new, Date::Original)?;
+                // Windows does not replace a file that is open.
+                drop(new);
+                replacement.commit(None)?;
+                self.keep_folder_date(entry);
+                let linked = self.link_other_names(entry, &|name| name.path.clone())?;
+                if attributes::link_count(&original.metadata) > linked + 1 {
+                    let text = "a hard link to it from elsewhere still has the old content";
+                    shrunk.account.side_effects.about(&entry.shown, text);
+                }
+            }
+            (Sink::InPlace | Sink::File(_) | Sink::Folder(_) | Sink::Nowhere, _) => {}
+        }
+        Ok(shrunk)
+    }
+
+    /// Writes a file into the new folder: shrunk, or else as it was.
+    fn copy_into(&self, folder: &Path, entry: &Entry, share: &Share) -> Result<Shrunk> {
+        let (original, input) = Original::open(&entry.path, &entry.shown)?;
+        let outcome = self.rewrite(entry, &original, input, share);
+        let outcome = outcome.unwrap_or_else(|error| Outcome::unchanged(Account::of_failure(error)));
+        let place = |name: &Entry| joined(folder, &name.relative);
+        let output = AtomicFile::replacing(&place(entry))?;
+        let losses = match &outcome.data {
+            Some(new) => original.write_new(new, &output, Date::Original)?,
+            None => original.write_copy(&output, Date::Original)?,
+        };
+        output.commit(None)?;
+        self.link_other_names(entry, &place)?;
+        let mut shrunk = Shrunk::of(outcome, original.metadata.len());
+        note_losses(losses, &entry.shown, &mut shrunk.account);
+        Ok(shrunk)
+    }
+
+    /// Makes a file's other names lead to its new content. Returns their number.
+    fn link_other_names(&self, entry: &Entry, place: &dyn Fn(&Entry) -> PathBuf) -> Result<u64> {
+        let names = self.overview.other_names.get(&entry.path).map_or(&[][..], Vec::as_slice);
+        for name in names {
+            atomic::hard_link(&place(entry), &place(name))?;
+            self.keep_folder_date(name);
+        }
+        Ok(names.len() as u64)
+    }
+
+    /// Copies a link, pipe or device into the new folder.
+    fn node(&self, entry: &Entry) -> Result<Shrunk> {
+        let mut shrunk = Shrunk::default();
+        if let Sink::Folder(output) = self.sink {
+            let path = joined(output, &entry.relative);
+            self.remove(entry)?;
+            let losses = attributes::copy_node(&entry.path, &entry.metadata, &path);
+            note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &entry.shown, &mut shrunk.account);
+        }
+        Ok(shrunk)
+    }
+
+    /// Where an entry is in the result; `None` if the result is no folder on disk.
+    fn place_of(&self, entry: &Entry) -> Option<PathBuf> {
+        match self.sink {
+            Sink::InPlace => Some(entry.path.clone()),
+            Sink::Folder(output) => Some(joined(output, &entry.relative)),
+            Sink::File(_) | Sink::Nowhere => None,
+        }
+    }
+
+    /// Makes sure that the result does not have this file.
+    fn remove(&self, entry: &Entry) -> Result<()> {
+        let Some(path) = self.place_of(entry) else { return Ok(()) };
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(error).with_context(|| atomic::cannot_write(&path))
+            }
+            _ => {
+                self.keep_folder_date(entry);
+                Ok(())
+            }
+        }
+    }
+
+    /// In place, gives the folder of a changed entry its date back at once, since a second run after a kill would not
+    /// know it. [`Worker::finish_folders`] reports where that fails.
+    fn keep_folder_date(&self, entry: &Entry) {
+        if let (Sink::InPlace, Some(folder)) = (self.sink, self.overview.folder_of(entry)) {
+            let _ = attributes::copy_date(&folder.metadata, &folder.path);
+        }
+    }
+
+    /// Removes the emptied folders of other GPUs, and gives the others what the originals had, from the inside out.
+    fn finish_folders(&self, account: &mut Account) -> Result<()> {
+        for folder in self.overview.folders.iter().rev() {
+            let Some(path) = self.place_of(folder) else { return Ok(()) };
+            // It is not empty if a link keeps a file in it.
+            if self.overview.role(folder).is_dropped(self.options) && fs::remove_dir(&path).is_ok() {
+                continue;
+            }
+            if let Sink::Folder(_) = self.sink {
+                let losses = attributes::copy_to_folder(&folder.path, &folder.metadata, &path);
+                note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &folder.shown, account);
+            } else if path.metadata()?.modified()? != folder.metadata.modified()?
+                && attributes::copy_date(&folder.metadata, &path).is_err()
+            {
+                account.notices.about(&folder.shown, "this user cannot give the folder its date back");
+            }
+        }
+        Ok(())
+    }
+}

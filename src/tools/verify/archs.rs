@@ -1,0 +1,137 @@
+//! `--require-arch` and `--only-arch`: every bundle, and every folder of kernel files, serves each required GPU, and
+//! no unwanted one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Policy;
+use crate::binary::format::Format;
+use crate::gpu::kernel_dir;
+use crate::gpu::rocm_support::{Form, Loads};
+use crate::gpu::target::{self, Target};
+use crate::release::model::{FileReport, Kind, Report, Rule, Traits};
+
+/// Whether it is a kernel file for one architecture, so that its folder answers for the others.
+fn is_loose_kernel(file: &FileReport) -> bool {
+    file.format == Format::CodeObject
+        || (file.format == Format::Bundle && kernel_dir::blas_folder(&file.path).is_some())
+}
+
+/// Whether the code is HIP's, whose architectures can be judged. kpack code has a rule of its own.
+fn is_hip(traits: &Traits) -> bool {
+    match traits.kind {
+        Kind::Bundle | Kind::CodeObject => true,
+        Kind::Unlinked => traits.archs.iter().any(|arch| Target::parse(arch).is_ok()),
+        Kind::SyclImage | Kind::SmallSyclImage | Kind::Kpack => false,
+    }
+}
+
+/// Whether the GPU finds code among `archs` that the policy's runtime, if it names one, loads for it.
+fn serves(gpu: &Target, archs: &[&String], form: Form, policy: &Policy) -> Loads {
+    let loads = |arch: &String| policy.rocm.map_or(Loads::Yes, |rocm| rocm.loads_for(gpu, arch, form));
+    if gpu.is_served_by(archs.iter().copied().filter(|arch| loads(arch) == Loads::Yes)) {
+        Loads::Yes
+    } else if gpu.is_served_by(archs.iter().copied().filter(|arch| loads(arch) != Loads::No)) {
+        Loads::Unknown
+    } else {
+        Loads::No
+    }
+}
+
+pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
+    check_labels(file, report);
+    let is_asked = !policy.archs.is_empty() || !policy.only_archs.is_empty();
+    if is_asked && file.total(|traits| !is_hip(traits) && traits.kind != Kind::Kpack).count > 0 {
+        report.leave_unchecked(&file.path, "the architectures of SYCL code are not checked".to_owned());
+    }
+    if is_loose_kernel(file) {
+        return;
+    }
+    let archs_of = |has: &dyn Fn(&Traits) -> bool| -> BTreeSet<&String> {
+        file.groups.keys().filter(|traits| has(traits)).flat_map(|traits| &traits.archs).collect()
+    };
+    check_unwanted(&file.path, &archs_of(&is_hip), policy, report);
+    for gpu in &policy.archs {
+        let is = |traits: &Traits, answer: Loads| {
+            is_hip(traits) && serves(gpu, &Vec::from_iter(&traits.archs), Form::of(traits.compressed), policy) == answer
+        };
+        let lacks = |traits: &Traits| is(traits, Loads::No);
+        let count = file.total(lacks).count;
+        if count > 0 {
+            let all = file.total(is_hip).count;
+            let has = archs_of(&lacks);
+            let cause = match unloadable_cause(gpu, &has, policy) {
+                Some(cause) => cause,
+                None => format!("no code for {gpu}, only for {}", target::list(has)),
+            };
+            let remedy = format!("Add {gpu} to GPU_TARGETS or --offload-arch, for every unit.");
+            report.violate(Rule::MissingArch, &file.path, format!("{count} of {all} bundles have {cause}. {remedy}"));
+        } else if file.total(|traits| is(traits, Loads::Unknown)).count > 0 {
+            leave_unknown(&file.path, gpu, policy, report);
+        }
+    }
+}
+
+/// What to say if there is code for the GPU, and the runtime is why it does not count.
+fn unloadable_cause(gpu: &Target, archs: &BTreeSet<&String>, policy: &Policy) -> Option<String> {
+    let rocm = policy.rocm?;
+    let usable = target::list(archs.iter().filter(|arch| gpu.can_use(arch)));
+    let is_served = gpu.is_served_by(archs.iter().copied());
+    is_served.then(|| format!("no code that ROCm {rocm} loads on {gpu}: it cannot use that for {usable}"))
+}
+
+fn leave_unknown(path: &str, gpu: &Target, policy: &Policy, report: &mut Report) {
+    if let Some(rocm) = policy.rocm {
+        report.leave_unchecked(path, format!("it is not known whether ROCm {rocm} loads its code on {gpu}"));
+    }
+}
+
+fn check_labels(file: &FileReport, report: &mut Report) {
+    let wrong = BTreeSet::from_iter(file.groups.keys().flat_map(|traits| &traits.mislabelled));
+    if !wrong.is_empty() {
+        let count = file.total(|traits| !traits.mislabelled.is_empty()).count;
+        let remedy = "Compile it again through hipcc-guard; clang-cl writes such bundles when it is given /Fo.";
+        let message = format!("in {count} of its bundles, {}. {remedy}", target::list(wrong));
+        report.violate(Rule::MislabelledCode, &file.path, message);
+    }
+}
+
+fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report: &mut Report) {
+    let unwanted = target::list(archs.iter().filter(|arch| policy.forbids(arch)));
+    if !unwanted.is_empty() {
+        let remedy =
+            "Take that out of GPU_TARGETS, or drop it with `hipcc-guard shrink --keep-arch` or `gather --arch`.";
+        let wanted = target::list(&policy.only_archs);
+        let message = format!("it has code for {unwanted}, and only {wanted} may have any. {remedy}");
+        report.violate(Rule::UnwantedArch, path, message);
+    }
+}
+
+pub fn check_kernel_folders(
+    files: &[FileReport],
+    blas_folders: BTreeSet<String>,
+    policy: &Policy,
+    report: &mut Report,
+) {
+    let mut archs_by_folder: BTreeMap<String, BTreeSet<&String>> =
+        blas_folders.into_iter().map(|folder| (folder, BTreeSet::new())).collect();
+    for file in files.iter().filter(|file| is_loose_kernel(file)) {
+        let folder = kernel_dir::blas_folder(&file.path).unwrap_or_else(|| kernel_dir::loose_folder(&file.path));
+        archs_by_folder.entry(folder).or_default().extend(file.arch_sizes.keys());
+    }
+    for (folder, archs) in &archs_by_folder {
+        check_unwanted(folder, archs, policy, report);
+        for gpu in &policy.archs {
+            match serves(gpu, &Vec::from_iter(archs.iter().copied()), Form::Plain, policy) {
+                Loads::Yes => {}
+                Loads::Unknown => leave_unknown(folder, gpu, policy, report),
+                Loads::No => {
+                    let has = if archs.is_empty() { "none".to_owned() } else { target::list(archs) };
+                    let cause = unloadable_cause(gpu, archs, policy)
+                        .unwrap_or_else(|| format!("no kernel file for {gpu} (it has: {has})"));
+                    let remedy = "Build them, or for a BLAS library bring them with `hipcc-guard gather --arch` from a ROCm that has them.";
+                    report.violate(Rule::MissingArch, folder, format!("this folder has {cause}. {remedy}"));
+                }
+            }
+        }
+    }
+}

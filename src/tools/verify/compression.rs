@@ -1,0 +1,45 @@
+//! The rules that always apply: GPU code is compressed, and in a form that some runtime loads.
+
+use crate::gpu::bundle::compressed::BundleVersion;
+use crate::release::model::{FileReport, Kind, Report, Rule};
+use crate::support::size::human;
+
+const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hipcc-guard shrink`. Common causes: on Linux, \
+    CMAKE_CXX_COMPILER_LAUNCHER alone sees no HIP unit (set CMAKE_HIP_COMPILER_LAUNCHER, or use the toolchain file); no \
+    launcher applies to add_custom_command (use hip-guard there); with -fgpu-rdc the link must be guarded.";
+const EMBEDDED: &str = "`shrink` cannot rewrite those: compile them through hipcc-guard before they are embedded.";
+
+pub fn check(file: &FileReport, report: &mut Report) {
+    if let Some(cause) = describe_uncompressed(file, Kind::Bundle, "bundles") {
+        let plain = |embedded: bool| file.total(|traits| traits.is_uncompressed() && traits.embedded == embedded).count;
+        let mut message = format!("{cause}.");
+        if plain(false) > 0 {
+            message += &format!(" {UNGUARDED}");
+        }
+        if plain(true) > 0 {
+            message += &format!(" It carries {} of them as data. {EMBEDDED}", plain(true));
+        }
+        report.violate(Rule::UncompressedBundle, &file.path, message);
+    }
+    if let Some(cause) = describe_uncompressed(file, Kind::SyclImage, "SYCL images") {
+        let remedy = "Link through hipcc-guard, or with --offload-compress: for SYCL it is the link that compresses.";
+        report.violate(Rule::UncompressedSyclImage, &file.path, format!("{cause}. {remedy}"));
+    }
+    let count = file.total(|traits| traits.version == Some(BundleVersion::V1)).count;
+    if count > 0 {
+        let all = file.total(|traits| traits.kind == Kind::Bundle).count;
+        let remedy = "Compile through hipcc-guard or with clang 19 or later, or convert it with `hipcc-guard shrink`.";
+        let message = format!("{count} of {all} bundles have format version 1, which crashes every runtime. {remedy}");
+        report.violate(Rule::BundleVersion1, &file.path, message);
+    }
+}
+
+/// Says how much of one kind of code is uncompressed; `None` if none is.
+fn describe_uncompressed(file: &FileReport, kind: Kind, plural: &str) -> Option<String> {
+    let plain = file.total(|traits| traits.kind == kind && traits.is_uncompressed());
+    if plain.count == 0 {
+        return None;
+    }
+    let all = file.total(|traits| traits.kind == kind);
+    Some(format!("{} of {} {plural} ({}) are uncompressed", plain.count, all.count, human(plain.stored_size)))
+}

@@ -1,0 +1,101 @@
+//! The release gate's rules. They are pure: a scan and a policy go in, and a report comes out.
+
+mod archs;
+mod compression;
+mod kpack;
+mod libraries;
+mod limits;
+mod rocm;
+
+use std::collections::HashSet;
+use std::mem;
+
+use crate::gpu::rocm_support::Rocm;
+use crate::gpu::target::Target;
+use crate::release::model::{Report, Rule};
+use crate::release::scan::Scan;
+use crate::support::size::Growth;
+
+/// What the user requires of a release, beyond that its GPU code is compressed.
+#[derive(Debug, Default)]
+pub struct Policy {
+    /// The GPUs that every bundle and kernel folder must serve.
+    pub archs: Vec<Target>,
+    /// The only GPUs that there may be code for; empty allows all.
+    pub only_archs: Vec<Target>,
+    /// The size that no file may pass.
+    pub max_size: Option<u64>,
+    /// The size that no input may pass as a whole.
+    pub max_total_size: Option<u64>,
+    pub max_growth: Option<GrowthLimit>,
+    /// Whether what could not be checked is a violation.
+    pub strict: bool,
+    /// The runtime that must be able to load all code.
+    pub rocm: Option<Rocm>,
+    /// Whether all that the binaries need beside them must be there.
+    pub libs: bool,
+    /// More libraries that users are sure to have.
+    pub extra_system: Vec<String>,
+}
+
+/// How much larger than an older release the inputs may be.
+#[derive(Debug)]
+pub struct GrowthLimit {
+    pub allowed: Growth,
+    /// The path of the older release, or of its report.
+    pub against: String,
+    pub old: Report,
+}
+
+impl Policy {
+    /// Whether `--only-arch` forbids code for this architecture.
+    pub fn forbids(&self, arch: &str) -> bool {
+        !self.only_archs.is_empty() && !self.only_archs.iter().any(|gpu| gpu.can_use(arch))
+    }
+}
+
+const UNMAPPED_HEADERS: &str = "its program headers (PT_PHDR) lie in no loaded segment, so loading it crashes. \
+    patchelf 0.18 can leave a file so; patch the original with another version, or link it with the right search path.";
+
+/// The scan's report with the violations added. `inputs` names all paths, for a rule about the whole.
+pub fn judge(scan: Scan, policy: &Policy, inputs: &str) -> Report {
+    let mut report = scan.report;
+    let files = mem::take(&mut report.files);
+    for file in &files {
+        compression::check(file, &mut report);
+        archs::check_file(file, policy, &mut report);
+        rocm::check(file, policy, &mut report);
+    }
+    archs::check_kernel_folders(&files, scan.blas_folders, policy, &mut report);
+    for fault in scan.corrupt {
+        report.violate(Rule::CorruptBundle, &fault.path, format!("{}. Build or fetch the file again.", fault.message));
+    }
+    for path in &scan.unmapped_headers {
+        report.violate(Rule::UnloadableFile, path, UNMAPPED_HEADERS.to_owned());
+    }
+    limits::check(&files, &scan.oversized, policy, inputs, &mut report);
+    libraries::check(&scan.folders, policy, &mut report);
+    if report.errors.is_empty() && files.iter().all(|file| file.groups.is_empty()) {
+        let remedy = if scan.has_bitcode {
+            "Objects built with -flto are bitcode; verify the linked file."
+        } else {
+            "Check the paths, and that the build really enabled HIP (for llama.cpp, -DGGML_HIP=ON)."
+        };
+        report.violate(Rule::NoGpuCode, inputs, format!("no GPU code was found. {remedy}"));
+    }
+    if policy.strict {
+        forbid_unchecked(&mut report);
+    }
+    Report { ok: report.violations.is_empty() && report.errors.is_empty(), files, ..report }
+}
+
+/// Turns the notes on what was not checked into violations.
+fn forbid_unchecked(report: &mut Report) {
+    let unchecked = mem::take(&mut report.not_checked);
+    for item in &unchecked {
+        report.violate(Rule::NotChecked, &item.path, item.message.clone());
+    }
+    let violated: HashSet<_> = unchecked.iter().collect();
+    report.notes.retain(|note| !violated.contains(note));
+    report.not_checked = unchecked;
+}

@@ -1,0 +1,119 @@
+//! `--rocm`: the named release loads all the code.
+
+use std::collections::BTreeSet;
+
+use super::Policy;
+use crate::gpu::bundle::compressed::{BundleVersion, Method};
+use crate::gpu::rocm_support::{Feature, Form, Loads, Rocm};
+use crate::gpu::target;
+use crate::release::model::{FileReport, Kind, Report, Rule, Traits};
+
+pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
+    let Some(rocm) = policy.rocm else { return };
+    if let Some(major) = file.hip_runtime.filter(|major| *major != rocm.major) {
+        let cause = format!("it is linked against the HIP runtime of ROCm {major}, which ROCm {rocm} does not have");
+        let remedy = format!("Build it with ROCm {rocm}, or give the release that it is meant for.");
+        report.violate(Rule::WrongRuntime, &file.path, format!("{cause}. {remedy}"));
+    }
+    for feature in features(file) {
+        let what = describe(feature);
+        match rocm.loads(feature) {
+            Loads::Yes => {}
+            // The runtime passes over such an entry. Whether the required GPUs have another is a rule of its own.
+            Loads::No if is_about_one_entry(feature) && !policy.archs.is_empty() => {
+                report.note(&file.path, format!("ROCm {rocm} does not use its {what}"));
+            }
+            Loads::No => {
+                let message = format!("ROCm {rocm} cannot load its {what}. {}", remedy(feature, rocm));
+                report.violate(rule(feature), &file.path, message);
+            }
+            Loads::Unknown => {
+                report.leave_unchecked(&file.path, format!("it is not known whether ROCm {rocm} loads its {what}"));
+            }
+        }
+    }
+    if file.total(|traits| traits.kind == Kind::Kpack).count > 0 {
+        report.leave_unchecked(&file.path, format!("it is not known whether ROCm {rocm} loads kpack code"));
+    }
+    if file.total(has_unread_code_objects).count > 0 {
+        let message = format!(
+            "whether ROCm {rocm} loads the versions of the code objects, here or in any other file, is not checked; give --deep"
+        );
+        if !report.not_checked.iter().any(|earlier| earlier.message == message) {
+            report.leave_unchecked(&file.path, message);
+        }
+    }
+}
+
+fn has_unread_code_objects(traits: &Traits) -> bool {
+    matches!(traits.kind, Kind::Bundle | Kind::CodeObject)
+        && traits.code_object_versions.is_empty()
+        && traits.archs.iter().any(|arch| !target::is_spirv(arch))
+}
+
+/// What the file asks of a runtime. Bundle version 1 is left out, because it has a rule of its own.
+fn features(file: &FileReport) -> BTreeSet<Feature> {
+    let mut features = BTreeSet::new();
+    for traits in file.groups.keys() {
+        if let Some(version) = traits.version
+            && let Some(method) = traits.method
+            && version != BundleVersion::V1
+        {
+            features.insert(Feature::CompressedBundle(version, method));
+        }
+        features.extend(traits.archs.iter().filter_map(|arch| Feature::of_entry(arch, Form::of(traits.compressed))));
+        features.extend(traits.code_object_versions.iter().copied().map(Feature::CodeObject));
+    }
+    features
+}
+
+fn is_about_one_entry(feature: Feature) -> bool {
+    !matches!(feature, Feature::CompressedBundle(..) | Feature::CodeObject(_))
+}
+
+fn rule(feature: Feature) -> Rule {
+    match feature {
+        Feature::CompressedBundle(..) | Feature::CompressedSpirv | Feature::Spirv => Rule::UnloadableBundle,
+        Feature::CodeObject(_) | Feature::GenericTarget | Feature::GenericTargetOnLateGpu | Feature::NewGpu(_) => {
+            Rule::UnloadableCodeObject
+        }
+    }
+}
+
+fn describe(feature: Feature) -> String {
+    match feature {
+        Feature::CompressedBundle(version, Method::Zstd) => format!("bundles of format version {version}"),
+        Feature::CompressedBundle(version, Method::Zlib) => format!("bundles of format version {version} with zlib"),
+        Feature::CompressedSpirv => "compressed SPIR-V".to_owned(),
+        Feature::Spirv => "SPIR-V".to_owned(),
+        Feature::GenericTarget | Feature::GenericTargetOnLateGpu => "code for generic targets".to_owned(),
+        Feature::NewGpu(_) => "code for newer GPUs".to_owned(),
+        Feature::CodeObject(version) => format!("code objects of version {version}"),
+    }
+}
+
+fn remedy(feature: Feature, rocm: Rocm) -> String {
+    match feature {
+        Feature::CompressedBundle(..) if rocm.loads_compressed_code() => {
+            "Compile through hipcc-guard, which writes version 2, or convert it with `hipcc-guard shrink`.".to_owned()
+        }
+        Feature::CompressedBundle(..) => {
+            let first = Rocm::FIRST_WITH_COMPRESSION;
+            format!("Compressed code needs ROCm {first}: require that, or build with --guard-compress=off.")
+        }
+        Feature::CompressedSpirv => {
+            let first = Rocm::FIRST_WITH_COMPRESSED_SPIRV;
+            format!("That needs ROCm {first}: require that, or build with --guard-compress=off.")
+        }
+        Feature::Spirv | Feature::GenericTarget | Feature::GenericTargetOnLateGpu | Feature::NewGpu(_) => {
+            match feature.first_release() {
+                Some(first) => format!("Compile for each GPU by its own name, or require ROCm {first}."),
+                None => "Compile for each GPU by its own name.".to_owned(),
+            }
+        }
+        Feature::CodeObject(_) => match feature.first_release() {
+            Some(first) => format!("Compile with -mcode-object-version=5, or require ROCm {first}."),
+            None => "Compile with -mcode-object-version=5.".to_owned(),
+        },
+    }
+}

@@ -1,6 +1,6 @@
 //! The paths by which the wrapper imports the editors, until it is regrouped too.
 
 pub use crate::binary::host_object::{embed, share_unit_id};
-pub use crate::container::disk_file::mend;
+pub use crate::container::disk_file::shrink_output as mend;
 pub use crate::container::shrink::bundles;
-pub use crate::repack::options::{Compression, FreedPages, Options};
+pub use crate::repack::options::{BundleForm as Compression, FreedPages, ShrinkOptions as Options};

@@ -10,7 +10,7 @@ use bstr::{ByteSlice, Finder};
 
 use super::Binary;
 use super::elf::Elf;
-use super::fatbin::{self, Piece};
+use super::fatbin::{self, StoredCode};
 use crate::gpu::bundle::compressed::COMPRESSED_MAGIC;
 use crate::gpu::bundle::plain::PLAIN_MAGIC;
 use crate::gpu::code::{Code, Visit};
@@ -47,7 +47,7 @@ pub fn visit_code(binary: &Binary, data: &Span, mut known: Vec<Range<u64>>, visi
     known.push(data.len()..data.len());
     known.sort_by_key(|range| range.start);
     let finders = [&PLAIN_MAGIC[..], COMPRESSED_MAGIC, CODE_OBJECT_MAGIC].map(Finder::new);
-    let mut search = Search { finders, false_starts: 0, visit };
+    let mut search = MagicSearch { finders, false_starts: 0, visit };
     let mut position = 0;
     for range in known {
         if position < range.start {
@@ -58,13 +58,13 @@ pub fn visit_code(binary: &Binary, data: &Span, mut known: Vec<Range<u64>>, visi
     Ok(())
 }
 
-struct Search<'a> {
+struct MagicSearch<'a> {
     finders: [Finder<'static>; 3],
     false_starts: usize,
     visit: Visit<'a>,
 }
 
-impl Search<'_> {
+impl MagicSearch<'_> {
     /// Visits the code in a stretch of the file that holds none of the known code.
     fn gap(&mut self, gap: &Span) -> Result<()> {
         // The first byte that is neither searched nor part of a piece that was found.
@@ -103,7 +103,7 @@ impl Search<'_> {
 
     /// Visits the piece that `data` begins with, and returns its length: zero if it proves to be other data.
     fn try_piece(&mut self, data: &Span) -> Result<u64> {
-        if let Ok(Piece { code, stored }) = fatbin::piece_at(data)
+        if let Ok(StoredCode { code, stored }) = fatbin::piece_at(data)
             && holds_code(&code)
         {
             (self.visit)(code)?;

@@ -21,7 +21,7 @@ use crate::gpu::code_object::CodeObject;
 use crate::support::span::Span;
 
 /// One bundle or bare code object.
-pub struct Piece {
+pub struct StoredCode {
     pub code: Code,
     /// Exactly the stored bytes.
     pub stored: Span,
@@ -42,7 +42,7 @@ pub fn stored_pieces(run: &Span) -> Result<Vec<Span>> {
     Ok(pieces)
 }
 
-fn walk(run: &Span, visit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
+fn walk(run: &Span, visit: &mut dyn FnMut(StoredCode) -> Result<()>) -> Result<()> {
     let mut position = 0;
     while let Some(start) = run.skip_zeros(position)? {
         let piece = piece_at(&run.rest(start, "a bundle")?)?;
@@ -53,18 +53,18 @@ fn walk(run: &Span, visit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
 }
 
 /// The piece that `data` begins with.
-pub fn piece_at(data: &Span) -> Result<Piece> {
+pub fn piece_at(data: &Span) -> Result<StoredCode> {
     if data.head(4)? == b"\x7fELF" {
         let (object, stored) = code_object_at(data)?;
-        return Ok(Piece { code: Code::Bare(object, stored.clone()), stored });
+        return Ok(StoredCode { code: Code::Bare(object, stored.clone()), stored });
     }
     let bundle = Bundle::read(data)?;
     let stored = bundle.data.clone();
     if bundle.is_unlinked() {
         let sizes = bundle.device_entries().map(|entry| ArchSize { arch: entry.arch(), size: entry.size });
-        return Ok(Piece { code: Code::Unlinked(sizes.collect()), stored });
+        return Ok(StoredCode { code: Code::Unlinked(sizes.collect()), stored });
     }
-    Ok(Piece { code: Code::Bundle(bundle), stored })
+    Ok(StoredCode { code: Code::Bundle(bundle), stored })
 }
 
 /// The code object that `data` begins with, and its bytes, which end where its last table or section does.

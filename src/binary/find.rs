@@ -55,7 +55,7 @@ fn in_binary(binary: &Binary, visit: Visit) -> Result<()> {
 
 // Finds the GPU code of an ELF file whose section table is stripped.
 //
-// The [records](super::pointers) are looked for in the loaded data. One counts only if its pointer
+// The [records](crate::binary::pointers) are looked for in the loaded data. One counts only if its pointer
 // leads to a bundle, so the same bytes in the runtime's own constants do not.
 
 const KPACK_RECORD_START: [u8; 8] = *b"HIPK\x01\0\0\0";

@@ -12,20 +12,19 @@ use super::fatbin::{self, Registration};
 use super::format::Format;
 use super::proof::{self, Allowed};
 use super::refusals::{check_may_drop, failed_proof, not_understood};
-use super::regions::Parts;
-use super::{Binary, GpuSection};
-use super::{coff, elf};
+use super::regions::Regions;
+use super::{Binary, GpuSection, coff, elf};
 use crate::gpu::bundle::plain::ALIGNMENT;
-use crate::repack::options::{FreedPages, Options};
+use crate::repack::options::{FreedPages, ShrinkOptions};
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 
 /// The file with these bundles replaced.
-pub fn assemble(
+pub fn rebuild(
     format: Format,
     data: &Span,
     replaced: &Replaced,
-    options: &Options,
+    options: &ShrinkOptions,
     pass: Pass,
     notice: &mut dyn FnMut(&str),
 ) -> Result<Span> {
@@ -33,15 +32,15 @@ pub fn assemble(
         return Ok(Layout::new(data, replaced, None)?.content);
     }
     let binary = Binary::read(format, data)?;
-    let parts = Parts::of(&binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
+    let parts = Regions::of(&binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
     let layouts = for_binary(&binary, replaced, file_size(&parts, options.freed_pages)?)?;
     if parts.signature.len() > 0 {
         let kind = if format == Format::Elf { "an appended signature" } else { "an Authenticode signature" };
         check_may_drop(options.signature, kind)?;
     }
     let (result, loss) = match &binary {
-        Binary::Elf(file) => elf::edit::assemble(file, &layouts, &parts.signature, options.freed_pages, notice)?,
-        Binary::Coff(file) => (coff::edit::assemble(file, &layouts, &parts.signature)?, None),
+        Binary::Elf(file) => elf::edit::rebuild(file, &layouts, &parts.signature, options.freed_pages, notice)?,
+        Binary::Coff(file) => (coff::edit::rebuild(file, &layouts, &parts.signature)?, None),
     };
     if let Some(loss) = loss {
         notice(loss.notice());
@@ -53,7 +52,7 @@ pub fn assemble(
 }
 
 /// Appended data must stay where it is: a zip or an installer's payload may hold offsets from the file's start.
-fn file_size(parts: &Parts, freed_pages: FreedPages) -> Result<FileSize> {
+fn file_size(parts: &Regions, freed_pages: FreedPages) -> Result<FileSize> {
     if !parts.has_appended_data()? {
         return Ok(FileSize::MayChange);
     }
@@ -104,7 +103,7 @@ pub enum FileSize {
 }
 
 /// A bundle's new bytes, with the offset in the section that it had.
-struct Piece {
+struct PlacedBundle {
     old_offset: u64,
     data: Span,
 }
@@ -116,7 +115,7 @@ impl Layout {
         let mut pieces = Vec::new();
         for stored in fatbin::stored_pieces(old)? {
             let data = replaced.get(&stored.origin()).unwrap_or(&stored).clone();
-            pieces.push(Piece { old_offset: stored.origin() - old.origin(), data });
+            pieces.push(PlacedBundle { old_offset: stored.origin() - old.origin(), data });
         }
         // As aligned as they all were, up to HIP's own alignment; tighter if that is what it takes.
         let offset_bits = pieces.iter().fold(ALIGNMENT, |bits, piece| bits | piece.old_offset);
@@ -130,7 +129,7 @@ impl Layout {
         Err(Refusal("the new bundles need more room than the old ones had; try a higher --level".to_owned()).into())
     }
 
-    fn packed(pieces: &[Piece], alignment: u64) -> Layout {
+    fn packed(pieces: &[PlacedBundle], alignment: u64) -> Layout {
         let mut parts = Vec::new();
         let mut moves = BTreeMap::new();
         let mut end = 0_u64;

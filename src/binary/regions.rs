@@ -18,7 +18,7 @@ const SIGNATURE_DESCRIPTOR_SIZE: u64 = 12;
 const LINE_NUMBER_SIZE: u64 = 6;
 
 /// A header, a table, or a section's bytes in the file.
-pub struct Part {
+pub struct Region {
     /// What a message calls it.
     pub name: String,
     /// For a section's bytes, its place in the section table.
@@ -27,23 +27,23 @@ pub struct Part {
 }
 
 /// All that a binary consists of, but for the gaps between its parts.
-pub struct Parts {
+pub struct Regions {
     /// In the order of the tables that describe them. Some are empty.
-    pub described: Vec<Part>,
+    pub described: Vec<Region>,
     /// What follows the last part or segment, up to the signature.
     pub appended: Span,
     /// An Authenticode certificate or a Linux module's signature, to the end of the file. Empty if there is none.
     pub signature: Span,
 }
 
-impl Parts {
+impl Regions {
     /// Fails if two parts overlap, or one reaches past the end of the file.
-    pub fn of(binary: &Binary) -> Result<Parts> {
+    pub fn of(binary: &Binary) -> Result<Regions> {
         let (data, described) = match binary {
             Binary::Elf(file) => (&file.data, of_elf(file)?),
             Binary::Coff(file) => (&file.data, of_coff(file)?),
         };
-        let mut in_file_order: Vec<&Part> = described.iter().filter(|part| part.data.len() > 0).collect();
+        let mut in_file_order: Vec<&Region> = described.iter().filter(|part| part.data.len() > 0).collect();
         in_file_order.sort_by_key(|part| part.data.origin());
         for [earlier, later] in in_file_order.array_windows() {
             ensure!(earlier.end() <= later.data.origin(), "{} overlaps {}", earlier.name, later.name);
@@ -56,7 +56,7 @@ impl Parts {
         };
         let signature_at = signature_at.unwrap_or(rest.len());
         let appended = rest.part(0, signature_at, "the appended data")?;
-        Ok(Parts { described, appended, signature: rest.rest(signature_at, "the signature")? })
+        Ok(Regions { described, appended, signature: rest.rest(signature_at, "the signature")? })
     }
 
     /// Whether more than zero padding is appended.
@@ -65,10 +65,10 @@ impl Parts {
     }
 }
 
-impl Part {
-    fn new(file: &Span, name: &str, at: u64, len: u64) -> Result<Part> {
+impl Region {
+    fn new(file: &Span, name: &str, at: u64, len: u64) -> Result<Region> {
         let data = if len == 0 { Span::zeros(0) } else { file.part(at, len, name)? };
-        Ok(Part { name: name.to_owned(), section: None, data })
+        Ok(Region { name: name.to_owned(), section: None, data })
     }
 
     /// The file offset just after it.
@@ -77,23 +77,23 @@ impl Part {
     }
 }
 
-fn of_elf(file: &Elf) -> Result<Vec<Part>> {
+fn of_elf(file: &Elf) -> Result<Vec<Region>> {
     let segment_table_size = (file.segments.len() * size_of::<ProgramHeader64<LE>>()) as u64;
     let section_table_size = (file.sections.len() * size_of::<SectionHeader64<LE>>()) as u64;
     let mut parts = vec![
-        Part::new(&file.data, "the ELF header", 0, size_of::<FileHeader64<LE>>() as u64)?,
-        Part::new(&file.data, "the segment table", file.header.e_phoff.get(LE), segment_table_size)?,
-        Part::new(&file.data, "the section table", file.header.e_shoff.get(LE), section_table_size)?,
+        Region::new(&file.data, "the ELF header", 0, size_of::<FileHeader64<LE>>() as u64)?,
+        Region::new(&file.data, "the segment table", file.header.e_phoff.get(LE), segment_table_size)?,
+        Region::new(&file.data, "the section table", file.header.e_shoff.get(LE), section_table_size)?,
     ];
     for (index, section) in file.sections.iter().enumerate() {
         let name = format!("section {}", os::printable(file.name(section)));
-        parts.push(Part { name, section: Some(index), data: file.bytes_of(section)? });
+        parts.push(Region { name, section: Some(index), data: file.bytes_of(section)? });
     }
     Ok(parts)
 }
 
-fn of_coff(file: &Coff) -> Result<Vec<Part>> {
-    let part = |name: &str, at: u64, len: u64| Part::new(&file.data, name, at, len);
+fn of_coff(file: &Coff) -> Result<Vec<Region>> {
+    let part = |name: &str, at: u64, len: u64| Region::new(&file.data, name, at, len);
     let headers_end = file.sections.last().map_or(0, |last| last.header_at + size_of::<ImageSectionHeader>() as u64);
     let mut parts = vec![part("the header", 0, headers_end)?];
     let symbols = file.symbols_and_strings()?;
@@ -101,7 +101,7 @@ fn of_coff(file: &Coff) -> Result<Vec<Part>> {
     for (index, section) in file.sections.iter().enumerate() {
         let name = format!("section {}", os::printable(section.raw.raw_name()));
         let padded_size = if section.offset == 0 { 0 } else { section.raw.size_of_raw_data.get(LE).into() };
-        parts.push(Part { section: Some(index), ..part(&name, section.offset, padded_size)? });
+        parts.push(Region { section: Some(index), ..part(&name, section.offset, padded_size)? });
         let relocations = file.relocation_table(section)?;
         parts.push(part("a relocation table", relocations.origin(), relocations.len())?);
         let lines_size = u64::from(section.raw.number_of_linenumbers.get(LE)) * LINE_NUMBER_SIZE;

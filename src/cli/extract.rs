@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use super::common::Archs;
 use super::status::Status;
 use crate::binary::find;
-use crate::container::walk::{Event, File, Walker};
+use crate::container::walk::{WalkEvent, WalkedFile, Walker};
 use crate::gpu::code::Code;
 use crate::gpu::target::{self, Target};
 use crate::support::atomic::{self, AtomicFile};
@@ -48,11 +48,11 @@ pub fn run(args: &Args) -> Result<Status> {
         bar: progress::bar("extracting", None),
     };
     let mut status = Status::Fine;
-    let mut visit = |event: Event| {
+    let mut visit = |event: WalkEvent| {
         let (path, result) = match event {
-            Event::File(file) => (file.path.clone(), extraction.file(&file)),
-            Event::Unreadable { path, error } => (path, Err(error)),
-            Event::Input(_) | Event::Link { .. } => return,
+            WalkEvent::File(file) => (file.path.clone(), extraction.file(&file)),
+            WalkEvent::Unreadable { path, error } => (path, Err(error)),
+            WalkEvent::Input(_) | WalkEvent::Link { .. } => return,
         };
         if let Err(error) = result {
             message::error(os::printable(format!("{path}: {error:#}").as_bytes()));
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<Status> {
 }
 
 impl Extraction<'_> {
-    fn file(&mut self, file: &File) -> Result<()> {
+    fn file(&mut self, file: &WalkedFile) -> Result<()> {
         let stem = file.path.rsplit('/').next().unwrap_or_default();
         let mut index = 0;
         find::gpu_code(file.format, &file.data, &mut |code| {

@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 
 use super::common::{self, Archs};
 use super::status::Status;
-use crate::report::gather::{self, Progress};
+use crate::report::gather::{self, CopyStage};
 use crate::report::text;
 use crate::support::env::Env;
 use crate::support::refusal::Refusal;
 use crate::support::{atomic, message, os, output};
-use crate::tools::gather::closure::Search;
-use crate::tools::gather::copies::{self, Copies, State};
-use crate::tools::gather::index::Index;
+use crate::tools::gather::closure::LibrarySearch;
+use crate::tools::gather::copies::{self, Copies, CopyState};
+use crate::tools::gather::index::RocmIndex;
 use crate::tools::gather::kernels;
 use crate::wrapper::toolchain::rocm;
 
@@ -49,8 +49,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Status> {
     let destination = args.to.as_deref().unwrap_or_else(|| atomic::folder_of(&args.programs[0]));
     let roots = if args.from.is_empty() { vec![installed_rocm()?] } else { args.from.clone() };
-    let index = Index::build(&roots, destination)?;
-    let search = Search { index: &index, destination, extra_system: &args.system };
+    let index = RocmIndex::build(&roots, destination)?;
+    let search = LibrarySearch { index: &index, destination, extra_system: &args.system };
     let closure = search.closure(&args.programs, &args.also)?;
     let mut copies = copies::plan(&closure, destination)?;
     kernels::plan(&closure, &index, destination, &Archs::flatten(&args.arch), &mut copies)?;
@@ -58,10 +58,10 @@ pub fn run(args: &Args) -> Result<Status> {
         refuse_conflicts(&copies)?;
     }
     let progress = if args.dry_run {
-        Progress::Planned
+        CopyStage::Planned
     } else {
         copies::carry_out(&copies.files)?;
-        Progress::Done
+        CopyStage::Done
     };
     common::print_notices(&closure.notices);
     common::print_notices(&copies.notices);
@@ -83,7 +83,7 @@ fn installed_rocm() -> Result<PathBuf> {
 /// Refuses to replace files that differ from ROCm's.
 fn refuse_conflicts(copies: &Copies) -> Result<()> {
     let conflicts: Vec<String> =
-        copies.files.iter().filter(|copy| copy.state == State::Differs).map(|copy| os::show(&copy.to)).collect();
+        copies.files.iter().filter(|copy| copy.state == CopyState::Differs).map(|copy| os::show(&copy.to)).collect();
     if conflicts.is_empty() {
         return Ok(());
     }

@@ -60,7 +60,7 @@ impl Args {
 }
 
 /// The inputs as they were measured, and the older ones that they were compared with.
-struct Survey {
+struct Inspection {
     report: Report,
     old: Option<Report>,
 }
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<Status> {
     let rows = args.rows();
     let top = if args.top == 0 { usize::MAX } else { args.top };
     let width = if args.wide { usize::MAX } else { terminal_width() };
-    let survey = Survey::take(&args.paths, args.against.as_deref(), &rows, args.format)?;
+    let survey = Inspection::take(&args.paths, args.against.as_deref(), &rows, args.format)?;
     let report = &survey.report;
     common::print_errors(report);
     output::print(match args.format {
@@ -83,12 +83,17 @@ pub fn run(args: &Args) -> Result<Status> {
 
 /// The page for `verify`. It reads the inputs once more, so that what the page needs cannot change the verdict.
 pub(super) fn page_for_verdict(verdict: &Report, paths: &[PathBuf], against: Option<&Path>) -> Result<String> {
-    Survey::take(paths, against, &PAGE_ROWS, ReportFormat::Html)?.page(Some(verdict), paths, &PAGE_ROWS, DEFAULT_TOP)
+    Inspection::take(paths, against, &PAGE_ROWS, ReportFormat::Html)?.page(
+        Some(verdict),
+        paths,
+        &PAGE_ROWS,
+        DEFAULT_TOP,
+    )
 }
 
-impl Survey {
+impl Inspection {
     /// Measures as much as these rows and this format need.
-    fn take(paths: &[PathBuf], against: Option<&Path>, rows: &[By], format: ReportFormat) -> Result<Survey> {
+    fn take(paths: &[PathBuf], against: Option<&Path>, rows: &[By], format: ReportFormat) -> Result<Inspection> {
         let (is_json, is_page) = (format == ReportFormat::Json, format == ReportFormat::Html);
         let compared = Wanted {
             items: is_json || rows.contains(&By::Bundle),
@@ -106,7 +111,7 @@ impl Survey {
         if let (Some(old), Some(path)) = (&old, against) {
             report.comparison = Some(inspect::compare(old, &report, os::lossless(os::bytes(path)), rows));
         }
-        Ok(Survey { report, old })
+        Ok(Inspection { report, old })
     }
 
     fn page(&self, verdict: Option<&Report>, paths: &[PathBuf], rows: &[By], top: usize) -> Result<String> {

@@ -8,13 +8,13 @@ use clap::ArgGroup;
 use super::common::{self, Archs};
 use super::status::Status;
 use crate::binary::find;
-use crate::container::walk::{Event, Walker};
+use crate::container::walk::{WalkEvent, Walker};
 use crate::gpu::bundle::compressed::BundleVersion;
 use crate::gpu::bundle::write::Zstd;
 use crate::gpu::code::Code;
 use crate::gpu::target::{self, Target};
 use crate::gpu::{code_object, kernel_dir};
-use crate::repack::options::{Compression, DebugSections, KernelFiles, OldRuntime, Options, Signature};
+use crate::repack::options::{BundleForm, DebugSections, KernelFiles, OldRuntime, ShrinkOptions, Signature};
 use crate::report::{self, text};
 use crate::support::refusal::Refusal;
 use crate::support::{message, os, output, parallel};
@@ -78,14 +78,14 @@ pub fn run(args: &Args) -> Result<Status> {
         None => Destination::InPlace,
     };
     let shrunk = shrink::shrink(&args.paths, destination, &options(args, &keep)?)?;
-    let account = &shrunk.account;
+    let stats = &shrunk.stats;
     let inputs = target::list(args.paths.iter().map(|path| os::slashed(path)));
-    if !account.has_result() {
-        return Err(Refusal(os::printable(report::shrink::nothing_to_shrink(&inputs, account).as_bytes())).into());
+    if !stats.has_result() {
+        return Err(Refusal(os::printable(report::shrink::nothing_to_shrink(&inputs, stats).as_bytes())).into());
     }
 
-    common::print_notices(&report::shrink::notices(account));
-    for failure in &account.failures {
+    common::print_notices(&report::shrink::notices(stats));
+    for failure in &stats.failures {
         message::error(os::printable(format!("{failure:#}").as_bytes()));
     }
     let name = match (&args.output, args.paths.len()) {
@@ -95,21 +95,21 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     output::print(text::render(&report::shrink::document(&shrunk, &name, destination)))?;
     let status_of = |failure: &Error| if failure.is::<Refusal>() { Status::RuleBroken } else { Status::BadInput };
-    Ok(account.failures.iter().map(status_of).max().unwrap_or(Status::Fine))
+    Ok(stats.failures.iter().map(status_of).max().unwrap_or(Status::Fine))
 }
 
-fn options<'a>(args: &Args, keep: &'a [Target]) -> Result<Options<'a>> {
+fn options<'a>(args: &Args, keep: &'a [Target]) -> Result<ShrinkOptions<'a>> {
     let threads = args.jobs.map_or_else(parallel::cores, usize::from);
     let version = BundleVersion::try_from(args.bundle_version).map_err(Error::msg)?;
-    Ok(Options {
+    Ok(ShrinkOptions {
         kernel_level: args.level.unwrap_or(Zstd::KERNEL_FILE_LEVEL),
-        compression: if args.no_compress { Compression::AsFound } else { Compression::To(version) },
+        compression: if args.no_compress { BundleForm::AsFound } else { BundleForm::To(version) },
         keep,
         kernel_files: if args.kernel_files { KernelFiles::Shrink } else { KernelFiles::Leave },
         debug_sections: if args.strip_debug { DebugSections::Drop } else { DebugSections::Keep },
         old_runtime: if args.allow_old_runtime { OldRuntime::Allow } else { OldRuntime::Refuse },
         signature: if args.drop_signature { Signature::Drop } else { Signature::Refuse },
-        ..Options::compressing(Zstd { level: args.level.unwrap_or(Zstd::RELEASE_LEVEL), threads })
+        ..ShrinkOptions::compressing(Zstd { level: args.level.unwrap_or(Zstd::RELEASE_LEVEL), threads })
     })
 }
 
@@ -122,8 +122,8 @@ fn check_names(keep: &[Target], paths: &[PathBuf]) -> Result<()> {
         return Ok(());
     }
     let mut found = |arch: &str| unknown.retain(|name| arch.split(':').next() != Some(name));
-    let mut visit = |event: Event| {
-        let Event::File(file) = event else { return };
+    let mut visit = |event: WalkEvent| {
+        let WalkEvent::File(file) = event else { return };
         if kernel_dir::blas_folder(&file.path).is_some() {
             let name = file.path.rsplit('/').next().unwrap_or_default();
             kernel_dir::archs_in_name(name).iter().for_each(|arch| found(arch));

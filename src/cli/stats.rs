@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::status::Status;
-use crate::report::stats::Summary;
+use crate::report::stats::BuildSummary;
 use crate::report::{markdown, text};
 use crate::support::{self, message, os, output};
 use crate::wrapper::build_log::{self, Damaged};
@@ -53,10 +53,10 @@ pub fn run(args: &Args) -> Result<Status> {
     Ok(Status::Fine)
 }
 
-pub fn summarise(path: &Path) -> Result<(Summary, Damaged)> {
+pub fn summarise(path: &Path) -> Result<(BuildSummary, Damaged)> {
     let mut input =
         BufReader::new(File::open(path).context("cannot open it (the guard makes it at its first command)")?);
-    let mut summary = Summary::new();
+    let mut summary = BuildSummary::new();
     let mut visit = |line| summary.add(line);
     // PowerShell writes UTF-16 when it joins the records of several builds.
     let damaged = if matches!(input.fill_buf()?, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {

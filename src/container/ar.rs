@@ -10,7 +10,7 @@ use object::ReadCache;
 use object::archive::{Header, TERMINATOR, THIN_MAGIC};
 use object::read::archive::ArchiveFile;
 
-use super::{Change, Content, Listing, Member, member_path};
+use super::{Listing, Member, MemberChange, MemberContent, member_path};
 use crate::binary::edits::Edits;
 use crate::binary::format::Format;
 use crate::binary::rebuild::Pass;
@@ -31,7 +31,7 @@ struct ArMember {
 }
 
 /// A symbol index, which begins with a count and that many offsets of members' headers.
-struct Index {
+struct SymbolIndex {
     /// The size of the count, and of each offset.
     width: usize,
     order: ByteOrder,
@@ -45,16 +45,16 @@ enum ByteOrder {
 }
 
 /// A static library that is read and checked.
-struct Library {
+struct StaticLibrary {
     members: Vec<ArMember>,
     /// What the first members hold. A Microsoft library has two indexes.
-    indexes: Vec<Index>,
+    indexes: Vec<SymbolIndex>,
 }
 
 /// The library with these members changed.
-pub fn assemble(data: &Span, changes: &[Change], pass: Pass) -> Result<Span> {
+pub fn rebuild(data: &Span, changes: &[MemberChange], pass: Pass) -> Result<Span> {
     let data = &data.as_file();
-    let library = Library::read(data)?;
+    let library = StaticLibrary::read(data)?;
     let mut edits = Edits::new(data);
     for change in changes {
         let new = change.data.as_ref().ok_or_else(|| not_understood("it is a static library with kernel files"))?;
@@ -87,8 +87,8 @@ pub fn assemble(data: &Span, changes: &[Change], pass: Pass) -> Result<Span> {
 
 /// Checks that the result has the same headers, the old or the wanted contents, and indexes that lead to the same
 /// members.
-pub fn prove(before: &Span, after: &Span, changes: &[Change]) -> Result<()> {
-    let (old, new) = (Library::read(before)?, Library::read(after)?);
+pub fn prove(before: &Span, after: &Span, changes: &[MemberChange]) -> Result<()> {
+    let (old, new) = (StaticLibrary::read(before)?, StaticLibrary::read(after)?);
     ensure!(old.members.len() == new.members.len(), "the number of members has changed");
     ensure!(old.targets() == new.targets(), "a symbol leads to another member");
     let changed: BTreeMap<u64, &Span> =
@@ -104,9 +104,9 @@ pub fn prove(before: &Span, after: &Span, changes: &[Change]) -> Result<()> {
     Ok(())
 }
 
-impl Library {
-    fn read(data: &Span) -> Result<Library> {
-        let mut library = Library { members: Vec::new(), indexes: Vec::new() };
+impl StaticLibrary {
+    fn read(data: &Span) -> Result<StaticLibrary> {
+        let mut library = StaticLibrary { members: Vec::new(), indexes: Vec::new() };
         let mut position = MAGIC_SIZE;
         while position < data.len() {
             let member = ArMember::read(data, position)?;
@@ -115,8 +115,8 @@ impl Library {
         }
         for (member, order) in library.members.iter().zip([ByteOrder::BigEndian, ByteOrder::LittleEndian]) {
             library.indexes.push(match member.header[..16].trim_ascii_end() {
-                b"/" => Index::read(&member.content, 4, order)?,
-                b"/SYM64/" => Index::read(&member.content, 8, ByteOrder::BigEndian)?,
+                b"/" => SymbolIndex::read(&member.content, 4, order)?,
+                b"/SYM64/" => SymbolIndex::read(&member.content, 8, ByteOrder::BigEndian)?,
                 name if name.starts_with(b"__.SYMDEF") || name.starts_with(b"#1/") => {
                     return Err(not_understood("it is a BSD archive"));
                 }
@@ -153,8 +153,8 @@ impl ArMember {
     }
 }
 
-impl Index {
-    fn read(content: &Span, width: usize, order: ByteOrder) -> Result<Index> {
+impl SymbolIndex {
+    fn read(content: &Span, width: usize, order: ByteOrder) -> Result<SymbolIndex> {
         let append = |sum: u64, byte: &u8| sum << 8 | u64::from(*byte);
         let decode = |bytes: &[u8]| match order {
             ByteOrder::BigEndian => bytes.iter().fold(0, append),
@@ -162,7 +162,7 @@ impl Index {
         };
         let count = decode(&content.part(0, width as u64, "the symbol index")?.to_vec()?);
         let table = content.part(width as u64, count.saturating_mul(width as u64), "the symbol index")?.to_vec()?;
-        Ok(Index { width, order, offsets: table.chunks(width).map(decode).collect() })
+        Ok(SymbolIndex { width, order, offsets: table.chunks(width).map(decode).collect() })
     }
 
     fn encode(&self, offset: u64) -> Result<Vec<u8>> {
@@ -196,7 +196,7 @@ pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
         // Nothing is unpacked, so a member costs no bytes.
         listing.budget.spend_on_member(0)?;
         let path = member_path(path, &header.name);
-        let content = Content::File { format: Format::of_span(&header.data)?, data: header.data };
+        let content = MemberContent::File { format: Format::of_span(&header.data)?, data: header.data };
         if (listing.visit)(Member { path, position: header.offset, content }).is_break() {
             break;
         }
@@ -249,7 +249,7 @@ pub fn list_thin(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
             continue;
         }
         let name = name(field, &long_names).ok_or_else(damaged)?;
-        let content = Content::External(PathBuf::from(os::from_bytes(name)));
+        let content = MemberContent::External(PathBuf::from(os::from_bytes(name)));
         if (listing.visit)(Member { path: member_path(path, name), position, content }).is_break() {
             break;
         }

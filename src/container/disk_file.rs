@@ -11,11 +11,11 @@ use super::shrink;
 use crate::binary::elf::Elf;
 use crate::binary::format::Format;
 use crate::binary::refusals::{check_may_drop, failed_proof};
-use crate::repack::options::Options;
-use crate::repack::stats::{Account, Sizes};
-use crate::repack::{Input, Job, Outcome};
+use crate::repack::options::ShrinkOptions;
+use crate::repack::stats::{ShrinkStats, SizeChange};
+use crate::repack::{InputFile, ShrinkJob, Shrunk};
 use crate::support::atomic::{self, AtomicFile};
-use crate::support::attributes::{self, Loss};
+use crate::support::attributes::{self, LostAttribute};
 use crate::support::cores::Cores;
 use crate::support::os;
 use crate::support::progress::Share;
@@ -25,11 +25,11 @@ use crate::support::stamp::Stamp;
 
 /// What has become of one file or of many.
 #[derive(Default)]
-pub struct Shrunk {
-    pub size: Sizes,
+pub struct ShrinkSummary {
+    pub size: SizeChange,
     /// If it is one archive, the size of what that holds.
-    pub unpacked: Option<Sizes>,
-    pub account: Account,
+    pub unpacked: Option<SizeChange>,
+    pub stats: ShrinkStats,
 }
 
 /// A file on disk, as it was before the work began.
@@ -42,17 +42,17 @@ pub struct Original<'a> {
 
 /// The date that a written file gets.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Date {
+pub enum Mtime {
     Original,
     Now,
 }
 
 impl<'a> Original<'a> {
     /// Opens the file, and returns it as an input too.
-    pub fn open(path: &'a Path, shown: &'a str) -> Result<(Original<'a>, Input)> {
-        let open = || -> Result<(Original, Input)> {
+    pub fn open(path: &'a Path, shown: &'a str) -> Result<(Original<'a>, InputFile)> {
+        let open = || -> Result<(Original, InputFile)> {
             let original = Original { path, shown, metadata: path.metadata()?, stamp: Stamp::of(path) };
-            Ok((original, Input::new(shown.to_owned(), Span::open(path)?)?))
+            Ok((original, InputFile::new(shown.to_owned(), Span::open(path)?)?))
         };
         open().with_context(|| shown.to_owned())
     }
@@ -60,28 +60,29 @@ impl<'a> Original<'a> {
     /// Rewrites it. Temporary files go beside `near` if the temporary folder cannot be written.
     pub fn rewrite(
         &self,
-        input: &Input,
+        input: &InputFile,
         near: &Path,
-        options: &Options,
+        options: &ShrinkOptions,
         cores: &Cores,
         share: &Share,
-    ) -> Result<Outcome> {
-        let job = Job { options, cores, budget: &Budget::for_size(input.data.len()), spool: &Spool::beside(near) };
+    ) -> Result<Shrunk> {
+        let job =
+            ShrinkJob { options, cores, budget: &Budget::for_size(input.data.len()), spool: &Spool::beside(near) };
         let mut outcome = shrink::shrink_file(input, job, share)?;
         if outcome.data.is_some() {
             self.check_may_change(input, options).with_context(|| self.shown.to_owned())?;
         }
-        let Sizes { old, new } = outcome.sizes(input.data.len());
+        let SizeChange { old, new } = outcome.sizes(input.data.len());
         if new > old && outcome.unpacked.is_some() {
             let text = "the archive grows, because its own compressor gains less on compressed code; if only the \
                 download's size matters, ship the original";
-            outcome.account.side_effects.about(self.shown, text);
+            outcome.stats.side_effects.about(self.shown, text);
         }
         Ok(outcome)
     }
 
     /// Refuses a change that would break something which lies outside the file's own bytes.
-    fn check_may_change(&self, input: &Input, options: &Options) -> Result<()> {
+    fn check_may_change(&self, input: &InputFile, options: &ShrinkOptions) -> Result<()> {
         if attributes::is_signed(self.path) {
             check_may_drop(options.signature, "an IMA signature")?;
         }
@@ -89,7 +90,7 @@ impl<'a> Original<'a> {
     }
 
     /// Writes new content, reads it back, and gives it what the original has. Returns what could not be given.
-    pub fn write_new(&self, content: &Span, output: &AtomicFile, date: Date) -> Result<Vec<Loss>> {
+    pub fn write_new(&self, content: &Span, output: &AtomicFile, date: Mtime) -> Result<Vec<LostAttribute>> {
         write_durably(content, &output.file).with_context(|| atomic::cannot_write(output.destination()))?;
         if !Span::of_file(output.file.try_clone()?)?.equals(content)? {
             return Err(failed_proof(anyhow!("it does not read back as it was written")).context(self.shown.to_owned()));
@@ -98,13 +99,13 @@ impl<'a> Original<'a> {
     }
 
     /// Writes its own content, and gives that what the original has. Returns what could not be given.
-    pub fn write_copy(&self, output: &AtomicFile, date: Date) -> Result<Vec<Loss>> {
+    pub fn write_copy(&self, output: &AtomicFile, date: Mtime) -> Result<Vec<LostAttribute>> {
         let mut source = File::open(self.path).with_context(|| self.shown.to_owned())?;
         io::copy(&mut source, &mut &output.file).with_context(|| atomic::cannot_write(output.destination()))?;
         self.finish(output, date)
     }
 
-    fn finish(&self, output: &AtomicFile, date: Date) -> Result<Vec<Loss>> {
+    fn finish(&self, output: &AtomicFile, date: Mtime) -> Result<Vec<LostAttribute>> {
         let is_unchanged = Stamp::of(self.path).zip(self.stamp).is_some_and(|(now, then)| now.has_content_of(&then));
         ensure!(
             is_unchanged,
@@ -112,7 +113,7 @@ impl<'a> Original<'a> {
             self.shown
         );
         let give = || {
-            if date == Date::Original {
+            if date == Mtime::Original {
                 output.file.set_modified(self.metadata.modified()?)?;
             }
             attributes::copy(self.path, &self.metadata, &output.file)
@@ -121,7 +122,7 @@ impl<'a> Original<'a> {
     }
 
     /// The file that is to replace it, with all that it has; a refusal if anything would be lost.
-    pub fn replacement(&self, content: &Span, date: Date) -> Result<AtomicFile> {
+    pub fn replacement(&self, content: &Span, date: Mtime) -> Result<AtomicFile> {
         let output = AtomicFile::replacing(self.path)?;
         match self.write_new(content, &output, date)?.first() {
             None => Ok(output),
@@ -134,9 +135,9 @@ impl<'a> Original<'a> {
 }
 
 /// Gives notice of what a copy lacks.
-pub fn note_losses(losses: Vec<Loss>, shown: &str, account: &mut Account) {
+pub fn note_losses(losses: Vec<LostAttribute>, shown: &str, stats: &mut ShrinkStats) {
     for loss in losses {
-        account.notices.about(shown, format!("the copy lacks the original's {loss}, which this user cannot give it"));
+        stats.notices.about(shown, format!("the copy lacks the original's {loss}, which this user cannot give it"));
     }
 }
 
@@ -146,25 +147,25 @@ fn write_durably(data: &Span, file: &File) -> io::Result<()> {
     writer.into_inner()?.sync_data()
 }
 
-impl Shrunk {
-    pub fn of(outcome: Outcome, old_size: u64) -> Shrunk {
-        Shrunk { size: outcome.sizes(old_size), unpacked: outcome.unpacked, account: outcome.account }
+impl ShrinkSummary {
+    pub fn of(outcome: Shrunk, old_size: u64) -> ShrinkSummary {
+        ShrinkSummary { size: outcome.sizes(old_size), unpacked: outcome.unpacked, stats: outcome.stats }
     }
 }
 
 /// Replaces a file that has just been written, if anything in it changes.
-pub fn mend(output: &Path, options: &Options) -> Result<Account> {
+pub fn shrink_output(output: &Path, options: &ShrinkOptions) -> Result<ShrinkStats> {
     let path = dunce::canonicalize(output)?;
     let shown = os::show(output);
     let (original, input) = Original::open(&path, &shown)?;
     let outcome = original.rewrite(&input, &path, options, &Cores::new(options.zstd.threads), &Share::unwatched())?;
-    let replacement = outcome.data.map(|new| original.replacement(&new, Date::Now)).transpose()?;
+    let replacement = outcome.data.map(|new| original.replacement(&new, Mtime::Now)).transpose()?;
     // Windows does not replace a file that is open.
     drop(input);
     if let Some(replacement) = replacement {
         replacement.commit(None)?;
     }
-    Ok(outcome.account)
+    Ok(outcome.stats)
 }
 
 // Keeps a file and the debug file that `eu-strip -f` took out of it from being parted for good.
@@ -172,7 +173,7 @@ pub fn mend(output: &Path, options: &Options) -> Result<Account> {
 // `eu-unstrip` matches their sections by size, and the section of bundles cannot keep its size.
 
 /// Refuses to change the file at `path` if such a debug file lies where debuggers look first.
-pub fn check_none_beside(input: &Input, path: &Path) -> Result<()> {
+pub fn check_none_beside(input: &InputFile, path: &Path) -> Result<()> {
     if input.format != Format::Elf {
         return Ok(());
     }

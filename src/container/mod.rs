@@ -59,11 +59,11 @@ pub enum ArchiveKind {
     Zip,
     Tar,
     /// A compressed tar, or one compressed file.
-    Compressed(Compression),
+    Compressed(Codec),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Compression {
+pub enum Codec {
     Gzip,
     Zstd,
     Xz,
@@ -76,9 +76,9 @@ impl ArchiveKind {
             Format::Archive => Some(ArchiveKind::Ar),
             Format::Zip => Some(ArchiveKind::Zip),
             Format::Tar => Some(ArchiveKind::Tar),
-            Format::Gzip => Some(ArchiveKind::Compressed(Compression::Gzip)),
-            Format::Zstd => Some(ArchiveKind::Compressed(Compression::Zstd)),
-            Format::Xz => Some(ArchiveKind::Compressed(Compression::Xz)),
+            Format::Gzip => Some(ArchiveKind::Compressed(Codec::Gzip)),
+            Format::Zstd => Some(ArchiveKind::Compressed(Codec::Zstd)),
+            Format::Xz => Some(ArchiveKind::Compressed(Codec::Xz)),
             Format::Elf | Format::Pe | Format::Coff | Format::Bitcode => None,
             Format::Bundle | Format::CodeObject | Format::Kpack => None,
             Format::OtherArchive | Format::Other => None,
@@ -92,10 +92,10 @@ pub struct Member {
     /// What finds it again when the archive is rebuilt: the offset of its content in a static library, its
     /// index in a zip, or the offset of its header in a tar stream.
     pub position: u64,
-    pub content: Content,
+    pub content: MemberContent,
 }
 
-pub enum Content {
+pub enum MemberContent {
     /// A regular file. Only the length and the first bytes of `data` are true unless the format [is read](Format::is_read).
     File { format: Format, data: Span },
     /// A folder, a device or a pipe.
@@ -191,7 +191,7 @@ impl<R: Read> Sniffed<R> {
 }
 
 /// What becomes of one member.
-pub struct Change {
+pub struct MemberChange {
     /// The member's [position](crate::container::Member::position) in its archive.
     pub position: u64,
     pub old_size: u64,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::walk::{Event, Walker};
+use super::walk::{WalkEvent, Walker};
 use crate::binary::find::gpu_code;
 use crate::binary::format::Format;
 use crate::gpu::bundle::compressed::BundleVersion;
@@ -12,7 +12,7 @@ use crate::support::span::Span;
 
 /// Names are as they are shown, with `!/` after that of an archive.
 #[derive(Default)]
-pub struct Findings {
+pub struct PlainCode {
     /// The files whose code is plain, or compressed in a way that no runtime loads.
     pub plain: Vec<String>,
     /// The files that could not be read, each with the cause.
@@ -20,11 +20,11 @@ pub struct Findings {
 }
 
 /// Reads the headers of these files, and of the members of those that are archives.
-pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Findings {
-    let mut findings = Findings::default();
+pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>) -> PlainCode {
+    let mut findings = PlainCode::default();
     let shown = |name: &str| os::printable(name.as_bytes());
-    let mut visit = |event: Event| match event {
-        Event::File(file) => {
+    let mut visit = |event: WalkEvent| match event {
+        WalkEvent::File(file) => {
             let mut is_plain = false;
             let read = gpu_code(file.format, &file.data, &mut |code| {
                 is_plain |= match code {
@@ -37,8 +37,8 @@ pub fn find<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Findings {
             findings.plain.extend(is_plain.then(|| shown(&file.path)));
             findings.unread.extend(read.err().map(|error| (shown(&file.path), format!("{error:#}"))));
         }
-        Event::Unreadable { path, error } => findings.unread.push((shown(&path), format!("{error:#}"))),
-        Event::Input(_) | Event::Link { .. } => {}
+        WalkEvent::Unreadable { path, error } => findings.unread.push((shown(&path), format!("{error:#}"))),
+        WalkEvent::Input(_) | WalkEvent::Link { .. } => {}
     };
     let mut walker = Walker::new(&mut visit);
     // Most files of a build are told from their first bytes, which is much quicker than a walk.

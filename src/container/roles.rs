@@ -9,9 +9,9 @@ use crate::binary::refusals::too_old_for_compression;
 use crate::gpu::kernel_dir::{self, BLAS_LIBRARIES, Inventory};
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::{self, Target};
-use crate::repack::options::{Compression, KernelFiles, OldRuntime, Options};
-use crate::repack::stats::Account;
-use crate::repack::{Input, Role};
+use crate::repack::options::{BundleForm, KernelFiles, OldRuntime, ShrinkOptions};
+use crate::repack::stats::ShrinkStats;
+use crate::repack::{InputFile, Role};
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 
@@ -23,7 +23,7 @@ const CONTENT_ADDRESSED: &str = "blobs/sha256/";
 
 /// A name in a folder or an archive.
 #[derive(Clone, Copy)]
-pub struct Name<'a> {
+pub struct SurveyedName<'a> {
     /// Its path with slashes, with as much of what is around it as may tell a kernel folder.
     pub key: &'a str,
     /// Its path as messages show it.
@@ -32,13 +32,13 @@ pub struct Name<'a> {
 
 /// What has been seen of the names so far.
 #[derive(Default)]
-pub struct Survey {
+pub struct RoleSurvey {
     folders: BTreeMap<String, KernelFolder>,
     /// The links that lead to something with an architecture in its name.
     links: Vec<Link>,
     runtime: Option<u32>,
     /// Holds the notices about single files.
-    account: Account,
+    stats: ShrinkStats,
 }
 
 struct KernelFolder {
@@ -55,7 +55,7 @@ struct Link {
     target_name: String,
 }
 
-pub struct Plan<'a> {
+pub struct Roles<'a> {
     keep: &'a [Target],
     folders: BTreeMap<String, Choice>,
     /// The names that a kept link leads to. Whatever has such a name stays, with all that is in it.
@@ -74,9 +74,9 @@ enum Choice {
     Refused,
 }
 
-impl Survey {
+impl RoleSurvey {
     /// Takes in a file or link.
-    pub fn add(&mut self, name: Name) {
+    pub fn add(&mut self, name: SurveyedName) {
         if let Some(folder) = kernel_dir::blas_folder(name.key) {
             let inside = path_inside(name.key, &folder);
             let shown = name.shown.strip_suffix(inside).map_or(name.shown, |start| start.trim_end_matches('/'));
@@ -89,15 +89,15 @@ impl Survey {
         let lower = name.key.to_lowercase();
         if CHECKSUM_LISTS.iter().any(|end| lower.ends_with(end)) {
             let text = "it may hold checksums or signatures of files that have changed; if so, make it again";
-            self.account.side_effects.about(name.shown, text);
+            self.stats.side_effects.about(name.shown, text);
         }
         if name.key.contains(CONTENT_ADDRESSED) {
-            self.account.skipped.about(name.shown, "a container image names its files by their content");
+            self.stats.skipped.about(name.shown, "a container image names its files by their content");
         }
     }
 
     /// Takes in what a symbolic or hard link leads to.
-    pub fn add_link(&mut self, name: Name, target: &str) {
+    pub fn add_link(&mut self, name: SurveyedName, target: &str) {
         if !kernel_dir::archs_in_name(target).is_empty() {
             let target_name = last_part(target.trim_end_matches('/')).to_owned();
             self.links.push(Link { key: name.key.to_owned(), target_name });
@@ -105,27 +105,27 @@ impl Survey {
     }
 
     /// Notes the runtime of a file, if it is a BLAS library. Only then is `open` called.
-    pub fn add_library(&mut self, name: Name, open: impl FnOnce() -> Option<Span>) {
+    pub fn add_library(&mut self, name: SurveyedName, open: impl FnOnce() -> Option<Span>) {
         if kernel_dir::blas_library(last_part(name.key)).is_none() {
             return;
         }
         // A library that cannot be read is reported when its turn comes.
-        let library = open().and_then(|data| Input::new(String::new(), data).ok());
+        let library = open().and_then(|data| InputFile::new(String::new(), data).ok());
         let imports = library.and_then(|library| Imports::of_file(library.format, &library.data).ok().flatten());
         let linked = imports.and_then(|imports| imports.hip_runtime());
         self.runtime = self.runtime.into_iter().chain(linked).min();
     }
 
     /// The plan, and what it has to say. The side effects hold only if something changes.
-    pub fn finish<'a>(self, options: &Options<'a>) -> (Plan<'a>, Account) {
-        let Survey { folders, links, runtime, mut account } = self;
-        let mut plan = Plan { keep: options.keep, folders: BTreeMap::new(), linked_names: BTreeSet::new(), runtime };
+    pub fn finish<'a>(self, options: &ShrinkOptions<'a>) -> (Roles<'a>, ShrinkStats) {
+        let RoleSurvey { folders, links, runtime, mut stats } = self;
+        let mut plan = Roles { keep: options.keep, folders: BTreeMap::new(), linked_names: BTreeSet::new(), runtime };
         for (key, folder) in folders.into_iter().filter(|(_, folder)| folder.inventory.has_code) {
-            let mut said = Account::default();
+            let mut said = ShrinkStats::default();
             let choice = choose(library_of(&key), &folder, runtime, options, &mut said);
             let choice = match options.kernel_files {
                 KernelFiles::Shrink => {
-                    account.add(said);
+                    stats.add(said);
                     choice
                 }
                 // The choice then serves only for a forecast, so nothing is refused.
@@ -135,18 +135,24 @@ impl Survey {
             plan.folders.insert(key, choice);
         }
         plan.keep_what_is_linked(&links);
-        (plan, account)
+        (plan, stats)
     }
 }
 
-fn choose(library: &str, folder: &KernelFolder, runtime: Option<u32>, options: &Options, said: &mut Account) -> Choice {
+fn choose(
+    library: &str,
+    folder: &KernelFolder,
+    runtime: Option<u32>,
+    options: &ShrinkOptions,
+    said: &mut ShrinkStats,
+) -> Choice {
     let mut refuse = |cause: String| {
         said.failures.push(Error::new(Refusal(cause)).context(folder.shown.clone()));
         Choice::Refused
     };
     if let Some(major) = runtime
         && !Rocm::newest_of(major).loads_compressed_code()
-        && options.compression != Compression::AsFound
+        && options.compression != BundleForm::AsFound
         && options.old_runtime == OldRuntime::Refuse
     {
         return refuse(too_old_for_compression("its library", major));
@@ -172,7 +178,7 @@ fn is_any_usable(folder: &KernelFolder, gpus: &[Target]) -> bool {
     folder.archs.is_empty() || folder.archs.iter().any(|arch| gpus.iter().any(|gpu| gpu.can_use(arch)))
 }
 
-impl Plan<'_> {
+impl Roles<'_> {
     /// The role of a file, link or folder.
     pub fn role(&self, key: &str) -> Role {
         if key.contains(CONTENT_ADDRESSED) {
@@ -190,8 +196,8 @@ impl Plan<'_> {
     }
 
     /// Tells a file what the plan knows of it.
-    pub fn place(&self, key: &str, input: Input) -> Input {
-        Input { role: self.role(key), runtime_around: self.runtime, ..input }
+    pub fn place(&self, key: &str, input: InputFile) -> InputFile {
+        InputFile { role: self.role(key), runtime_around: self.runtime, ..input }
     }
 
     /// Keeps the targets of the links that are kept, as when gfx1031 borrows gfx1030's files. A target may be a link.

@@ -10,45 +10,45 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::budget::Budget;
-use super::roles::{Name, Plan, Survey};
-use super::tar::read::{BLOCK, Members, Stored};
+use super::roles::{RoleSurvey, Roles, SurveyedName};
+use super::tar::read::{BLOCK, Members, TarMember};
 use super::{
-    Archive, ArchiveKind, Change, Compression, Content, Integrity, Listing, Member, Storage, ar, member_path, stream,
+    Archive, ArchiveKind, Codec, Integrity, Listing, Member, MemberChange, MemberContent, Storage, ar, member_path,
+    stream, tar, zip,
 };
-use super::{tar, zip};
 use crate::binary::format::Format;
 use crate::binary::rebuild::Pass;
 use crate::binary::refusals::failed_proof;
 use crate::gpu::bundle::Bundle;
-use crate::repack::gpu_file::Leaf;
-use crate::repack::stats::{Account, Sizes};
-use crate::repack::{self, Input, Job, Outcome, Role};
+use crate::repack::gpu_file::GpuFile;
+use crate::repack::stats::{ShrinkStats, SizeChange};
+use crate::repack::{self, InputFile, Role, ShrinkJob, Shrunk};
 use crate::support::os;
 use crate::support::progress::Share;
 use crate::support::refusal::Refusal;
 use crate::support::span::{self, NO_ROOM, Span, Spool};
 
 /// Rewrites the GPU code in a file of any kind, and proves the result.
-pub fn shrink_file(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+pub fn shrink_file(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     match ArchiveKind::of(input.format) {
-        _ if input.role == Role::Untouchable => Ok(Outcome::default()),
+        _ if input.role == Role::Untouchable => Ok(Shrunk::default()),
         Some(ArchiveKind::Compressed(compression)) => shrink_stream(input, compression, job, share),
         _ => shrink_uncompressed(input, job, share),
     }
 }
 
-fn shrink_uncompressed(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+fn shrink_uncompressed(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     if input.format == Format::Tar { shrink_tar(input, job, share) } else { shrink_package(input, job, share) }
 }
 
-fn shrink_stream(input: &Input, compression: Compression, job: Job, share: &Share) -> Result<Outcome> {
+fn shrink_stream(input: &InputFile, compression: Codec, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     let in_file = || input.path.clone();
     if stream::inner_format(compression, &input.data).with_context(in_file)? == Format::Other {
-        return Ok(Outcome::default());
+        return Ok(Shrunk::default());
     }
     share.show(&input.path);
     let unpack = || job.spool.keep(job.budget.meter(stream::decoder(compression, &input.data)?));
-    let mut inner = Input::new(in_file(), unpack().context("cannot unpack it").with_context(in_file)?)?;
+    let mut inner = InputFile::new(in_file(), unpack().context("cannot unpack it").with_context(in_file)?)?;
     if inner.format != Format::Tar {
         inner.path = stream::inner_path(&input.path);
     }
@@ -66,7 +66,7 @@ fn shrink_stream(input: &Input, compression: Compression, job: Job, share: &Shar
     Ok(outcome.if_worthwhile(input.data.len()))
 }
 
-fn prove_stream(new: &Span, compression: Compression, content: &Span) -> Result<()> {
+fn prove_stream(new: &Span, compression: Codec, content: &Span) -> Result<()> {
     let mut unpacked = BufReader::with_capacity(128 << 10, stream::decoder(compression, new)?);
     ensure!(span::same(&mut unpacked, &mut content.buffered())?, "it does not unpack to what was packed");
     Ok(())
@@ -81,28 +81,28 @@ const RECORD: u64 = 20 * BLOCK;
 struct Done {
     /// Its headers and data; empty if it is dropped.
     bytes: Span,
-    sizes: Sizes,
-    account: Account,
+    sizes: SizeChange,
+    stats: ShrinkStats,
 }
 
-pub fn shrink_tar(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+pub fn shrink_tar(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     let in_tar = || input.path.clone();
-    let (plan, mut account) = survey(input, job).with_context(in_tar)?.finish(job.options);
+    let (plan, mut stats) = survey(input, job).with_context(in_tar)?.finish(job.options);
     let mut output = BufWriter::new(job.spool.temporary_file()?);
-    let mut unpacked = Sizes::default();
+    let mut unpacked = SizeChange::default();
     let mut kept = 0;
     let mut old_end = 0;
     let mut new_end = 0;
     let mut members = Members::of(&input.data);
     loop {
-        let batch: Vec<Stored> = members.by_ref().take(BATCH).collect::<Result<_>>().with_context(in_tar)?;
+        let batch: Vec<TarMember> = members.by_ref().take(BATCH).collect::<Result<_>>().with_context(in_tar)?;
         if batch.is_empty() {
             break;
         }
         let spool = job.spool.another();
-        let work = |stored: &Stored| {
+        let work = |stored: &TarMember| {
             let share = share.part(stored.whole.len(), input.data.len());
-            Ok(shrink_tar_member(&input.path, stored, &plan, Job { spool: &spool, ..job }, &share))
+            Ok(shrink_tar_member(&input.path, stored, &plan, ShrinkJob { spool: &spool, ..job }, &share))
         };
         for (stored, done) in batch.iter().zip(job.cores.try_map(&batch, work)?) {
             // Tars that were joined have an end marker between them.
@@ -112,18 +112,18 @@ pub fn shrink_tar(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
             new_end += gap.len() + done.bytes.len();
             kept += usize::from(done.bytes.len() > 0);
             unpacked += done.sizes;
-            account.add(done.account);
+            stats.add(done.stats);
         }
     }
-    if !account.has_changes() {
-        account.take_back_changes();
-        return Ok(Outcome { data: None, unpacked: Some(unpacked), account });
+    if !stats.has_changes() {
+        stats.take_back_changes();
+        return Ok(Shrunk { data: None, unpacked: Some(unpacked), stats });
     }
     Span::zeros(end_marker_size(input.data.len(), old_end, new_end)).write_to(&mut output).context(NO_ROOM)?;
     output.flush().context(NO_ROOM)?;
     let new = Span::of_file(output.into_inner()?)?;
     check_count(&new, kept).map_err(failed_proof).with_context(in_tar)?;
-    Ok(Outcome { data: Some(new), unpacked: Some(unpacked), account }.if_worthwhile(input.data.len()))
+    Ok(Shrunk { data: Some(new), unpacked: Some(unpacked), stats }.if_worthwhile(input.data.len()))
 }
 
 /// The zeros that end the new tar: padded to whole records if the old one was, and otherwise as many as it had.
@@ -142,15 +142,17 @@ fn check_count(new: &Span, expected: usize) -> Result<()> {
 }
 
 /// Reads every header, so that a damaged tar is refused before any work is done.
-fn survey(input: &Input, job: Job) -> Result<Survey> {
-    let mut survey = Survey::default();
+fn survey(input: &InputFile, job: ShrinkJob) -> Result<RoleSurvey> {
+    let mut survey = RoleSurvey::default();
     for stored in Members::of(&input.data) {
         let stored = stored?;
         job.budget.spend_on_member(0)?;
-        let name = Name { key: &key_of(&stored), shown: &member_path(&input.path, &stored.name()) };
+        let name = SurveyedName { key: &key_of(&stored), shown: &member_path(&input.path, &stored.name()) };
         if stored.is_file() {
             survey.add(name);
-            survey.add_library(name, || content(name.shown, &stored, Job { spool: &job.spool.another(), ..job }).ok());
+            survey.add_library(name, || {
+                content(name.shown, &stored, ShrinkJob { spool: &job.spool.another(), ..job }).ok()
+            });
         } else if let Some(target) = stored.link_target() {
             survey.add(name);
             survey.add_link(name, &os::lossless(&target));
@@ -159,37 +161,39 @@ fn survey(input: &Input, job: Job) -> Result<Survey> {
     Ok(survey)
 }
 
-fn key_of(stored: &Stored) -> String {
+fn key_of(stored: &TarMember) -> String {
     os::lossless(&stored.name()).trim_end_matches('/').to_owned()
 }
 
-fn shrink_tar_member(tar_path: &str, stored: &Stored, plan: &Plan, job: Job, share: &Share) -> Done {
+fn shrink_tar_member(tar_path: &str, stored: &TarMember, plan: &Roles, job: ShrinkJob, share: &Share) -> Done {
     let size = stored.data.len();
-    let as_it_was = |account: Account| Done { bytes: stored.whole.clone(), sizes: Sizes::unchanged(size), account };
+    let as_it_was =
+        |stats: ShrinkStats| Done { bytes: stored.whole.clone(), sizes: SizeChange::unchanged(size), stats };
     if plan.role(&key_of(stored)).is_dropped(job.options) {
-        let account = if stored.header.entry_type().is_dir() { Account::default() } else { Account::of_dropped(size) };
-        return Done { bytes: Span::zeros(0), sizes: Sizes { old: size, new: 0 }, account };
+        let stats =
+            if stored.header.entry_type().is_dir() { ShrinkStats::default() } else { ShrinkStats::of_dropped(size) };
+        return Done { bytes: Span::zeros(0), sizes: SizeChange { old: size, new: 0 }, stats };
     }
     if !stored.is_file() {
-        return as_it_was(Account::default());
+        return as_it_was(ShrinkStats::default());
     }
     let path = member_path(tar_path, &stored.name());
-    shrink_tar_file(path, stored, plan, job, share).unwrap_or_else(|error| as_it_was(Account::of_failure(error)))
+    shrink_tar_file(path, stored, plan, job, share).unwrap_or_else(|error| as_it_was(ShrinkStats::of_failure(error)))
 }
 
-fn shrink_tar_file(path: String, stored: &Stored, plan: &Plan, job: Job, share: &Share) -> Result<Done> {
-    let read = || Input::new(path.clone(), content(&path, stored, job)?);
+fn shrink_tar_file(path: String, stored: &TarMember, plan: &Roles, job: ShrinkJob, share: &Share) -> Result<Done> {
+    let read = || InputFile::new(path.clone(), content(&path, stored, job)?);
     let input = plan.place(&key_of(stored), read().with_context(|| path.clone())?);
     let outcome = shrink_package(&input, job, share)?;
     let bytes = match &outcome.data {
         Some(new) => tar::rebuild::with_content(stored, new, job.options.signature).context(path)?,
         None => stored.whole.clone(),
     };
-    Ok(Done { bytes, sizes: outcome.sizes(input.data.len()), account: outcome.account })
+    Ok(Done { bytes, sizes: outcome.sizes(input.data.len()), stats: outcome.stats })
 }
 
 /// A file's content, with its holes filled in.
-fn content(path: &str, stored: &Stored, job: Job) -> Result<Span> {
+fn content(path: &str, stored: &TarMember, job: ShrinkJob) -> Result<Span> {
     if !stored.has_holes() {
         return Ok(stored.data.clone());
     }
@@ -202,7 +206,7 @@ fn content(path: &str, stored: &Stored, job: Job) -> Result<Span> {
     let mut listing = Listing { budget: job.budget, storage, integrity: Integrity::Assumed, visit: &mut visit };
     Archive { kind: ArchiveKind::Tar, path, data: &stored.whole.as_file() }.list(&mut listing)?;
     match found {
-        Some(Content::File { data, .. }) => Ok(data),
+        Some(MemberContent::File { data, .. }) => Ok(data),
         _ => Err(anyhow!("this file with holes cannot be read")),
     }
 }
@@ -211,21 +215,21 @@ fn content(path: &str, stored: &Stored, job: Job) -> Result<Span> {
 const PACKAGE_BATCH: usize = 256;
 
 /// A member of a package. A folder or link has no data.
-struct Item {
+struct PackageMember {
     position: u64,
-    input: Input,
+    input: InputFile,
     /// What it leads to, if it is a link.
     link_target: Option<String>,
 }
 
 /// Rewrites a package, or else a file that is not taken apart.
-pub fn shrink_package(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+pub fn shrink_package(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     nested(input, 0, job, share)
 }
 
 /// The bundles of a compiler's output, which may be a static library.
 pub fn bundles(path: String, data: Span) -> Result<Vec<Bundle>> {
-    let input = Input::new(path, data)?;
+    let input = InputFile::new(path, data)?;
     let mut inputs = Vec::new();
     if input.format == Format::Archive {
         let items = items(&input, ArchiveKind::Ar, &Budget::for_size(input.data.len()), &Spool::default())?;
@@ -235,85 +239,90 @@ pub fn bundles(path: String, data: Span) -> Result<Vec<Bundle>> {
     }
     let mut bundles = Vec::new();
     for input in &inputs {
-        bundles.extend(Leaf::read(input).with_context(|| input.path.clone())?.bundles);
+        bundles.extend(GpuFile::read(input).with_context(|| input.path.clone())?.bundles);
     }
     Ok(bundles)
 }
 
-fn kind_of(input: &Input) -> Option<ArchiveKind> {
+fn kind_of(input: &InputFile) -> Option<ArchiveKind> {
     match ArchiveKind::of(input.format).filter(|_| input.role != Role::Untouchable)? {
         kind @ (ArchiveKind::Ar | ArchiveKind::Zip) => Some(kind),
         ArchiveKind::Tar | ArchiveKind::Compressed(_) => None,
     }
 }
 
-fn nested(input: &Input, depth: usize, job: Job, share: &Share) -> Result<Outcome> {
+fn nested(input: &InputFile, depth: usize, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     let Some(kind) = kind_of(input) else { return repack::shrink_binary(input, job, share) };
     Budget::check_depth(depth).with_context(|| input.path.clone())?;
     share.show(&input.path);
     let mut items = items(input, kind, job.budget, job.spool)?;
     share.advance(1, 20);
-    let mut account = assign_roles(input, &mut items, job)?;
+    let mut stats = assign_roles(input, &mut items, job)?;
     try_out(input, &items, job)?;
 
     let size = items.iter().fold(0, |sum: u64, item| sum.saturating_add(item.input.data.len()));
     let members_share = share.part(15, 20);
-    let work = |item: &Item| member(&item.input, depth, job, &members_share.part(item.input.data.len(), size));
-    let mut unpacked = Sizes::default();
+    let work = |item: &PackageMember| member(&item.input, depth, job, &members_share.part(item.input.data.len(), size));
+    let mut unpacked = SizeChange::default();
     let mut changes = Vec::new();
     for batch in items.chunks(PACKAGE_BATCH) {
         for (item, outcome) in batch.iter().zip(job.cores.try_map(batch, work)?) {
             let old_size = item.input.data.len();
             if item.input.role.is_dropped(job.options) {
                 unpacked.old += old_size;
-                changes.push(Change { position: item.position, old_size, data: None });
+                changes.push(MemberChange { position: item.position, old_size, data: None });
             } else {
                 unpacked += outcome.sizes(old_size);
-                changes.extend(outcome.data.map(|new| Change { position: item.position, old_size, data: Some(new) }));
+                changes.extend(outcome.data.map(|new| MemberChange {
+                    position: item.position,
+                    old_size,
+                    data: Some(new),
+                }));
             }
-            account.add(outcome.account);
+            stats.add(outcome.stats);
         }
     }
     drop(items);
     let unpacked = if kind == ArchiveKind::Zip { Some(unpacked) } else { None };
     if changes.is_empty() {
-        account.take_back_changes();
-        return Ok(Outcome { data: None, unpacked, account });
+        stats.take_back_changes();
+        return Ok(Shrunk { data: None, unpacked, stats });
     }
     share.show(&input.path);
     let new = assemble(input, &changes, job, Pass::Final(job.spool))?;
-    Ok(Outcome { data: Some(new), unpacked, account }.if_worthwhile(input.data.len()))
+    Ok(Shrunk { data: Some(new), unpacked, stats }.if_worthwhile(input.data.len()))
 }
 
-fn member(input: &Input, depth: usize, job: Job, share: &Share) -> Result<Outcome> {
+fn member(input: &InputFile, depth: usize, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     if input.role.is_dropped(job.options) {
         let is_folder = input.path.ends_with('/');
-        return Ok(Outcome::unchanged(if is_folder {
-            Account::default()
+        return Ok(Shrunk::unchanged(if is_folder {
+            ShrinkStats::default()
         } else {
-            Account::of_dropped(input.data.len())
+            ShrinkStats::of_dropped(input.data.len())
         }));
     }
     let scratch = job.spool.another();
-    let mut outcome = nested(input, depth + 1, Job { spool: &scratch, ..job }, share)?;
+    let mut outcome = nested(input, depth + 1, ShrinkJob { spool: &scratch, ..job }, share)?;
     // A new file is a list of many pieces. In one piece it takes no memory while the others are worked on.
     outcome.data = outcome.data.map(|new| job.spool.keep(new.reader())).transpose()?;
     Ok(outcome)
 }
 
-fn assemble(input: &Input, changes: &[Change], job: Job, pass: Pass) -> Result<Span> {
+fn assemble(input: &InputFile, changes: &[MemberChange], job: ShrinkJob, pass: Pass) -> Result<Span> {
     let new = match input.format {
-        Format::Zip => zip::rebuild::assemble(&input.data, changes, job.options.signature, pass),
-        _ => ar::assemble(&input.data, changes, pass),
+        Format::Zip => zip::rebuild::rebuild(&input.data, changes, job.options.signature, pass),
+        _ => ar::rebuild(&input.data, changes, pass),
     };
     new.with_context(|| input.path.clone())
 }
 
 /// Refuses at once what would otherwise be refused after minutes of compression.
-fn try_out(input: &Input, items: &[Item], job: Job) -> Result<()> {
+fn try_out(input: &InputFile, items: &[PackageMember], job: ShrinkJob) -> Result<()> {
     let mut stand_ins = Vec::new();
     for item in items.iter().filter(|item| kind_of(&item.input).is_none()) {
-        let change = |data: Option<Span>| Change { position: item.position, old_size: item.input.data.len(), data };
+        let change =
+            |data: Option<Span>| MemberChange { position: item.position, old_size: item.input.data.len(), data };
         if item.input.role.is_dropped(job.options) {
             stand_ins.push(change(None));
         } else if repack::try_out(&item.input, job.options)? {
@@ -327,33 +336,33 @@ fn try_out(input: &Input, items: &[Item], job: Job) -> Result<()> {
 }
 
 /// Gives each member its role, and returns what the plan has to say.
-fn assign_roles(package: &Input, items: &mut [Item], job: Job) -> Result<Account> {
-    let key_of = |input: &Input| {
+fn assign_roles(package: &InputFile, items: &mut [PackageMember], job: ShrinkJob) -> Result<ShrinkStats> {
+    let key_of = |input: &InputFile| {
         input.path.get(package.path.len() + "!/".len()..).unwrap_or_default().trim_end_matches('/').to_owned()
     };
-    let mut survey = Survey::default();
+    let mut survey = RoleSurvey::default();
     // A wheel's own list of checksums is kept true.
-    let is_surveyed = |item: &&Item| !item.input.path.ends_with("/RECORD") && !item.input.path.ends_with('/');
-    for Item { input, link_target, .. } in items.iter().filter(is_surveyed) {
-        let name = Name { key: &key_of(input), shown: &input.path };
+    let is_surveyed = |item: &&PackageMember| !item.input.path.ends_with("/RECORD") && !item.input.path.ends_with('/');
+    for PackageMember { input, link_target, .. } in items.iter().filter(is_surveyed) {
+        let name = SurveyedName { key: &key_of(input), shown: &input.path };
         survey.add(name);
         survey.add_library(name, || Some(input.data.clone()));
         if let Some(target) = link_target {
             survey.add_link(name, target);
         }
     }
-    let (plan, mut account) = survey.finish(job.options);
-    if let Some(refusal) = account.failures.pop() {
+    let (plan, mut stats) = survey.finish(job.options);
+    if let Some(refusal) = stats.failures.pop() {
         return Err(refusal);
     }
     for item in items {
         item.input = plan.place(&key_of(&item.input), item.input.clone());
     }
-    Ok(account)
+    Ok(stats)
 }
 
 /// All members. The first that cannot be read is the error.
-fn items(input: &Input, kind: ArchiveKind, budget: &Budget, spool: &Spool) -> Result<Vec<Item>> {
+fn items(input: &InputFile, kind: ArchiveKind, budget: &Budget, spool: &Spool) -> Result<Vec<PackageMember>> {
     let mut items = Vec::new();
     let mut failure = None;
     let mut visit = |member: Member| match item(member, input) {
@@ -372,24 +381,24 @@ fn items(input: &Input, kind: ArchiveKind, budget: &Budget, spool: &Spool) -> Re
     failure.map_or(Ok(items), Err)
 }
 
-fn item(member: Member, package: &Input) -> Result<Item> {
+fn item(member: Member, package: &InputFile) -> Result<PackageMember> {
     let mut link_target = None;
     let data = match member.content {
-        Content::File { data, .. } => data,
-        Content::NoData | Content::HardLink(_) => Span::zeros(0),
-        Content::SymbolicLink(target) => {
+        MemberContent::File { data, .. } => data,
+        MemberContent::NoData | MemberContent::HardLink(_) => Span::zeros(0),
+        MemberContent::SymbolicLink(target) => {
             link_target = Some(os::lossless(&target));
             Span::zeros(0)
         }
-        Content::External(_) => {
+        MemberContent::External(_) => {
             return Err(Refusal(format!("{} is a thin archive; shrink the objects that it names", package.path)).into());
         }
-        Content::Unreadable(error) => return Err(error.context(member.path)),
+        MemberContent::Unreadable(error) => return Err(error.context(member.path)),
     };
-    let mut input = Input::new(member.path.clone(), data).context(member.path)?;
+    let mut input = InputFile::new(member.path.clone(), data).context(member.path)?;
     if !input.format.is_read() {
         // Only its size matters, so its first bytes need no memory.
         input.data = Span::zeros(input.data.len());
     }
-    Ok(Item { position: member.position, input, link_target })
+    Ok(PackageMember { position: member.position, input, link_target })
 }

@@ -11,11 +11,11 @@ use liblzma::stream::{CONCATENATED, Check, MtStreamBuilder, Stream};
 use liblzma::write::XzEncoder;
 use zstd::zstd_safe::CParameter;
 
-use super::{Compression, Content, Integrity, Listing, Member, member_path, sniff, tar};
+use super::{Codec, Integrity, Listing, Member, MemberContent, member_path, sniff, tar};
 use crate::binary::format::Format;
 use crate::gpu::bundle::compressed::ZSTD_MAGIC;
 use crate::gpu::bundle::write::Zstd;
-use crate::repack::Job;
+use crate::repack::ShrinkJob;
 use crate::support::progress::Share;
 use crate::support::span::{NO_ROOM, Span, Tap};
 
@@ -25,7 +25,7 @@ const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 
 /// Lists the stream's files. A single file that can hold no GPU code is not listed, and is unpacked only to
 /// check the stream's integrity.
-pub fn list(path: &str, data: &Span, compression: Compression, listing: &mut Listing) -> Result<()> {
+pub fn list(path: &str, data: &Span, compression: Codec, listing: &mut Listing) -> Result<()> {
     let damaged = |error: Error| data.fault(0, format_args!("cannot unpack it: {error:#}"));
     let file = sniff(decoder(compression, data)?).map_err(|error| damaged(error.into()))?;
     let format = file.format;
@@ -42,21 +42,21 @@ pub fn list(path: &str, data: &Span, compression: Compression, listing: &mut Lis
     if is_listed {
         let path = inner_path(path);
         // There is no later member for the visitor to decline.
-        let _ = (listing.visit)(Member { path, position: 0, content: Content::File { format, data } });
+        let _ = (listing.visit)(Member { path, position: 0, content: MemberContent::File { format, data } });
     }
     Ok(())
 }
 
 /// What the stream holds. Its checksum is checked when the end is read.
-pub fn decoder(compression: Compression, data: &Span) -> Result<Box<dyn Read>> {
+pub fn decoder(compression: Codec, data: &Span) -> Result<Box<dyn Read>> {
     match compression {
-        Compression::Gzip => Ok(Box::new(MultiGzDecoder::new(data.buffered()))),
-        Compression::Zstd => {
+        Codec::Gzip => Ok(Box::new(MultiGzDecoder::new(data.buffered()))),
+        Codec::Zstd => {
             let mut decoder = zstd::Decoder::with_buffer(data.buffered())?;
             decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
             Ok(Box::new(decoder))
         }
-        Compression::Xz => {
+        Codec::Xz => {
             let stream = Stream::new_stream_decoder(MAX_XZ_MEMORY, CONCATENATED)?;
             Ok(Box::new(XzDecoder::new_stream(data.buffered(), stream)))
         }
@@ -64,7 +64,7 @@ pub fn decoder(compression: Compression, data: &Span) -> Result<Box<dyn Read>> {
 }
 
 /// The format of what the stream holds.
-pub fn inner_format(compression: Compression, data: &Span) -> Result<Format> {
+pub fn inner_format(compression: Codec, data: &Span) -> Result<Format> {
     let file = sniff(decoder(compression, data)?);
     Ok(file.map_err(|error| data.fault(0, format_args!("cannot unpack it: {error}")))?.format)
 }
@@ -98,16 +98,16 @@ type Output = BufWriter<File>;
 type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
 /// `content`, compressed like the stream `old`.
-pub fn compress_like(old: &Span, compression: Compression, content: &Span, job: Job, share: &Share) -> Result<Span> {
+pub fn compress_like(old: &Span, compression: Codec, content: &Span, job: ShrinkJob, share: &Share) -> Result<Span> {
     let output = BufWriter::new(job.spool.temporary_file()?);
     let fill = |encoder: &mut dyn Write| {
         content.write_to(&mut Tap::new(encoder, |chunk| share.advance(chunk.len() as u64, content.len())))
     };
-    let _turn = (compression != Compression::Gzip).then(|| job.cores.take_turn());
+    let _turn = (compression != Codec::Gzip).then(|| job.cores.take_turn());
     let written = match compression {
-        Compression::Gzip => write_gzip(old, output, &fill),
-        Compression::Zstd => write_zstd(old, content.len(), job.options.zstd, output, &fill),
-        Compression::Xz => write_xz(old, job.options.zstd.threads, output, &fill),
+        Codec::Gzip => write_gzip(old, output, &fill),
+        Codec::Zstd => write_zstd(old, content.len(), job.options.zstd, output, &fill),
+        Codec::Xz => write_xz(old, job.options.zstd.threads, output, &fill),
     };
     Span::of_file(written.and_then(|output| Ok(output.into_inner()?)).context(NO_ROOM)?)
 }

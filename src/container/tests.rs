@@ -1,6 +1,6 @@
 //! Tests of the proof for static libraries.
 
-use super::{Change, ar};
+use super::{MemberChange, ar};
 use crate::binary::rebuild::Pass;
 use crate::support::span::{Span, Spool};
 
@@ -18,13 +18,13 @@ fn library(first: &[u8]) -> Vec<u8> {
     [b"!<arch>\n".to_vec(), indexes.concat(), objects.concat()].concat()
 }
 
-fn changes() -> [Change; 1] {
-    [Change { position: 220, old_size: 12, data: Some(b"new".to_vec().into()) }]
+fn changes() -> [MemberChange; 1] {
+    [MemberChange { position: 220, old_size: 12, data: Some(b"new".to_vec().into()) }]
 }
 
 #[test]
 fn a_library_comes_out_as_if_it_were_made_of_the_new_members() {
-    let result = ar::assemble(&library(b"old and long").into(), &changes(), Pass::Final(&Spool::default()));
+    let result = ar::rebuild(&library(b"old and long").into(), &changes(), Pass::Final(&Spool::default()));
     assert_eq!(result.unwrap().to_vec().unwrap(), library(b"new"));
 }
 
@@ -48,6 +48,6 @@ fn the_proof_of_a_library_sees_every_wrong_byte() {
 fn an_index_that_leads_into_a_member_is_refused_early() {
     let mut odd = library(b"old and long");
     odd[75] += 2;
-    let error = ar::assemble(&odd.into(), &changes(), Pass::Trial).unwrap_err();
+    let error = ar::rebuild(&odd.into(), &changes(), Pass::Trial).unwrap_err();
     assert!(error.to_string().contains("leads to no member"), "{error}");
 }

@@ -10,17 +10,17 @@ use anyhow::{Error, Result, anyhow};
 use walkdir::WalkDir;
 
 use super::budget::Budget;
-use super::{Archive, ArchiveKind, Content, Integrity, Listing, Member, Storage, zip};
+use super::{Archive, ArchiveKind, Integrity, Listing, Member, MemberContent, Storage, zip};
 use crate::binary::format::Format;
 use crate::support::span::Span;
 use crate::support::{atomic, os};
 
 /// What a walk comes across.
-pub enum Event {
+pub enum WalkEvent {
     /// What follows comes from the next of the named paths.
     Input(InputKind),
     /// A file. An archive comes as one too, before its members.
-    File(File),
+    File(WalkedFile),
     /// A symbolic or hard link, with the path that it leads to.
     Link {
         path: String,
@@ -42,7 +42,7 @@ pub enum InputKind {
 
 /// A file on disk or in an archive.
 #[derive(Clone)]
-pub struct File {
+pub struct WalkedFile {
     /// Its path as reports show it, with `!/` after the name of each archive.
     pub path: String,
     pub format: Format,
@@ -75,22 +75,22 @@ struct Place<'a> {
 
 /// What identifies a file that has several hard links.
 #[derive(PartialEq, Eq, Hash)]
-pub struct SharedFile {
+pub struct FileId {
     device: u64,
     inode: u64,
 }
 
-impl SharedFile {
+impl FileId {
     /// `None` for a file with one name.
     #[cfg(unix)]
-    pub fn of(metadata: &fs::Metadata) -> Option<SharedFile> {
+    pub fn of(metadata: &fs::Metadata) -> Option<FileId> {
         use std::os::unix::fs::MetadataExt;
-        (metadata.nlink() > 1).then(|| SharedFile { device: metadata.dev(), inode: metadata.ino() })
+        (metadata.nlink() > 1).then(|| FileId { device: metadata.dev(), inode: metadata.ino() })
     }
 
     /// Always `None`, since the standard library does not tell hard links here.
     #[cfg(not(unix))]
-    pub fn of(_metadata: &fs::Metadata) -> Option<SharedFile> {
+    pub fn of(_metadata: &fs::Metadata) -> Option<FileId> {
         None
     }
 }
@@ -100,13 +100,13 @@ pub struct Walker<'a> {
     /// The real paths of the files and folders that it has been to.
     seen: HashSet<PathBuf>,
     /// The first name of each file with hard links, in the folder or the run of named files that is being walked.
-    first_names: HashMap<SharedFile, String>,
+    first_names: HashMap<FileId, String>,
     integrity: Integrity,
-    visit: &'a mut dyn FnMut(Event),
+    visit: &'a mut dyn FnMut(WalkEvent),
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(visit: &'a mut dyn FnMut(Event)) -> Walker<'a> {
+    pub fn new(visit: &'a mut dyn FnMut(WalkEvent)) -> Walker<'a> {
         Walker { seen: HashSet::new(), first_names: HashMap::new(), integrity: Integrity::Assumed, visit }
     }
 
@@ -120,7 +120,7 @@ impl<'a> Walker<'a> {
             Ok(format) if ArchiveKind::of(format).is_none() => InputKind::SingleFile,
             _ => InputKind::Collection,
         };
-        (self.visit)(Event::Input(kind));
+        (self.visit)(WalkEvent::Input(kind));
         if path.is_dir() {
             // A folder is published by itself, so a file that it shares with another input is its own too.
             let outer_names = std::mem::take(&mut self.first_names);
@@ -133,12 +133,12 @@ impl<'a> Walker<'a> {
 
     /// Walks a file that is not on disk.
     #[cfg(any(test, fuzzing))]
-    pub fn in_memory(&mut self, file: File) {
+    pub fn in_memory(&mut self, file: WalkedFile) {
         self.file(file, Place { on_disk: None, depth: 0, budget: &Budget::for_size(0) });
     }
 
     fn unreadable(&mut self, path: String, error: Error) {
-        (self.visit)(Event::Unreadable { path, error });
+        (self.visit)(WalkEvent::Unreadable { path, error });
     }
 
     fn symbolic_link(&mut self, path: String, target: &[u8]) {
@@ -148,7 +148,7 @@ impl<'a> Walker<'a> {
         {
             target = format!("{folder}/{target}");
         }
-        (self.visit)(Event::Link { path, target });
+        (self.visit)(WalkEvent::Link { path, target });
     }
 
     /// Remembers a path, and says whether this is the first time that its file is reached.
@@ -199,7 +199,7 @@ impl<'a> Walker<'a> {
         if origin != Origin::OutsideLink
             && let Some(target) = self.earlier_name(path)
         {
-            return (self.visit)(Event::Link { path: os::slashed(path), target });
+            return (self.visit)(WalkEvent::Link { path: os::slashed(path), target });
         }
         match open(path, origin) {
             Ok(file) => {
@@ -212,7 +212,7 @@ impl<'a> Walker<'a> {
 
     /// The name under which a hard link's file was visited; `None` if this is its first.
     fn earlier_name(&mut self, path: &Path) -> Option<String> {
-        match self.first_names.entry(SharedFile::of(&fs::metadata(path).ok()?)?) {
+        match self.first_names.entry(FileId::of(&fs::metadata(path).ok()?)?) {
             Entry::Occupied(first) => Some(first.get().clone()),
             Entry::Vacant(first) => {
                 first.insert(os::slashed(path));
@@ -222,13 +222,13 @@ impl<'a> Walker<'a> {
     }
 
     /// Visits a file, and then its members if it is an archive or ends with one.
-    fn file(&mut self, mut file: File, place: Place) {
+    fn file(&mut self, mut file: WalkedFile, place: Place) {
         let kind;
         (file.format, kind) = match examine(file.format, &file.data) {
             Ok(Examined { format, members }) => (format, members),
             Err(error) => return self.unreadable(file.path, error),
         };
-        (self.visit)(Event::File(file.clone()));
+        (self.visit)(WalkEvent::File(file.clone()));
         let Some(kind) = kind else { return };
         let archive = Archive { kind, path: &file.path, data: &file.data };
         if let Err(error) = self.archive(&archive, place) {
@@ -247,15 +247,15 @@ impl<'a> Walker<'a> {
     fn member(&mut self, member: Member, archive: &Archive, place: Place) -> ControlFlow<()> {
         let path = member.path;
         match member.content {
-            Content::File { format, data } => {
-                let file = File { path, format, data, origin: Origin::Contained };
+            MemberContent::File { format, data } => {
+                let file = WalkedFile { path, format, data, origin: Origin::Contained };
                 self.file(file, Place { on_disk: None, depth: place.depth + 1, ..place });
             }
-            Content::NoData => {}
-            Content::SymbolicLink(target) => self.symbolic_link(path, &target),
-            Content::HardLink(target) => (self.visit)(Event::Link { path, target }),
-            Content::Unreadable(error) => self.unreadable(path, error),
-            Content::External(relative_path) => {
+            MemberContent::NoData => {}
+            MemberContent::SymbolicLink(target) => self.symbolic_link(path, &target),
+            MemberContent::HardLink(target) => (self.visit)(WalkEvent::Link { path, target }),
+            MemberContent::Unreadable(error) => self.unreadable(path, error),
+            MemberContent::External(relative_path) => {
                 let Some(archive_path) = place.on_disk else {
                     let cause = "a thin archive holds only the paths of its members; ship a full one";
                     self.unreadable(archive.path.to_owned(), archive.data.fault(0, cause));
@@ -301,9 +301,9 @@ pub fn format_of(data: &Span) -> Result<Format> {
     Ok(examine(Format::of_span(data)?, data)?.format)
 }
 
-fn open(path: &Path, origin: Origin) -> Result<File> {
+fn open(path: &Path, origin: Origin) -> Result<WalkedFile> {
     let data = Span::open(path)?;
-    Ok(File { path: os::slashed(path), format: Format::of_span(&data)?, data, origin })
+    Ok(WalkedFile { path: os::slashed(path), format: Format::of_span(&data)?, data, origin })
 }
 
 /// Whether a link leads to `root` itself, or to a folder that holds it.

@@ -5,7 +5,7 @@ use crate::binary::format::Format;
 use crate::binary::imports::Imports;
 use crate::binary::{Binary, embedded, find, refusals};
 use crate::container::budget::Budget;
-use crate::container::walk::{Event, File, Origin, Walker};
+use crate::container::walk::{Origin, WalkEvent, WalkedFile, Walker};
 use crate::container::{Integrity, shrink};
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::write::Zstd;
@@ -13,8 +13,8 @@ use crate::gpu::code::Code;
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::Target;
 use crate::gpu::{kernel_dir, kpack};
-use crate::repack::options::{DebugSections, KernelFiles, Options, Signature};
-use crate::repack::{Input, Job};
+use crate::repack::options::{DebugSections, KernelFiles, ShrinkOptions, Signature};
+use crate::repack::{InputFile, ShrinkJob};
 use crate::support::cores::Cores;
 use crate::support::progress::Share;
 use crate::support::size;
@@ -27,8 +27,8 @@ const SMALL: u64 = 1 << 20;
 /// Any file is read or refused.
 pub fn read(bytes: &[u8]) {
     kpack::read_any(bytes);
-    let mut visit = |event: Event| {
-        let Event::File(file) = event else { return };
+    let mut visit = |event: WalkEvent| {
+        let WalkEvent::File(file) = event else { return };
         let _ = Imports::of_file(file.format, &file.data);
         let _ = find::gpu_code(file.format, &file.data, &mut |code| match code {
             Code::Bundle(bundle) if bundle.unpacked_size < SMALL => bundle.check().map(drop),
@@ -40,7 +40,7 @@ pub fn read(bytes: &[u8]) {
         }
     };
     let data = Span::from(bytes.to_vec());
-    let file = File { path: "input".to_owned(), format: Format::of(bytes), data, origin: Origin::Named };
+    let file = WalkedFile { path: "input".to_owned(), format: Format::of(bytes), data, origin: Origin::Named };
     Walker::new(&mut visit).with_integrity(Integrity::Checked).in_memory(file);
 }
 
@@ -51,17 +51,18 @@ pub fn rewrite(bytes: &[u8]) {
     if shrink::bundles(String::new(), data.clone()).is_ok_and(|bundles| bundles.iter().any(is_large)) {
         return;
     }
-    let Ok(input) = Input::new("input".to_owned(), data) else { return };
-    let options = Options {
+    let Ok(input) = InputFile::new("input".to_owned(), data) else { return };
+    let options = ShrinkOptions {
         keep: &Target::parse_list("gfx90a").expect("gfx90a is a target"),
         kernel_files: KernelFiles::Shrink,
         debug_sections: DebugSections::Drop,
         signature: Signature::Drop,
-        ..Options::compressing(Zstd { level: 1, threads: 1 })
+        ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 })
     };
-    let job = Job { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
+    let job =
+        ShrinkJob { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
     let failures = match shrink::shrink_file(&input, job, &Share::unwatched()) {
-        Ok(outcome) => outcome.account.failures,
+        Ok(outcome) => outcome.stats.failures,
         Err(error) => vec![error],
     };
     for message in failures.iter().map(|failure| format!("{failure:#}")) {

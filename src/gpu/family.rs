@@ -6,17 +6,17 @@ const INTEGRATED: &str = "igpu";
 const DATA_CENTRE: &str = "dcgpu";
 
 /// The GPUs of one series that are of one kind.
-struct Row {
+struct FamilyRow {
     series: &'static str,
     kind: &'static str,
     gpus: &'static [&'static str],
 }
 
-const fn row(series: &'static str, kind: &'static str, gpus: &'static [&'static str]) -> Row {
-    Row { series, kind, gpus }
+const fn row(series: &'static str, kind: &'static str, gpus: &'static [&'static str]) -> FamilyRow {
+    FamilyRow { series, kind, gpus }
 }
 
-const TABLE: [Row; 15] = [
+const TABLE: [FamilyRow; 15] = [
     row("gfx900", DISCRETE, &["gfx900"]),
     row("gfx906", DISCRETE, &["gfx906"]),
     row("gfx908", DATA_CENTRE, &["gfx908"]),
@@ -38,7 +38,7 @@ const TABLE: [Row; 15] = [
 pub fn members(name: &str) -> Vec<&'static str> {
     let name = name.to_lowercase();
     let (first, second) = name.split_once('-').unwrap_or((&name, "all"));
-    let is_named = |row: &&Row| match second {
+    let is_named = |row: &&FamilyRow| match second {
         "all" => row.series.eq_ignore_ascii_case(first) || row.kind == first,
         kind => row.series.eq_ignore_ascii_case(first) && row.kind == kind,
     };

@@ -22,7 +22,7 @@ const KNOWN_VERSION: u32 = 1;
 
 /// Where a library's GPU code has been moved to.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Reference {
+pub struct KpackReference {
     /// The name under which the archives list the library.
     pub kernel_name: String,
     /// The paths of the archives, from the library's folder. Each may hold the [`PLACEHOLDER`].
@@ -32,8 +32,8 @@ pub struct Reference {
 
 /// What one archive holds.
 #[derive(Debug, Default, PartialEq)]
-pub struct Table {
-    /// The units of each library, by its [`Reference::kernel_name`].
+pub struct KpackTable {
+    /// The units of each library, by its [`KpackReference::kernel_name`].
     pub libraries: BTreeMap<String, Units>,
 }
 
@@ -54,21 +54,21 @@ struct StoredTable {
     toc: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
 }
 
-impl Reference {
+impl KpackReference {
     /// A binary's reference; `None` if its sections show no sign of kpack.
-    pub fn of(binary: &Binary) -> Result<Option<Reference>> {
+    pub fn of(binary: &Binary) -> Result<Option<KpackReference>> {
         let mut sections = binary.gpu_sections()?;
         sections.retain(|section| section.refers_to_kpack());
         match sections.iter().find(|section| !section.holds_records()) {
-            Some(section) => Reference::read(&section.data).map(Some),
+            Some(section) => KpackReference::read(&section.data).map(Some),
             None if sections.is_empty() => Ok(None),
             None => bail!("it has kpack's records, and no section that names the archives"),
         }
     }
 
     /// Reads the content of a `.rocm_kpack_ref` section. Padding may follow it.
-    pub fn read(data: &Span) -> Result<Reference> {
-        let reference: Reference = decode(data, MAX_REFERENCE_SIZE, "the kpack reference")?;
+    pub fn read(data: &Span) -> Result<KpackReference> {
+        let reference: KpackReference = decode(data, MAX_REFERENCE_SIZE, "the kpack reference")?;
         if !(1..=MAX_SEARCH_PATHS).contains(&reference.search_paths.len()) {
             return Err(data.fault(0, format_args!("a kpack reference must have 1 to {MAX_SEARCH_PATHS} paths")));
         }
@@ -82,9 +82,9 @@ impl Reference {
     }
 }
 
-impl Table {
+impl KpackTable {
     /// Reads an archive's table; `None` if the archive is of a later version.
-    pub fn read(archive: &Span) -> Result<Option<Table>> {
+    pub fn read(archive: &Span) -> Result<Option<KpackTable>> {
         if archive.head(4)? != b"KPAK" {
             return Err(archive.fault(0, "expected a kpack archive"));
         }
@@ -96,7 +96,7 @@ impl Table {
             return Err(data.fault(0, format_args!("the kpack table is over the limit of {MAX_TABLE_SIZE} bytes")));
         }
         let stored: StoredTable = decode(&data, MAX_TABLE_SIZE, "the kpack table")?;
-        let mut table = Table::default();
+        let mut table = KpackTable::default();
         for (key, code) in stored.toc {
             let (name, index) = key.rsplit_once('#').unwrap_or((&key, "0"));
             let units = table.libraries.entry(name.to_owned()).or_default();
@@ -141,6 +141,6 @@ pub fn serves(archives: &[Reached], gpu: &Target) -> bool {
 #[cfg(any(test, fuzzing))]
 pub fn read_any(bytes: &[u8]) {
     let data = Span::from(bytes.to_vec());
-    let _ = Reference::read(&data);
-    let _ = Table::read(&data);
+    let _ = KpackReference::read(&data);
+    let _ = KpackTable::read(&data);
 }

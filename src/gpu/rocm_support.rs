@@ -35,14 +35,14 @@ pub enum Feature {
 
 /// How GPU code is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
+pub enum CodeForm {
     Plain,
     Compressed,
 }
 
-impl Form {
-    pub fn of(is_compressed: bool) -> Form {
-        if is_compressed { Form::Compressed } else { Form::Plain }
+impl CodeForm {
+    pub fn of(is_compressed: bool) -> CodeForm {
+        if is_compressed { CodeForm::Compressed } else { CodeForm::Plain }
     }
 }
 
@@ -64,12 +64,12 @@ struct Support {
 
 impl Feature {
     /// What an entry for this architecture asks beyond what every entry does.
-    pub fn of_entry(arch: &str, form: Form) -> Option<Feature> {
+    pub fn of_entry(arch: &str, form: CodeForm) -> Option<Feature> {
         match form {
             _ if target::is_generic(arch) => Some(Feature::GenericTarget),
             _ if !target::is_spirv(arch) => None,
-            Form::Plain => Some(Feature::Spirv),
-            Form::Compressed => Some(Feature::CompressedSpirv),
+            CodeForm::Plain => Some(Feature::Spirv),
+            CodeForm::Compressed => Some(Feature::CompressedSpirv),
         }
     }
 
@@ -147,7 +147,7 @@ impl Rocm {
     }
 
     /// Whether it would run code for `arch` on this GPU, given that the GPU itself can use that code.
-    pub fn loads_for(self, gpu: &Target, arch: &str, form: Form) -> Loads {
+    pub fn loads_for(self, gpu: &Target, arch: &str, form: CodeForm) -> Loads {
         let is_late = matches!(&*gpu.processor, "gfx1152" | "gfx1153") && target::is_generic(arch);
         let of_code = if is_late { Some(Feature::GenericTargetOnLateGpu) } else { Feature::of_entry(arch, form) };
         let features = of_code.into_iter().chain(Feature::of_gpu(&gpu.processor));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::{Context, Result};
 
 use super::kernel_names;
-use super::model::{Contents, Item, Kind, add_size};
+use super::model::{CodeItem, CodeKind, Contents, add_size};
 use super::scan::Wanted;
 use crate::binary::elf::anatomy::Anatomy;
 use crate::gpu::bundle::Bundle;
@@ -16,7 +16,7 @@ use crate::support::span::{Span, Spool};
 
 #[derive(Default)]
 pub struct Analysis {
-    pub item: Item,
+    pub item: CodeItem,
     pub arch_sizes: Vec<ArchSize>,
     /// The bytes that compressing it would save.
     pub savings: u64,
@@ -30,7 +30,7 @@ pub struct Analysis {
 
 impl Analysis {
     /// The start of an analysis, for code that is stored in `data`.
-    fn of_stored(kind: Kind, data: &Span, unpacked_size: u64, arch_sizes: Vec<ArchSize>) -> Analysis {
+    fn of_stored(kind: CodeKind, data: &Span, unpacked_size: u64, arch_sizes: Vec<ArchSize>) -> Analysis {
         let mut analysis = Analysis::new(kind, unpacked_size, arch_sizes);
         analysis.item.offset = Some(data.origin());
         analysis.item.stored_size = data.len();
@@ -38,8 +38,8 @@ impl Analysis {
     }
 
     /// The start of an analysis, for code that has no one place in its file.
-    fn new(kind: Kind, size: u64, arch_sizes: Vec<ArchSize>) -> Analysis {
-        let mut item = Item { stored_size: size, unpacked_size: size, ..Item::default() };
+    fn new(kind: CodeKind, size: u64, arch_sizes: Vec<ArchSize>) -> Analysis {
+        let mut item = CodeItem { stored_size: size, unpacked_size: size, ..CodeItem::default() };
         item.traits.kind = kind;
         item.traits.archs = arch_sizes.iter().map(|code| code.arch.clone()).collect();
         Analysis { item, arch_sizes, ..Analysis::default() }
@@ -58,9 +58,9 @@ pub fn analyse(code: &Code, wanted: Wanted) -> Result<Analysis> {
         Code::Sycl(image) => Ok(analyse_sycl_image(image, wanted)),
         Code::Unlinked(images) => {
             let size = images.iter().map(|image| image.size).sum();
-            Ok(Analysis::new(Kind::Unlinked, size, images.clone()))
+            Ok(Analysis::new(CodeKind::Unlinked, size, images.clone()))
         }
-        Code::Kpack => Ok(Analysis::new(Kind::Kpack, 0, Vec::new())),
+        Code::Kpack => Ok(Analysis::new(CodeKind::Kpack, 0, Vec::new())),
     }
 }
 
@@ -102,7 +102,7 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
     // An empty entry serves no GPU.
     let entries = bundle.device_entries().filter(|entry| entry.size > 0);
     let arch_sizes = entries.map(|entry| ArchSize { arch: entry.arch(), size: entry.size }).collect();
-    let mut analysis = Analysis::of_stored(Kind::Bundle, &bundle.data, bundle.unpacked_size, arch_sizes);
+    let mut analysis = Analysis::of_stored(CodeKind::Bundle, &bundle.data, bundle.unpacked_size, arch_sizes);
     let traits = &mut analysis.item.traits;
     if let Some(packing) = &bundle.packing {
         traits.compressed = true;
@@ -131,7 +131,7 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
 
 fn analyse_code_object(object: &CodeObject, data: &Span, wanted: Wanted) -> Result<Analysis> {
     let arch_sizes = vec![ArchSize { arch: object.arch.clone(), size: data.len() }];
-    let mut analysis = Analysis::of_stored(Kind::CodeObject, data, data.len(), arch_sizes);
+    let mut analysis = Analysis::of_stored(CodeKind::CodeObject, data, data.len(), arch_sizes);
     if wanted.deep {
         analysis.item.traits.code_object_versions.push(object.version);
     }
@@ -143,7 +143,8 @@ fn analyse_code_object(object: &CodeObject, data: &Span, wanted: Wanted) -> Resu
 }
 
 fn analyse_sycl_image(image: &SyclImage, wanted: Wanted) -> Analysis {
-    let kind = if image.compressed || image.should_be_compressed() { Kind::SyclImage } else { Kind::SmallSyclImage };
+    let kind =
+        if image.compressed || image.should_be_compressed() { CodeKind::SyclImage } else { CodeKind::SmallSyclImage };
     let arch_sizes = vec![ArchSize { arch: image.target.clone(), size: image.unpacked_size }];
     let mut analysis = Analysis::of_stored(kind, &image.data, image.unpacked_size, arch_sizes);
     analysis.item.traits.compressed = image.compressed;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::tree::Folder;
+use super::tree::ReleaseTree;
 use crate::gpu::kernel_dir::{self, Inventory};
 use crate::support::paths;
 
@@ -19,7 +19,7 @@ pub struct Blas<'a> {
 }
 
 /// Every BLAS library, with its kernels.
-pub fn libraries(folder: &Folder) -> Vec<Blas<'_>> {
+pub fn libraries(folder: &ReleaseTree) -> Vec<Blas<'_>> {
     let mut by_home: BTreeMap<(&str, &'static str), Vec<&str>> = BTreeMap::new();
     for binary in folder.binaries().filter(|binary| !binary.imports.is_program) {
         if let Some(name) = kernel_dir::blas_library(paths::name_of(binary.key)) {
@@ -48,7 +48,7 @@ pub fn libraries(folder: &Folder) -> Vec<Blas<'_>> {
 }
 
 /// The keys of the kernel folders that a library in `home` looks into, each with a final slash.
-fn kernel_folders_beside(folder: &Folder, home: &str, name: &str) -> BTreeSet<String> {
+fn kernel_folders_beside(folder: &ReleaseTree, home: &str, name: &str) -> BTreeSet<String> {
     let Some(top) = folder.resolve(&format!("{home}/{name}")).map(|top| top + "/") else { return BTreeSet::new() };
     let children: BTreeSet<&str> =
         folder.keys_starting(&top).filter_map(|key| key[top.len()..].split('/').next()).collect();
@@ -63,7 +63,7 @@ fn kernel_folders_beside(folder: &Folder, home: &str, name: &str) -> BTreeSet<St
 }
 
 /// The path of a folder that is named for a library and holds a table, which no library has `claimed`.
-fn stray_folder(folder: &Folder, name: &str, claimed: &BTreeSet<String>) -> Option<String> {
+fn stray_folder(folder: &ReleaseTree, name: &str, claimed: &BTreeSet<String>) -> Option<String> {
     folder.files.iter().filter(|(key, _)| !claimed.contains(*key)).find_map(|(_, file)| {
         let mut inventory = Inventory::default();
         inventory.add(paths::name_of(&file.shown_path));

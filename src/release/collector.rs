@@ -7,16 +7,16 @@ use anyhow::{Error, Result};
 
 use super::analysis::Analysis;
 use super::kernel_names;
-use super::model::{FileReport, Kind, Message, Traits, add_size, add_sizes, total};
+use super::model::{CodeKind, FileReport, Message, Traits, add_size, add_sizes, total};
 use super::scan::Wanted;
-use crate::binary::elf::anatomy::Content;
+use crate::binary::elf::anatomy::ContentKind;
 use crate::container::walk::Origin;
 
 /// A damaged file may have as many faults as bundles.
 const MAX_FAULTS_PER_FILE: usize = 10;
 
 /// The flow from the walk to the report, where `T` is a piece of code before or after its analysis.
-pub enum Step<T> {
+pub enum ScanStep<T> {
     BeginFile(Box<FileReport>),
     Code(T),
     /// Code that is a whole file in a BLAS library's kernel folder.
@@ -44,20 +44,20 @@ impl Collector {
         Collector { wanted, ..Collector::default() }
     }
 
-    pub fn take(&mut self, step: Step<Result<Analysis>>) {
+    pub fn take(&mut self, step: ScanStep<Result<Analysis>>) {
         match step {
-            Step::BeginFile(file) => self.begin(*file),
-            Step::Code(Ok(analysis)) | Step::KernelFile(Ok(analysis)) => self.add(analysis),
-            Step::Embedded(Ok(mut analysis)) => {
+            ScanStep::BeginFile(file) => self.begin(*file),
+            ScanStep::Code(Ok(analysis)) | ScanStep::KernelFile(Ok(analysis)) => self.add(analysis),
+            ScanStep::Embedded(Ok(mut analysis)) => {
                 analysis.item.traits.embedded = true;
                 self.add(analysis);
             }
-            Step::Code(Err(error)) | Step::KernelFile(Err(error)) | Step::Embedded(Err(error)) => {
+            ScanStep::Code(Err(error)) | ScanStep::KernelFile(Err(error)) | ScanStep::Embedded(Err(error)) => {
                 if let Some(file) = self.current.take() {
                     self.errors.push(failure(&file.path, &error));
                 }
             }
-            Step::EndFile(origin) => {
+            ScanStep::EndFile(origin) => {
                 if let Some(mut file) = self.current.take()
                     && (origin == Origin::Named || !file.groups.is_empty())
                 {
@@ -66,7 +66,7 @@ impl Collector {
                     self.files.push(file);
                 }
             }
-            Step::Unreadable(message) => {
+            ScanStep::Unreadable(message) => {
                 self.current = None;
                 self.errors.push(message);
             }
@@ -111,7 +111,7 @@ impl Collector {
         }
         if self.wanted.items {
             analysis.item.source = analysis.item.offset.and_then(|offset| file.sources.remove(&offset));
-            let is_bundle = analysis.item.traits.kind == Kind::Bundle;
+            let is_bundle = analysis.item.traits.kind == CodeKind::Bundle;
             let items = if is_bundle { &mut file.bundles } else { &mut file.other_code };
             items.push(analysis.item);
         }
@@ -128,8 +128,8 @@ fn add_contents(file: &mut FileReport, analysis: &Analysis) {
     let measured = total(analysis.contents.iter().flat_map(|code| code.contents.sections.values().copied()));
     let rest = analysis.item.unpacked_size.saturating_sub(measured);
     let content = match analysis.item.traits.kind {
-        Kind::Bundle | Kind::CodeObject | Kind::Kpack => Content::Headers,
-        Kind::SyclImage | Kind::SmallSyclImage | Kind::Unlinked => Content::Intermediate,
+        CodeKind::Bundle | CodeKind::CodeObject | CodeKind::Kpack => ContentKind::Headers,
+        CodeKind::SyclImage | CodeKind::SmallSyclImage | CodeKind::Unlinked => ContentKind::Intermediate,
     };
     if rest > 0 {
         add_size(sections, content.name().to_owned(), rest);
@@ -145,7 +145,7 @@ fn sum_templates(file: &mut FileReport) {
 /// Lets the bare code objects that a file carries as data answer together for their architectures. Each is for one
 /// GPU, and the program chooses among them.
 fn pool_embedded_objects(file: &mut FileReport) {
-    let is_pooled = |traits: &Traits| traits.embedded && traits.kind == Kind::CodeObject;
+    let is_pooled = |traits: &Traits| traits.embedded && traits.kind == CodeKind::CodeObject;
     let archs: BTreeSet<String> =
         file.groups.keys().filter(|traits| is_pooled(traits)).flat_map(|traits| traits.archs.clone()).collect();
     for (mut traits, group) in mem::take(&mut file.groups) {

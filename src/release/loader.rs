@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::system_libraries;
-use super::tree::{Folder, Linked};
+use super::tree::{ReleaseTree, TreeBinary};
 use crate::binary::imports::{Imports, Platform};
 use crate::support::paths;
 
@@ -39,7 +39,7 @@ pub fn relative_folders(imports: &Imports) -> impl Iterator<Item = &str> {
 }
 
 /// The keys of the folders where a binary's own search path leads.
-fn searched_folders(folder: &Folder, binary: Linked) -> Vec<String> {
+fn searched_folders(folder: &ReleaseTree, binary: TreeBinary) -> Vec<String> {
     let home = paths::folder_of(binary.key);
     relative_folders(binary.imports)
         .filter_map(|rest| folder.resolve(&paths::normalise(&format!("{home}{rest}"))))
@@ -47,7 +47,7 @@ fn searched_folders(folder: &Folder, binary: Linked) -> Vec<String> {
 }
 
 /// Every import that is not the system's and that the loader would not find.
-pub fn unresolved(folder: &Folder, extra_system: &[String]) -> Vec<Unresolved> {
+pub fn unresolved(folder: &ReleaseTree, extra_system: &[String]) -> Vec<Unresolved> {
     let programs = || folder.binaries().filter(|binary| binary.imports.is_program);
     let inherited: BTreeSet<String> = programs()
         .filter(|program| program.imports.path_is_inherited)
@@ -64,7 +64,7 @@ pub fn unresolved(folder: &Folder, extra_system: &[String]) -> Vec<Unresolved> {
         }
     }
     let mut found: Vec<Unresolved> = Vec::new();
-    for binary @ Linked { shown_path, imports, .. } in folder.binaries() {
+    for binary @ TreeBinary { shown_path, imports, .. } in folder.binaries() {
         let platform = imports.platform;
         let searched = searched_folders(folder, binary);
         for name in &imports.needed {

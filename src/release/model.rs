@@ -25,7 +25,7 @@ pub struct Report {
     pub ok: bool,
     /// The paths that were given, if their sizes were asked for. The first release's reports have none.
     #[serde(default)]
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<InputSize>,
     pub files: Vec<FileReport>,
     #[serde(default)]
     pub violations: Vec<Violation>,
@@ -44,7 +44,7 @@ pub struct Report {
 
 /// A path that the user gave.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Input {
+pub struct InputSize {
     pub path: String,
     /// Its size as it is published: a file's or an archive's own, or the sum of a folder's files.
     pub size: u64,
@@ -58,8 +58,8 @@ pub struct FileReport {
     pub size: u64,
     pub format: Format,
     /// HIP bundles, in file order.
-    pub bundles: Vec<Item>,
-    pub other_code: Vec<Item>,
+    pub bundles: Vec<CodeItem>,
+    pub other_code: Vec<CodeItem>,
     /// Unpacked bytes of code, by architecture.
     pub arch_sizes: BTreeMap<String, u64>,
     /// Bytes left to the link limit, for a library or program.
@@ -115,7 +115,7 @@ pub struct Contents {
 /// The form that a piece of GPU code has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum CodeKind {
     #[default]
     Bundle,
     CodeObject,
@@ -129,7 +129,7 @@ pub enum Kind {
 /// One piece of GPU code.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Item {
+pub struct CodeItem {
     #[serde(flatten)]
     pub traits: Traits,
     pub offset: Option<u64>,
@@ -147,7 +147,7 @@ pub struct Item {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traits {
-    pub kind: Kind,
+    pub kind: CodeKind,
     pub compressed: bool,
     pub version: Option<BundleVersion>,
     pub method: Option<Method>,
@@ -302,12 +302,12 @@ impl Sum for Group {
 
 impl FileReport {
     /// Its bundles, and then its other code. They are listed only if that was asked for.
-    pub fn items(&self) -> impl Iterator<Item = &Item> {
+    pub fn items(&self) -> impl Iterator<Item = &CodeItem> {
         self.bundles.iter().chain(&self.other_code)
     }
 
     /// Adds an item to the file's groups.
-    pub fn count(&mut self, item: &Item) {
+    pub fn count(&mut self, item: &CodeItem) {
         let group = self.groups.entry(item.traits.clone()).or_default();
         *group = *group + Group { count: 1, stored_size: item.stored_size, unpacked_size: item.unpacked_size };
     }
@@ -321,7 +321,7 @@ impl FileReport {
 impl Traits {
     /// Whether it could be compressed, and is not.
     pub fn is_uncompressed(&self) -> bool {
-        !self.compressed && matches!(self.kind, Kind::Bundle | Kind::SyclImage)
+        !self.compressed && matches!(self.kind, CodeKind::Bundle | CodeKind::SyclImage)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::kernel_names;
-use super::model::{By, FileReport, Item, Report, Template, add_size, sum_by_name};
+use super::model::{By, CodeItem, FileReport, Report, Template, add_size, sum_by_name};
 
 impl By {
     /// What one row is, as the title of its column.
@@ -49,6 +49,6 @@ pub fn templates(report: &Report) -> BTreeMap<&str, Template> {
 }
 
 /// A bundle's source where that is known, or else its largest template.
-pub fn bundle_name(item: &Item) -> &str {
+pub fn bundle_name(item: &CodeItem) -> &str {
     item.source.as_deref().or(item.largest_template.as_deref()).unwrap_or("(no kernels)")
 }

@@ -8,14 +8,14 @@ use indicatif::ProgressBar;
 use walkdir::WalkDir;
 
 use super::analysis::{Analysis, analyse, analyse_kernel_file};
-use super::collector::{Collector, Step, failure};
-use super::model::{FileReport, Input, LINK_LIMIT, Message, Report, SCHEMA};
-use super::tree::Folder;
+use super::collector::{Collector, ScanStep, failure};
+use super::model::{FileReport, InputSize, LINK_LIMIT, Message, Report, SCHEMA};
+use super::tree::ReleaseTree;
 use super::{sources, unchecked};
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
 use crate::binary::{Binary, embedded, find};
-use crate::container::walk::{Event, File, InputKind, Origin, SharedFile, Walker};
+use crate::container::walk::{FileId, InputKind, Origin, WalkEvent, WalkedFile, Walker};
 use crate::container::{ArchiveKind, Integrity};
 use crate::gpu::code::Code;
 use crate::gpu::kernel_dir;
@@ -48,7 +48,7 @@ pub struct Scan {
     pub report: Report,
     pub oversized: Vec<Oversized>,
     /// The binaries and links: first those that were named one by one, then those of each folder or archive.
-    pub folders: Vec<Folder>,
+    pub folders: Vec<ReleaseTree>,
     /// The kernel folders of BLAS libraries, even those that hold no code.
     pub blas_folders: BTreeSet<String>,
     /// The faults that [`Wanted::deep`] has found.
@@ -73,10 +73,10 @@ const BITCODE_IS_UNREAD: &str = "whose GPU code shows only once it is linked";
 pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
     let threads = if wanted.deep || wanted.savings || wanted.kernels { parallel::cores() } else { 1 };
     let bar = progress::bar("reading", None);
-    let mut found = Scan { folders: vec![Folder::default()], ..Scan::default() };
+    let mut found = Scan { folders: vec![ReleaseTree::default()], ..Scan::default() };
     let mut collector = Collector::new(wanted);
-    let produce = |push: &mut dyn FnMut(Step<Code>) -> Result<()>| {
-        Reader {
+    let produce = |push: &mut dyn FnMut(ScanStep<Code>) -> Result<()>| {
+        Scanner {
             wanted,
             found: &mut found,
             current_folder: NAMED_FILES,
@@ -87,13 +87,13 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
         .walk(paths)
     };
     let advance = |done: &Analysis| bar.inc(done.item.stored_size);
-    let work = |step: Step<Code>| match step {
-        Step::BeginFile(file) => Step::BeginFile(file),
-        Step::Code(code) => Step::Code(analyse(&code, wanted).inspect(advance)),
-        Step::KernelFile(code) => Step::KernelFile(analyse_kernel_file(&code, wanted).inspect(advance)),
-        Step::Embedded(code) => Step::Embedded(analyse(&code, wanted)),
-        Step::EndFile(origin) => Step::EndFile(origin),
-        Step::Unreadable(message) => Step::Unreadable(message),
+    let work = |step: ScanStep<Code>| match step {
+        ScanStep::BeginFile(file) => ScanStep::BeginFile(file),
+        ScanStep::Code(code) => ScanStep::Code(analyse(&code, wanted).inspect(advance)),
+        ScanStep::KernelFile(code) => ScanStep::KernelFile(analyse_kernel_file(&code, wanted).inspect(advance)),
+        ScanStep::Embedded(code) => ScanStep::Embedded(analyse(&code, wanted)),
+        ScanStep::EndFile(origin) => ScanStep::EndFile(origin),
+        ScanStep::Unreadable(message) => ScanStep::Unreadable(message),
     };
     parallel::pipeline(threads, produce, work, |step| {
         collector.take(step);
@@ -110,7 +110,7 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
 }
 
 /// Turns what the walk comes across into steps, and notes what needs no analysis.
-struct Reader<'a> {
+struct Scanner<'a> {
     wanted: Wanted,
     found: &'a mut Scan,
     /// The index in [`Scan::folders`] for the input that is being walked.
@@ -118,10 +118,10 @@ struct Reader<'a> {
     /// The number of bitcode files in each archive or folder. They share one note.
     bitcode_files: BTreeMap<String, u64>,
     bar: &'a ProgressBar,
-    push: &'a mut dyn FnMut(Step<Code>) -> Result<()>,
+    push: &'a mut dyn FnMut(ScanStep<Code>) -> Result<()>,
 }
 
-impl Reader<'_> {
+impl Scanner<'_> {
     fn walk(&mut self, paths: &[PathBuf]) -> Result<()> {
         let integrity = if self.wanted.deep { Integrity::Checked } else { Integrity::Assumed };
         let mut result = Ok(());
@@ -141,23 +141,23 @@ impl Reader<'_> {
         result
     }
 
-    fn event(&mut self, event: Event) -> Result<()> {
+    fn event(&mut self, event: WalkEvent) -> Result<()> {
         if self.wanted.imports {
             self.found.folders[self.current_folder].observe(&event);
         }
         match event {
-            Event::Input(InputKind::SingleFile) => self.current_folder = NAMED_FILES,
-            Event::Input(InputKind::Collection) => {
+            WalkEvent::Input(InputKind::SingleFile) => self.current_folder = NAMED_FILES,
+            WalkEvent::Input(InputKind::Collection) => {
                 self.current_folder = self.found.folders.len();
-                self.found.folders.push(Folder::default());
+                self.found.folders.push(ReleaseTree::default());
             }
-            Event::Link { .. } => {}
-            Event::Unreadable { path, error } => (self.push)(Step::Unreadable(failure(&path, &error)))?,
-            Event::File(file) => {
+            WalkEvent::Link { .. } => {}
+            WalkEvent::Unreadable { path, error } => (self.push)(ScanStep::Unreadable(failure(&path, &error)))?,
+            WalkEvent::File(file) => {
                 self.bar.set_message(os::printable(file.path.as_bytes()));
                 self.note_file(&file);
                 if let Err(error) = self.read_file(&file) {
-                    (self.push)(Step::Unreadable(failure(&file.path, &error)))?;
+                    (self.push)(ScanStep::Unreadable(failure(&file.path, &error)))?;
                 }
             }
         }
@@ -165,7 +165,7 @@ impl Reader<'_> {
     }
 
     /// Notes what counts about a file whatever it holds.
-    fn note_file(&mut self, file: &File) {
+    fn note_file(&mut self, file: &WalkedFile) {
         let found = &mut *self.found;
         if self.wanted.size_over.is_some_and(|limit| file.data.len() > limit) {
             found.oversized.push(Oversized { path: file.path.clone(), size: file.data.len() });
@@ -183,7 +183,7 @@ impl Reader<'_> {
         }
     }
 
-    fn read_file(&mut self, file: &File) -> Result<()> {
+    fn read_file(&mut self, file: &WalkedFile) -> Result<()> {
         if ArchiveKind::of(file.format).is_some() {
             return Ok(());
         }
@@ -211,13 +211,13 @@ impl Reader<'_> {
                 report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
             }
         }
-        (self.push)(Step::BeginFile(Box::new(report)))?;
+        (self.push)(ScanStep::BeginFile(Box::new(report)))?;
         self.push_code(file)?;
-        (self.push)(Step::EndFile(file.origin))
+        (self.push)(ScanStep::EndFile(file.origin))
     }
 
     /// Sends on a file's GPU code. In a deep scan, that which it carries as data comes last.
-    fn push_code(&mut self, file: &File) -> Result<()> {
+    fn push_code(&mut self, file: &WalkedFile) -> Result<()> {
         let is_searched = self.wanted.deep
             && matches!(file.format, Format::Elf | Format::Pe | Format::Coff)
             && !embedded::is_runtime_library(&file.path);
@@ -228,11 +228,15 @@ impl Reader<'_> {
                 known.push(stored.origin()..stored.origin() + stored.len());
             }
             let is_whole_file = code.stored().is_some_and(|stored| stored.len() == file.data.len());
-            (self.push)(if is_in_kernel_folder && is_whole_file { Step::KernelFile(code) } else { Step::Code(code) })
+            (self.push)(if is_in_kernel_folder && is_whole_file {
+                ScanStep::KernelFile(code)
+            } else {
+                ScanStep::Code(code)
+            })
         })?;
         if is_searched {
             let binary = Binary::read(file.format, &file.data)?;
-            embedded::visit_code(&binary, &file.data, known, &mut |code| (self.push)(Step::Embedded(code)))?;
+            embedded::visit_code(&binary, &file.data, known, &mut |code| (self.push)(ScanStep::Embedded(code)))?;
         }
         Ok(())
     }
@@ -241,7 +245,7 @@ impl Reader<'_> {
 /// A file's own size, or the sum of a folder's files. Links add nothing, and hard links count once.
 ///
 /// What cannot be read is left out, since the walk reports it.
-pub fn measure(path: &Path) -> Input {
+pub fn measure(path: &Path) -> InputSize {
     let mut seen = HashSet::new();
     let mut size: u64 = 0;
     for entry in WalkDir::new(path).into_iter().flatten() {
@@ -249,10 +253,10 @@ pub fn measure(path: &Path) -> Input {
         if (entry.depth() == 0 || !entry.path_is_symlink())
             && let Ok(metadata) = entry.path().metadata()
             && metadata.is_file()
-            && SharedFile::of(&metadata).is_none_or(|file| seen.insert(file))
+            && FileId::of(&metadata).is_none_or(|file| seen.insert(file))
         {
             size = size.saturating_add(metadata.len());
         }
     }
-    Input { path: os::slashed(path), size }
+    InputSize { path: os::slashed(path), size }
 }

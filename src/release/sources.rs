@@ -7,7 +7,7 @@ use object::elf;
 
 use crate::binary::Binary;
 use crate::binary::elf::Elf;
-use crate::binary::elf::symbols::{Symbol, SymbolTable};
+use crate::binary::elf::symbols::{NamedSymbol, SymbolTable};
 use crate::binary::fatbin::{self, RECORD_START};
 use crate::support::os;
 use crate::support::span::Span;
@@ -45,7 +45,7 @@ pub fn by_bundle_offset(binary: &Binary) -> Result<BTreeMap<u64, String>> {
 
 /// The file from where a symbol points. A linked file goes by the address, since patchelf leaves the section indices
 /// of symbols stale.
-fn bytes_at(file: &Elf, symbol: &Symbol) -> Option<Span> {
+fn bytes_at(file: &Elf, symbol: &NamedSymbol) -> Option<Span> {
     if file.is_linked() {
         return file.at_address(symbol.value);
     }

@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use crate::binary::Binary;
 use crate::binary::format::{self, Format, HEAD_SIZE};
-use crate::container::walk::{File, Origin};
+use crate::container::walk::{Origin, WalkedFile};
 use crate::container::{ArchiveKind, zip};
 use crate::support::span::Span;
 
 const UNPACK: &str = "unpack it and give the folder";
 
 /// Why the whole file is not checked; `None` if it is read, or is no container.
-pub fn whole_file(file: &File) -> Result<Option<String>> {
+pub fn whole_file(file: &WalkedFile) -> Result<Option<String>> {
     let name = match file.format {
         Format::OtherArchive if zip::is_part(&file.data)? => {
             return Ok(Some("this is one part of a split zip, which is not opened; join them with `zip -s 0`".into()));

@@ -4,14 +4,14 @@ use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf::ET_DYN;
 
-use super::options::{Compression, DebugSections, KernelFiles};
-use super::stats::{Account, Tally};
-use super::{Input, Job, Outcome, Role, bundle, old_runtime, proof};
+use super::options::{BundleForm, DebugSections, KernelFiles};
+use super::stats::{ShrinkStats, Tally};
+use super::{InputFile, Role, ShrinkJob, Shrunk, bundle, old_runtime, proof};
 use crate::binary::elf::strip::{self, Stripped};
 use crate::binary::elf::{Elf, strip_proof};
 use crate::binary::fatbin;
 use crate::binary::refusals::failed_proof;
-use crate::gpu::bundle::write::{self, Contents, Zstd};
+use crate::gpu::bundle::write::{self, NewBundle, Zstd};
 use crate::gpu::code_object::CodeObject;
 use crate::gpu::kernel_dir;
 use crate::gpu::target::Target;
@@ -27,59 +27,57 @@ const ABORTS: &str = "on a GPU that it is not for, hipModuleLoad now aborts the 
     and only the HIP runtime can load it";
 
 /// Strips the code object and puts it into a compressed bundle, as far as the options and its role ask for that.
-pub fn shrink_code_object(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+pub fn shrink_code_object(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     let options = job.options;
     let (object, _) = fatbin::code_object_at(&input.data)?;
     share.show(&input.path);
-    let mut account = Account::default();
+    let mut stats = ShrinkStats::default();
     let mut new = match options.debug_sections {
         DebugSections::Keep => None,
-        DebugSections::Drop => without_debug_sections(input, &mut account)?,
+        DebugSections::Drop => without_debug_sections(input, &mut stats)?,
     };
     let code = new.as_ref().unwrap_or(&input.data);
     let mut is_worked_on = options.debug_sections == DebugSections::Drop;
 
     match (label(input, &object)?, options.compression, options.kernel_files) {
-        (_, Compression::AsFound, _) => {
+        (_, BundleForm::AsFound, _) => {
             is_worked_on |= input.role.is_kernel_file() && options.kernel_files == KernelFiles::Shrink
         }
-        (Err(reason), _, _) => account.skipped.about(&input.path, reason),
-        (Ok(_), _, KernelFiles::Leave) if input.role == Role::Named => {
-            account.skipped.about(&input.path, NOT_ASKED_FOR)
-        }
+        (Err(reason), _, _) => stats.skipped.about(&input.path, reason),
+        (Ok(_), _, KernelFiles::Leave) if input.role == Role::Named => stats.skipped.about(&input.path, NOT_ASKED_FOR),
         // All of it would be saved, which the caller counts.
         (Ok(_), _, KernelFiles::Leave) if input.role == Role::UnusedKernelFile => {}
-        (Ok(processor), _, KernelFiles::Leave) => account.forgone = forecast(code, &processor, job)?,
-        (Ok(processor), Compression::To(version), KernelFiles::Shrink) => {
-            old_runtime::check_bare(input, options, &mut account.notices)?;
+        (Ok(processor), _, KernelFiles::Leave) => stats.potential_savings = forecast(code, &processor, job)?,
+        (Ok(processor), BundleForm::To(version), KernelFiles::Shrink) => {
+            old_runtime::check_bare(input, options, &mut stats.notices)?;
             let plain = write::wrap(code, &processor)?;
-            let contents = Contents::of(&plain, |_| true);
+            let contents = NewBundle::of(&plain, |_| true);
             let zstd = Zstd { level: options.kernel_level, ..options.zstd };
-            let packing = bundle::compress(&contents, version, zstd, job, &share.part(9, 10), &mut account)?;
+            let packing = bundle::compress(&contents, version, zstd, job, &share.part(9, 10), &mut stats)?;
             let wrapped = packing.stored(contents.size);
             proof::prove_wrapped(code, &wrapped).map_err(failed_proof)?;
             if input.role == Role::Named {
-                account.side_effects.about(&input.path, ABORTS);
+                stats.side_effects.about(&input.path, ABORTS);
             }
             new = Some(wrapped);
             is_worked_on = true;
         }
     }
     if is_worked_on {
-        account.code_objects = Tally::of_one(input.data.len(), new.as_ref().map(Span::len));
+        stats.code_objects = Tally::of_one(input.data.len(), new.as_ref().map(Span::len));
     }
-    account.is_converted = new.is_some();
-    Ok(Outcome { data: new, unpacked: None, account })
+    stats.is_converted = new.is_some();
+    Ok(Shrunk { data: new, unpacked: None, stats })
 }
 
-fn without_debug_sections(input: &Input, account: &mut Account) -> Result<Option<Span>> {
+fn without_debug_sections(input: &InputFile, stats: &mut ShrinkStats) -> Result<Option<Span>> {
     match strip::strip(&input.data)? {
         Stripped::To(smaller) => {
             strip_proof::prove(&input.data, &smaller).map_err(failed_proof)?;
             return Ok(Some(smaller));
         }
         Stripped::NothingToDrop => {}
-        Stripped::NotSafe => account.notices.about(&input.path, strip::NOT_SAFE),
+        Stripped::NotSafe => stats.notices.about(&input.path, strip::NOT_SAFE),
     }
     Ok(None)
 }
@@ -89,7 +87,7 @@ fn without_debug_sections(input: &Input, account: &mut Account) -> Result<Option
 /// Where no label matches the GPU, `hipModuleLoad` aborts the process, while a bare object only gives an error.
 /// Tensile tries each xnack variant in turn and counts on that error, so the label has no features. It chooses
 /// files by their names, so a kernel file is wrapped only if its name promises the processor that it is for.
-fn label(input: &Input, object: &CodeObject) -> Result<Result<String, &'static str>> {
+fn label(input: &InputFile, object: &CodeObject) -> Result<Result<String, &'static str>> {
     if input.role == Role::Ordinary {
         return Ok(Err(NOT_ASKED_FOR));
     }
@@ -107,9 +105,9 @@ fn label(input: &Input, object: &CodeObject) -> Result<Result<String, &'static s
     Ok(Ok(processor))
 }
 
-fn forecast(code: &Span, processor: &str, job: Job) -> Result<Tally> {
+fn forecast(code: &Span, processor: &str, job: ShrinkJob) -> Result<Tally> {
     let plain = write::wrap(code, processor)?;
-    let contents = Contents::of(&plain, |_| true);
+    let contents = NewBundle::of(&plain, |_| true);
     let _turn = contents.is_split().then(|| job.cores.take_turn());
     let size = contents.compressed_size(Zstd { level: Zstd::FORECAST_LEVEL, ..job.options.zstd })?;
     Ok(Tally::of_one(code.len(), Some(size)))

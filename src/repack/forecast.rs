@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::{BundleVersion, Method, Packing};
-use crate::gpu::bundle::write::{self, Contents, Zstd};
+use crate::gpu::bundle::write::{self, NewBundle, Zstd};
 use crate::support::span::Span;
 
 /// The zstd level at which savings are estimated.
@@ -24,7 +24,7 @@ pub fn of_kernel_file(code: &Span, processor: &str) -> Result<u64> {
 
 /// The size that `shrink` would store a bundle in, with its header.
 fn shrunk_size(bundle: &Bundle) -> Result<u64> {
-    let mut stream_size = Contents::of(bundle, |_| true).compressed_size(ESTIMATE)?;
+    let mut stream_size = NewBundle::of(bundle, |_| true).compressed_size(ESTIMATE)?;
     // It keeps a zstd stream that is smaller than its own.
     if let Some(old) = &bundle.packing
         && old.method == Method::Zstd

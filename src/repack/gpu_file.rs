@@ -4,18 +4,18 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::Input;
-use super::options::Options;
+use super::InputFile;
+use super::options::ShrinkOptions;
 use crate::binary::find;
 use crate::binary::format::Format;
 use crate::container::{ArchiveKind, stream, zip};
 use crate::gpu::bundle::Bundle;
-use crate::gpu::bundle::plain::Entry;
+use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::bundle::write::Zstd;
 use crate::gpu::code::Code;
 
-pub struct Leaf<'a> {
-    pub input: &'a Input,
+pub struct GpuFile<'a> {
+    pub input: &'a InputFile,
     /// Its bundles, in file order.
     pub bundles: Vec<Bundle>,
     /// Why GPU code that it may hold besides its bundles is left as it is.
@@ -35,8 +35,8 @@ pub enum SkipReason {
     Kpack,
 }
 
-impl<'a> Leaf<'a> {
-    pub fn read(input: &'a Input) -> Result<Leaf<'a>> {
+impl<'a> GpuFile<'a> {
+    pub fn read(input: &'a InputFile) -> Result<GpuFile<'a>> {
         let mut bundles = Vec::new();
         let mut skip_reason = unopened(input);
         find::gpu_code(input.format, &input.data, &mut |code| {
@@ -49,7 +49,7 @@ impl<'a> Leaf<'a> {
             }
             Ok(())
         })?;
-        Ok(Leaf { input, bundles, skip_reason })
+        Ok(GpuFile { input, bundles, skip_reason })
     }
 
     fn is_kernel_file(&self) -> bool {
@@ -58,12 +58,12 @@ impl<'a> Leaf<'a> {
 
     /// Whether any entries may be dropped. A BLAS library's kernel files are one for each architecture, and are
     /// kept or dropped whole.
-    pub fn is_pruned(&self, options: &Options) -> bool {
+    pub fn is_pruned(&self, options: &ShrinkOptions) -> bool {
         !options.keep.is_empty() && !self.is_kernel_file()
     }
 
     /// Whether an entry of one of its bundles stays.
-    pub fn keeps(&self, entry: &Entry, options: &Options) -> bool {
+    pub fn keeps(&self, entry: &BundleEntry, options: &ShrinkOptions) -> bool {
         if !self.is_pruned(options) || entry.is_host() {
             return true;
         }
@@ -72,13 +72,13 @@ impl<'a> Leaf<'a> {
     }
 
     /// How its bundles are compressed.
-    pub fn zstd(&self, options: &Options) -> Zstd {
+    pub fn zstd(&self, options: &ShrinkOptions) -> Zstd {
         if self.is_kernel_file() { Zstd { level: options.kernel_level, ..options.zstd } } else { options.zstd }
     }
 }
 
 /// Why a file that may hold others is not opened; `None` if it holds no such, as a compressed manual page.
-fn unopened(input: &Input) -> Option<SkipReason> {
+fn unopened(input: &InputFile) -> Option<SkipReason> {
     match (input.format, ArchiveKind::of(input.format)) {
         (Format::OtherArchive, _) => Some(SkipReason::UnknownArchive),
         (Format::Elf | Format::Pe, _) if matches!(zip::ending(&input.data), Ok(Some(_))) => {

@@ -15,9 +15,9 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
 
-use self::gpu_file::Leaf;
-use self::options::{KernelFiles, Options};
-use self::stats::{Account, Sizes, Tally};
+use self::gpu_file::GpuFile;
+use self::options::{KernelFiles, ShrinkOptions};
+use self::stats::{ShrinkStats, SizeChange, Tally};
 use crate::binary::format::Format;
 use crate::binary::rebuild::{self, Pass, Replaced};
 use crate::binary::refusals::failed_proof;
@@ -29,74 +29,73 @@ use crate::support::progress::Share;
 use crate::support::span::{Span, Spool};
 
 /// Rewrites the GPU code of a file.
-pub fn shrink_binary(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
+pub fn shrink_binary(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
     let outcome = match input.format {
-        _ if input.role == Role::Untouchable => Ok(Outcome::default()),
+        _ if input.role == Role::Untouchable => Ok(Shrunk::default()),
         Format::CodeObject => code_object::shrink_code_object(input, job, share),
         _ => with_bundles(input, job, share),
     };
     let mut outcome = outcome.with_context(|| input.path.clone())?.if_worthwhile(input.data.len());
     if input.role == Role::UnusedKernelFile {
-        outcome.account.forgone = Tally::of_one(outcome.sizes(input.data.len()).new, Some(0));
+        outcome.stats.potential_savings = Tally::of_one(outcome.sizes(input.data.len()).new, Some(0));
     }
     Ok(outcome)
 }
 
 /// Refuses at once what [`rewrite`] would refuse after minutes of compression. Says whether the file is sure to change.
-pub fn try_out(input: &Input, options: &Options) -> Result<bool> {
-    let trial = || check(&Leaf::read(input)?, options, &mut Account::default());
+pub fn try_out(input: &InputFile, options: &ShrinkOptions) -> Result<bool> {
+    let trial = || check(&GpuFile::read(input)?, options, &mut ShrinkStats::default());
     if input.role == Role::Untouchable { Ok(false) } else { trial().with_context(|| input.path.clone()) }
 }
 
 /// Makes the checks that need no compression, among them a trial with a tiny stand-in for each bundle that is sure
 /// to change. Says whether there is such a bundle.
-fn check(leaf: &Leaf, options: &Options, account: &mut Account) -> Result<bool> {
-    old_runtime::check_bundles(leaf, options, &mut account.notices)?;
-    bundle::check_archs(leaf, options, account)?;
-    let changing = leaf.bundles.iter().filter(|bundle| bundle::is_sure_to_change(leaf, bundle, options));
+fn check(file: &GpuFile, options: &ShrinkOptions, stats: &mut ShrinkStats) -> Result<bool> {
+    old_runtime::check_bundles(file, options, &mut stats.notices)?;
+    bundle::check_archs(file, options, stats)?;
+    let changing = file.bundles.iter().filter(|bundle| bundle::is_sure_to_change(file, bundle, options));
     let stand_ins: Replaced = changing.map(|bundle| (bundle.data.origin(), Span::zeros(1))).collect();
     if stand_ins.is_empty() {
         return Ok(false);
     }
-    rebuild::assemble(leaf.input.format, &leaf.input.data, &stand_ins, options, Pass::Trial, &mut |_| ())?;
+    rebuild::rebuild(file.input.format, &file.input.data, &stand_ins, options, Pass::Trial, &mut |_| ())?;
     Ok(true)
 }
 
-fn with_bundles(input: &Input, job: Job, share: &Share) -> Result<Outcome> {
-    let leaf = Leaf::read(input)?;
-    let mut account = Account::default();
-    if let Some(reason) = leaf.skip_reason {
-        account.skipped.about(&input.path, reason.to_string());
+fn with_bundles(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+    let file = GpuFile::read(input)?;
+    let mut stats = ShrinkStats::default();
+    if let Some(reason) = file.skip_reason {
+        stats.skipped.about(&input.path, reason.to_string());
     }
-    check(&leaf, job.options, &mut account)?;
-    if !leaf.bundles.is_empty() {
+    check(&file, job.options, &mut stats)?;
+    if !file.bundles.is_empty() {
         share.show(&input.path);
     }
-    let replaced = repack_all(&leaf, job, &share.part(9, 10), &mut account)?;
+    let replaced = repack_all(&file, job, &share.part(9, 10), &mut stats)?;
     if replaced.is_empty() {
-        return Ok(Outcome::unchanged(account));
+        return Ok(Shrunk::unchanged(stats));
     }
-    let mut notice = |text: &str| account.side_effects.about(&input.path, text);
-    let new =
-        rebuild::assemble(input.format, &input.data, &replaced, job.options, Pass::Final(job.spool), &mut notice)?;
+    let mut notice = |text: &str| stats.side_effects.about(&input.path, text);
+    let new = rebuild::rebuild(input.format, &input.data, &replaced, job.options, Pass::Final(job.spool), &mut notice)?;
     proof::prove(input, &new, job).map_err(failed_proof)?;
-    Ok(Outcome { data: Some(new), unpacked: None, account })
+    Ok(Shrunk { data: Some(new), unpacked: None, stats })
 }
 
 /// Repacks every selected bundle, on all cores that are free.
-fn repack_all(leaf: &Leaf, job: Job, share: &Share, account: &mut Account) -> Result<Replaced> {
+fn repack_all(file: &GpuFile, job: ShrinkJob, share: &Share, stats: &mut ShrinkStats) -> Result<Replaced> {
     /// How many results are held at once.
     const BATCH: usize = 1024;
-    let mut selected: Vec<&Bundle> = leaf.bundles.iter().filter(|bundle| (job.options.select)(bundle)).collect();
+    let mut selected: Vec<&Bundle> = file.bundles.iter().filter(|bundle| (job.options.select)(bundle)).collect();
     // Largest first, so that the threads finish together.
     selected.sort_by_key(|bundle| Reverse(bundle.unpacked_size));
     let total = selected.iter().fold(0, |sum: u64, bundle| sum.saturating_add(bundle.unpacked_size));
-    let work = |bundle: &&Bundle| bundle::repack(leaf, bundle, job, &share.part(bundle.unpacked_size, total));
+    let work = |bundle: &&Bundle| bundle::repack(file, bundle, job, &share.part(bundle.unpacked_size, total));
     let mut replaced = Replaced::new();
     for batch in selected.chunks(BATCH) {
         for (bundle, outcome) in batch.iter().zip(job.cores.try_map(batch, work)?) {
-            account.add(outcome.account);
-            account.bundles += Tally::of_one(bundle.data.len(), outcome.data.as_ref().map(Span::len));
+            stats.add(outcome.stats);
+            stats.bundles += Tally::of_one(bundle.data.len(), outcome.data.as_ref().map(Span::len));
             if let Some(new) = outcome.data {
                 replaced.insert(bundle.data.origin(), new);
             }
@@ -107,7 +106,7 @@ fn repack_all(leaf: &Leaf, job: Job, share: &Share, account: &mut Account) -> Re
 
 /// A file on disk or in an archive.
 #[derive(Clone)]
-pub struct Input {
+pub struct InputFile {
     /// Its path as messages show it.
     pub path: String,
     pub format: Format,
@@ -133,8 +132,8 @@ pub enum Role {
 
 /// What all the work on one file on disk shares.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub options: &'a Options<'a>,
+pub struct ShrinkJob<'a> {
+    pub options: &'a ShrinkOptions<'a>,
     pub cores: &'a Cores,
     pub budget: &'a Budget,
     /// Where new bytes are kept until they are written.
@@ -143,17 +142,17 @@ pub struct Job<'a> {
 
 /// The proved result for one file.
 #[derive(Default)]
-pub struct Outcome {
+pub struct Shrunk {
     /// The new file; `None` if nothing changes.
     pub data: Option<Span>,
     /// For a zip, a tar or a compressed stream, the size of what it holds.
-    pub unpacked: Option<Sizes>,
-    pub account: Account,
+    pub unpacked: Option<SizeChange>,
+    pub stats: ShrinkStats,
 }
 
-impl Input {
-    pub fn new(path: String, data: Span) -> Result<Input> {
-        Ok(Input { path, format: walk::format_of(&data)?, data, role: Role::Ordinary, runtime_around: None })
+impl InputFile {
+    pub fn new(path: String, data: Span) -> Result<InputFile> {
+        Ok(InputFile { path, format: walk::format_of(&data)?, data, role: Role::Ordinary, runtime_around: None })
     }
 }
 
@@ -162,27 +161,27 @@ impl Role {
         matches!(self, Role::KernelFile | Role::UnusedKernelFile)
     }
 
-    pub fn is_dropped(self, options: &Options) -> bool {
+    pub fn is_dropped(self, options: &ShrinkOptions) -> bool {
         self == Role::UnusedKernelFile && options.kernel_files == KernelFiles::Shrink
     }
 }
 
-impl Outcome {
-    pub fn unchanged(account: Account) -> Outcome {
-        Outcome { account, ..Outcome::default() }
+impl Shrunk {
+    pub fn unchanged(stats: ShrinkStats) -> Shrunk {
+        Shrunk { stats, ..Shrunk::default() }
     }
 
     /// The sizes of a file that had `old` bytes.
-    pub fn sizes(&self, old: u64) -> Sizes {
-        Sizes { old, new: self.data.as_ref().map_or(old, Span::len) }
+    pub fn sizes(&self, old: u64) -> SizeChange {
+        SizeChange { old, new: self.data.as_ref().map_or(old, Span::len) }
     }
 
     /// Discards a result that is no smaller than the `old` bytes, unless it has a change that was asked for.
-    pub fn if_worthwhile(mut self, old: u64) -> Outcome {
-        if self.data.as_ref().is_some_and(|new| new.len() >= old) && !self.account.is_converted {
+    pub fn if_worthwhile(mut self, old: u64) -> Shrunk {
+        if self.data.as_ref().is_some_and(|new| new.len() >= old) && !self.stats.is_converted {
             self.data = None;
-            self.unpacked = self.unpacked.map(|sizes| Sizes::unchanged(sizes.old));
-            self.account.take_back_changes();
+            self.unpacked = self.unpacked.map(|sizes| SizeChange::unchanged(sizes.old));
+            self.stats.take_back_changes();
         }
         self
     }

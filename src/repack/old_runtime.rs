@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::Input;
-use super::gpu_file::Leaf;
-use super::options::{Compression, OldRuntime, Options};
+use super::InputFile;
+use super::gpu_file::GpuFile;
+use super::options::{BundleForm, OldRuntime, ShrinkOptions};
 use super::stats::Notices;
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
@@ -15,14 +15,14 @@ use crate::gpu::target;
 use crate::support::refusal::Refusal;
 
 /// Checks the runtime of a file whose plain bundles are to be compressed.
-pub fn check_bundles(leaf: &Leaf, options: &Options, notices: &mut Notices) -> Result<()> {
-    let plain: Vec<&Bundle> = leaf.bundles.iter().filter(|bundle| bundle.packing.is_none()).collect();
-    if plain.is_empty() || options.compression == Compression::AsFound || options.old_runtime == OldRuntime::Unchecked {
+pub fn check_bundles(file: &GpuFile, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
+    let plain: Vec<&Bundle> = file.bundles.iter().filter(|bundle| bundle.packing.is_none()).collect();
+    if plain.is_empty() || options.compression == BundleForm::AsFound || options.old_runtime == OldRuntime::Unchecked {
         return Ok(());
     }
-    let runtime = Runtime::of(leaf.input)?;
+    let runtime = LinkedRuntime::of(file.input)?;
     runtime.check_compression(options, notices)?;
-    let mut kept = plain.into_iter().flat_map(Bundle::device_entries).filter(|entry| leaf.keeps(entry, options));
+    let mut kept = plain.into_iter().flat_map(Bundle::device_entries).filter(|entry| file.keeps(entry, options));
     if kept.any(|entry| target::is_spirv(&entry.arch())) {
         runtime.check_spirv(options, notices)?;
     }
@@ -30,28 +30,28 @@ pub fn check_bundles(leaf: &Leaf, options: &Options, notices: &mut Notices) -> R
 }
 
 /// Checks the runtime of a bare code object that is to be compressed.
-pub fn check_bare(input: &Input, options: &Options, notices: &mut Notices) -> Result<()> {
-    Runtime::of(input)?.check_compression(options, notices)
+pub fn check_bare(input: &InputFile, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
+    LinkedRuntime::of(input)?.check_compression(options, notices)
 }
 
 /// The HIP runtime that will load a file.
-struct Runtime {
+struct LinkedRuntime {
     /// Its major version, which is all that a library's name tells.
     major: Option<u32>,
     /// Who is linked against it, as a message says it.
     linked: &'static str,
 }
 
-impl Runtime {
-    fn of(input: &Input) -> Result<Runtime> {
+impl LinkedRuntime {
+    fn of(input: &InputFile) -> Result<LinkedRuntime> {
         if matches!(input.format, Format::Bundle | Format::CodeObject) {
-            return Ok(Runtime { major: input.runtime_around, linked: "a BLAS library beside it" });
+            return Ok(LinkedRuntime { major: input.runtime_around, linked: "a BLAS library beside it" });
         }
         let major = Imports::of_file(input.format, &input.data)?.and_then(|imports| imports.hip_runtime());
-        Ok(Runtime { major, linked: "it" })
+        Ok(LinkedRuntime { major, linked: "it" })
     }
 
-    fn check_compression(&self, options: &Options, notices: &mut Notices) -> Result<()> {
+    fn check_compression(&self, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
         match self.major {
             None => notices.general(format!(
                 "the runtime that some of the code is meant for is unknown; compressed code needs ROCm {} or later",
@@ -68,7 +68,7 @@ impl Runtime {
     }
 
     /// Only some releases of ROCm 7 find compressed SPIR-V, so those get a notice.
-    fn check_spirv(&self, options: &Options, notices: &mut Notices) -> Result<()> {
+    fn check_spirv(&self, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
         let requirement = format!("compressed SPIR-V needs ROCm {} or later", Rocm::FIRST_WITH_COMPRESSED_SPIRV);
         let loads = |rocm: Rocm| rocm.loads(Feature::CompressedSpirv) == Loads::Yes;
         match self.major {

@@ -5,11 +5,11 @@ use crate::gpu::bundle::compressed::BundleVersion;
 use crate::gpu::bundle::write::Zstd;
 use crate::gpu::target::Target;
 
-pub struct Options<'a> {
+pub struct ShrinkOptions<'a> {
     pub zstd: Zstd,
     /// The zstd level for a BLAS library's kernel files.
     pub kernel_level: i32,
-    pub compression: Compression,
+    pub compression: BundleForm,
     /// The GPUs whose code is kept; empty keeps all.
     pub keep: &'a [Target],
     pub kernel_files: KernelFiles,
@@ -21,13 +21,13 @@ pub struct Options<'a> {
     pub select: &'a (dyn Fn(&Bundle) -> bool + Sync),
 }
 
-impl Options<'_> {
+impl ShrinkOptions<'_> {
     /// Compresses every bundle to version 2, and drops nothing.
-    pub fn compressing(zstd: Zstd) -> Options<'static> {
-        Options {
+    pub fn compressing(zstd: Zstd) -> ShrinkOptions<'static> {
+        ShrinkOptions {
             zstd,
             kernel_level: zstd.level,
-            compression: Compression::To(BundleVersion::V2),
+            compression: BundleForm::To(BundleVersion::V2),
             keep: &[],
             kernel_files: KernelFiles::Leave,
             debug_sections: DebugSections::Keep,
@@ -65,7 +65,7 @@ pub enum OldRuntime {
 
 /// The form that the bundles get.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Compression {
+pub enum BundleForm {
     /// Each is compressed, in this version if that can hold it.
     To(BundleVersion),
     /// Plain bundles stay plain and compressed ones compressed, so only pruning changes them.

@@ -2,27 +2,27 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::gpu_file::Leaf;
+use super::gpu_file::GpuFile;
 use super::options::DebugSections;
-use super::{Input, Job};
+use super::{InputFile, ShrinkJob};
 use crate::binary::elf::strip_proof;
 use crate::binary::format::Format;
 use crate::binary::{Binary, GpuSection, fatbin};
 use crate::gpu::bundle::Bundle;
-use crate::gpu::bundle::plain::Entry;
+use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::code_object::CodeObject;
 use crate::support::span::{self, Span};
 
 /// Checks that every pointer leads to the same bundle as before, and that every bundle has exactly the code that was
 /// to be kept.
-pub fn prove(before: &Input, new: &Span, job: Job) -> Result<()> {
-    let after = Input { data: new.as_file(), ..before.clone() };
-    let old_leaf = Leaf::read(before)?;
-    let new_leaf = Leaf::read(&after)?;
-    ensure!(old_leaf.bundles.len() == new_leaf.bundles.len(), "the number of bundles has changed");
+pub fn prove(before: &InputFile, new: &Span, job: ShrinkJob) -> Result<()> {
+    let after = InputFile { data: new.as_file(), ..before.clone() };
+    let old_file = GpuFile::read(before)?;
+    let new_file = GpuFile::read(&after)?;
+    ensure!(old_file.bundles.len() == new_file.bundles.len(), "the number of bundles has changed");
     ensure!(registered_bundles(before)? == registered_bundles(&after)?, "a pointer leads to another bundle");
-    let pairs: Vec<(&Bundle, &Bundle)> = old_leaf.bundles.iter().zip(&new_leaf.bundles).collect();
-    job.cores.try_map(&pairs, |(old, new)| check_same_code(&old_leaf, old, new, job))?;
+    let pairs: Vec<(&Bundle, &Bundle)> = old_file.bundles.iter().zip(&new_file.bundles).collect();
+    job.cores.try_map(&pairs, |(old, new)| check_same_code(&old_file, old, new, job))?;
     Ok(())
 }
 
@@ -37,7 +37,7 @@ pub fn prove_wrapped(code: &Span, wrapped: &Span) -> Result<()> {
 }
 
 /// For each record, the number of the bundle that the loader would hand to the runtime.
-fn registered_bundles(input: &Input) -> Result<Vec<usize>> {
+fn registered_bundles(input: &InputFile) -> Result<Vec<usize>> {
     if input.format == Format::Bundle {
         return Ok(Vec::new());
     }
@@ -53,14 +53,15 @@ fn registered_bundles(input: &Input) -> Result<Vec<usize>> {
     fatbin::registered(&binary)?.iter().map(|record| number(&record.target)).collect()
 }
 
-fn check_same_code(leaf: &Leaf, old: &Bundle, new: &Bundle, job: Job) -> Result<()> {
+fn check_same_code(file: &GpuFile, old: &Bundle, new: &Bundle, job: ShrinkJob) -> Result<()> {
     let options = job.options;
     let may_change = (options.select)(old);
-    let kept: Vec<&Entry> = old.entries.iter().filter(|entry| !may_change || leaf.keeps(entry, options)).collect();
+    let kept: Vec<&BundleEntry> =
+        old.entries.iter().filter(|entry| !may_change || file.keeps(entry, options)).collect();
     ensure!(kept.len() == new.entries.len(), "a table differs");
-    let mut entries: Vec<(&Entry, &Entry)> = kept.into_iter().zip(&new.entries).collect();
+    let mut entries: Vec<(&BundleEntry, &BundleEntry)> = kept.into_iter().zip(&new.entries).collect();
     let may_be_smaller = options.debug_sections == DebugSections::Drop;
-    let fits = |(old, new): &(&Entry, &Entry)| {
+    let fits = |(old, new): &(&BundleEntry, &BundleEntry)| {
         old.id == new.id && (old.size == new.size || (may_be_smaller && old.size > new.size))
     };
     ensure!(entries.iter().all(fits), "a table differs");

@@ -9,14 +9,14 @@ use anyhow::Error;
 const MAX_NAMED: usize = 3;
 
 #[derive(Default)]
-pub struct Account {
+pub struct ShrinkStats {
     pub bundles: Tally,
     /// The bare code objects that were to be compressed or stripped.
     pub code_objects: Tally,
     /// The kernel files of other GPUs.
     pub dropped: Tally,
     /// The kernel files that were left because nobody asked for them, with the size that they could have.
-    pub forgone: Tally,
+    pub potential_savings: Tally,
     /// Whether anything was compressed, converted or dropped, and not just compressed a little better.
     pub is_converted: bool,
     pub notices: Notices,
@@ -30,7 +30,7 @@ pub struct Account {
 
 /// A size before and after.
 #[derive(Clone, Copy, Default)]
-pub struct Sizes {
+pub struct SizeChange {
     pub old: u64,
     pub new: u64,
 }
@@ -40,7 +40,7 @@ pub struct Sizes {
 pub struct Tally {
     pub count: u64,
     pub changed: u64,
-    pub sizes: Sizes,
+    pub sizes: SizeChange,
 }
 
 /// Things to say, each once, in the order in which they first came up.
@@ -55,12 +55,12 @@ pub struct Notice {
     unnamed: usize,
 }
 
-impl Account {
-    pub fn add(&mut self, other: Account) {
+impl ShrinkStats {
+    pub fn add(&mut self, other: ShrinkStats) {
         self.bundles += other.bundles;
         self.code_objects += other.code_objects;
         self.dropped += other.dropped;
-        self.forgone += other.forgone;
+        self.potential_savings += other.potential_savings;
         self.is_converted |= other.is_converted;
         self.notices.merge(other.notices);
         self.side_effects.merge(other.side_effects);
@@ -68,13 +68,13 @@ impl Account {
         self.failures.extend(other.failures);
     }
 
-    /// The account of a kernel file of this size that is dropped.
-    pub fn of_dropped(size: u64) -> Account {
-        Account { dropped: Tally::of_one(size, Some(0)), is_converted: true, ..Account::default() }
+    /// The stats of a kernel file of this size that is dropped.
+    pub fn of_dropped(size: u64) -> ShrinkStats {
+        ShrinkStats { dropped: Tally::of_one(size, Some(0)), is_converted: true, ..ShrinkStats::default() }
     }
 
-    pub fn of_failure(error: Error) -> Account {
-        Account { failures: vec![error], ..Account::default() }
+    pub fn of_failure(error: Error) -> ShrinkStats {
+        ShrinkStats { failures: vec![error], ..ShrinkStats::default() }
     }
 
     /// Whether there was any GPU code to work on, even if it stays as it was or has failed.
@@ -88,20 +88,20 @@ impl Account {
 
     pub fn take_back_changes(&mut self) {
         for tally in [&mut self.bundles, &mut self.code_objects, &mut self.dropped] {
-            *tally = Tally { count: tally.count, changed: 0, sizes: Sizes::unchanged(tally.sizes.old) };
+            *tally = Tally { count: tally.count, changed: 0, sizes: SizeChange::unchanged(tally.sizes.old) };
         }
         self.side_effects = Notices::default();
     }
 }
 
-impl Sizes {
-    pub fn unchanged(size: u64) -> Sizes {
-        Sizes { old: size, new: size }
+impl SizeChange {
+    pub fn unchanged(size: u64) -> SizeChange {
+        SizeChange { old: size, new: size }
     }
 }
 
-impl AddAssign for Sizes {
-    fn add_assign(&mut self, other: Sizes) {
+impl AddAssign for SizeChange {
+    fn add_assign(&mut self, other: SizeChange) {
         self.old = self.old.saturating_add(other.old);
         self.new = self.new.saturating_add(other.new);
     }
@@ -110,7 +110,7 @@ impl AddAssign for Sizes {
 impl Tally {
     /// One thing, with its new size if it changes.
     pub fn of_one(old: u64, new: Option<u64>) -> Tally {
-        Tally { count: 1, changed: new.is_some().into(), sizes: Sizes { old, new: new.unwrap_or(old) } }
+        Tally { count: 1, changed: new.is_some().into(), sizes: SizeChange { old, new: new.unwrap_or(old) } }
     }
 }
 

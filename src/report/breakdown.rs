@@ -17,20 +17,20 @@ struct Breakdown {
     /// The title of the column of sizes that the rows are ranked by.
     size_title: &'static str,
     /// A further column of figures.
-    extra: Option<Extra>,
-    parts: Vec<Part>,
+    extra: Option<ExtraColumn>,
+    parts: Vec<BreakdownRow>,
     whole: u64,
     /// The name for what the parts leave of the whole.
     rest_name: &'static str,
 }
 
 #[derive(Clone, Copy)]
-enum Extra {
+enum ExtraColumn {
     Instances,
     UnpackedSize,
 }
 
-struct Part {
+struct BreakdownRow {
     name: String,
     size: u64,
     /// Its figure in the further column, if the table has one.
@@ -47,10 +47,10 @@ pub fn add(document: &mut Document, report: &Report, by: By, top: usize) {
     let of_unpacked = |parts| Breakdown::of_unpacked(by.title(), report, parts);
     let table = match by {
         By::Kernel | By::Section => of_unpacked(named_parts(by.sizes(report))),
-        By::Template => Breakdown { extra: Some(Extra::Instances), ..of_unpacked(template_parts(report)) },
+        By::Template => Breakdown { extra: Some(ExtraColumn::Instances), ..of_unpacked(template_parts(report)) },
         By::Bundle => Breakdown {
             size_title: "Stored",
-            extra: Some(Extra::UnpackedSize),
+            extra: Some(ExtraColumn::UnpackedSize),
             whole: report.all_code().stored_size,
             ..of_unpacked(bundle_parts(report))
         },
@@ -58,19 +58,19 @@ pub fn add(document: &mut Document, report: &Report, by: By, top: usize) {
     table.add_to(document, top);
 }
 
-fn named_parts(sizes: BTreeMap<&str, u64>) -> Vec<Part> {
-    sizes.into_iter().map(|(name, size)| Part { name: name.to_owned(), size, extra: None }).collect()
+fn named_parts(sizes: BTreeMap<&str, u64>) -> Vec<BreakdownRow> {
+    sizes.into_iter().map(|(name, size)| BreakdownRow { name: name.to_owned(), size, extra: None }).collect()
 }
 
-fn template_parts(report: &Report) -> Vec<Part> {
+fn template_parts(report: &Report) -> Vec<BreakdownRow> {
     let mut parts = Vec::new();
     for (name, template) in rollup::templates(report) {
-        parts.push(Part { name: name.to_owned(), size: template.size, extra: Some(template.instances) });
+        parts.push(BreakdownRow { name: name.to_owned(), size: template.size, extra: Some(template.instances) });
     }
     parts
 }
 
-fn bundle_parts(report: &Report) -> Vec<Part> {
+fn bundle_parts(report: &Report) -> Vec<BreakdownRow> {
     let mut parts = Vec::new();
     for file in &report.files {
         let file_name = file.path.rsplit('/').next().unwrap_or_default();
@@ -82,22 +82,22 @@ fn bundle_parts(report: &Report) -> Vec<Part> {
             if report.files.len() > 1 {
                 name += &format!(" in {file_name}");
             }
-            parts.push(Part { name, size: item.stored_size, extra: Some(item.unpacked_size) });
+            parts.push(BreakdownRow { name, size: item.stored_size, extra: Some(item.unpacked_size) });
         }
     }
     parts
 }
 
-impl Part {
+impl BreakdownRow {
     /// One row that stands for several.
-    fn sum(name: String, parts: &[Part]) -> Part {
+    fn sum(name: String, parts: &[BreakdownRow]) -> BreakdownRow {
         let size = total(parts.iter().map(|part| part.size));
-        Part { name, size, extra: Some(total(parts.iter().filter_map(|part| part.extra))) }
+        BreakdownRow { name, size, extra: Some(total(parts.iter().filter_map(|part| part.extra))) }
     }
 }
 
 impl Breakdown {
-    fn of_unpacked(title: &'static str, report: &Report, parts: Vec<Part>) -> Breakdown {
+    fn of_unpacked(title: &'static str, report: &Report, parts: Vec<BreakdownRow>) -> Breakdown {
         let whole = report.all_code().unpacked_size;
         Breakdown { title, size_title: "Unpacked", extra: None, parts, whole, rest_name: NOT_KERNELS }
     }
@@ -105,17 +105,21 @@ impl Breakdown {
     /// Adds the `top` largest parts, and one row each for the other parts, the rest and the total.
     fn add_to(mut self, document: &mut Document, top: usize) {
         self.parts.sort_by_key(|part| Reverse(part.size));
-        let bar_row = |part: &Part| self.row(part, Cell::Bar { part: part.size, whole: self.whole });
+        let bar_row = |part: &BreakdownRow| self.row(part, Cell::Bar { part: part.size, whole: self.whole });
         let (shown, folded) = self.parts.split_at(top.min(self.parts.len()));
         let mut rows: Vec<Vec<Cell>> = shown.iter().map(bar_row).collect();
         if !folded.is_empty() {
-            rows.push(bar_row(&Part::sum(folded_name(folded.len(), "other"), folded)));
+            rows.push(bar_row(&BreakdownRow::sum(folded_name(folded.len(), "other"), folded)));
         }
-        let all = Part::sum("Total".to_owned(), &self.parts);
+        let all = BreakdownRow::sum("Total".to_owned(), &self.parts);
         if self.whole > all.size {
-            rows.push(bar_row(&Part { name: self.rest_name.to_owned(), size: self.whole - all.size, extra: None }));
+            rows.push(bar_row(&BreakdownRow {
+                name: self.rest_name.to_owned(),
+                size: self.whole - all.size,
+                extra: None,
+            }));
         }
-        rows.push(self.row(&Part { size: self.whole, ..all }, Cell::Empty));
+        rows.push(self.row(&BreakdownRow { size: self.whole, ..all }, Cell::Empty));
         document.heading(format!("GPU code by {}", self.title.to_lowercase()));
         document.table(&self.columns(), rows);
     }
@@ -123,19 +127,19 @@ impl Breakdown {
     fn columns(&self) -> Vec<Column> {
         let mut columns = vec![Column::Number("Share"), Column::Number(self.size_title)];
         match self.extra {
-            Some(Extra::Instances) => columns.push(Column::Number("Instances")),
-            Some(Extra::UnpackedSize) => columns.push(Column::Number("Unpacked")),
+            Some(ExtraColumn::Instances) => columns.push(Column::Number("Instances")),
+            Some(ExtraColumn::UnpackedSize) => columns.push(Column::Number("Unpacked")),
             None => {}
         }
         columns.extend([Column::Bar, Column::Text(self.title)]);
         columns
     }
 
-    fn row(&self, part: &Part, bar: Cell) -> Vec<Cell> {
+    fn row(&self, part: &BreakdownRow, bar: Cell) -> Vec<Cell> {
         let mut cells = vec![Cell::Percent { part: part.size, whole: self.whole }, Cell::Size(part.size)];
         match self.extra {
-            Some(Extra::Instances) => cells.push(part.extra.map_or(Cell::Empty, Cell::Count)),
-            Some(Extra::UnpackedSize) => cells.push(part.extra.map_or(Cell::Empty, Cell::Size)),
+            Some(ExtraColumn::Instances) => cells.push(part.extra.map_or(Cell::Empty, Cell::Count)),
+            Some(ExtraColumn::UnpackedSize) => cells.push(part.extra.map_or(Cell::Empty, Cell::Size)),
             None => {}
         }
         cells.extend([bar, Cell::Text(part.name.clone())]);

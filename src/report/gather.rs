@@ -7,18 +7,18 @@ use super::document::{Cell, Column, Document, Finding, Label};
 use crate::gpu::target;
 use crate::release::loader::Unresolved;
 use crate::support::os;
-use crate::tools::gather::copies::{Copies, FileCopy, State};
+use crate::tools::gather::copies::{Copies, CopyState, FileCopy};
 
 /// Whether the files have been copied, or are only planned.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
+pub enum CopyStage {
     Planned,
     Done,
 }
 
 /// The files that are brought, and whether the folder will work. `not_searched` are the libraries that it
 /// holds where their loader will not look.
-pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: Progress) -> Document {
+pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: CopyStage) -> Document {
     let mut document = Document::default();
     if copies.files.is_empty() {
         document.paragraph("No library from ROCm was copied.");
@@ -49,14 +49,14 @@ pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: Progress
 }
 
 /// The row for one library, or for the files of one kernel folder.
-fn row(group: &[FileCopy], progress: Progress) -> Vec<Cell> {
-    let state = group.iter().map(|copy| copy.state).max().unwrap_or(State::Same);
+fn row(group: &[FileCopy], progress: CopyStage) -> Vec<Cell> {
+    let state = group.iter().map(|copy| copy.state).max().unwrap_or(CopyState::Same);
     let action = match (state, progress) {
-        (State::Differs, Progress::Planned) => "to replace",
-        (State::Differs, Progress::Done) => "replaced",
-        (State::Absent, Progress::Planned) => "to copy",
-        (State::Absent, Progress::Done) => "copied",
-        (State::Same, _) => "up to date",
+        (CopyState::Differs, CopyStage::Planned) => "to replace",
+        (CopyState::Differs, CopyStage::Done) => "replaced",
+        (CopyState::Absent, CopyStage::Planned) => "to copy",
+        (CopyState::Absent, CopyStage::Done) => "copied",
+        (CopyState::Same, _) => "up to date",
     };
     let first = &group[0];
     let name = match (&first.kernel_folder, &first.link_to) {

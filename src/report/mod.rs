@@ -15,7 +15,7 @@ pub mod stats;
 pub mod text;
 pub mod verify;
 
-use crate::release::model::{FileReport, Kind};
+use crate::release::model::{CodeKind, FileReport};
 
 /// A number with its noun, such as `1 file` or `2 files`.
 pub fn count(number: u64, noun: &str) -> String {
@@ -31,7 +31,9 @@ pub fn folded_name(number: usize, noun: &str) -> String {
 /// A row's name, followed in brackets by what its files hold besides HIP bundles.
 pub fn with_remarks(name: &str, files: &[&FileReport]) -> String {
     let mut remarks = Vec::new();
-    for kind in [Kind::CodeObject, Kind::SyclImage, Kind::SmallSyclImage, Kind::Unlinked, Kind::Kpack] {
+    for kind in
+        [CodeKind::CodeObject, CodeKind::SyclImage, CodeKind::SmallSyclImage, CodeKind::Unlinked, CodeKind::Kpack]
+    {
         let number = files.iter().map(|file| file.total(|traits| traits.kind == kind).count).sum();
         if number > 0 {
             remarks.push(describe(kind, number));
@@ -43,13 +45,13 @@ pub fn with_remarks(name: &str, files: &[&FileReport]) -> String {
     if remarks.is_empty() { name.to_owned() } else { format!("{name} ({})", remarks.join(", ")) }
 }
 
-fn describe(kind: Kind, number: u64) -> String {
+fn describe(kind: CodeKind, number: u64) -> String {
     match kind {
-        Kind::Bundle => count(number, "bundle"),
-        Kind::CodeObject => count(number, "bare code object"),
-        Kind::SyclImage => count(number, "SYCL image"),
-        Kind::SmallSyclImage => format!("{} too small to compress", count(number, "SYCL image")),
-        Kind::Unlinked => "unlinked device code, as from -fgpu-rdc".to_owned(),
-        Kind::Kpack => "kpack: the code is in .kpack files".to_owned(),
+        CodeKind::Bundle => count(number, "bundle"),
+        CodeKind::CodeObject => count(number, "bare code object"),
+        CodeKind::SyclImage => count(number, "SYCL image"),
+        CodeKind::SmallSyclImage => format!("{} too small to compress", count(number, "SYCL image")),
+        CodeKind::Unlinked => "unlinked device code, as from -fgpu-rdc".to_owned(),
+        CodeKind::Kpack => "kpack: the code is in .kpack files".to_owned(),
     }
 }

@@ -3,15 +3,15 @@
 use super::count;
 use super::document::{Cell, Document};
 use super::inspect::{difference_columns, difference_row};
-use crate::container::disk_file::Shrunk;
+use crate::container::disk_file::ShrinkSummary;
 use crate::release::model::Difference;
-use crate::repack::stats::{Account, Sizes, Tally};
+use crate::repack::stats::{ShrinkStats, SizeChange, Tally};
 use crate::support::size::human;
 use crate::tools::shrink::Destination;
 
 /// The sizes of the GPU code and of the whole, which is called `name`, before and after.
-pub fn document(shrunk: &Shrunk, name: &str, destination: Destination) -> Document {
-    let Account { bundles, code_objects, dropped, failures, .. } = &shrunk.account;
+pub fn document(shrunk: &ShrinkSummary, name: &str, destination: Destination) -> Document {
+    let ShrinkStats { bundles, code_objects, dropped, failures, .. } = &shrunk.stats;
     let rewritten =
         |tally: &Tally, noun: &str| format!("({} of {} rewritten)", tally.changed, count(tally.count, noun));
     let mut rows = Vec::new();
@@ -33,10 +33,10 @@ pub fn document(shrunk: &Shrunk, name: &str, destination: Destination) -> Docume
     }
     let mut document = Document::default();
     document.table(&difference_columns(""), rows);
-    if shrunk.unpacked.is_none() && shrunk.account.is_converted {
+    if shrunk.unpacked.is_none() && shrunk.stats.is_converted {
         document.paragraph("That is the installed size. A download gains less, and a tar.zst or tar.xz can even grow.");
     }
-    if let Some(saving) = forgone_saving(&shrunk.account) {
+    if let Some(saving) = potential_saving(&shrunk.stats) {
         document.paragraph(format!("{saving} more."));
     }
     match failures.len() {
@@ -52,24 +52,24 @@ pub fn document(shrunk: &Shrunk, name: &str, destination: Destination) -> Docume
     document
 }
 
-fn row(name: String, Sizes { old, new }: Sizes) -> Vec<Cell> {
+fn row(name: String, SizeChange { old, new }: SizeChange) -> Vec<Cell> {
     difference_row(&Difference { name, old, new })
 }
 
-fn forgone_saving(account: &Account) -> Option<String> {
-    let Tally { count: files, sizes, .. } = account.forgone;
+fn potential_saving(stats: &ShrinkStats) -> Option<String> {
+    let Tally { count: files, sizes, .. } = stats.potential_savings;
     let saving = sizes.old.checked_sub(sizes.new).filter(|&saving| saving > 0)?;
     Some(format!("On {}, --kernel-files would save {}", count(files, "kernel file"), human(saving)))
 }
 
-pub fn notices(account: &Account) -> Vec<String> {
-    let skipped = account.skipped.iter().map(|notice| format!("left as it is: {notice}"));
-    skipped.chain(account.notices.iter().chain(account.side_effects.iter()).map(ToString::to_string)).collect()
+pub fn notices(stats: &ShrinkStats) -> Vec<String> {
+    let skipped = stats.skipped.iter().map(|notice| format!("left as it is: {notice}"));
+    skipped.chain(stats.notices.iter().chain(stats.side_effects.iter()).map(ToString::to_string)).collect()
 }
 
 /// Why there was nothing to work on in the inputs that are called `name`.
-pub fn nothing_to_shrink(name: &str, account: &Account) -> String {
-    let reason = match (forgone_saving(account), account.skipped.iter().next()) {
+pub fn nothing_to_shrink(name: &str, stats: &ShrinkStats) -> String {
+    let reason = match (potential_saving(stats), stats.skipped.iter().next()) {
         (Some(saving), _) => format!("it holds no bundles. {saving}"),
         (None, Some(skipped)) if skipped.files() == name => skipped.text.clone(),
         (None, Some(skipped)) => skipped.to_string(),

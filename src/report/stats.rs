@@ -15,7 +15,7 @@ const MAX_REASONS: usize = 20;
 
 /// The sums of a record. It is also what `stats --format json` prints.
 #[derive(Default, Serialize)]
-pub struct Summary {
+pub struct BuildSummary {
     schema: u32,
     /// Every line, HIP or not.
     pub commands: u64,
@@ -45,9 +45,9 @@ pub struct Summary {
 #[derive(Default, Serialize)]
 struct Reasons(BTreeMap<String, u64>);
 
-impl Summary {
-    pub fn new() -> Summary {
-        Summary { schema: build_log::SCHEMA, ..Summary::default() }
+impl BuildSummary {
+    pub fn new() -> BuildSummary {
+        BuildSummary { schema: build_log::SCHEMA, ..BuildSummary::default() }
     }
 
     pub fn add(&mut self, line: Line) {
@@ -113,7 +113,7 @@ impl Summary {
     }
 
     fn code_sentence(&self) -> Option<String> {
-        let Summary { code_before: before, code_after: after, .. } = *self;
+        let BuildSummary { code_before: before, code_after: after, .. } = *self;
         let share = percent(after, before);
         (before > 0).then(|| format!("GPU code: {} before, {} after ({share}).", human(before), human(after)))
     }

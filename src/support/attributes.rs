@@ -11,7 +11,7 @@ pub use self::system::{copy_node, is_signed, link_count, make_own_folder};
 /// What a copy could not be given. It is shown as a noun.
 #[derive(Clone, PartialEq)]
 #[cfg_attr(not(unix), allow(dead_code))]
-pub enum Loss {
+pub enum LostAttribute {
     Owner,
     /// The setuid or setgid bit, which would have lent another user's rights than before.
     SetId,
@@ -19,12 +19,12 @@ pub enum Loss {
 }
 
 /// Gives an open file the owner, mode and extended attributes of `original`, as far as this user may.
-pub fn copy(original: &Path, metadata: &Metadata, file: &File) -> io::Result<Vec<Loss>> {
+pub fn copy(original: &Path, metadata: &Metadata, file: &File) -> io::Result<Vec<LostAttribute>> {
     system::copy(original, metadata, file)
 }
 
 /// Gives a folder all that `original` has.
-pub fn copy_to_folder(original: &Path, metadata: &Metadata, folder: &Path) -> io::Result<Vec<Loss>> {
+pub fn copy_to_folder(original: &Path, metadata: &Metadata, folder: &Path) -> io::Result<Vec<LostAttribute>> {
     copy_date(metadata, folder)?;
     if cfg!(unix) { copy(original, metadata, &File::open(folder)?) } else { Ok(Vec::new()) }
 }
@@ -35,12 +35,12 @@ pub fn copy_date(metadata: &Metadata, path: &Path) -> io::Result<()> {
     filetime::set_symlink_file_times(path, FileTime::from_last_access_time(metadata), modified)
 }
 
-impl fmt::Display for Loss {
+impl fmt::Display for LostAttribute {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Loss::Owner => out.write_str("owner or group"),
-            Loss::SetId => out.write_str("setuid or setgid bit"),
-            Loss::ExtendedAttribute(name) => write!(out, "extended attribute {name}"),
+            LostAttribute::Owner => out.write_str("owner or group"),
+            LostAttribute::SetId => out.write_str("setuid or setgid bit"),
+            LostAttribute::ExtendedAttribute(name) => write!(out, "extended attribute {name}"),
         }
     }
 }
@@ -55,7 +55,7 @@ mod system {
 
     use xattr::FileExt;
 
-    use super::Loss;
+    use super::LostAttribute;
     use crate::support::os;
 
     const SET_USER: u32 = 0o4000;
@@ -66,7 +66,7 @@ mod system {
     const ACCESS_LISTS: [&str; 2] = ["system.posix_acl_access", "system.posix_acl_default"];
 
     /// The order matters: a new owner clears setuid and capabilities, and a read-only mode forbids attributes.
-    pub fn copy(original: &Path, metadata: &Metadata, file: &File) -> io::Result<Vec<Loss>> {
+    pub fn copy(original: &Path, metadata: &Metadata, file: &File) -> io::Result<Vec<LostAttribute>> {
         let mut losses = Vec::new();
         if fchown(file, Some(metadata.uid()), Some(metadata.gid())).is_err() {
             // An ordinary user can still choose among their own groups. What was kept is checked below.
@@ -76,7 +76,11 @@ mod system {
         let mut mode = metadata.mode();
         for (is_kept, set_id) in [(now.uid() == metadata.uid(), SET_USER), (now.gid() == metadata.gid(), SET_GROUP)] {
             if !is_kept {
-                losses.push(if mode & set_id != 0 && metadata.is_file() { Loss::SetId } else { Loss::Owner });
+                losses.push(if mode & set_id != 0 && metadata.is_file() {
+                    LostAttribute::SetId
+                } else {
+                    LostAttribute::Owner
+                });
                 mode &= !set_id;
             }
         }
@@ -89,7 +93,7 @@ mod system {
             if file.get_xattr(&name).ok().flatten() != value
                 && file.set_xattr(&name, &value.unwrap_or_default()).is_err()
             {
-                losses.push(Loss::ExtendedAttribute(os::show(&name)));
+                losses.push(LostAttribute::ExtendedAttribute(os::show(&name)));
             }
         }
         file.set_permissions(Permissions::from_mode(mode))?;
@@ -123,7 +127,7 @@ mod system {
     }
 
     /// Makes a symbolic link, pipe or device like `original`.
-    pub fn copy_node(original: &Path, metadata: &Metadata, path: &Path) -> io::Result<Vec<Loss>> {
+    pub fn copy_node(original: &Path, metadata: &Metadata, path: &Path) -> io::Result<Vec<LostAttribute>> {
         if metadata.is_symlink() {
             symlink(fs::read_link(original)?, path)?;
         } else {
@@ -132,7 +136,7 @@ mod system {
         }
         super::copy_date(metadata, path)?;
         let is_owner_kept = lchown(path, Some(metadata.uid()), Some(metadata.gid())).is_ok();
-        Ok(if is_owner_kept { Vec::new() } else { vec![Loss::Owner] })
+        Ok(if is_owner_kept { Vec::new() } else { vec![LostAttribute::Owner] })
     }
 
     #[cfg(target_os = "linux")]
@@ -154,10 +158,10 @@ mod system {
     use std::os::windows::fs::{FileTypeExt, symlink_dir, symlink_file};
     use std::path::Path;
 
-    use super::Loss;
+    use super::LostAttribute;
 
     /// Only the read-only flag is copied. The file gets its folder's access list.
-    pub fn copy(_original: &Path, metadata: &Metadata, file: &File) -> io::Result<Vec<Loss>> {
+    pub fn copy(_original: &Path, metadata: &Metadata, file: &File) -> io::Result<Vec<LostAttribute>> {
         file.set_permissions(metadata.permissions())?;
         Ok(Vec::new())
     }
@@ -176,7 +180,7 @@ mod system {
     }
 
     /// Makes a symbolic link like `original`.
-    pub fn copy_node(original: &Path, metadata: &Metadata, path: &Path) -> io::Result<Vec<Loss>> {
+    pub fn copy_node(original: &Path, metadata: &Metadata, path: &Path) -> io::Result<Vec<LostAttribute>> {
         let target = fs::read_link(original)?;
         if metadata.file_type().is_symlink_dir() {
             symlink_dir(target, path)?

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::seeded;
 use crate::binary::format::Format;
-use crate::container::walk::{Event, File, Origin, Walker};
+use crate::container::walk::{Origin, WalkEvent, WalkedFile, Walker};
 use crate::support::size::Growth;
 
 const ELF_START: &[u8] = b"\x7fELF\x02\x01";
@@ -41,10 +41,10 @@ proptest! {
     fn a_file_with_holes_comes_back_whole(pieces in pieces()) {
         let (tar, whole) = sparse_tar(&pieces);
         let mut members = Vec::new();
-        let mut visit = |event| if let Event::File(File { format: Format::Elf, data, .. }) = event {
+        let mut visit = |event| if let WalkEvent::File(WalkedFile { format: Format::Elf, data, .. }) = event {
             members.push(data.to_vec().unwrap());
         };
-        let file = File { path: "t".to_owned(), format: Format::of(&tar), data: tar.into(), origin: Origin::Named };
+        let file = WalkedFile { path: "t".to_owned(), format: Format::of(&tar), data: tar.into(), origin: Origin::Named };
         Walker::new(&mut visit).in_memory(file);
         prop_assert_eq!(members, [whole]);
     }

@@ -7,7 +7,7 @@ use crate::binary::format::Format;
 use crate::binary::{bitcode, find};
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::BundleVersion;
-use crate::gpu::bundle::write::{Contents, Zstd};
+use crate::gpu::bundle::write::{NewBundle, Zstd};
 use crate::gpu::code::Code;
 use crate::gpu::target::{self, Target};
 use crate::support::span::{Span, Spool};
@@ -202,7 +202,7 @@ proptest! {
     fn pruning_and_compressing_keep_the_code((payloads, bytes) in any_bundle(), version in 2..4_u16) {
         let version = BundleVersion::try_from(version).unwrap();
         let source = Bundle::read(&Span::from(bytes)).unwrap();
-        let contents = Contents::of(&source, |entry| entry.arch() == "gfx1100");
+        let contents = NewBundle::of(&source, |entry| entry.arch() == "gfx1100");
         let packing = contents.compressed(version, Zstd { level: 3, threads: 1 }, &Spool::default(), &|_| ()).unwrap();
         let result = Bundle::read(&packing.stored(contents.size)).unwrap();
         prop_assert!(result.check().is_ok() && result.version() == Some(version));

@@ -4,17 +4,18 @@ use super::bundles::{compressed, plain};
 use crate::container::budget::Budget;
 use crate::gpu::bundle::write::Zstd;
 use crate::gpu::target::Target;
-use crate::repack::options::Options;
-use crate::repack::{Input, Job, proof};
+use crate::repack::options::ShrinkOptions;
+use crate::repack::{InputFile, ShrinkJob, proof};
 use crate::support::cores::Cores;
 use crate::support::span::Spool;
 
 /// The proof's objection to `after` as a rewrite of `before` that keeps these GPUs; empty if it has none.
 fn objection(before: Vec<u8>, after: Vec<u8>, keep: &str) -> String {
     let keep = Target::parse_list(keep).unwrap();
-    let options = Options { keep: &keep, ..Options::compressing(Zstd { level: 1, threads: 1 }) };
-    let job = Job { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
-    match proof::prove(&Input::new("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
+    let options = ShrinkOptions { keep: &keep, ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 }) };
+    let job =
+        ShrinkJob { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
+    match proof::prove(&InputFile::new("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
         Ok(()) => String::new(),
         Err(error) => format!("{error:#}"),
     }

@@ -20,7 +20,7 @@ use crate::support::span::Span;
 const RAW_SIZE: u64 = offset_of!(ImageSectionHeader, size_of_raw_data) as u64;
 
 /// The file with these layouts in its sections, with every reference to them mended, and without its `signature`.
-pub fn assemble(file: &Coff, layouts: &Layouts, signature: &Span) -> Result<Span> {
+pub fn rebuild(file: &Coff, layouts: &Layouts, signature: &Span) -> Result<Span> {
     if file.machine != pe::IMAGE_FILE_MACHINE_AMD64 {
         return Err(not_understood("it is not for x86-64"));
     }

@@ -97,7 +97,7 @@ pub struct Directory {
 }
 
 /// A file whose header is read, and whose section table is not yet.
-struct Header {
+struct CoffHeader {
     file: Coff,
     sections_at: u64,
     section_count: u64,
@@ -113,7 +113,7 @@ impl CoffSection {
 impl Coff {
     pub fn read(data: &Span) -> Result<Coff> {
         let head = data.head(64)?;
-        let Header { mut file, sections_at, section_count } =
+        let CoffHeader { mut file, sections_at, section_count } =
             if starts_big_coff_object(&head) { big_header(data)? } else { header(data, &head)? };
         if section_count > MAX_SECTIONS {
             return Err(data.fault(sections_at, "the section table has an absurd size"));
@@ -274,7 +274,7 @@ fn little_endian(bytes: &[u8]) -> u64 {
 }
 
 /// Reads the header of an image or of an ordinary object.
-fn header(data: &Span, head: &[u8]) -> Result<Header> {
+fn header(data: &Span, head: &[u8]) -> Result<CoffHeader> {
     let is_image = head.starts_with(b"MZ");
     let at = if is_image { u64::from(data.u32(PE_OFFSET_FIELD as u64, "the DOS header")?) + 4 } else { 0 };
     let raw: ImageFileHeader = data.get(at, "the COFF header")?;
@@ -293,10 +293,10 @@ fn header(data: &Span, head: &[u8]) -> Result<Header> {
         symbol_size: 18,
     };
     let sections_at = at + size_of::<ImageFileHeader>() as u64 + optional.len();
-    Ok(Header { file, sections_at, section_count: raw.number_of_sections.get(LE).into() })
+    Ok(CoffHeader { file, sections_at, section_count: raw.number_of_sections.get(LE).into() })
 }
 
-fn big_header(data: &Span) -> Result<Header> {
+fn big_header(data: &Span) -> Result<CoffHeader> {
     let raw: AnonObjectHeaderBigobj = data.get(0, "the COFF header")?;
     let file = Coff {
         data: data.clone(),
@@ -308,7 +308,7 @@ fn big_header(data: &Span) -> Result<Header> {
         symbol_size: 20,
     };
     let sections_at = size_of::<AnonObjectHeaderBigobj>() as u64;
-    Ok(Header { file, sections_at, section_count: raw.number_of_sections.get(LE).into() })
+    Ok(CoffHeader { file, sections_at, section_count: raw.number_of_sections.get(LE).into() })
 }
 
 fn image(optional: &Span, header: &ImageFileHeader) -> Result<Image> {

@@ -8,11 +8,11 @@ use object::LittleEndian as LE;
 use object::pe::{self, ImageDebugDirectory, ImageOptionalHeader64, ImageSectionHeader};
 
 use super::{Coff, Image, SECTION_CHECKSUM, SECTION_OFFSET_FIELDS, SYMBOL_VALUE};
-use crate::binary::proof::{Comparison, field};
+use crate::binary::proof::{ByteComparison, field};
 use crate::support::span::Span;
 
 /// Checks that what refers to bundles or to file offsets has followed them, and excuses those fields.
-pub fn check_tables(old: &Coff, new: &Coff, comparison: &mut Comparison) -> Result<()> {
+pub fn check_tables(old: &Coff, new: &Coff, comparison: &mut ByteComparison) -> Result<()> {
     let mut fields = vec![field::<u32>(old.symbols_field, 0)];
     for (index, section) in old.sections.iter().enumerate() {
         fields.extend(SECTION_OFFSET_FIELDS.map(|offset| field::<u32>(section.header_at, offset)));
@@ -45,7 +45,7 @@ pub fn check_tables(old: &Coff, new: &Coff, comparison: &mut Comparison) -> Resu
 }
 
 /// Returns the fields that it has checked.
-fn check_symbols(old: &Coff, new: &Coff, comparison: &Comparison) -> Result<Vec<Range<u64>>> {
+fn check_symbols(old: &Coff, new: &Coff, comparison: &ByteComparison) -> Result<Vec<Range<u64>>> {
     let mut fields = Vec::new();
     for (before, after) in old.symbols()?.iter().zip(new.symbols()?) {
         let Some(section) = comparison.bundle_section(before.section) else { continue };
@@ -64,7 +64,7 @@ fn check_symbols(old: &Coff, new: &Coff, comparison: &Comparison) -> Result<Vec<
 }
 
 /// Checks an object's pointers, which hold their own addends. Returns those that it has checked.
-fn check_relocations(old: &Coff, new: &Coff, comparison: &Comparison) -> Result<Vec<Range<u64>>> {
+fn check_relocations(old: &Coff, new: &Coff, comparison: &ByteComparison) -> Result<Vec<Range<u64>>> {
     let old_symbols = old.symbols()?;
     let new_symbols = new.symbols()?;
     let mut fields = Vec::new();

@@ -15,7 +15,7 @@ use crate::support::span::Span;
 pub struct Anatomy {
     pub kernels: Vec<Kernel>,
     /// The bytes of each kind, which add up to the size of the code object.
-    pub sizes: BTreeMap<Content, u64>,
+    pub sizes: BTreeMap<ContentKind, u64>,
 }
 
 /// A function that the host can launch.
@@ -26,7 +26,7 @@ pub struct Kernel {
 
 /// A kind of bytes in GPU code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Content {
+pub enum ContentKind {
     Kernels,
     /// The functions that kernels call, and the padding between functions.
     OtherCode,
@@ -45,7 +45,7 @@ pub enum Content {
 
 /// Where a function begins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct FunctionStart {
     section: usize,
     /// Its offset in that section.
     offset: u64,
@@ -53,7 +53,7 @@ struct Place {
 
 /// A kernel as its symbol gives it.
 struct Declared {
-    place: Place,
+    place: FunctionStart,
     /// Zero if the assembly source has no `.size` directive, as Tensile's has not.
     size: u64,
 }
@@ -64,21 +64,21 @@ struct Functions {
     /// The kernels, by mangled name.
     kernels: BTreeMap<Vec<u8>, Declared>,
     /// Where each function begins, be it a kernel or not.
-    starts: BTreeSet<Place>,
+    starts: BTreeSet<FunctionStart>,
 }
 
-impl Content {
+impl ContentKind {
     /// Its name in tables and in JSON.
     pub fn name(self) -> &'static str {
         match self {
-            Content::Kernels => "kernels",
-            Content::OtherCode => "other code",
-            Content::Metadata => "metadata",
-            Content::Symbols => "symbols",
-            Content::Data => "data",
-            Content::DebugInformation => "debug information",
-            Content::Headers => "headers and padding",
-            Content::Intermediate => "bitcode, SPIR-V and SYCL",
+            ContentKind::Kernels => "kernels",
+            ContentKind::OtherCode => "other code",
+            ContentKind::Metadata => "metadata",
+            ContentKind::Symbols => "symbols",
+            ContentKind::Data => "data",
+            ContentKind::DebugInformation => "debug information",
+            ContentKind::Headers => "headers and padding",
+            ContentKind::Intermediate => "bitcode, SPIR-V and SYCL",
         }
     }
 }
@@ -87,25 +87,25 @@ impl Anatomy {
     /// Measures the code for one architecture. It reads the tables alone, so the code may be of any size.
     pub fn read(code: &Span) -> Result<Anatomy> {
         if CodeObject::from_header(&code.head(CodeObject::HEADER_SIZE)?).is_none() {
-            return Ok(Anatomy { kernels: Vec::new(), sizes: [(Content::Intermediate, code.len())].into() });
+            return Ok(Anatomy { kernels: Vec::new(), sizes: [(ContentKind::Intermediate, code.len())].into() });
         }
         let file = Elf::read(code)?;
-        let mut sizes: BTreeMap<Content, u64> = BTreeMap::new();
+        let mut sizes: BTreeMap<ContentKind, u64> = BTreeMap::new();
         let mut unclaimed = code.len();
-        let contents: Vec<Content> =
+        let contents: Vec<ContentKind> =
             (0..file.sections.len()).map(|index| content_of(&file, index)).collect::<Result<_>>()?;
         for (section, content) in file.sections.iter().zip(&contents) {
             let size = file.bytes_of(section)?.len();
             unclaimed = unclaimed.checked_sub(size).ok_or_else(|| code.fault(0, "its sections overlap"))?;
             *sizes.entry(*content).or_default() += size;
         }
-        *sizes.entry(Content::Headers).or_default() += unclaimed;
+        *sizes.entry(ContentKind::Headers).or_default() += unclaimed;
 
         let kernels = Functions::read(&file, &contents)?.measure_kernels(&file);
         let kernel_bytes: u64 = kernels.iter().map(|kernel| kernel.code_size).sum();
         // Each kernel lies in a section that was counted as other code, and no two overlap.
-        *sizes.entry(Content::OtherCode).or_default() -= kernel_bytes;
-        sizes.insert(Content::Kernels, kernel_bytes);
+        *sizes.entry(ContentKind::OtherCode).or_default() -= kernel_bytes;
+        sizes.insert(ContentKind::Kernels, kernel_bytes);
         sizes.retain(|_, size| *size > 0);
         Ok(Anatomy { kernels, sizes })
     }
@@ -120,23 +120,23 @@ pub fn kernels(code: &[u8]) -> Result<Vec<Kernel>> {
 }
 
 /// What a section holds. Code counts as other code until its kernels are found.
-fn content_of(file: &Elf, index: usize) -> Result<Content> {
+fn content_of(file: &Elf, index: usize) -> Result<ContentKind> {
     let section = file.section(index)?;
     let name = file.name(section);
     let header: SectionHeader64<LE> = file.data.get(file.section_header_at(index), "a section's header")?;
     Ok(match section.kind {
-        elf::SHT_NOTE => Content::Metadata,
-        elf::SHT_SYMTAB | elf::SHT_DYNSYM | elf::SHT_STRTAB | elf::SHT_HASH | elf::SHT_GNU_HASH => Content::Symbols,
-        _ if name.starts_with(b".debug") || name.starts_with(b".rela.debug") => Content::DebugInformation,
-        _ if header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR) => Content::OtherCode,
-        elf::SHT_PROGBITS if section.is_loaded => Content::Data,
-        _ => Content::Headers,
+        elf::SHT_NOTE => ContentKind::Metadata,
+        elf::SHT_SYMTAB | elf::SHT_DYNSYM | elf::SHT_STRTAB | elf::SHT_HASH | elf::SHT_GNU_HASH => ContentKind::Symbols,
+        _ if name.starts_with(b".debug") || name.starts_with(b".rela.debug") => ContentKind::DebugInformation,
+        _ if header.sh_flags.get(LE).contains(elf::SHF_EXECINSTR) => ContentKind::OtherCode,
+        elf::SHT_PROGBITS if section.is_loaded => ContentKind::Data,
+        _ => ContentKind::Headers,
     })
 }
 
 impl Functions {
     /// `contents` says what each section holds.
-    fn read(file: &Elf, contents: &[Content]) -> Result<Functions> {
+    fn read(file: &Elf, contents: &[ContentKind]) -> Result<Functions> {
         let mut functions = Functions::default();
         for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
             if let Some(table) = SymbolTable::read(file, kind)? {
@@ -146,12 +146,12 @@ impl Functions {
         Ok(functions)
     }
 
-    fn add(&mut self, file: &Elf, contents: &[Content], table: &SymbolTable) -> Result<()> {
+    fn add(&mut self, file: &Elf, contents: &[ContentKind], table: &SymbolTable) -> Result<()> {
         let symbols = table.of_kinds(&[elf::STT_FUNC, elf::STT_OBJECT])?;
         // A kernel is a function with a descriptor of the same name.
         let described: HashSet<&[u8]> = symbols.iter().filter_map(|symbol| symbol.name.strip_suffix(b".kd")).collect();
         for symbol in symbols.iter().filter(|symbol| symbol.kind == elf::STT_FUNC) {
-            let code_section = symbol.section.filter(|index| contents.get(*index) == Some(&Content::OtherCode));
+            let code_section = symbol.section.filter(|index| contents.get(*index) == Some(&ContentKind::OtherCode));
             let Some(place) = code_section.and_then(|index| place_in(file, index, symbol.value)) else {
                 continue;
             };
@@ -166,7 +166,7 @@ impl Functions {
     /// A kernel ends where its symbol says, or else where the next function or its section's end is. Of several
     /// names for the same code, the first gets the bytes.
     fn measure_kernels(mut self, file: &Elf) -> Vec<Kernel> {
-        let mut measured: BTreeSet<Place> = BTreeSet::new();
+        let mut measured: BTreeSet<FunctionStart> = BTreeSet::new();
         let mut kernels = Vec::new();
         while let Some((mangled_name, Declared { place, size })) = self.kernels.pop_first() {
             let next = self.starts.range(place..).nth(1).filter(|next| next.section == place.section);
@@ -184,9 +184,9 @@ impl Functions {
 }
 
 /// The place of a symbol, if it lies inside the bytes of its section.
-fn place_in(file: &Elf, index: usize, value: u64) -> Option<Place> {
+fn place_in(file: &Elf, index: usize, value: u64) -> Option<FunctionStart> {
     let section = file.sections.get(index)?;
     let offset = value.checked_sub(section.address)?;
     let is_inside = section.has_bytes() && offset < section.size;
-    is_inside.then_some(Place { section: index, offset })
+    is_inside.then_some(FunctionStart { section: index, offset })
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf::{self as abi, FileHeader64, Rela64, SectionHeader64, Sym64};
 
-use super::phdr::{self, Cut, Loss, Padding};
+use super::phdr::{self, Cut, Padding, PhdrLoss};
 use super::{Elf, ElfSection, ElfSymbol, Segment};
 use crate::binary::edits::Edits;
 use crate::binary::rebuild::{FileSize, Layout, Layouts};
@@ -23,13 +23,13 @@ const DEBUG_FILE_NOTICE: &str = "its separate debug file still serves debuggers,
 
 /// The file with these layouts in its sections, with every reference to them mended, and without its `signature`.
 /// Also returns what that has cost it.
-pub fn assemble(
+pub fn rebuild(
     file: &Elf,
     layouts: &Layouts,
     signature: &Span,
     freed_pages: FreedPages,
     notice: &mut dyn FnMut(&str),
-) -> Result<(Span, Option<Loss>)> {
+) -> Result<(Span, Option<PhdrLoss>)> {
     if file.is_linked() && file.machine() != abi::EM_X86_64 {
         return Err(not_understood("it is not for x86-64"));
     }
@@ -38,7 +38,7 @@ pub fn assemble(
     }
     let mut edits = Edits::new(&file.data);
     let header_field = |index: usize, offset: usize| file.section_header_at(index) + offset as u64;
-    let mut outcome = Outcome::default();
+    let mut outcome = PhdrChange::default();
     for (section, layout) in &layouts.sections {
         if file.is_linked() {
             outcome = cut(file, section, layout, layouts.file_size, freed_pages, &mut edits)?;
@@ -181,12 +181,12 @@ const NO_SPARE_ENTRY: &str = "it has no spare program header, so no page can be 
 
 /// What freeing a program header has meant for the rest of the file.
 #[derive(Default)]
-pub struct Outcome {
-    pub loss: Option<Loss>,
+pub struct PhdrChange {
+    pub loss: Option<PhdrLoss>,
     padding: Option<Padding>,
 }
 
-impl Outcome {
+impl PhdrChange {
     /// The new file offset of a section or segment.
     pub fn new_offset(&self, offset: u64, address: u64, edits: &Edits) -> u64 {
         match self.padding {
@@ -207,7 +207,7 @@ pub fn cut(
     file_size: FileSize,
     freed_pages: FreedPages,
     edits: &mut Edits,
-) -> Result<Outcome> {
+) -> Result<PhdrChange> {
     let home = home_of(file, section)?;
     let alignment = file.loads().map(|load| load.alignment).fold(PAGE, u64::max);
     let mut dropped = match file_size {
@@ -215,7 +215,7 @@ pub fn cut(
         FileSize::MustStay => 0,
     };
     let mut table = file.segments.clone();
-    let mut outcome = Outcome::default();
+    let mut outcome = PhdrChange::default();
     if dropped > 0 {
         let new_end = section.data.origin() + layout.content.len();
         match tail_of(file, &table[home], section)? {
@@ -223,12 +223,12 @@ pub fn cut(
             Some(tail) => match (phdr::find(file, &Cut { home, len: dropped, alignment })?, freed_pages) {
                 (Some(spare), _) => {
                     end_at(&mut table[home], new_end);
-                    if let Some(heir) = spare.heir {
-                        table[heir.index] = heir.segment;
+                    if let Some(merged) = spare.merged {
+                        table[merged.index] = merged.segment;
                     }
                     table.insert(home + 1, tail);
                     table.remove(if spare.index > home { spare.index + 1 } else { spare.index });
-                    outcome = Outcome { loss: spare.loss, padding: spare.padding };
+                    outcome = PhdrChange { loss: spare.loss, padding: spare.padding };
                 }
                 (None, FreedPages::MayStay) => dropped = 0,
                 (None, FreedPages::MustBeDropped) => return Err(Refusal(NO_SPARE_ENTRY.to_owned()).into()),

@@ -11,7 +11,7 @@ use super::{Elf, Segment};
 
 /// What a file gives up for the entry, when no way is free of cost.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Loss {
+pub enum PhdrLoss {
     /// The `PT_NOTE` that holds the build id and nothing else.
     BuildIdHeader,
     /// A library's `PT_PHDR`, which describes the table itself.
@@ -21,16 +21,16 @@ pub enum Loss {
 }
 
 /// An entry that can go.
-pub struct Spare {
+pub struct FreedPhdr {
     pub index: usize,
     /// The entry that takes over its range, if one has to.
-    pub heir: Option<Heir>,
+    pub merged: Option<Merged>,
     pub padding: Option<Padding>,
-    pub loss: Option<Loss>,
+    pub loss: Option<PhdrLoss>,
 }
 
 /// An entry of the table, with the range that it has from now on.
-pub struct Heir {
+pub struct Merged {
     pub index: usize,
     pub segment: Segment,
 }
@@ -54,31 +54,31 @@ pub struct Cut {
     pub alignment: u64,
 }
 
-impl Loss {
+impl PhdrLoss {
     pub fn notice(self) -> &'static str {
         match self {
-            Loss::BuildIdHeader => {
+            PhdrLoss::BuildIdHeader => {
                 "its build id is now found through its section only, as readelf and debuggers do; a core dump will lack it"
             }
-            Loss::OwnHeader => "it no longer has a PT_PHDR entry, as GNU ld's libraries have none",
-            Loss::SeparateCode => "its headers now share the code's segment, as with -z noseparate-code",
+            PhdrLoss::OwnHeader => "it no longer has a PT_PHDR entry, as GNU ld's libraries have none",
+            PhdrLoss::SeparateCode => "its headers now share the code's segment, as with -z noseparate-code",
         }
     }
 }
 
-impl Spare {
-    fn at(index: usize) -> Spare {
-        Spare { index, heir: None, padding: None, loss: None }
+impl FreedPhdr {
+    fn at(index: usize) -> FreedPhdr {
+        FreedPhdr { index, merged: None, padding: None, loss: None }
     }
 
     /// The second of two entries, once the first has become `both`.
-    fn by_joining(first: usize, second: usize, both: Segment) -> Spare {
-        Spare { heir: Some(Heir { index: first, segment: both }), ..Spare::at(second) }
+    fn by_joining(first: usize, second: usize, both: Segment) -> FreedPhdr {
+        FreedPhdr { merged: Some(Merged { index: first, segment: both }), ..FreedPhdr::at(second) }
     }
 }
 
 /// The entry that costs least.
-pub fn find(file: &Elf, cut: &Cut) -> Result<Option<Spare>> {
+pub fn find(file: &Elf, cut: &Cut) -> Result<Option<FreedPhdr>> {
     if let Some(spare) = needless_entry(file).or_else(|| joined_notes(file)) {
         return Ok(Some(spare));
     }
@@ -92,21 +92,21 @@ fn of_kind(file: &Elf, kind: abi::ProgramType) -> Vec<(usize, &Segment)> {
 }
 
 /// An unused entry, or a `PT_NOTE` whose whole content `PT_GNU_PROPERTY` describes too.
-fn needless_entry(file: &Elf) -> Option<Spare> {
+fn needless_entry(file: &Elf) -> Option<FreedPhdr> {
     let properties = file.segments.iter().find(|segment| segment.kind == abi::PT_GNU_PROPERTY);
     let is_needless = |segment: &Segment| match segment.kind {
         abi::PT_NULL => true,
         abi::PT_NOTE => properties == Some(&Segment { kind: abi::PT_GNU_PROPERTY, ..*segment }),
         _ => false,
     };
-    file.segments.iter().position(is_needless).map(Spare::at)
+    file.segments.iter().position(is_needless).map(FreedPhdr::at)
 }
 
 /// Two `PT_NOTE`s, one right after the other, that read the same as one.
-fn joined_notes(file: &Elf) -> Option<Spare> {
+fn joined_notes(file: &Elf) -> Option<FreedPhdr> {
     let entries = of_kind(file, abi::PT_NOTE);
     entries.array_windows().find_map(|[(first_index, first), (second_index, second)]| {
-        Some(Spare::by_joining(*first_index, *second_index, notes_as_one(file, first, second)?))
+        Some(FreedPhdr::by_joining(*first_index, *second_index, notes_as_one(file, first, second)?))
     })
 }
 
@@ -130,7 +130,7 @@ fn notes_as_one(file: &Elf, first: &Segment, second: &Segment) -> Option<Segment
 }
 
 /// Two neighbouring segments with the same permissions. lld and mold write two for data where GNU ld writes one.
-fn joined_data(file: &Elf, cut: &Cut) -> Result<Option<Spare>> {
+fn joined_data(file: &Elf, cut: &Cut) -> Result<Option<FreedPhdr>> {
     let home = &file.segments[cut.home];
     for [(first_index, first), (second_index, second)] in of_kind(file, abi::PT_LOAD).array_windows() {
         let follows_home = *first_index > cut.home && first.offset >= home.offset + home.file_size;
@@ -146,7 +146,7 @@ fn joined_data(file: &Elf, cut: &Cut) -> Result<Option<Spare>> {
                 ..**first
             };
             let padding = Some(Padding { at: second.offset, address: second.address, len });
-            return Ok(Some(Spare { padding, ..Spare::by_joining(*first_index, *second_index, both) }));
+            return Ok(Some(FreedPhdr { padding, ..FreedPhdr::by_joining(*first_index, *second_index, both) }));
         }
     }
     Ok(None)
@@ -164,24 +164,24 @@ fn is_only_padding_between(file: &Elf, first: &Segment, second: &Segment) -> Res
         && file.data.part(start, len, "padding")?.skip_zeros(0)?.is_none())
 }
 
-fn build_id_header(file: &Elf) -> Option<Spare> {
+fn build_id_header(file: &Elf) -> Option<FreedPhdr> {
     let is_only_build_id = |segment: &Segment| {
         segment.kind == abi::PT_NOTE
             && notes::in_segment(file, segment).is_ok_and(|notes| matches!(&notes[..], [note] if note.is_build_id()))
     };
     let index = file.segments.iter().position(is_only_build_id)?;
-    Some(Spare { loss: Some(Loss::BuildIdHeader), ..Spare::at(index) })
+    Some(FreedPhdr { loss: Some(PhdrLoss::BuildIdHeader), ..FreedPhdr::at(index) })
 }
 
 /// Only a program needs to find its own table.
-fn own_header(file: &Elf) -> Option<Spare> {
+fn own_header(file: &Elf) -> Option<FreedPhdr> {
     let is_program = file.header.e_entry.get(LE) != 0 || file.segments.iter().any(|other| other.kind == abi::PT_INTERP);
     let index = file.segments.iter().position(|segment| segment.kind == abi::PT_PHDR && !is_program)?;
-    Some(Spare { loss: Some(Loss::OwnHeader), ..Spare::at(index) })
+    Some(FreedPhdr { loss: Some(PhdrLoss::OwnHeader), ..FreedPhdr::at(index) })
 }
 
 /// GNU ld's first segment holds only headers and tables, and the code comes next.
-fn joined_code(file: &Elf, home: usize) -> Option<Spare> {
+fn joined_code(file: &Elf, home: usize) -> Option<FreedPhdr> {
     let [(headers_index, headers), (code_index, code), ..] = of_kind(file, abi::PT_LOAD)[..] else { return None };
     let has_usual_flags = headers.flags.0 == abi::PF_R.0 && code.flags.0 == abi::PF_R.0 | abi::PF_X.0;
     let distance = code.address - headers.address;
@@ -192,7 +192,7 @@ fn joined_code(file: &Elf, home: usize) -> Option<Spare> {
     }
     let size = distance + code.file_size;
     let both = Segment { flags: code.flags, file_size: size, memory_size: size, ..*headers };
-    Some(Spare { loss: Some(Loss::SeparateCode), ..Spare::by_joining(headers_index, code_index, both) })
+    Some(FreedPhdr { loss: Some(PhdrLoss::SeparateCode), ..FreedPhdr::by_joining(headers_index, code_index, both) })
 }
 
 fn is_all_in_file(segment: &Segment) -> bool {

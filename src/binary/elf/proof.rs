@@ -7,14 +7,14 @@ use anyhow::{Result, ensure};
 use object::LittleEndian as LE;
 use object::elf::{self as abi, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64};
 
-use super::phdr::Loss;
+use super::phdr::PhdrLoss;
 use super::{Elf, ElfSymbol, Segment, notes};
 use crate::binary::elf;
-use crate::binary::proof::{BundleSection, Comparison, field};
+use crate::binary::proof::{BundleSection, ByteComparison, field};
 use crate::support::span::Span;
 
 /// Checks that symbols and relocations have followed their bundles, and excuses them and the file offsets.
-pub fn check_tables(old: &Elf, new: &Elf, comparison: &mut Comparison) -> Result<()> {
+pub fn check_tables(old: &Elf, new: &Elf, comparison: &mut ByteComparison) -> Result<()> {
     let mut fields = placement_fields(old, comparison);
     for (index, table) in old.sections.iter().enumerate() {
         if table.kind == abi::SHT_SYMTAB || table.kind == abi::SHT_DYNSYM {
@@ -27,7 +27,7 @@ pub fn check_tables(old: &Elf, new: &Elf, comparison: &mut Comparison) -> Result
 }
 
 /// The fields that say where things are in the file. A wrong one shows when what it leads to is compared.
-fn placement_fields(old: &Elf, comparison: &Comparison) -> Vec<Range<u64>> {
+fn placement_fields(old: &Elf, comparison: &ByteComparison) -> Vec<Range<u64>> {
     let mut fields = vec![
         field::<u64>(0, offset_of!(FileHeader64<LE>, e_phoff)),
         field::<u64>(0, offset_of!(FileHeader64<LE>, e_shoff)),
@@ -47,7 +47,7 @@ fn placement_fields(old: &Elf, comparison: &Comparison) -> Vec<Range<u64>> {
 }
 
 /// Returns the values that it has checked.
-fn check_symbols(old: &[ElfSymbol], new: &[ElfSymbol], comparison: &Comparison) -> Result<Vec<Range<u64>>> {
+fn check_symbols(old: &[ElfSymbol], new: &[ElfSymbol], comparison: &ByteComparison) -> Result<Vec<Range<u64>>> {
     let mut fields = Vec::new();
     for (old, new) in old.iter().zip(new).filter(|(old, _)| !old.is_section) {
         let Some(section) = comparison.bundle_section(old.section) else { continue };
@@ -60,7 +60,7 @@ fn check_symbols(old: &[ElfSymbol], new: &[ElfSymbol], comparison: &Comparison) 
 }
 
 /// Returns the addends that it has checked.
-fn check_relocations(old: &Elf, new: &Elf, comparison: &Comparison) -> Result<Vec<Range<u64>>> {
+fn check_relocations(old: &Elf, new: &Elf, comparison: &ByteComparison) -> Result<Vec<Range<u64>>> {
     let mut tables: Vec<_> =
         old.sections.iter().zip(&new.sections).filter(|(old, _)| old.kind == abi::SHT_RELA).collect();
     // An object can have thousands of tables for one table of symbols, which is read only once.
@@ -100,18 +100,18 @@ fn check_relocations(old: &Elf, new: &Elf, comparison: &Comparison) -> Result<Ve
 const PAGE: u64 = 4096;
 
 /// The two files, and how they may differ.
-struct Files<'a> {
+struct ElfPair<'a> {
     old: &'a Elf,
     new: &'a Elf,
-    comparison: &'a Comparison,
-    loss: Option<Loss>,
+    comparison: &'a ByteComparison,
+    loss: Option<PhdrLoss>,
 }
 
-pub fn check_segments(old: &Elf, new: &Elf, comparison: &Comparison, loss: Option<Loss>) -> Result<()> {
-    let files = Files { old, new, comparison, loss };
+pub fn check_segments(old: &Elf, new: &Elf, comparison: &ByteComparison, loss: Option<PhdrLoss>) -> Result<()> {
+    let files = ElfPair { old, new, comparison, loss };
     ensure!(new.has_orderly_loads(), "its segments overlap or are out of order");
     for (index, load) in old.loads().enumerate() {
-        let may_become_code = index == 0 && loss == Some(Loss::SeparateCode);
+        let may_become_code = index == 0 && loss == Some(PhdrLoss::SeparateCode);
         let flags = if may_become_code { load.flags.0 | abi::PF_X.0 } else { load.flags.0 };
         files.check_load(load, flags)?;
     }
@@ -124,7 +124,7 @@ pub fn check_segments(old: &Elf, new: &Elf, comparison: &Comparison, loss: Optio
     Ok(())
 }
 
-impl Files<'_> {
+impl ElfPair<'_> {
     /// Checks that each address of an old segment holds the same byte, and has these permissions.
     fn check_load(&self, old: &Segment, flags: u32) -> Result<()> {
         let bundles = self.comparison.bundle_sections().next();
@@ -182,7 +182,7 @@ impl Files<'_> {
             }
         }
         match old.kind {
-            abi::PT_PHDR if self.loss == Some(Loss::OwnHeader) => Ok(()),
+            abi::PT_PHDR if self.loss == Some(PhdrLoss::OwnHeader) => Ok(()),
             abi::PT_NOTE => self.check_notes(old),
             kind => anyhow::bail!("its program header of type {:#x} is lost or changed", kind.0),
         }
@@ -195,7 +195,7 @@ impl Files<'_> {
             return Ok(());
         }
         let mut wanted = notes::in_segment(self.old, old)?;
-        if self.loss == Some(Loss::BuildIdHeader) {
+        if self.loss == Some(PhdrLoss::BuildIdHeader) {
             wanted.retain(|note| !note.is_build_id());
         }
         let covers_old = |new: &&Segment| new.address <= old.address && old.memory_end() <= new.memory_end();

@@ -33,7 +33,7 @@ pub fn prove(old: &Span, new: &Span) -> Result<()> {
 
     let kept: Vec<usize> = (0..old.sections.len()).filter(|&index| !is_debug(&old, &old.sections[index])).collect();
     ensure!(kept.len() == new.sections.len(), "the number of sections is wrong");
-    let pair = Pair { old: &old, new: &new, kept: &kept };
+    let pair = StrippedPair { old: &old, new: &new, kept: &kept };
     for (new_index, &old_index) in kept.iter().enumerate() {
         let name = os::printable(old.name(&old.sections[old_index]));
         ensure!(pair.has_same_section(old_index, new_index)?, "section {name} differs");
@@ -51,14 +51,14 @@ fn header(file: &Elf) -> Result<[u8; HEADER_SIZE]> {
     Ok(bytes)
 }
 
-struct Pair<'a> {
+struct StrippedPair<'a> {
     old: &'a Elf,
     new: &'a Elf,
     /// For each new section, its old index.
     kept: &'a [usize],
 }
 
-impl Pair<'_> {
+impl StrippedPair<'_> {
     fn is_same_index(&self, old: usize, new: usize) -> bool {
         self.kept.get(new) == Some(&old)
     }

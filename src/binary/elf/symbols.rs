@@ -19,7 +19,7 @@ pub struct SymbolTable {
 }
 
 /// A symbol with its name.
-pub struct Symbol<'a> {
+pub struct NamedSymbol<'a> {
     pub name: &'a [u8],
     pub kind: SymbolType,
     /// The index of its section; `None` if it is undefined or absolute.
@@ -38,7 +38,7 @@ impl SymbolTable {
     }
 
     /// The symbols of these kinds, in the order of the table.
-    pub fn of_kinds(&self, kinds: &[SymbolType]) -> Result<Vec<Symbol<'_>>> {
+    pub fn of_kinds(&self, kinds: &[SymbolType]) -> Result<Vec<NamedSymbol<'_>>> {
         let mut symbols = Vec::new();
         let mut name_bytes_left = self.names.len().saturating_mul(MAX_NAME_REUSE);
         for record in self.rows.records::<Sym64<LE>>() {
@@ -54,7 +54,7 @@ impl SymbolTable {
             };
             name_bytes_left = left;
             let ElfSymbol { section, value, .. } = ElfSymbol::new(record.at, row);
-            symbols.push(Symbol { name, kind: row.st_type(), section, value, size: row.st_size.get(LE) });
+            symbols.push(NamedSymbol { name, kind: row.st_type(), section, value, size: row.st_size.get(LE) });
         }
         Ok(symbols)
     }

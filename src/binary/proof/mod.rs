@@ -13,11 +13,10 @@ use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 
-use super::elf::phdr::Loss;
+use super::elf::phdr::PhdrLoss;
 use super::format::Format;
-use super::regions::{Part, Parts};
-use super::{Binary, GpuSection, fatbin};
-use super::{coff, elf};
+use super::regions::{Region, Regions};
+use super::{Binary, GpuSection, coff, elf, fatbin};
 use crate::repack::options::Signature;
 use crate::support::span::Span;
 
@@ -25,20 +24,20 @@ use crate::support::span::Span;
 #[derive(Clone, Copy)]
 pub struct Allowed {
     pub signature: Signature,
-    pub loss: Option<Loss>,
+    pub loss: Option<PhdrLoss>,
 }
 
 /// Checks that `new` has all that `old` had. The error names the first thing that differs.
 pub fn prove(format: Format, old: &Span, new: &Span, allowed: Allowed) -> Result<()> {
     let old_binary = Binary::read(format, old)?;
     let new_binary = Binary::read(format, new)?;
-    let old_parts = Parts::of(&old_binary)?;
-    let new_parts = Parts::of(&new_binary)?;
+    let old_parts = Regions::of(&old_binary)?;
+    let new_parts = Regions::of(&new_binary)?;
     ensure!(old_parts.described.len() == new_parts.described.len(), "the number of sections has changed");
     ensure!(old_parts.signature.len() == 0 || allowed.signature == Signature::Drop, "its signature is lost");
     ensure!(new_parts.signature.len() == 0, "it has a signature that cannot be valid");
 
-    let mut comparison = Comparison::new(&old_binary, &new_binary)?;
+    let mut comparison = ByteComparison::new(&old_binary, &new_binary)?;
     match (&old_binary, &new_binary) {
         (Binary::Elf(old), Binary::Elf(new)) => elf::proof::check_tables(old, new, &mut comparison)?,
         (Binary::Coff(old), Binary::Coff(new)) => coff::proof::check_tables(old, new, &mut comparison)?,
@@ -52,7 +51,7 @@ pub fn prove(format: Format, old: &Span, new: &Span, allowed: Allowed) -> Result
     Ok(())
 }
 
-fn check_parts(old: &Parts, new: &Parts, comparison: &Comparison) -> Result<()> {
+fn check_parts(old: &Regions, new: &Regions, comparison: &ByteComparison) -> Result<()> {
     for (old, new) in old.described.iter().zip(&new.described) {
         let is_same = match comparison.bundle_section(old.section) {
             // An image pads its sections, and the padding is no part of the run of bundles.
@@ -65,12 +64,18 @@ fn check_parts(old: &Parts, new: &Parts, comparison: &Comparison) -> Result<()> 
 }
 
 /// Checks the bytes between the parts and after them.
-fn check_gaps(old_file: &Span, new_file: &Span, old: &Parts, new: &Parts, comparison: &Comparison) -> Result<()> {
+fn check_gaps(
+    old_file: &Span,
+    new_file: &Span,
+    old: &Regions,
+    new: &Regions,
+    comparison: &ByteComparison,
+) -> Result<()> {
     let between = |file: &Span, start: u64, end: u64| match end.checked_sub(start) {
         Some(len) => file.part(start, len, "a gap"),
         None => bail!("its parts are in another order"),
     };
-    let mut pairs: Vec<(&Part, &Part)> = old.described.iter().zip(&new.described).collect();
+    let mut pairs: Vec<(&Region, &Region)> = old.described.iter().zip(&new.described).collect();
     pairs.retain(|(old, _)| old.data.len() > 0);
     pairs.sort_by_key(|(old, _)| old.data.origin());
     let mut old_start = 0;
@@ -104,7 +109,7 @@ pub struct BundleSection {
 }
 
 /// What may differ between the two files.
-pub struct Comparison {
+pub struct ByteComparison {
     /// By their place in the section table.
     bundle_sections: BTreeMap<usize, BundleSection>,
     /// In a linked file, each bundle's new address by its old one.
@@ -121,9 +126,9 @@ impl BundleSection {
     }
 }
 
-impl Comparison {
+impl ByteComparison {
     /// Finds where each bundle has gone, by walking the sections of both files.
-    pub fn new(old_file: &Binary, new_file: &Binary) -> Result<Comparison> {
+    pub fn new(old_file: &Binary, new_file: &Binary) -> Result<ByteComparison> {
         let old_sections: Vec<GpuSection> =
             old_file.gpu_sections()?.into_iter().filter(GpuSection::holds_bundles).collect();
         let new_sections: Vec<GpuSection> =
@@ -143,7 +148,7 @@ impl Comparison {
             }
             bundle_sections.insert(old.index, BundleSection { old, new, moves });
         }
-        Ok(Comparison { bundle_sections, addresses, excused: BTreeMap::new() })
+        Ok(ByteComparison { bundle_sections, addresses, excused: BTreeMap::new() })
     }
 
     /// The section with this index, if it is one of bundles.
@@ -188,7 +193,7 @@ impl Comparison {
         Ok(true)
     }
 
-    /// Like [`Comparison::same`], but ranges of different lengths may begin and end with any number of zeros.
+    /// Like [`ByteComparison::same`], but ranges of different lengths may begin and end with any number of zeros.
     pub fn same_but_for_padding(&self, old: &Span, new: &Span) -> Result<bool> {
         if old.len() == new.len() {
             return self.same(old, new);

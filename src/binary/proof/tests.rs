@@ -6,10 +6,10 @@ use super::samples::{
     self, BUNDLES_AT, BUNDLES_END, ELF_SECTIONS_AT, ELF_SEGMENTS_AT, PE_HEADER_AT, SECOND_BUNDLE_AT, Sample,
 };
 use super::{Allowed, prove};
-use crate::binary::elf::phdr::Loss;
-use crate::binary::rebuild::{Pass, assemble};
+use crate::binary::elf::phdr::PhdrLoss;
+use crate::binary::rebuild::{Pass, rebuild};
 use crate::gpu::bundle::write::Zstd;
-use crate::repack::options::{Compression, FreedPages, Options, Signature};
+use crate::repack::options::{BundleForm, FreedPages, ShrinkOptions, Signature};
 use crate::support::span::Spool;
 
 const SEGMENT_ROW: usize = 56;
@@ -20,21 +20,21 @@ const PE_SHIFT: usize = 0x4E00;
 
 /// The sample with small bundles in place of its own.
 fn shrunk(sample: &Sample, freed_pages: FreedPages) -> Result<Sample> {
-    let options = Options {
-        compression: Compression::AsFound,
+    let options = ShrinkOptions {
+        compression: BundleForm::AsFound,
         signature: Signature::Drop,
         freed_pages,
-        ..Options::compressing(Zstd { level: 1, threads: 1 })
+        ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 })
     };
     let replaced = [BUNDLES_AT, SECOND_BUNDLE_AT].map(|at| (at as u64, samples::bundle(9).into())).into();
     let spool = Spool::default();
     let data = sample.bytes.clone().into();
-    let result = assemble(sample.format, &data, &replaced, &options, Pass::Final(&spool), &mut |_| ())?;
+    let result = rebuild(sample.format, &data, &replaced, &options, Pass::Final(&spool), &mut |_| ())?;
     Ok(Sample { format: sample.format, bytes: result.to_vec()? })
 }
 
 /// The proof's objection to the right result, once `spoil` has changed it. Empty if there is none.
-fn objection(sample: &Sample, loss: Option<Loss>, spoil: impl Fn(&mut Sample)) -> String {
+fn objection(sample: &Sample, loss: Option<PhdrLoss>, spoil: impl Fn(&mut Sample)) -> String {
     let mut result = shrunk(sample, FreedPages::MayStay).unwrap();
     spoil(&mut result);
     let allowed = Allowed { signature: Signature::Refuse, loss };
@@ -102,14 +102,14 @@ fn an_elf_file_keeps_what_its_program_headers_show() {
 #[test]
 fn only_the_stated_loss_is_allowed() {
     let mut sample = library_with_unlike_data();
-    assert_eq!(objection(&sample, Some(Loss::BuildIdHeader), |_| ()), "");
+    assert_eq!(objection(&sample, Some(PhdrLoss::BuildIdHeader), |_| ()), "");
     assert_eq!(objection(&sample, None, |_| ()), "a note has lost its program header");
 
     // With a note of another type, it is PT_PHDR that goes.
     sample.bytes[0x208] = 1;
-    assert_eq!(objection(&sample, Some(Loss::OwnHeader), |_| ()), "");
+    assert_eq!(objection(&sample, Some(PhdrLoss::OwnHeader), |_| ()), "");
     assert_eq!(
-        objection(&sample, Some(Loss::BuildIdHeader), |_| ()),
+        objection(&sample, Some(PhdrLoss::BuildIdHeader), |_| ()),
         "its program header of type 0x6 is lost or changed"
     );
 }

@@ -10,7 +10,7 @@ use std::io::{self, Read};
 use anyhow::{Error, Result, anyhow, ensure};
 
 use self::sparse::Sparse;
-use super::{Content, Integrity, Listing, Member, member_path, sniff};
+use super::{Integrity, Listing, Member, MemberContent, member_path, sniff};
 use crate::binary::format::Format;
 
 pub const BLOCK_SIZE: usize = 512;
@@ -95,9 +95,9 @@ fn member(
 
     let link_target = entry.link_name_bytes().unwrap_or_default().into_owned();
     let content = if kind.is_symlink() {
-        Content::SymbolicLink(link_target)
+        MemberContent::SymbolicLink(link_target)
     } else if kind.is_hard_link() {
-        Content::HardLink(member_path(path, &link_target))
+        MemberContent::HardLink(member_path(path, &link_target))
     } else if is_file {
         let file = match sparse {
             Some(sparse) => read_file(&mut sparse.expand(entry)?, size, listing)?,
@@ -106,7 +106,7 @@ fn member(
         progress.allowed.set(MAX_HEADER);
         file
     } else {
-        Content::NoData
+        MemberContent::NoData
     };
     Ok(Member { path: member_path(path, &name), position, content })
 }
@@ -115,12 +115,12 @@ fn fault(position: u64, error: Error) -> Error {
     anyhow!("at offset {position:#x} of the tar stream: {error:#}")
 }
 
-fn read_file(entry: &mut dyn Read, size: u64, listing: &Listing) -> Result<Content> {
+fn read_file(entry: &mut dyn Read, size: u64, listing: &Listing) -> Result<MemberContent> {
     let file = sniff(entry)?;
     let format = file.format;
     let data = file.read_through(listing.storage)?;
     ensure!(data.len() == size, "the archive is truncated");
-    Ok(Content::File { format, data })
+    Ok(MemberContent::File { format, data })
 }
 
 /// Reads past blocks of zeros, and returns the first other block. It is empty at the end of the stream.
@@ -141,7 +141,8 @@ fn list_trailer(path: &str, rest: impl Read, position: u64, listing: &mut Listin
     let file = sniff(rest).map_err(|error| fault(position, error.into()))?;
     let format = if file.format == Format::Other { Format::OtherArchive } else { file.format };
     let data = file.read_through(listing.storage).map_err(|error| fault(position, error))?;
-    let member = Member { path: member_path(path, TRAILER_NAME), position, content: Content::File { format, data } };
+    let member =
+        Member { path: member_path(path, TRAILER_NAME), position, content: MemberContent::File { format, data } };
     // There is no later member for the visitor to decline.
     let _ = (listing.visit)(member);
     Ok(())

@@ -12,13 +12,13 @@ use crate::support::span::Span;
 pub const BLOCK: u64 = BLOCK_SIZE as u64;
 
 /// A member, as it is stored.
-pub struct Stored {
+pub struct TarMember {
     /// All its bytes, from its first header to the padding after its data.
     pub whole: Span,
     /// The headers that come before its own, with a long name or pax records.
     pub extensions: Vec<Extension>,
     pub header: Header,
-    /// Its content, unless it [has holes](Stored::has_holes).
+    /// Its content, unless it [has holes](TarMember::has_holes).
     pub data: Span,
 }
 
@@ -48,7 +48,7 @@ impl Members {
         Members { data: data.as_file(), position: Some(0) }
     }
 
-    fn read(&self, after: u64) -> Result<Option<Stored>> {
+    fn read(&self, after: u64) -> Result<Option<TarMember>> {
         let data = &self.data;
         let Some(first_byte) = data.skip_zeros(after)? else {
             if data.len() < after + BLOCK {
@@ -76,7 +76,7 @@ impl Members {
                 };
                 let content = data.part(data_at, size, "a member")?.as_file();
                 let whole = data.part(start, data_at - start + size.next_multiple_of(BLOCK), "a member")?;
-                return Ok(Some(Stored { whole, extensions, header, data: content }));
+                return Ok(Some(TarMember { whole, extensions, header, data: content }));
             }
             if (at - start).saturating_add(stated_size) > MAX_HEADER {
                 return Err(data.fault(at, "a header has an absurd size"));
@@ -105,17 +105,17 @@ impl Members {
 }
 
 impl Iterator for Members {
-    type Item = Result<Stored>;
+    type Item = Result<TarMember>;
 
-    fn next(&mut self) -> Option<Result<Stored>> {
+    fn next(&mut self) -> Option<Result<TarMember>> {
         let after = self.position.take()?;
         let member = self.read(after).transpose()?;
-        self.position = member.as_ref().ok().map(Stored::end);
+        self.position = member.as_ref().ok().map(TarMember::end);
         Some(member)
     }
 }
 
-impl Stored {
+impl TarMember {
     /// The offset of the first byte after it.
     pub fn end(&self) -> u64 {
         self.whole.origin() + self.whole.len()

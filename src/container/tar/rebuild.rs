@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, Header};
 
-use super::read::{BLOCK, Extension, PaxRecord, Stored};
+use super::read::{BLOCK, Extension, PaxRecord, TarMember};
 use crate::binary::refusals::{check_may_drop, failed_proof};
 use crate::repack::options::Signature;
 use crate::support::span::{self, Span};
@@ -12,7 +12,7 @@ use crate::support::span::{self, Span};
 const SIGNATURE_KEYS: [&[u8]; 3] = [b".security.ima", b".security.evm", b"APK-TOOLS.checksum.SHA1"];
 
 /// The member's headers and padded data. A file with holes is stored whole.
-pub fn with_content(stored: &Stored, content: &Span, signature: Signature) -> Result<Span> {
+pub fn with_content(stored: &TarMember, content: &Span, signature: Signature) -> Result<Span> {
     if stored.pax_records().any(|record| is_signature(record.key)) {
         check_may_drop(signature, "a signature or checksum in its tar header")?;
     }
@@ -69,7 +69,7 @@ fn padded(mut header: Header, data: Span) -> Span {
 }
 
 /// Reads the new member with another reader, and holds it against the old one.
-fn prove(old: &Stored, new: &Span, content: &Span) -> Result<()> {
+fn prove(old: &TarMember, new: &Span, content: &Span) -> Result<()> {
     let mut archive = tar::Archive::new(new.reader());
     let entry = archive.entries()?.next().context("the member is missing")??;
     let name = old.name();

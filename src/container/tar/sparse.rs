@@ -24,7 +24,7 @@ pub struct Sparse {
 }
 
 /// A stretch of the file that is stored.
-struct Part {
+struct Extent {
     start: u64,
     end: u64,
 }
@@ -64,10 +64,10 @@ impl Sparse {
         for &[start, length] in map.as_chunks().0 {
             let end = start.saturating_add(length);
             ensure!(previous_end <= start && end <= self.size, "the map of a file with holes is out of order");
-            parts.push(Part { start, end });
+            parts.push(Extent { start, end });
             previous_end = end;
         }
-        parts.push(Part { start: self.size, end: self.size });
+        parts.push(Extent { start: self.size, end: self.size });
         parts.reverse();
         Ok(Expanded { stored, parts, position: 0 })
     }
@@ -110,7 +110,7 @@ fn read_map(stored: &mut impl Read) -> Result<Vec<u64>> {
 struct Expanded<R> {
     stored: R,
     /// The parts that are still to come, the next one last.
-    parts: Vec<Part>,
+    parts: Vec<Extent>,
     position: u64,
 }
 

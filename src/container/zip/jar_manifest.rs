@@ -6,7 +6,7 @@ use super::names::{self, Changed};
 
 /// The manifest without the digests of the changed members, which a signer adds again, and without the sections of
 /// the dropped ones. The rest stays byte for byte.
-pub fn mend(text: &[u8], changed: &Changed) -> Vec<u8> {
+pub fn update(text: &[u8], changed: &Changed) -> Vec<u8> {
     let mut mended: Vec<u8> = Vec::new();
     for section in attributes(text).split_inclusive(|attribute| attribute.trim_ascii().is_empty()) {
         let member = section.iter().find_map(|attribute| named_member(attribute));

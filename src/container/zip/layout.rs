@@ -24,28 +24,28 @@ const ZIP64_EXTRA: u64 = 1;
 /// Older versions of zipalign pad with zeros.
 const ALIGNMENT_EXTRAS: [u64; 4] = [0xd935, 0xa11e, 0x4246, 0];
 
-pub struct Layout {
+pub struct ZipLayout {
     /// The length of what comes before the first member, such as a launcher script.
     pub prefix: u64,
     /// In the order of the directory, which need not be that of the file.
-    pub members: Vec<Member>,
+    pub members: Vec<ZipMember>,
     pub directory: Range<u64>,
     /// All that follows the directory.
-    pub end: Record,
+    pub end: ZipRecord,
 }
 
-pub struct Member {
-    pub header: Record,
+pub struct ZipMember {
+    pub header: ZipRecord,
     pub data: Range<u64>,
     /// It is empty if the member has none.
-    pub descriptor: Record,
-    pub entry: Record,
+    pub descriptor: ZipRecord,
+    pub entry: ZipRecord,
     pub flags: u16,
     pub is_stored: bool,
 }
 
 /// A range of the file, and those numbers in it that may change.
-pub struct Record {
+pub struct ZipRecord {
     pub range: Range<u64>,
     pub fields: Vec<Field>,
 }
@@ -93,7 +93,7 @@ impl Field {
     }
 }
 
-impl Record {
+impl ZipRecord {
     pub fn read(&self, data: &Span) -> Result<Vec<u8>> {
         slice(data, &self.range)?.to_vec()
     }
@@ -103,8 +103,8 @@ pub fn slice(data: &Span, range: &Range<u64>) -> Result<Span> {
     data.part(range.start, range.end.saturating_sub(range.start), "a record of the zip")
 }
 
-impl Layout {
-    pub fn read(data: &Span, zip: &Zip) -> Result<Layout> {
+impl ZipLayout {
+    pub fn read(data: &Span, zip: &Zip) -> Result<ZipLayout> {
         let directory_start = zip.archive.central_directory_start();
         let mut starts: Vec<u64> = vec![directory_start];
         for index in 0..zip.archive.len() {
@@ -120,13 +120,13 @@ impl Layout {
         }
         let directory = directory_start..position;
         let end = read_end(data, &directory, members.len() as u64, zip.archive.offset())?;
-        Ok(Layout { prefix: starts[0], members, directory, end })
+        Ok(ZipLayout { prefix: starts[0], members, directory, end })
     }
 }
 
 /// Reads the member whose directory entry is at `entry_at`. `starts` are the sorted offsets of all members and of the
 /// directory.
-fn read_member(data: &Span, zip: &Zip, index: usize, entry_at: u64, starts: &[u64]) -> Result<Member> {
+fn read_member(data: &Span, zip: &Zip, index: usize, entry_at: u64, starts: &[u64]) -> Result<ZipMember> {
     let known = zip.archive.by_index_data(index)?;
     let is_stored = known.compression() == CompressionMethod::Stored;
     if known.encrypted() || !(is_stored || known.compression() == CompressionMethod::Deflated) {
@@ -159,7 +159,7 @@ fn read_member(data: &Span, zip: &Zip, index: usize, entry_at: u64, starts: &[u6
     let Some(&next) = next.filter(|&&next| next >= data_end) else {
         return Err(cannot_keep("its records overlap, or are out of order"));
     };
-    Ok(Member {
+    Ok(ZipMember {
         header: header.checked(truth)?,
         data: data_start..data_end,
         descriptor: read_descriptor(data, data_end..next, has_descriptor)?.checked(truth)?,
@@ -202,7 +202,7 @@ fn read_entry(data: &Span, at: u64) -> Result<Draft> {
 }
 
 /// Reads the end records. `base` is the place in the file from which the zip counts its offsets.
-fn read_end(data: &Span, directory: &Range<u64>, count: u64, base: u64) -> Result<Record> {
+fn read_end(data: &Span, directory: &Range<u64>, count: u64, base: u64) -> Result<ZipRecord> {
     let has_mark = |at: u64, mark: &[u8; 4]| data.get::<[u8; 4]>(at, "").is_ok_and(|found| found == *mark);
     let is_zip64 = has_mark(directory.end, b"PK\x06\x06");
     let mut last_at = 0;
@@ -292,12 +292,12 @@ impl Draft {
     }
 
     /// The record, if each of its fields says what the directory says.
-    fn checked(self, truth: impl Fn(Meaning) -> u64) -> Result<Record> {
+    fn checked(self, truth: impl Fn(Meaning) -> u64) -> Result<ZipRecord> {
         let is_true =
             |field: &Field| field.bytes().end <= self.bytes.len() && field.read(&self.bytes) == truth(field.meaning);
         if !self.fields.iter().all(is_true) {
             return Err(cannot_keep(format_args!("the record at offset {:#x} contradicts the directory", self.start)));
         }
-        Ok(Record { range: self.start..self.start + self.bytes.len() as u64, fields: self.fields })
+        Ok(ZipRecord { range: self.start..self.start + self.bytes.len() as u64, fields: self.fields })
     }
 }

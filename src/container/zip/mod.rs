@@ -19,7 +19,7 @@ use flate2::bufread::DeflateDecoder;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::{Content, Integrity, Listing, Member, member_path, sniff};
+use super::{Integrity, Listing, Member, MemberContent, member_path, sniff};
 use crate::binary::format::{HEAD_SIZE, starts_split_zip};
 use crate::support::span::{Reader, Span};
 
@@ -84,7 +84,7 @@ pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
     // One for all members. A new one for each leaves holes in glibc's heap that are never filled, 40 kB a member.
     let mut inflater = DeflateDecoder::new(Span::zeros(0).buffered());
     for index in 0..zip.archive.len() {
-        let content = zip.content(index, &mut inflater, listing).unwrap_or_else(Content::Unreadable);
+        let content = zip.content(index, &mut inflater, listing).unwrap_or_else(MemberContent::Unreadable);
         // Some Windows tools write backslashes, which unzip and Python read as slashes.
         let name = zip.name(index).replace(b"\\", b"/");
         let member = Member { path: member_path(path, &name), position: index as u64, content };
@@ -115,7 +115,7 @@ impl Zip {
         self.archive.by_index_data(index).map(|entry| entry.name_raw().to_vec()).unwrap_or_default()
     }
 
-    fn content(&mut self, index: usize, inflater: &mut Inflater, listing: &Listing) -> Result<Content> {
+    fn content(&mut self, index: usize, inflater: &mut Inflater, listing: &Listing) -> Result<MemberContent> {
         let entry = self.archive.by_index_data(index)?;
         let header_at = entry.header_start();
         let obstacle = match entry.compression() {
@@ -134,12 +134,12 @@ impl Zip {
         })
     }
 
-    fn unpack(&mut self, index: usize, inflater: &mut Inflater, listing: &Listing) -> Result<Content> {
+    fn unpack(&mut self, index: usize, inflater: &mut Inflater, listing: &Listing) -> Result<MemberContent> {
         let entry = self.archive.by_index_raw(index)?;
         let size = entry.size();
         listing.budget.spend_on_member(size)?;
         if entry.is_dir() {
-            return Ok(Content::NoData);
+            return Ok(MemberContent::NoData);
         }
         let start = entry.data_start().context("the member has no data")?;
         let stored = self.data.part(start, entry.compressed_size(), "a member")?.as_file();
@@ -154,7 +154,7 @@ impl Zip {
         if entry.is_symlink() {
             let mut target = Vec::new();
             stream.take(MAX_LINK_TARGET).read_to_end(&mut target)?;
-            return Ok(Content::SymbolicLink(target));
+            return Ok(MemberContent::SymbolicLink(target));
         }
         let member = sniff(&mut stream)?;
         let format = member.format;
@@ -167,6 +167,6 @@ impl Zip {
         };
         ensure!(data.len() == size, "the member does not unpack to the {size} bytes that the directory gives");
         ensure!(!is_read_through || stream.crc().sum() == entry.crc32(), "the member's checksum is wrong");
-        Ok(Content::File { format, data })
+        Ok(MemberContent::File { format, data })
     }
 }

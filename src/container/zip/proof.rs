@@ -4,9 +4,9 @@ use std::io::BufReader;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::layout::{Layout, Member, Record, slice};
+use super::layout::{ZipLayout, ZipMember, ZipRecord, slice};
 use super::names::{self, Changed};
-use super::rebuild::{Plan, read_list};
+use super::rebuild::{ZipPlan, read_list};
 use super::{Zip, wheel_record};
 use crate::support::os;
 use crate::support::span::{self, Span};
@@ -15,12 +15,12 @@ use crate::support::span::{self, Span};
 struct Side<'a> {
     data: &'a Span,
     zip: Zip,
-    layout: Layout,
+    layout: ZipLayout,
 }
 
 /// Checks that `after` is `before` with the planned contents, and differs in nothing else but checksums, sizes and
 /// offsets.
-pub fn prove(before: &Span, after: &Span, plan: &Plan) -> Result<()> {
+pub fn prove(before: &Span, after: &Span, plan: &ZipPlan) -> Result<()> {
     let old = Side::read(before)?;
     let mut new = Side::read(after)?;
     let kept: Vec<usize> = (0..old.layout.members.len()).filter(|&index| !plan.drops(index)).collect();
@@ -44,7 +44,7 @@ pub fn prove(before: &Span, after: &Span, plan: &Plan) -> Result<()> {
 impl Side<'_> {
     fn read(data: &Span) -> Result<Side<'_>> {
         let zip = Zip::open(data)?;
-        Ok(Side { data, layout: Layout::read(data, &zip)?, zip })
+        Ok(Side { data, layout: ZipLayout::read(data, &zip)?, zip })
     }
 
     fn prefix(&self) -> Result<Span> {
@@ -52,7 +52,7 @@ impl Side<'_> {
     }
 
     /// A record with zeros for its checksums, sizes and offsets.
-    fn but_numbers(&self, record: &Record) -> Result<Vec<u8>> {
+    fn but_numbers(&self, record: &ZipRecord) -> Result<Vec<u8>> {
         let mut bytes = record.read(self.data)?;
         for field in &record.fields {
             bytes[field.bytes()].fill(0);
@@ -62,7 +62,7 @@ impl Side<'_> {
 
     /// All that is said of a member: its name, method, flags, dates, attributes, extra fields and comment.
     fn metadata(&self, index: usize) -> Result<Vec<Vec<u8>>> {
-        let Member { header, descriptor, entry, .. } = &self.layout.members[index];
+        let ZipMember { header, descriptor, entry, .. } = &self.layout.members[index];
         [header, descriptor, entry].into_iter().map(|record| self.but_numbers(record)).collect()
     }
 
@@ -72,8 +72,8 @@ impl Side<'_> {
 }
 
 /// The numbers of these members, in the order in which their data lies in the file.
-fn file_order<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<usize> {
-    let mut numbered: Vec<(usize, &Member)> = members.enumerate().collect();
+fn file_order<'a>(members: impl Iterator<Item = &'a ZipMember>) -> Vec<usize> {
+    let mut numbered: Vec<(usize, &ZipMember)> = members.enumerate().collect();
     numbered.sort_by_key(|(_, member)| member.data.start);
     numbered.into_iter().map(|(number, _)| number).collect()
 }

@@ -8,25 +8,25 @@ use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use anyhow::{Context, Error, Result, ensure};
 use flate2::Crc;
 
-use super::layout::{Layout, Meaning, Member, Record, cannot_keep, slice};
+use super::layout::{Meaning, ZipLayout, ZipMember, ZipRecord, cannot_keep, slice};
 use super::names::{self, Changed};
 use super::{Zip, deflate, jar_manifest, proof, wheel_record};
 use crate::binary::rebuild::Pass;
 use crate::binary::refusals::{check_may_drop, failed_proof};
-use crate::container::Change;
+use crate::container::MemberChange;
 use crate::repack::options::Signature;
 use crate::support::os;
 use crate::support::span::{Span, Tap};
 
 /// The zip with these members changed or dropped, and without its signature files.
-pub fn assemble(data: &Span, changes: &[Change], signature: Signature, pass: Pass) -> Result<Span> {
+pub fn rebuild(data: &Span, changes: &[MemberChange], signature: Signature, pass: Pass) -> Result<Span> {
     let mut zip = Zip::open(data)?;
-    let layout = Layout::read(data, &zip)?;
+    let layout = ZipLayout::read(data, &zip)?;
     if (0..zip.archive.len()).any(|index| names::is_signature(&names::of_member(&zip, index))) {
         check_may_drop(signature, "a signature file")?;
     }
     let Pass::Final(spool) = pass else { return Ok(data.clone()) };
-    let plan = Plan::new(&mut zip, changes)?;
+    let plan = ZipPlan::new(&mut zip, changes)?;
     drop(zip);
     let result = write(data, &layout, &plan, spool.temporary_file()?)?;
     drop(layout);
@@ -37,7 +37,7 @@ pub fn assemble(data: &Span, changes: &[Change], signature: Signature, pass: Pas
 /// The most that a RECORD or a manifest may unpack to.
 const MAX_LIST: u64 = 256 << 20;
 
-pub struct Plan {
+pub struct ZipPlan {
     /// The members that change, by index, each with its new content or `None` if it is dropped.
     pub changes: BTreeMap<usize, Option<Span>>,
 }
@@ -45,17 +45,17 @@ pub struct Plan {
 /// A function that makes a list of members true again.
 type Mend = fn(&[u8], &Changed) -> Result<Vec<u8>>;
 
-impl Plan {
+impl ZipPlan {
     /// Adds to these changes that signatures are dropped, and that the lists of members are mended.
-    pub fn new(zip: &mut Zip, changes: &[Change]) -> Result<Plan> {
+    pub fn new(zip: &mut Zip, changes: &[MemberChange]) -> Result<ZipPlan> {
         let changes = changes.iter().map(|change| (change.position as usize, change.data.clone())).collect();
-        let mut plan = Plan { changes };
+        let mut plan = ZipPlan { changes };
         for index in (0..zip.archive.len()).filter(|&index| names::is_signature(&names::of_member(zip, index))) {
             plan.changes.insert(index, None);
         }
         // A RECORD lists the manifest too, so it comes last.
-        plan.mend_lists(zip, names::is_manifest, |text, changed| Ok(jar_manifest::mend(text, changed)))?;
-        plan.mend_lists(zip, names::is_record, wheel_record::mend)?;
+        plan.mend_lists(zip, names::is_manifest, |text, changed| Ok(jar_manifest::update(text, changed)))?;
+        plan.mend_lists(zip, names::is_record, wheel_record::update)?;
         Ok(plan)
     }
 
@@ -109,8 +109,8 @@ struct NewContent {
 }
 
 /// Writes the new zip to an empty temporary file.
-pub fn write(data: &Span, layout: &Layout, plan: &Plan, file: File) -> Result<Span> {
-    let mut writer = Writer { data, output: BufWriter::new(file) };
+pub fn write(data: &Span, layout: &ZipLayout, plan: &ZipPlan, file: File) -> Result<Span> {
+    let mut writer = ZipCopier { data, output: BufWriter::new(file) };
     writer.zip(layout, plan).map_err(|error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {
         Some(io::ErrorKind::StorageFull) => {
             error.context("cannot write a temporary file (set TMPDIR to a folder with room)")
@@ -120,14 +120,14 @@ pub fn write(data: &Span, layout: &Layout, plan: &Plan, file: File) -> Result<Sp
     Span::of_file(writer.output.into_inner()?)
 }
 
-struct Writer<'a> {
+struct ZipCopier<'a> {
     /// The old zip.
     data: &'a Span,
     output: BufWriter<File>,
 }
 
-impl Writer<'_> {
-    fn zip(&mut self, layout: &Layout, plan: &Plan) -> Result<()> {
+impl ZipCopier<'_> {
+    fn zip(&mut self, layout: &ZipLayout, plan: &ZipPlan) -> Result<()> {
         slice(self.data, &(0..layout.prefix))?.write_to(&mut self.output)?;
         let mut in_file_order: Vec<usize> = (0..layout.members.len()).filter(|&index| !plan.drops(index)).collect();
         in_file_order.sort_by_key(|&index| layout.members[index].header.range.start);
@@ -151,7 +151,7 @@ impl Writer<'_> {
         Ok(self.output.flush()?)
     }
 
-    fn member(&mut self, member: &Member, content: Option<&Span>) -> Result<Written> {
+    fn member(&mut self, member: &ZipMember, content: Option<&Span>) -> Result<Written> {
         let start = self.output.stream_position()?;
         let Some(content) = content else {
             slice(self.data, &(member.header.range.start..member.descriptor.range.end))?.write_to(&mut self.output)?;
@@ -178,7 +178,7 @@ impl Writer<'_> {
     }
 
     /// Copies a record. `new_value` is given the meaning and the old value of each field.
-    fn record(&mut self, record: &Record, new_value: impl Fn(Meaning, u64) -> u64) -> Result<()> {
+    fn record(&mut self, record: &ZipRecord, new_value: impl Fn(Meaning, u64) -> u64) -> Result<()> {
         let mut bytes = record.read(self.data)?;
         for field in &record.fields {
             let old = field.read(&bytes);
@@ -194,7 +194,7 @@ impl Writer<'_> {
 
 impl Written {
     /// The new value of a field in one of the member's records.
-    fn value(&self, member: &Member, meaning: Meaning, old: u64) -> u64 {
+    fn value(&self, member: &ZipMember, meaning: Meaning, old: u64) -> u64 {
         match (meaning, self.content) {
             (Meaning::Start, _) => follow(old, member.header.range.start, self.start),
             (Meaning::Crc, Some(content)) => content.crc.into(),

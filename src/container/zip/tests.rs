@@ -8,10 +8,10 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::names::Changed;
-use super::rebuild::{Plan, assemble, read_list};
+use super::rebuild::{ZipPlan, read_list, rebuild};
 use super::{Zip, deflate, jar_manifest, proof, wheel_record};
 use crate::binary::rebuild::Pass;
-use crate::container::Change;
+use crate::container::MemberChange;
 use crate::repack::options::Signature;
 use crate::support::span::{Span, Spool};
 
@@ -32,20 +32,20 @@ fn wheel() -> Vec<u8> {
     [b"#!/bin/sh\n".to_vec(), writer.finish().unwrap().into_inner()].concat()
 }
 
-fn changes() -> [Change; 2] {
+fn changes() -> [MemberChange; 2] {
     [
-        Change { position: 0, old_size: 12, data: Some(b"new".to_vec().into()) },
-        Change { position: 1, old_size: 7, data: None },
+        MemberChange { position: 0, old_size: 12, data: Some(b"new".to_vec().into()) },
+        MemberChange { position: 1, old_size: 7, data: None },
     ]
 }
 
-fn rebuild(zip: Vec<u8>) -> anyhow::Result<Span> {
-    assemble(&zip.into(), &changes(), Signature::Refuse, Pass::Final(&Spool::default()))
+fn rebuilt(zip: Vec<u8>) -> anyhow::Result<Span> {
+    rebuild(&zip.into(), &changes(), Signature::Refuse, Pass::Final(&Spool::default()))
 }
 
 #[test]
 fn a_dropped_member_leaves_no_trace() {
-    let result = rebuild(wheel()).unwrap();
+    let result = rebuilt(wheel()).unwrap();
     let mut zip = Zip::open(&result).unwrap();
     assert_eq!([0, 1, 2].map(|index| zip.name(index)), [&b"a"[..], b"c", b"p.dist-info/RECORD"]);
     assert_eq!(read_list(&mut zip, 2).unwrap().as_bstr(), format!("a,{NEW},3\nc,z,3\n"));
@@ -56,8 +56,8 @@ fn a_dropped_member_leaves_no_trace() {
 #[test]
 fn the_proof_of_a_zip_sees_every_wrong_byte() {
     let before: Span = wheel().into();
-    let plan = Plan::new(&mut Zip::open(&before).unwrap(), &changes()).unwrap();
-    let right = rebuild(wheel()).unwrap().to_vec().unwrap();
+    let plan = ZipPlan::new(&mut Zip::open(&before).unwrap(), &changes()).unwrap();
+    let right = rebuilt(wheel()).unwrap().to_vec().unwrap();
     for at in 0..right.len() {
         let mut wrong = right.clone();
         wrong[at] ^= 1;
@@ -69,7 +69,7 @@ fn the_proof_of_a_zip_sees_every_wrong_byte() {
 fn the_proof_sees_a_stale_record() {
     let wheel: Span = wheel().into();
     for (index, content, fault) in [(0, Some(b"old and long"), "wrong about a"), (1, None, "number of members")] {
-        let plan = Plan { changes: [(index, content.map(|content| content.to_vec().into()))].into() };
+        let plan = ZipPlan { changes: [(index, content.map(|content| content.to_vec().into()))].into() };
         let error = proof::prove(&wheel, &wheel, &plan).unwrap_err();
         assert!(error.to_string().contains(fault), "{error}");
     }
@@ -82,7 +82,7 @@ fn a_damaged_zip_is_rebuilt_or_refused_before_the_proof() {
         for byte in [0, 0xff, whole[at] ^ 8] {
             let mut damaged = whole.clone();
             damaged[at] = byte;
-            if let Err(error) = rebuild(damaged) {
+            if let Err(error) = rebuilt(damaged) {
                 assert!(!error.to_string().contains("its own check"), "byte {at} as {byte}: {error:#}");
             }
         }
@@ -96,7 +96,7 @@ fn a_record_keeps_its_spelling() {
         [(b"p/a,\"b".to_vec(), Some(&new)), (b"p/c".to_vec(), Some(&new)), (b"d".to_vec(), None)].into();
     let old = "\u{feff}d,x,1\r\n\"p/a,\"\"b\",\"x\",\"1\"\r\n\"e\",,\n\np\\c,x,1";
     let expected = format!("\u{feff}\"p/a,\"\"b\",\"{NEW}\",\"3\"\r\n\"e\",,\n\np\\c,{NEW},3");
-    assert_eq!(wheel_record::mend(old.as_bytes(), &changed).unwrap().as_bstr(), expected);
+    assert_eq!(wheel_record::update(old.as_bytes(), &changed).unwrap().as_bstr(), expected);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_manifest_loses_only_what_has_become_false() {
     let start = "Manifest-Version: 1.0\r\n\r\nName: lib/\r\n a.so\r\n";
     let end = "Name: c\r\nSHA-256-Digest: z\r\n\r\n";
     let old = format!("{start}SHA-512-Digest: x\r\n x\r\nSealed: true\r\n\r\nName: b\r\nSHA1-Digest: y\r\n\r\n{end}");
-    assert_eq!(jar_manifest::mend(old.as_bytes(), &changed).as_bstr(), format!("{start}Sealed: true\r\n\r\n{end}"));
+    assert_eq!(jar_manifest::update(old.as_bytes(), &changed).as_bstr(), format!("{start}Sealed: true\r\n\r\n{end}"));
 }
 
 #[test]

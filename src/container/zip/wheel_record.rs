@@ -14,7 +14,7 @@ use crate::support::span::{Span, Tap};
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// A row, in the pieces that it is written in.
-struct Row<'a> {
+struct RecordRow<'a> {
     /// The path, with its quotes if it has any.
     path: &'a [u8],
     /// The other fields, from the comma before them.
@@ -23,11 +23,11 @@ struct Row<'a> {
 }
 
 /// The RECORD with true rows for the changed members, and none for the dropped. The others stay byte for byte.
-pub fn mend(text: &[u8], changed: &Changed) -> Result<Vec<u8>> {
+pub fn update(text: &[u8], changed: &Changed) -> Result<Vec<u8>> {
     let mut rest = text.strip_prefix(BOM).unwrap_or(text);
     let mut mended = text[..text.len() - rest.len()].to_vec();
     while !rest.is_empty() {
-        let row = Row::take(&mut rest);
+        let row = RecordRow::take(&mut rest);
         match changed.get(&names::normal(&row.unquoted_path())) {
             None => mended.extend([row.path, row.facts, row.ending].concat()),
             Some(Some(content)) => mended.extend([row.path, row.facts_of(content)?.as_bytes(), row.ending].concat()),
@@ -52,14 +52,14 @@ fn hash<Algorithm: Digest>(name: &str, content: &Span) -> Result<String> {
     Ok(format!("{name}={}", URL_SAFE_NO_PAD.encode(hasher.finalize())))
 }
 
-impl<'a> Row<'a> {
+impl<'a> RecordRow<'a> {
     /// Takes the first row off a text.
-    fn take(text: &mut &'a [u8]) -> Row<'a> {
+    fn take(text: &mut &'a [u8]) -> RecordRow<'a> {
         let (path, rest) = text.split_at(path_length(text));
         let (facts, rest) = rest.split_at(rest.find_byteset(b"\r\n").unwrap_or(rest.len()));
         let (ending, rest) = rest.split_at(rest.find_not_byteset(b"\r\n").unwrap_or(rest.len()));
         *text = rest;
-        Row { path, facts, ending }
+        RecordRow { path, facts, ending }
     }
 
     fn unquoted_path(&self) -> Vec<u8> {

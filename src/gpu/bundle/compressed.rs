@@ -70,7 +70,7 @@ impl Packing {
 }
 
 /// A compressed bundle whose header is read.
-pub struct Stored {
+pub struct CompressedBundle {
     /// Exactly the stored bytes.
     pub data: Span,
     pub packing: Packing,
@@ -92,7 +92,7 @@ fn header_size(version: BundleVersion) -> u64 {
 }
 
 /// Reads the header of the compressed bundle that `data` begins with.
-pub fn read(data: &Span) -> Result<Stored> {
+pub fn read(data: &Span) -> Result<CompressedBundle> {
     const HEADER: &str = "a compressed bundle's header";
     let [version, method] = data.get::<[[u8; 2]; 2]>(4, HEADER)?.map(u16::from_le_bytes);
     let method = match method {
@@ -123,7 +123,7 @@ pub fn read(data: &Span) -> Result<Stored> {
         return Err(data.fault(8, cause));
     }
     let packing = Packing { version, method, hash, payload: data.rest(header_size, HEADER)? };
-    Ok(Stored { data, packing, unpacked_size })
+    Ok(CompressedBundle { data, packing, unpacked_size })
 }
 
 /// The length of the zstd frame at the start of `data`, from its block headers (RFC 8878, section 3.1.1).

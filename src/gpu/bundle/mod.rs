@@ -12,7 +12,7 @@ use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
 use self::compressed::{BundleVersion, COMPRESSED_MAGIC, Packing};
-use self::plain::{Entry, PLAIN_MAGIC};
+use self::plain::{BundleEntry, PLAIN_MAGIC};
 use super::code_object::{self, CodeObject};
 use super::target::{Mode, Target};
 use crate::support::span::{self, Span, Tap};
@@ -26,7 +26,7 @@ pub struct Bundle {
     pub packing: Option<Packing>,
     pub unpacked_size: u64,
     /// The entries, in the order of the table.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<BundleEntry>,
 }
 
 /// Whether these first bytes are a bundle's.
@@ -50,7 +50,7 @@ impl Bundle {
     }
 
     fn read_compressed(data: &Span) -> Result<Bundle> {
-        let compressed::Stored { data, packing, unpacked_size } = compressed::read(data)?;
+        let compressed::CompressedBundle { data, packing, unpacked_size } = compressed::read(data)?;
         let read_table = || plain::read_table(&mut packing.unbuffered_decoder()?, unpacked_size);
         let table = read_table().map_err(|error| data.fault(0, format_args!("in a compressed bundle: {error:#}")))?;
         Ok(Bundle { data, packing: Some(packing), unpacked_size, entries: table.entries })
@@ -62,7 +62,7 @@ impl Bundle {
     }
 
     /// The entries that hold GPU code.
-    pub fn device_entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn device_entries(&self) -> impl Iterator<Item = &BundleEntry> {
         self.entries.iter().filter(|entry| !entry.is_host())
     }
 
@@ -86,14 +86,14 @@ impl Bundle {
     }
 
     /// The entries in the order of their payloads.
-    pub fn by_position(&self) -> Vec<&Entry> {
-        let mut entries: Vec<&Entry> = self.entries.iter().collect();
+    pub fn by_position(&self) -> Vec<&BundleEntry> {
+        let mut entries: Vec<&BundleEntry> = self.entries.iter().collect();
         entries.sort_by_key(|entry| (entry.offset, entry.size));
         entries
     }
 
     /// The entries that hold some GPU code, in the order of their payloads.
-    pub fn code_by_position(&self) -> Vec<&Entry> {
+    pub fn code_by_position(&self) -> Vec<&BundleEntry> {
         self.by_position().into_iter().filter(|entry| !entry.is_host() && entry.size > 0).collect()
     }
 
@@ -101,7 +101,7 @@ impl Bundle {
     /// first bytes of each GPU entry.
     pub fn check(&self) -> Result<Vec<Vec<u8>>> {
         let Some(packing) = &self.packing else {
-            let head = |entry: &Entry| self.data.part(entry.offset, head_size(entry), "an entry")?.to_vec();
+            let head = |entry: &BundleEntry| self.data.part(entry.offset, head_size(entry), "an entry")?.to_vec();
             return self.code_by_position().into_iter().map(head).collect();
         };
         let found = self
@@ -148,7 +148,7 @@ struct Unpacked {
     heads: Vec<Vec<u8>>,
 }
 
-fn head_size(entry: &Entry) -> u64 {
+fn head_size(entry: &BundleEntry) -> u64 {
     entry.size.min(CodeObject::HEADER_SIZE)
 }
 
@@ -162,7 +162,7 @@ pub struct Payloads<'a> {
 
 impl Payloads<'_> {
     /// The code of one entry. A stream that ends early is for the caller to notice, as [`Payloads::copy`] does.
-    pub fn open(&mut self, entry: &Entry) -> Result<&mut dyn BufRead> {
+    pub fn open(&mut self, entry: &BundleEntry) -> Result<&mut dyn BufRead> {
         let stream = match self.stream.take() {
             _ if self.bundle.packing.is_none() => {
                 self.position = entry.offset;
@@ -185,7 +185,7 @@ impl Payloads<'_> {
     }
 
     /// Writes the whole code of one entry.
-    pub fn copy(&mut self, entry: &Entry, output: &mut dyn io::Write) -> Result<()> {
+    pub fn copy(&mut self, entry: &BundleEntry, output: &mut dyn io::Write) -> Result<()> {
         if entry.size == 0 {
             return Ok(());
         }

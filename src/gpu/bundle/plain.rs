@@ -19,7 +19,7 @@ pub const ALIGNMENT: u64 = 4096;
 
 /// One row of the table: the code for one target.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct BundleEntry {
     /// The kind of code and its target, such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`.
     pub id: Vec<u8>,
     /// Where its code is, from the start of the plain bundle.
@@ -27,7 +27,7 @@ pub struct Entry {
     pub size: u64,
 }
 
-impl Entry {
+impl BundleEntry {
     pub fn is_host(&self) -> bool {
         self.id.starts_with(b"host-")
     }
@@ -38,20 +38,20 @@ impl Entry {
 }
 
 /// A bundle's table, read and checked.
-pub struct Table {
-    pub entries: Vec<Entry>,
+pub struct BundleTable {
+    pub entries: Vec<BundleEntry>,
     /// The size of the plain bundle, which ends with its last entry.
     pub bundle_size: u64,
 }
 
 /// Reads the table of a bundle whose size may not exceed `room`.
-pub fn read_table(input: &mut dyn Read, room: u64) -> Result<Table> {
+pub fn read_table(input: &mut dyn Read, room: u64) -> Result<BundleTable> {
     let mut magic = [0; 24];
     input.read_exact(&mut magic).context("a bundle's header is truncated")?;
     ensure!(&magic == PLAIN_MAGIC, "expected a GPU code bundle, and found other data");
     let count = read_u64(input)?;
     ensure!(count <= MAX_ENTRIES, "a bundle claims {count} entries, and the limit is {MAX_ENTRIES}");
-    let mut entries: Vec<Entry> = Vec::new();
+    let mut entries: Vec<BundleEntry> = Vec::new();
     for _ in 0..count {
         let offset = read_u64(input)?;
         let size = read_u64(input)?;
@@ -65,9 +65,9 @@ pub fn read_table(input: &mut dyn Read, room: u64) -> Result<Table> {
             "the bundle is truncated: entry '{}' has {size} bytes at {offset}, of {room} in all",
             os::printable(&id)
         );
-        entries.push(Entry { id, offset, size });
+        entries.push(BundleEntry { id, offset, size });
     }
-    let mut payloads: Vec<&Entry> = entries.iter().filter(|entry| entry.size > 0).collect();
+    let mut payloads: Vec<&BundleEntry> = entries.iter().filter(|entry| entry.size > 0).collect();
     payloads.sort_by_key(|entry| entry.offset);
     let mut end = table_size(&entries);
     for entry in payloads {
@@ -80,7 +80,7 @@ pub fn read_table(input: &mut dyn Read, room: u64) -> Result<Table> {
     }
     let size = entries.iter().map(|entry| entry.offset).fold(end, u64::max);
     ensure!(size <= room, "a bundle's table is truncated");
-    Ok(Table { entries, bundle_size: size })
+    Ok(BundleTable { entries, bundle_size: size })
 }
 
 fn read_u64(input: &mut dyn Read) -> Result<u64> {
@@ -89,11 +89,11 @@ fn read_u64(input: &mut dyn Read) -> Result<u64> {
     Ok(u64::from_le_bytes(bytes))
 }
 
-pub fn table_size(entries: &[Entry]) -> u64 {
+pub fn table_size(entries: &[BundleEntry]) -> u64 {
     HEADER_SIZE + entries.iter().map(|entry| ENTRY_FIELDS_SIZE + entry.id.len() as u64).sum::<u64>()
 }
 
-pub fn write_table(entries: &[Entry]) -> Vec<u8> {
+pub fn write_table(entries: &[BundleEntry]) -> Vec<u8> {
     let mut table = [&PLAIN_MAGIC[..], &(entries.len() as u64).to_le_bytes()].concat();
     for entry in entries {
         for field in [entry.offset, entry.size, entry.id.len() as u64] {

@@ -8,7 +8,7 @@ use zstd::zstd_safe::CParameter;
 
 use super::Bundle;
 use super::compressed::{self, BundleVersion, Method, Packing};
-use super::plain::{self, ALIGNMENT, Entry};
+use super::plain::{self, ALIGNMENT, BundleEntry};
 use crate::support::span::{self, Span, Spool, Tap};
 
 /// A bundle from this size on is cut into jobs. The cut depends on the size alone, so the output
@@ -35,7 +35,7 @@ impl Zstd {
 }
 
 /// A plain bundle that is yet to be written.
-pub struct Contents<'a> {
+pub struct NewBundle<'a> {
     source: &'a Bundle,
     /// The entries that stay, in the order of the table. `None` if all stay where they are.
     moves: Option<Vec<Move<'a>>>,
@@ -45,19 +45,19 @@ pub struct Contents<'a> {
 
 /// An entry of the source, and the same entry in the new bundle.
 struct Move<'a> {
-    old: &'a Entry,
-    new: Entry,
+    old: &'a BundleEntry,
+    new: BundleEntry,
 }
 
-impl<'a> Contents<'a> {
+impl<'a> NewBundle<'a> {
     /// The entries of `source` that `keep` accepts. They keep their order, both in the table and by position.
-    pub fn of(source: &'a Bundle, keep: impl Fn(&Entry) -> bool) -> Contents<'a> {
-        let mut entries: Vec<Entry> = source.entries.iter().filter(|entry| keep(entry)).cloned().collect();
+    pub fn of(source: &'a Bundle, keep: impl Fn(&BundleEntry) -> bool) -> NewBundle<'a> {
+        let mut entries: Vec<BundleEntry> = source.entries.iter().filter(|entry| keep(entry)).cloned().collect();
         if entries.len() == source.entries.len() {
-            return Contents { source, moves: None, size: source.unpacked_size };
+            return NewBundle { source, moves: None, size: source.unpacked_size };
         }
         let mut size = plain::table_size(&entries);
-        let mut order: Vec<&mut Entry> = entries.iter_mut().collect();
+        let mut order: Vec<&mut BundleEntry> = entries.iter_mut().collect();
         order.sort_by_key(|entry| (entry.offset, entry.size));
         for entry in order {
             // As aligned as it was, up to HIP's own alignment.
@@ -67,7 +67,7 @@ impl<'a> Contents<'a> {
         }
         let kept = source.entries.iter().filter(|entry| keep(entry));
         let moves = kept.zip(entries).map(|(old, new)| Move { old, new }).collect();
-        Contents { source, moves: Some(moves), size }
+        NewBundle { source, moves: Some(moves), size }
     }
 
     /// Whether compressing it keeps several threads busy.
@@ -93,7 +93,7 @@ impl<'a> Contents<'a> {
     }
 
     fn write_pruned(&self, moves: &[Move], output: &mut dyn Write) -> Result<()> {
-        let entries: Vec<Entry> = moves.iter().map(|entry| entry.new.clone()).collect();
+        let entries: Vec<BundleEntry> = moves.iter().map(|entry| entry.new.clone()).collect();
         output.write_all(&plain::write_table(&entries))?;
         let mut by_position: Vec<&Move> = moves.iter().collect();
         by_position.sort_by_key(|entry| (entry.new.offset, entry.new.size));
@@ -133,7 +133,7 @@ impl<'a> Contents<'a> {
         Ok(Packing { version: version.fitted_to(self.size), method: Method::Zstd, hash, payload })
     }
 
-    /// What [`Contents::compressed`] would store, less the header.
+    /// What [`NewBundle::compressed`] would store, less the header.
     pub fn compressed_size(&self, zstd: Zstd) -> Result<u64> {
         let mut size: u64 = 0;
         let mut encoder = self.encoder(zstd, Tap::new(io::sink(), |chunk| size += chunk.len() as u64))?;
@@ -160,7 +160,7 @@ impl<'a> Contents<'a> {
 /// A plain bundle of these ids and their code, laid out as clang lays it out.
 pub fn assemble(code_by_id: Vec<(Vec<u8>, Span)>) -> Span {
     let (ids, code): (Vec<Vec<u8>>, Vec<Span>) = code_by_id.into_iter().unzip();
-    let mut entries: Vec<Entry> = ids.into_iter().map(|id| Entry { id, offset: 0, size: 0 }).collect();
+    let mut entries: Vec<BundleEntry> = ids.into_iter().map(|id| BundleEntry { id, offset: 0, size: 0 }).collect();
     let mut end = plain::table_size(&entries);
     let mut payloads = Vec::new();
     for (entry, code) in entries.iter_mut().zip(code) {

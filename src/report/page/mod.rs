@@ -8,7 +8,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
-use self::treemap::{Detail, Tree};
+use self::treemap::{Detail, Treemap};
 use super::document::{Document, Finding, Label};
 use super::{html, inspect, verify};
 use crate::release::model::{By, Report};
@@ -54,7 +54,7 @@ impl Page<'_> {
         };
         let verdict = html::render(&self.header(judged));
         let tables = html::render(&inspect::tables(self.measured, self.rows, self.top));
-        let tree = embedded_json(&Tree::of(self.measured, self.old))?;
+        let tree = embedded_json(&Treemap::of(self.measured, self.old))?;
         // The empty icon keeps a browser from asking a server for one.
         Ok(format!(
             r#"<!DOCTYPE html>
@@ -110,6 +110,6 @@ fn hash(source: &str) -> String {
 }
 
 /// JSON for a `script` element. Without a `<`, no name can end the element or begin a comment in it.
-fn embedded_json(tree: &Tree) -> Result<String> {
+fn embedded_json(tree: &Treemap) -> Result<String> {
     Ok(serde_json::to_string(tree)?.replace('<', r"\u003c"))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::binary::elf::anatomy::Content;
+use crate::binary::elf::anatomy::ContentKind;
 use crate::release::kernel_names;
 use crate::release::model::{By, FileReport, Report, total};
 use crate::report::folded_name;
@@ -16,13 +16,13 @@ const MAX_KERNELS: usize = 25_000;
 
 /// The tree as tree.js reads it. Kernels share most of their text, so each string is stored once.
 #[derive(Serialize)]
-pub struct Tree<'a> {
+pub struct Treemap<'a> {
     strings: Vec<Cow<'a, str>>,
-    root: Part,
+    root: TreemapNode,
 }
 
 #[derive(Serialize)]
-struct Part {
+struct TreemapNode {
     level: Level,
     /// The index of its name in the strings.
     name: usize,
@@ -34,9 +34,9 @@ struct Part {
     #[serde(skip_serializing_if = "Option::is_none")]
     unnamed: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    change: Option<Change>,
+    change: Option<OldAndNew>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    children: Vec<Part>,
+    children: Vec<TreemapNode>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -52,7 +52,7 @@ enum Level {
 }
 
 #[derive(Clone, Copy, Serialize)]
-struct Change {
+struct OldAndNew {
     old: u64,
     new: u64,
 }
@@ -91,7 +91,7 @@ struct Compared<'t, 'a> {
 }
 
 /// Turns branches into parts.
-struct Writer<'a> {
+struct NodeWriter<'a> {
     strings: Vec<Cow<'a, str>>,
     indices: HashMap<Cow<'a, str>, usize>,
     /// Kernels smaller than this are not named.
@@ -110,9 +110,9 @@ impl Detail {
     }
 }
 
-impl<'a> Tree<'a> {
+impl<'a> Treemap<'a> {
     /// The tree of `new`, with what has changed since `old` and what is gone.
-    pub fn of(new: &'a Report, old: Option<&'a Report>) -> Tree<'a> {
+    pub fn of(new: &'a Report, old: Option<&'a Report>) -> Treemap<'a> {
         let (mut shown, mut before, mut after) = (Branch::default(), Branch::default(), Branch::default());
         match old {
             None => new.files.iter().for_each(|file| shown.add_file(&file.path, file, Detail::ByArchitecture)),
@@ -130,10 +130,10 @@ impl<'a> Tree<'a> {
             }
         }
         let smallest_named = shown.smallest_named_kernel().max(before.smallest_named_kernel());
-        let mut writer = Writer { strings: Vec::new(), indices: HashMap::new(), smallest_named };
+        let mut writer = NodeWriter { strings: Vec::new(), indices: HashMap::new(), smallest_named };
         let compared = old.map(|_| Compared { old: &before, new: &after });
         let root = writer.part(Key { level: Level::All, name: "All GPU code" }, &shown, compared);
-        Tree { strings: writer.strings, root }
+        Treemap { strings: writer.strings, root }
     }
 }
 
@@ -158,7 +158,8 @@ impl<'a> Branch<'a> {
             match (detail, file.arch_contents.get(arch), &file.kernels) {
                 (Detail::ByArchitecture, Some(contents), _) => {
                     branch.add_kernels(&contents.kernels);
-                    for (section, size) in contents.sections.iter().filter(|(name, _)| *name != Content::Kernels.name())
+                    for (section, size) in
+                        contents.sections.iter().filter(|(name, _)| *name != ContentKind::Kernels.name())
                     {
                         branch.add(Level::Other, "(not kernels)", *size).add(Level::Other, section, *size);
                     }
@@ -203,12 +204,12 @@ impl<'t, 'a> Compared<'t, 'a> {
         self.old.children.keys().copied().filter(|key| !self.new.children.contains_key(key))
     }
 
-    fn change(self) -> Change {
-        Change { old: self.old.size, new: self.new.size }
+    fn change(self) -> OldAndNew {
+        OldAndNew { old: self.old.size, new: self.new.size }
     }
 }
 
-impl<'a> Writer<'a> {
+impl<'a> NodeWriter<'a> {
     fn index_of(&mut self, text: Cow<'a, str>) -> usize {
         *self.indices.entry(text.clone()).or_insert_with(|| {
             self.strings.push(text);
@@ -216,7 +217,7 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn part(&mut self, key: Key<'a>, shown: &Branch<'a>, compared: Option<Compared<'_, 'a>>) -> Part {
+    fn part(&mut self, key: Key<'a>, shown: &Branch<'a>, compared: Option<Compared<'_, 'a>>) -> TreemapNode {
         let mut children = Vec::new();
         let mut small_sizes = Vec::new();
         let mut small_changes = Vec::new();
@@ -238,7 +239,7 @@ impl<'a> Writer<'a> {
             Level::Kernel => kernel_names::split_off_parameters(kernel_names::without_return_type(key.name)),
             _ => (key.name, None),
         };
-        Part {
+        TreemapNode {
             level: key.level,
             name: self.index_of(name.into()),
             parameters: parameters.map(|list| self.index_of(list.into())),
@@ -250,12 +251,12 @@ impl<'a> Writer<'a> {
     }
 
     /// One part for the kernels of a template that are not named.
-    fn small_kernels(&mut self, sizes: &[u64], changes: &[Change]) -> Part {
-        let sum = Change {
+    fn small_kernels(&mut self, sizes: &[u64], changes: &[OldAndNew]) -> TreemapNode {
+        let sum = OldAndNew {
             old: total(changes.iter().map(|change| change.old)),
             new: total(changes.iter().map(|change| change.new)),
         };
-        Part {
+        TreemapNode {
             level: Level::Other,
             name: self.index_of(folded_name(sizes.len(), "smaller kernel").into()),
             parameters: None,

@@ -18,16 +18,16 @@ const MAX_STRING: u64 = 4096;
 
 /// Where the bytes of a span come from.
 #[derive(Debug)]
-enum Source {
+enum Backing {
     File(Arc<File>),
     Memory(Vec<u8>),
     Zeros,
-    Joined(Vec<Part>),
+    Joined(Vec<JoinedSpan>),
 }
 
 /// One of the spans that a joined span is made of.
 #[derive(Debug)]
-struct Part {
+struct JoinedSpan {
     /// Where it begins in the joined span.
     start: u64,
     span: Span,
@@ -44,7 +44,7 @@ pub struct Record<T> {
 /// A range of bytes in a file or in memory, or several such ranges in a row. A clone shares the bytes.
 #[derive(Clone, Debug)]
 pub struct Span {
-    source: Arc<Source>,
+    source: Arc<Backing>,
     /// Where it begins in its source.
     start: u64,
     len: u64,
@@ -54,12 +54,12 @@ pub struct Span {
 
 impl From<Vec<u8>> for Span {
     fn from(bytes: Vec<u8>) -> Span {
-        Span::new(bytes.len() as u64, Source::Memory(bytes))
+        Span::new(bytes.len() as u64, Backing::Memory(bytes))
     }
 }
 
 impl Span {
-    fn new(len: u64, source: Source) -> Span {
+    fn new(len: u64, source: Backing) -> Span {
         Span { source: Arc::new(source), start: 0, len, origin: 0 }
     }
 
@@ -71,16 +71,16 @@ impl Span {
     }
 
     pub fn of_file(file: File) -> Result<Span> {
-        Ok(Span::new(file.metadata()?.len(), Source::File(Arc::new(file))))
+        Ok(Span::new(file.metadata()?.len(), Backing::File(Arc::new(file))))
     }
 
     /// A range of a file that others go on writing to, as a file of its own.
     pub(super) fn in_shared_file(file: Arc<File>, start: u64, len: u64) -> Span {
-        Span { start, ..Span::new(len, Source::File(file)) }
+        Span { start, ..Span::new(len, Backing::File(file)) }
     }
 
     pub fn zeros(len: u64) -> Span {
-        Span::new(len, Source::Zeros)
+        Span::new(len, Backing::Zeros)
     }
 
     /// These spans one after another. No bytes are copied.
@@ -90,9 +90,9 @@ impl Span {
         for span in spans.into_iter().filter(|span| span.len > 0) {
             let start = len;
             len += span.len;
-            parts.push(Part { start, span });
+            parts.push(JoinedSpan { start, span });
         }
-        Span::new(len, Source::Joined(parts))
+        Span::new(len, Backing::Joined(parts))
     }
 
     pub fn len(&self) -> u64 {
@@ -219,13 +219,13 @@ impl Span {
         let at = self.start.saturating_add(at);
         match &*self.source {
             _ if count == 0 => {}
-            Source::Zeros => buffer.fill(0),
-            Source::Memory(bytes) => buffer.copy_from_slice(&bytes[at as usize..][..count]),
-            Source::Joined(parts) => {
+            Backing::Zeros => buffer.fill(0),
+            Backing::Memory(bytes) => buffer.copy_from_slice(&bytes[at as usize..][..count]),
+            Backing::Joined(parts) => {
                 let part = &parts[parts.partition_point(|part| part.start + part.span.len <= at)];
                 return part.span.read_at(at - part.start, buffer);
             }
-            Source::File(file) => {
+            Backing::File(file) => {
                 return match positioned::read(file, buffer, at)? {
                     0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file shrank while it was being read")),
                     count => Ok(count),

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::index::{Index, Linked, file_name};
-use super::own::{self, Listings};
+use super::index::{Linked, RocmIndex, file_name};
+use super::own::{self, DirListings};
 use crate::binary::imports::{Imports, Platform};
 use crate::release::loader::{self, Trouble, Unresolved};
 use crate::release::system_libraries;
-use crate::release::tree::Folder;
+use crate::release::tree::ReleaseTree;
 use crate::support::{atomic, os};
 
 /// A library that opens another at run time, both by the start of their names.
@@ -46,7 +46,7 @@ pub struct Closure {
 impl Closure {
     /// The imports whose loader will not look where they are, once ROCm's libraries are in `destination`.
     pub fn not_searched(&self, destination: &Path, extra_system: &[String]) -> Vec<Unresolved> {
-        let mut folder = Folder::default();
+        let mut folder = ReleaseTree::default();
         for binary in &self.own {
             folder.add_binary(&os::slashed(&binary.path), binary.imports.clone());
         }
@@ -92,22 +92,22 @@ impl fmt::Display for Needer {
 }
 
 /// Where libraries are looked for.
-pub struct Search<'a> {
-    pub index: &'a Index,
+pub struct LibrarySearch<'a> {
+    pub index: &'a RocmIndex,
     pub destination: &'a Path,
     pub extra_system: &'a [String],
 }
 
 /// A closure in the making.
 #[derive(Default)]
-struct Progress {
+struct PartialClosure {
     closure: Closure,
     queue: VecDeque<Need>,
     /// The names of the libraries that have been found, as their platform compares them.
     found_names: BTreeSet<(Platform, String)>,
     /// The absolute paths of the release's own binaries.
     own_paths: BTreeSet<PathBuf>,
-    listings: Listings,
+    listings: DirListings,
 }
 
 impl Need {
@@ -116,10 +116,10 @@ impl Need {
     }
 }
 
-impl Search<'_> {
+impl LibrarySearch<'_> {
     /// What the programs need. `also` are the names or paths of libraries that are opened at run time.
     pub fn closure(&self, programs: &[PathBuf], also: &[String]) -> Result<Closure> {
-        let mut progress = Progress::default();
+        let mut progress = PartialClosure::default();
         let mut homes: BTreeSet<(Platform, PathBuf)> = BTreeSet::new();
         let also_by_path = also.iter().map(PathBuf::from).filter(|path| path.components().count() > 1);
         for path in programs.iter().cloned().chain(also_by_path) {
@@ -160,7 +160,7 @@ impl Search<'_> {
     }
 
     /// Takes in a binary of the release, once, and queues what it needs. `inherited` are its needer's folders.
-    fn add_own(&self, binary: Linked, inherited: &[PathBuf], progress: &mut Progress) {
+    fn add_own(&self, binary: Linked, inherited: &[PathBuf], progress: &mut PartialClosure) {
         let platform = binary.imports.platform;
         if progress.own_paths.insert(own::absolute(&binary.path)) {
             progress.found_names.insert((platform, platform.key(&file_name(&binary.path))));
@@ -170,7 +170,7 @@ impl Search<'_> {
     }
 
     /// Takes a library from the needer's own folders, and says whether it did.
-    fn resolve_in_release(&self, need: &Need, progress: &mut Progress) -> bool {
+    fn resolve_in_release(&self, need: &Need, progress: &mut PartialClosure) -> bool {
         let Some(library) = progress.listings.library(&need.folders, &need.name, need.platform) else { return false };
         let real_path = dunce::canonicalize(&library.path).unwrap_or_default();
         let destination = own::real_folder(self.destination);
@@ -189,7 +189,7 @@ impl Search<'_> {
     }
 
     /// Finds a library in ROCm or else at the destination, and queues what it needs in turn.
-    fn resolve_in_rocm(&self, need: Need, progress: &mut Progress) {
+    fn resolve_in_rocm(&self, need: Need, progress: &mut PartialClosure) {
         let destination = [self.destination.to_owned()];
         if let Some(library) = self.index.library(&need.name, need.platform) {
             // Its neighbours in ROCm will not come with it, so it has no folders of its own.
@@ -240,7 +240,7 @@ fn needs_too_new(imports: &Imports, library: &str) -> bool {
 }
 
 /// What a program in `home` opens at run time: the plain names among `also`, and ggml's back ends.
-fn opened_by_program(home: &Path, platform: Platform, also: &[String], listings: &mut Listings) -> Vec<Need> {
+fn opened_by_program(home: &Path, platform: Platform, also: &[String], listings: &mut DirListings) -> Vec<Need> {
     let need = |name, needer| Need { name, needer, platform, folders: vec![home.to_owned()], is_too_new: false };
     let names = also.iter().filter(|name| Path::new(name).components().count() == 1);
     let mut needs: Vec<Need> = names.map(|name| need(name.clone(), Needer::User)).collect();

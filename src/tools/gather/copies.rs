@@ -19,7 +19,7 @@ use crate::support::{os, progress};
 
 /// What is at a copy's destination already, from the least work to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
+pub enum CopyState {
     Same,
     Absent,
     Differs,
@@ -31,7 +31,7 @@ pub struct FileCopy {
     pub from: PathBuf,
     pub to: PathBuf,
     pub size: u64,
-    pub state: State,
+    pub state: CopyState,
     /// The name under which the same library is stored already.
     pub link_to: Option<String>,
     /// The kernel folder that it goes to; `None` for a library.
@@ -63,10 +63,10 @@ impl FileCopy {
             Ok(there) if there.equals(&source)? => {
                 // A link into ROCm has the right bytes today, and none once the folder is moved.
                 let leads_elsewhere = fs::read_link(&to).is_ok_and(|target| target.components().count() > 1);
-                if leads_elsewhere { State::Absent } else { State::Same }
+                if leads_elsewhere { CopyState::Absent } else { CopyState::Same }
             }
-            _ if to.symlink_metadata().is_ok() => State::Differs,
-            _ => State::Absent,
+            _ if to.symlink_metadata().is_ok() => CopyState::Differs,
+            _ => CopyState::Absent,
         };
         Ok(FileCopy { from: from.to_owned(), to, size: source.len(), state, link_to: None, kernel_folder: None })
     }
@@ -94,7 +94,7 @@ pub fn plan(closure: &Closure, destination: &Path) -> Result<Copies> {
     }
     if cfg!(unix) {
         let libraries = copies.files.iter_mut().zip(closure.libraries.values());
-        link_twins(libraries.filter(|(_, library)| !library.imports.platform.is_windows()).map(|(copy, _)| copy))?;
+        link_duplicates(libraries.filter(|(_, library)| !library.imports.platform.is_windows()).map(|(copy, _)| copy))?;
     }
     for link in &closure.outside_links {
         let why = "it is a link that will break once the folder is moved; put the file in its place".to_owned();
@@ -104,7 +104,7 @@ pub fn plan(closure: &Closure, destination: &Path) -> Result<Copies> {
 }
 
 /// Makes a link of each copy that has the bytes of an earlier one.
-fn link_twins<'a>(copies: impl Iterator<Item = &'a mut FileCopy>) -> Result<()> {
+fn link_duplicates<'a>(copies: impl Iterator<Item = &'a mut FileCopy>) -> Result<()> {
     let mut by_size: BTreeMap<u64, Vec<&mut FileCopy>> = BTreeMap::new();
     for copy in copies {
         by_size.entry(copy.size).or_default().push(copy);
@@ -137,7 +137,7 @@ fn digest(path: &Path) -> Result<Vec<u8>> {
 
 /// Writes the files that are not up to date, each one atomically.
 pub fn carry_out(copies: &[FileCopy]) -> Result<()> {
-    let pending = || copies.iter().filter(|copy| copy.state != State::Same);
+    let pending = || copies.iter().filter(|copy| copy.state != CopyState::Same);
     let bar: ProgressBar = progress::bar("copying", Some(pending().map(|copy| copy.size).sum()));
     for copy in pending() {
         fs::create_dir_all(atomic::folder_of(&copy.to)).with_context(|| atomic::cannot_write(&copy.to))?;

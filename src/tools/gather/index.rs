@@ -9,24 +9,24 @@ use walkdir::WalkDir;
 use crate::binary::Binary;
 use crate::binary::format::Format;
 use crate::binary::imports::{Imports, Platform};
-use crate::gpu::kpack::Reference;
+use crate::gpu::kpack::KpackReference;
 use crate::support::os;
 use crate::support::span::Span;
 
 const NOT_LINKED: &str = "not an ELF or PE program or library";
 
 /// Every file and folder under the ROCm roots.
-pub struct Index {
+pub struct RocmIndex {
     /// The real paths of the roots, in order of preference.
     roots: Vec<PathBuf>,
     /// The paths for each name in lower case; the likeliest first.
     paths: BTreeMap<String, Vec<PathBuf>>,
 }
 
-impl Index {
+impl RocmIndex {
     /// Lists the roots. Nothing under `excluded` is listed, unless a root is there itself.
-    pub fn build(roots: &[PathBuf], excluded: &Path) -> Result<Index> {
-        let mut index = Index { roots: Vec::new(), paths: BTreeMap::new() };
+    pub fn build(roots: &[PathBuf], excluded: &Path) -> Result<RocmIndex> {
+        let mut index = RocmIndex { roots: Vec::new(), paths: BTreeMap::new() };
         let excluded =
             dunce::canonicalize(excluded).ok().filter(|path| !path.ends_with("bin") && !path.ends_with("lib"));
         for root in roots {
@@ -109,7 +109,7 @@ pub struct Linked {
     pub path: PathBuf,
     pub imports: Imports,
     /// Where its GPU code has been moved to; the error says why that is not known.
-    pub kpack: Result<Option<Reference>>,
+    pub kpack: Result<Option<KpackReference>>,
 }
 
 impl Linked {
@@ -119,7 +119,7 @@ impl Linked {
         ensure!(matches!(format, Format::Elf | Format::Pe), NOT_LINKED);
         let binary = Binary::read(format, &data)?;
         let imports = Imports::read(&binary)?.context(NOT_LINKED)?;
-        Ok(Linked { path: path.to_owned(), imports, kpack: Reference::of(&binary) })
+        Ok(Linked { path: path.to_owned(), imports, kpack: KpackReference::of(&binary) })
     }
 
     /// The file at `path`, if this platform's loader would take it for the library `name`.

@@ -10,17 +10,17 @@ use walkdir::WalkDir;
 
 use super::closure::Closure;
 use super::copies::{Copies, FileCopy, Missing};
-use super::index::{Index, Linked, file_name};
+use super::index::{Linked, RocmIndex, file_name};
 use super::own;
 use crate::gpu::kernel_dir::{self, Inventory};
-use crate::gpu::kpack::{self, Reached, Reference, Table};
+use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
 use crate::gpu::target::{self, Target};
 use crate::release::needers;
 use crate::support::span::Span;
 use crate::support::{atomic, os};
 
 /// A library whose GPU code is to be put where it will look.
-struct Library<'a> {
+struct CodeOwner<'a> {
     name: String,
     /// The file that it is a copy of, beside which its code lies. That is the library itself if ROCm has none such.
     original: &'a Path,
@@ -29,29 +29,35 @@ struct Library<'a> {
 }
 
 /// A file or folder of GPU code.
-struct Source {
+struct CodeSource {
     path: PathBuf,
     /// Its path from the library's folder.
     relative: PathBuf,
 }
 
 struct Planner<'a> {
-    index: &'a Index,
+    index: &'a RocmIndex,
     gpus: &'a [Target],
     copies: &'a mut Copies,
     /// For each file that is planned, where it comes from. Several libraries share one archive.
     planned: BTreeMap<PathBuf, PathBuf>,
-    tables: BTreeMap<PathBuf, Table>,
+    tables: BTreeMap<PathBuf, KpackTable>,
     /// What is nowhere, with the names of those who need it.
     missing: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// Adds the GPU code for `gpus`, or for all if none is named. It reads both sides, and writes nothing.
-pub fn plan(closure: &Closure, index: &Index, destination: &Path, gpus: &[Target], copies: &mut Copies) -> Result<()> {
+pub fn plan(
+    closure: &Closure,
+    index: &RocmIndex,
+    destination: &Path,
+    gpus: &[Target],
+    copies: &mut Copies,
+) -> Result<()> {
     let mut planner =
         Planner { index, gpus, copies, planned: BTreeMap::new(), tables: BTreeMap::new(), missing: BTreeMap::new() };
     for (name, linked) in &closure.libraries {
-        planner.add(&Library { name: name.clone(), original: &linked.path, home: destination }, linked)?;
+        planner.add(&CodeOwner { name: name.clone(), original: &linked.path, home: destination }, linked)?;
     }
     for linked in &closure.own {
         let name = file_name(&linked.path);
@@ -60,7 +66,7 @@ pub fn plan(closure: &Closure, index: &Index, destination: &Path, gpus: &[Target
         }
         let in_rocm = index.named(&name).iter().find(|path| has_same_bytes(path, &linked.path));
         let original = in_rocm.unwrap_or(&linked.path);
-        planner.add(&Library { name, original, home: atomic::folder_of(&linked.path) }, linked)?;
+        planner.add(&CodeOwner { name, original, home: atomic::folder_of(&linked.path) }, linked)?;
     }
     for (what, names) in planner.missing {
         let why = format!("needed by {}, whose GPU code is there", needers::list(&names));
@@ -74,7 +80,7 @@ fn has_same_bytes(one: &Path, other: &Path) -> bool {
     one.equals(&other).unwrap_or(false)
 }
 
-impl Library<'_> {
+impl CodeOwner<'_> {
     /// The folders from which the original's code is reached: that of the file, and that of any link to it.
     fn original_folders(&self) -> [PathBuf; 2] {
         let real = dunce::canonicalize(self.original).unwrap_or_else(|_| self.original.to_owned());
@@ -83,7 +89,7 @@ impl Library<'_> {
 }
 
 impl Planner<'_> {
-    fn add(&mut self, library: &Library, linked: &Linked) -> Result<()> {
+    fn add(&mut self, library: &CodeOwner, linked: &Linked) -> Result<()> {
         match &linked.kpack {
             Ok(None) => {}
             Ok(Some(reference)) => self.add_archives(library, reference)?,
@@ -95,12 +101,12 @@ impl Planner<'_> {
         }
     }
 
-    fn lack(&mut self, what: String, library: &Library) {
+    fn lack(&mut self, what: String, library: &CodeOwner) {
         self.missing.entry(what).or_default().insert(library.name.clone());
     }
 
     /// Plans one copy, unless the file is in its place or planned already.
-    fn copy(&mut self, from: &Path, to: PathBuf, folder: &Path, library: &Library) -> Result<()> {
+    fn copy(&mut self, from: &Path, to: PathBuf, folder: &Path, library: &CodeOwner) -> Result<()> {
         match self.planned.entry(to.clone()) {
             Entry::Occupied(earlier) if earlier.get() == from || has_same_bytes(earlier.get(), from) => {}
             Entry::Occupied(_) => self.lack(format!("a second {}, from another --from", os::slashed(&to)), library),
@@ -114,8 +120,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_archives(&mut self, library: &Library, reference: &Reference) -> Result<()> {
-        let mut archives: Vec<Archive> = Vec::new();
+    fn add_archives(&mut self, library: &CodeOwner, reference: &KpackReference) -> Result<()> {
+        let mut archives: Vec<FoundArchive> = Vec::new();
         for pattern in reference.relative_paths() {
             let mut found = library.original_folders().into_iter().map(|folder| find_archives(&folder, &pattern));
             archives.extend(found.find(|archives| !archives.is_empty()).unwrap_or_default());
@@ -125,7 +131,8 @@ impl Planner<'_> {
                 place.insert(read_table(path).with_context(|| os::show(path))?);
             }
         }
-        let units_in = |archive: &Archive| self.tables.get(&archive.source.path)?.libraries.get(&reference.kernel_name);
+        let units_in =
+            |archive: &FoundArchive| self.tables.get(&archive.source.path)?.libraries.get(&reference.kernel_name);
         archives.retain(|archive| units_in(archive).is_some());
         let reached: Vec<Reached> = archives
             .iter()
@@ -135,7 +142,7 @@ impl Planner<'_> {
         if archives.is_empty() || !lacking.is_empty() {
             self.lack(for_gpus(&target::list(&reference.search_paths), &lacking), library);
         }
-        for Archive { source, label } in archives {
+        for FoundArchive { source, label } in archives {
             if self.gpus.is_empty() || self.gpus.iter().any(|gpu| kpack::is_opened(&label, gpu)) {
                 let to = own::tidy(&library.home.join(&source.relative));
                 let folder = atomic::folder_of(&to).to_owned();
@@ -148,7 +155,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_kernel_folders(&mut self, library: &Library, blas: &str) -> Result<()> {
+    fn add_kernel_folders(&mut self, library: &CodeOwner, blas: &str) -> Result<()> {
         let mut inventory = Inventory::default();
         for folder in self.kernel_folders(library, blas) {
             let archs_of = |file: &PathBuf| kernel_dir::archs_in_name(&os::slashed(file));
@@ -183,7 +190,7 @@ impl Planner<'_> {
     }
 
     /// A BLAS library's kernel folders: those beside it, or else the likeliest under the same root.
-    fn kernel_folders(&self, library: &Library, blas: &str) -> Vec<Source> {
+    fn kernel_folders(&self, library: &CodeOwner, blas: &str) -> Vec<CodeSource> {
         let root = self.index.root_of(library.original);
         let in_same_root =
             self.index.named(blas).iter().filter(|path| root.is_some() && self.index.root_of(path) == root);
@@ -198,14 +205,14 @@ fn for_gpus(what: &str, gpus: &str) -> String {
 }
 
 /// A kpack archive that a search path leads to.
-struct Archive {
-    source: Source,
+struct FoundArchive {
+    source: CodeSource,
     /// What stands for the GPU in its path.
     label: String,
 }
 
 /// The files that a search path leads to from a library's folder.
-fn find_archives(folder: &Path, pattern: &str) -> Vec<Archive> {
+fn find_archives(folder: &Path, pattern: &str) -> Vec<FoundArchive> {
     let parts: Vec<&str> = pattern.split('/').collect();
     let varying = parts.iter().position(|part| part.contains(kpack::PLACEHOLDER)).unwrap_or(parts.len() - 1);
     let mut archives = Vec::new();
@@ -214,25 +221,25 @@ fn find_archives(folder: &Path, pattern: &str) -> Vec<Archive> {
         let relative = own::tidy(Path::new(&pattern.replacen(kpack::PLACEHOLDER, label, 1)));
         let path = own::tidy(&folder.join(&relative));
         if path.is_file() {
-            archives.push(Archive { source: Source { path, relative }, label: label.to_owned() });
+            archives.push(FoundArchive { source: CodeSource { path, relative }, label: label.to_owned() });
         }
     }
     archives
 }
 
-fn read_table(path: &Path) -> Result<Table> {
-    Table::read(&Span::open(path)?)?.context("this kpack archive is of a later version; update hipcc-guard")
+fn read_table(path: &Path) -> Result<KpackTable> {
+    KpackTable::read(&Span::open(path)?)?.context("this kpack archive is of a later version; update hipcc-guard")
 }
 
 /// The kernel folders in a BLAS library's own folder, such as `lib/rocblas`.
-fn kernel_folders_in(top: &Path, blas: &str) -> Vec<Source> {
+fn kernel_folders_in(top: &Path, blas: &str) -> Vec<CodeSource> {
     let mut folders = Vec::new();
     for name in names_in(top) {
         let parts = [blas, &name, "library"];
         let Some(depth) = kernel_dir::kernel_folder_depth(blas, &parts) else { continue };
         let path = top.join(parts[1..depth].join("/"));
         if path.is_dir() {
-            folders.push(Source { path, relative: parts[..depth].iter().collect() });
+            folders.push(CodeSource { path, relative: parts[..depth].iter().collect() });
         }
     }
     folders

@@ -10,19 +10,19 @@ use crate::release::loader;
 use crate::support::{atomic, os};
 
 /// The paths in one folder, by their names in lower case.
-type Listing = BTreeMap<String, BTreeSet<PathBuf>>;
+type DirListing = BTreeMap<String, BTreeSet<PathBuf>>;
 
 /// The content of folders, each read once.
 #[derive(Default)]
-pub struct Listings {
-    by_folder: BTreeMap<PathBuf, Listing>,
+pub struct DirListings {
+    by_folder: BTreeMap<PathBuf, DirListing>,
 }
 
-impl Listings {
+impl DirListings {
     /// What a folder holds; nothing if it cannot be read.
-    pub fn of(&mut self, folder: &Path) -> &Listing {
+    pub fn of(&mut self, folder: &Path) -> &DirListing {
         self.by_folder.entry(folder.to_owned()).or_insert_with(|| {
-            let mut listing = Listing::new();
+            let mut listing = DirListing::new();
             for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
                 listing.entry(file_name(&path).to_lowercase()).or_default().insert(path);
             }

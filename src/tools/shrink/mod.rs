@@ -8,14 +8,14 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
-use self::output_dir::NewFolder;
-use self::survey::{Entry, Overview, Root, joined};
-use crate::container::disk_file::{Date, Original, Shrunk, note_losses};
-use crate::repack::options::Options;
-use crate::repack::stats::{Account, Sizes};
-use crate::repack::{Input, Outcome};
+use self::output_dir::OutputDir;
+use self::survey::{InputEntry, Overview, Root, joined};
+use crate::container::disk_file::{Mtime, Original, ShrinkSummary, note_losses};
+use crate::repack::options::ShrinkOptions;
+use crate::repack::stats::{ShrinkStats, SizeChange};
+use crate::repack::{InputFile, Shrunk};
 use crate::support::atomic::{self, AtomicFile};
-use crate::support::attributes::{self, Loss};
+use crate::support::attributes::{self, LostAttribute};
 use crate::support::cores::Cores;
 use crate::support::os;
 use crate::support::progress::Share;
@@ -42,17 +42,17 @@ enum Sink<'a> {
     Nowhere,
 }
 
-/// Shrinks all that is under these paths. A file that is refused or unreadable is a failure in the account, and stays
+/// Shrinks all that is under these paths. A file that is refused or unreadable is a failure in the stats, and stays
 /// as it was; if it is the only input, that is the error. With no GPU code to work on, no new file or folder is made.
-pub fn shrink(paths: &[PathBuf], destination: Destination, options: &Options) -> Result<Shrunk> {
+pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptions) -> Result<ShrinkSummary> {
     let roots = survey::roots(paths)?;
-    let (overview, account) = survey::survey(&roots, options)?;
+    let (overview, stats) = survey::survey(&roots, options)?;
     let mut new_folder = None;
     let sink = match (destination, &roots[..]) {
         (Destination::Nowhere, _) => Sink::Nowhere,
         (Destination::New(output), [root]) if dunce::canonicalize(output).ok().as_ref() != Some(&root.real) => {
             if root.real.is_dir() {
-                Sink::Folder(&new_folder.insert(NewFolder::prepare(&root.real, output)?).path)
+                Sink::Folder(&new_folder.insert(OutputDir::prepare(&root.real, output)?).path)
             } else {
                 let is_other = fs::metadata(output).is_ok_and(|existing| !existing.is_file());
                 ensure!(!is_other, "{}: -o needs the name of a regular file", os::show(output));
@@ -64,16 +64,16 @@ pub fn shrink(paths: &[PathBuf], destination: Destination, options: &Options) ->
     let is_one_file = overview.folders.is_empty() && roots.len() == 1;
     let cores = Cores::new(options.zstd.threads);
     let worker = Worker { overview: &overview, sink, is_one_file, options, cores, share: Share::whole("shrinking") };
-    let mut total = Shrunk { account, ..Shrunk::default() };
+    let mut total = ShrinkSummary { stats, ..ShrinkSummary::default() };
     let result = worker.all(&roots, &mut total);
     // In place, the folders get their dates back whatever has happened.
-    let finished = worker.finish_folders(&mut total.account);
+    let finished = worker.finish_folders(&mut total.stats);
     result.and(finished)?;
-    if !total.account.has_changes() {
-        total.account.take_back_changes();
+    if !total.stats.has_changes() {
+        total.stats.take_back_changes();
     }
     drop(worker);
-    if let Some(folder) = new_folder.filter(|_| total.account.has_result()) {
+    if let Some(folder) = new_folder.filter(|_| total.stats.has_result()) {
         folder.commit()?;
     }
     Ok(total)
@@ -83,13 +83,13 @@ struct Worker<'a> {
     overview: &'a Overview<'a>,
     sink: Sink<'a>,
     is_one_file: bool,
-    options: &'a Options<'a>,
+    options: &'a ShrinkOptions<'a>,
     cores: Cores,
     share: Share,
 }
 
 impl Worker<'_> {
-    fn all(&self, roots: &[Root], total: &mut Shrunk) -> Result<()> {
+    fn all(&self, roots: &[Root], total: &mut ShrinkSummary) -> Result<()> {
         if let Sink::Folder(output) = self.sink {
             for folder in &self.overview.folders {
                 let path = joined(output, &folder.relative);
@@ -98,47 +98,53 @@ impl Worker<'_> {
         }
         let mut entries = survey::under(roots);
         loop {
-            let batch: Vec<Entry> = entries.by_ref().take(BATCH).collect::<Result<_>>()?;
+            let batch: Vec<InputEntry> = entries.by_ref().take(BATCH).collect::<Result<_>>()?;
             if batch.is_empty() {
                 return Ok(());
             }
             for shrunk in self.cores.try_map(&batch, |entry| self.entry(entry))? {
                 total.size += shrunk.size;
                 total.unpacked = shrunk.unpacked.filter(|_| self.is_one_file);
-                total.account.add(shrunk.account);
+                total.stats.add(shrunk.stats);
             }
         }
     }
 
-    fn entry(&self, entry: &Entry) -> Result<Shrunk> {
+    fn entry(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
         let is_follower = self.overview.followers.contains(&entry.path);
         let size = if entry.metadata.is_file() && !is_follower { entry.metadata.len() } else { 0 };
         let share = self.share.part(size, self.overview.size);
         if entry.metadata.is_dir() {
-            Ok(Shrunk::default())
+            Ok(ShrinkSummary::default())
         } else if entry.is_leftover() {
-            self.remove(entry).map(|()| Shrunk::default())
+            self.remove(entry).map(|()| ShrinkSummary::default())
         } else if self.overview.role(entry).is_dropped(self.options) {
             self.remove(entry)?;
-            Ok(Shrunk { size: Sizes { old: size, new: 0 }, unpacked: None, account: Account::of_dropped(size) })
+            Ok(ShrinkSummary {
+                size: SizeChange { old: size, new: 0 },
+                unpacked: None,
+                stats: ShrinkStats::of_dropped(size),
+            })
         } else if is_follower {
-            Ok(Shrunk::default())
+            Ok(ShrinkSummary::default())
         } else if !entry.metadata.is_file() {
             self.node(entry)
         } else if let Sink::Folder(output) = self.sink {
             self.copy_into(output, entry, &share)
         } else {
             match self.file(entry, &share) {
-                Err(error) if !self.is_one_file => {
-                    Ok(Shrunk { size: Sizes::unchanged(size), unpacked: None, account: Account::of_failure(error) })
-                }
+                Err(error) if !self.is_one_file => Ok(ShrinkSummary {
+                    size: SizeChange::unchanged(size),
+                    unpacked: None,
+                    stats: ShrinkStats::of_failure(error),
+                }),
                 result => result,
             }
         }
     }
 
-    fn rewrite(&self, entry: &Entry, original: &Original, input: Input, share: &Share) -> Result<Outcome> {
-        let input = Input { role: self.overview.role(entry), ..self.overview.plan.place(&entry.key, input) };
+    fn rewrite(&self, entry: &InputEntry, original: &Original, input: InputFile, share: &Share) -> Result<Shrunk> {
+        let input = InputFile { role: self.overview.role(entry), ..self.overview.plan.place(&entry.key, input) };
         let near = match self.sink {
             Sink::File(output) => output.to_owned(),
             Sink::Folder(output) => joined(output, &entry.relative),
@@ -148,25 +154,25 @@ impl Worker<'_> {
     }
 
     /// Shrinks a file in place, to a new file, or to nowhere.
-    fn file(&self, entry: &Entry, share: &Share) -> Result<Shrunk> {
+    fn file(&self, entry: &InputEntry, share: &Share) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.path, &entry.shown)?;
         let outcome = self.rewrite(entry, &original, input, share)?;
         let new = outcome.data.clone();
-        let mut shrunk = Shrunk::of(outcome, original.metadata.len());
+        let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
         match (self.sink, new) {
-            (Sink::File(path), new) if shrunk.account.has_result() => {
+            (Sink::File(path), new) if shrunk.stats.has_result() => {
                 let output = AtomicFile::create(path)?;
                 let mut losses = match new {
-                    Some(new) => original.write_new(&new, &output, Date::Now)?,
-                    None => original.write_copy(&output, Date::Now)?,
+                    Some(new) => original.write_new(&new, &output, Mtime::Now)?,
+                    None => original.write_copy(&output, Mtime::Now)?,
                 };
                 output.commit(None)?;
                 // As with `cp`, whoever makes a copy of one file expects to own it.
-                losses.retain(|loss| *loss != Loss::Owner);
-                note_losses(losses, &entry.shown, &mut shrunk.account);
+                losses.retain(|loss| *loss != LostAttribute::Owner);
+                note_losses(losses, &entry.shown, &mut shrunk.stats);
             }
             (Sink::InPlace, Some(new)) => {
-                let replacement = original.replacement(&new, Date::Original)?;
+                let replacement = original.replacement(&new, Mtime::Original)?;
                 // Windows does not replace a file that is open.
                 drop(new);
                 replacement.commit(None)?;
@@ -174,7 +180,7 @@ impl Worker<'_> {
                 let linked = self.link_other_names(entry, &|name| name.path.clone())?;
                 if attributes::link_count(&original.metadata) > linked + 1 {
                     let text = "a hard link to it from elsewhere still has the old content";
-                    shrunk.account.side_effects.about(&entry.shown, text);
+                    shrunk.stats.side_effects.about(&entry.shown, text);
                 }
             }
             (Sink::InPlace | Sink::File(_) | Sink::Folder(_) | Sink::Nowhere, _) => {}
@@ -183,25 +189,25 @@ impl Worker<'_> {
     }
 
     /// Writes a file into the new folder: shrunk, or else as it was.
-    fn copy_into(&self, folder: &Path, entry: &Entry, share: &Share) -> Result<Shrunk> {
+    fn copy_into(&self, folder: &Path, entry: &InputEntry, share: &Share) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.path, &entry.shown)?;
         let outcome = self.rewrite(entry, &original, input, share);
-        let outcome = outcome.unwrap_or_else(|error| Outcome::unchanged(Account::of_failure(error)));
-        let place = |name: &Entry| joined(folder, &name.relative);
+        let outcome = outcome.unwrap_or_else(|error| Shrunk::unchanged(ShrinkStats::of_failure(error)));
+        let place = |name: &InputEntry| joined(folder, &name.relative);
         let output = AtomicFile::replacing(&place(entry))?;
         let losses = match &outcome.data {
-            Some(new) => original.write_new(new, &output, Date::Original)?,
-            None => original.write_copy(&output, Date::Original)?,
+            Some(new) => original.write_new(new, &output, Mtime::Original)?,
+            None => original.write_copy(&output, Mtime::Original)?,
         };
         output.commit(None)?;
         self.link_other_names(entry, &place)?;
-        let mut shrunk = Shrunk::of(outcome, original.metadata.len());
-        note_losses(losses, &entry.shown, &mut shrunk.account);
+        let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
+        note_losses(losses, &entry.shown, &mut shrunk.stats);
         Ok(shrunk)
     }
 
     /// Makes a file's other names lead to its new content. Returns their number.
-    fn link_other_names(&self, entry: &Entry, place: &dyn Fn(&Entry) -> PathBuf) -> Result<u64> {
+    fn link_other_names(&self, entry: &InputEntry, place: &dyn Fn(&InputEntry) -> PathBuf) -> Result<u64> {
         let names = self.overview.other_names.get(&entry.path).map_or(&[][..], Vec::as_slice);
         for name in names {
             atomic::hard_link(&place(entry), &place(name))?;
@@ -211,19 +217,19 @@ impl Worker<'_> {
     }
 
     /// Copies a link, pipe or device into the new folder.
-    fn node(&self, entry: &Entry) -> Result<Shrunk> {
-        let mut shrunk = Shrunk::default();
+    fn node(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
+        let mut shrunk = ShrinkSummary::default();
         if let Sink::Folder(output) = self.sink {
             let path = joined(output, &entry.relative);
             self.remove(entry)?;
             let losses = attributes::copy_node(&entry.path, &entry.metadata, &path);
-            note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &entry.shown, &mut shrunk.account);
+            note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &entry.shown, &mut shrunk.stats);
         }
         Ok(shrunk)
     }
 
     /// Where an entry is in the result; `None` if the result is no folder on disk.
-    fn place_of(&self, entry: &Entry) -> Option<PathBuf> {
+    fn place_of(&self, entry: &InputEntry) -> Option<PathBuf> {
         match self.sink {
             Sink::InPlace => Some(entry.path.clone()),
             Sink::Folder(output) => Some(joined(output, &entry.relative)),
@@ -232,7 +238,7 @@ impl Worker<'_> {
     }
 
     /// Makes sure that the result does not have this file.
-    fn remove(&self, entry: &Entry) -> Result<()> {
+    fn remove(&self, entry: &InputEntry) -> Result<()> {
         let Some(path) = self.place_of(entry) else { return Ok(()) };
         match fs::remove_file(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -247,14 +253,14 @@ impl Worker<'_> {
 
     /// In place, gives the folder of a changed entry its date back at once, since a second run after a kill would not
     /// know it. [`Worker::finish_folders`] reports where that fails.
-    fn keep_folder_date(&self, entry: &Entry) {
+    fn keep_folder_date(&self, entry: &InputEntry) {
         if let (Sink::InPlace, Some(folder)) = (self.sink, self.overview.folder_of(entry)) {
             let _ = attributes::copy_date(&folder.metadata, &folder.path);
         }
     }
 
     /// Removes the emptied folders of other GPUs, and gives the others what the originals had, from the inside out.
-    fn finish_folders(&self, account: &mut Account) -> Result<()> {
+    fn finish_folders(&self, stats: &mut ShrinkStats) -> Result<()> {
         for folder in self.overview.folders.iter().rev() {
             let Some(path) = self.place_of(folder) else { return Ok(()) };
             // It is not empty if a link keeps a file in it.
@@ -263,11 +269,11 @@ impl Worker<'_> {
             }
             if let Sink::Folder(_) = self.sink {
                 let losses = attributes::copy_to_folder(&folder.path, &folder.metadata, &path);
-                note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &folder.shown, account);
+                note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &folder.shown, stats);
             } else if path.metadata()?.modified()? != folder.metadata.modified()?
                 && attributes::copy_date(&folder.metadata, &path).is_err()
             {
-                account.notices.about(&folder.shown, "this user cannot give the folder its date back");
+                stats.notices.about(&folder.shown, "this user cannot give the folder its date back");
             }
         }
         Ok(())

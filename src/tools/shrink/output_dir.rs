@@ -10,16 +10,16 @@ use crate::support::{atomic, attributes, os};
 
 /// A new folder is filled under a hidden name, and takes its own when it is whole. One that is there already, which
 /// may be a mount point, is filled where it is.
-pub struct NewFolder {
+pub struct OutputDir {
     /// Where the files are written.
     pub path: PathBuf,
     /// The name that it is yet to take.
     final_name: Option<PathBuf>,
 }
 
-impl NewFolder {
+impl OutputDir {
     /// Prepares `output` for a copy of the folder `source`, whose path must be real.
-    pub fn prepare(source: &Path, output: &Path) -> Result<NewFolder> {
+    pub fn prepare(source: &Path, output: &Path) -> Result<OutputDir> {
         let shown = os::show(output);
         let is_there = output.symlink_metadata().is_ok();
         let real = match output.file_name() {
@@ -34,7 +34,7 @@ impl NewFolder {
         if is_there {
             ensure!(real.is_dir(), "{shown}: the input is a folder, so -o needs the name of one");
             check_is_earlier_copy(&real, source).context(shown)?;
-            return Ok(NewFolder { path: real, final_name: None });
+            return Ok(OutputDir { path: real, final_name: None });
         }
         let mut hidden = os::concat(atomic::PREFIX, real.file_name().unwrap_or_default());
         hidden.push(".part");
@@ -42,7 +42,7 @@ impl NewFolder {
         if path.symlink_metadata().is_ok() {
             remove(&path).with_context(|| atomic::cannot_write(&path))?;
         }
-        Ok(NewFolder { path, final_name: Some(real) })
+        Ok(OutputDir { path, final_name: Some(real) })
     }
 
     pub fn commit(mut self) -> Result<()> {
@@ -54,7 +54,7 @@ impl NewFolder {
     }
 }
 
-impl Drop for NewFolder {
+impl Drop for OutputDir {
     fn drop(&mut self) {
         if self.final_name.is_some() {
             // If this fails, the next run removes it.

@@ -7,38 +7,38 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
-use crate::container::roles::{Name, Plan, Survey};
-use crate::container::walk::SharedFile;
+use crate::container::roles::{RoleSurvey, Roles, SurveyedName};
+use crate::container::walk::FileId;
 use crate::gpu::kernel_dir;
 use crate::repack::Role;
-use crate::repack::options::Options;
-use crate::repack::stats::Account;
+use crate::repack::options::ShrinkOptions;
+use crate::repack::stats::ShrinkStats;
 use crate::support::span::Span;
 use crate::support::{atomic, os};
 
 /// What the names and sizes under the roots tell.
 pub struct Overview<'a> {
-    pub plan: Plan<'a>,
+    pub plan: Roles<'a>,
     /// The size of all files.
     pub size: u64,
     /// All folders as they were, in the order of their paths, so each comes before those in it.
-    pub folders: Vec<Entry>,
+    pub folders: Vec<InputEntry>,
     /// For the name under which a file with hard links is worked on, its other names that stay.
-    pub other_names: HashMap<PathBuf, Vec<Entry>>,
+    pub other_names: HashMap<PathBuf, Vec<InputEntry>>,
     /// Every name of such a file but that one.
     pub followers: HashSet<PathBuf>,
 }
 
 /// The overview, and what there is to say already.
-pub fn survey<'a>(roots: &[Root], options: &Options<'a>) -> Result<(Overview<'a>, Account)> {
-    let mut survey = Survey::default();
-    let mut outside_links = Account::default();
+pub fn survey<'a>(roots: &[Root], options: &ShrinkOptions<'a>) -> Result<(Overview<'a>, ShrinkStats)> {
+    let mut survey = RoleSurvey::default();
+    let mut outside_links = ShrinkStats::default();
     let mut size = 0;
     let mut folders = Vec::new();
-    let mut shared: HashMap<SharedFile, Vec<Entry>> = HashMap::new();
+    let mut shared: HashMap<FileId, Vec<InputEntry>> = HashMap::new();
     for entry in under(roots) {
         let entry = entry?;
-        let name = Name { key: &entry.key, shown: &entry.shown };
+        let name = SurveyedName { key: &entry.key, shown: &entry.shown };
         if entry.metadata.is_dir() {
             folders.push(entry);
         } else if entry.metadata.is_symlink() {
@@ -54,28 +54,28 @@ pub fn survey<'a>(roots: &[Root], options: &Options<'a>) -> Result<(Overview<'a>
             }
             survey.add_library(name, || Span::open(&entry.path).ok());
             size += entry.metadata.len();
-            if let Some(file) = SharedFile::of(&entry.metadata) {
+            if let Some(file) = FileId::of(&entry.metadata) {
                 shared.entry(file).or_default().push(entry);
             }
         } else {
             ensure!(!entry.is_root(), "{}: not a regular file or a folder", entry.shown);
         }
     }
-    let (plan, mut account) = survey.finish(options);
-    account.add(outside_links);
+    let (plan, mut stats) = survey.finish(options);
+    stats.add(outside_links);
     let mut overview = Overview { plan, size, folders, other_names: HashMap::new(), followers: HashSet::new() };
     for names in shared.into_values() {
         overview.add_hard_links(names, options);
     }
-    Ok((overview, account))
+    Ok((overview, stats))
 }
 
-fn leads_outside(link: &Entry, roots: &[Root]) -> bool {
+fn leads_outside(link: &InputEntry, roots: &[Root]) -> bool {
     dunce::canonicalize(&link.path).is_ok_and(|target| !roots.iter().any(|root| target.starts_with(&root.real)))
 }
 
 impl Overview<'_> {
-    pub fn role(&self, entry: &Entry) -> Role {
+    pub fn role(&self, entry: &InputEntry) -> Role {
         if !entry.is_root() {
             return self.plan.role(&entry.key);
         }
@@ -84,13 +84,13 @@ impl Overview<'_> {
     }
 
     /// The folder that holds an entry; `None` for a root.
-    pub fn folder_of(&self, entry: &Entry) -> Option<&Entry> {
+    pub fn folder_of(&self, entry: &InputEntry) -> Option<&InputEntry> {
         let parent = entry.path.parent()?;
         let index = self.folders.binary_search_by(|folder| folder.path.as_path().cmp(parent)).ok()?;
         self.folders.get(index)
     }
 
-    fn add_hard_links(&mut self, mut names: Vec<Entry>, options: &Options) {
+    fn add_hard_links(&mut self, mut names: Vec<InputEntry>, options: &ShrinkOptions) {
         // A name that must stay as it is decides for all, and one that is dropped for none.
         names.sort_by_key(|name| (self.role(name).is_dropped(options), self.role(name) != Role::Untouchable));
         let mut others = names.split_off(1);
@@ -113,13 +113,13 @@ pub struct Root {
 
 /// A root, or something under one.
 #[derive(Clone)]
-pub struct Entry {
+pub struct InputEntry {
     pub path: PathBuf,
     /// Its path from its root.
     pub relative: PathBuf,
     /// Its path as messages show it.
     pub shown: String,
-    /// Its [key](crate::container::roles::Name::key) in the plan.
+    /// Its [key](crate::container::roles::SurveyedName::key) in the plan.
     pub key: String,
     pub metadata: Metadata,
 }
@@ -137,7 +137,7 @@ pub fn roots(paths: &[PathBuf]) -> Result<Vec<Root>> {
 }
 
 /// Each root and all that is under it, in the order of their names, with a folder before its contents.
-pub fn under(roots: &[Root]) -> impl Iterator<Item = Result<Entry>> {
+pub fn under(roots: &[Root]) -> impl Iterator<Item = Result<InputEntry>> {
     roots.iter().enumerate().flat_map(|(index, root)| {
         let own_parts = root.real.components().count();
         let tail: PathBuf = root.real.components().skip(own_parts.saturating_sub(TELLING_PARTS).max(1)).collect();
@@ -148,7 +148,7 @@ pub fn under(roots: &[Root]) -> impl Iterator<Item = Result<Entry>> {
             let relative = found.path().strip_prefix(&root.real)?.to_owned();
             let from = |start: &Path| os::slashed(&joined(start, &relative));
             let (shown, key) = (from(&root.given), from(&key));
-            Ok(Entry {
+            Ok(InputEntry {
                 metadata: found.path().symlink_metadata().with_context(|| shown.clone())?,
                 path: found.into_path(),
                 relative,
@@ -164,7 +164,7 @@ pub fn joined(start: &Path, relative: &Path) -> PathBuf {
     if relative.as_os_str().is_empty() { start.to_owned() } else { start.join(relative) }
 }
 
-impl Entry {
+impl InputEntry {
     pub fn is_root(&self) -> bool {
         self.relative.as_os_str().is_empty()
     }

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Policy;
 use crate::binary::format::Format;
 use crate::gpu::kernel_dir;
-use crate::gpu::rocm_support::{Form, Loads};
+use crate::gpu::rocm_support::{CodeForm, Loads};
 use crate::gpu::target::{self, Target};
-use crate::release::model::{FileReport, Kind, Report, Rule, Traits};
+use crate::release::model::{CodeKind, FileReport, Report, Rule, Traits};
 
 /// Whether it is a kernel file for one architecture, so that its folder answers for the others.
 fn is_loose_kernel(file: &FileReport) -> bool {
@@ -19,14 +19,14 @@ fn is_loose_kernel(file: &FileReport) -> bool {
 /// Whether the code is HIP's, whose architectures can be judged. kpack code has a rule of its own.
 fn is_hip(traits: &Traits) -> bool {
     match traits.kind {
-        Kind::Bundle | Kind::CodeObject => true,
-        Kind::Unlinked => traits.archs.iter().any(|arch| Target::parse(arch).is_ok()),
-        Kind::SyclImage | Kind::SmallSyclImage | Kind::Kpack => false,
+        CodeKind::Bundle | CodeKind::CodeObject => true,
+        CodeKind::Unlinked => traits.archs.iter().any(|arch| Target::parse(arch).is_ok()),
+        CodeKind::SyclImage | CodeKind::SmallSyclImage | CodeKind::Kpack => false,
     }
 }
 
 /// Whether the GPU finds code among `archs` that the policy's runtime, if it names one, loads for it.
-fn serves(gpu: &Target, archs: &[&String], form: Form, policy: &Policy) -> Loads {
+fn serves(gpu: &Target, archs: &[&String], form: CodeForm, policy: &Policy) -> Loads {
     let loads = |arch: &String| policy.rocm.map_or(Loads::Yes, |rocm| rocm.loads_for(gpu, arch, form));
     if gpu.is_served_by(archs.iter().copied().filter(|arch| loads(arch) == Loads::Yes)) {
         Loads::Yes
@@ -40,7 +40,7 @@ fn serves(gpu: &Target, archs: &[&String], form: Form, policy: &Policy) -> Loads
 pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
     check_labels(file, report);
     let is_asked = !policy.archs.is_empty() || !policy.only_archs.is_empty();
-    if is_asked && file.total(|traits| !is_hip(traits) && traits.kind != Kind::Kpack).count > 0 {
+    if is_asked && file.total(|traits| !is_hip(traits) && traits.kind != CodeKind::Kpack).count > 0 {
         report.leave_unchecked(&file.path, "the architectures of SYCL code are not checked".to_owned());
     }
     if is_loose_kernel(file) {
@@ -52,7 +52,8 @@ pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
     check_unwanted(&file.path, &archs_of(&is_hip), policy, report);
     for gpu in &policy.archs {
         let is = |traits: &Traits, answer: Loads| {
-            is_hip(traits) && serves(gpu, &Vec::from_iter(&traits.archs), Form::of(traits.compressed), policy) == answer
+            is_hip(traits)
+                && serves(gpu, &Vec::from_iter(&traits.archs), CodeForm::of(traits.compressed), policy) == answer
         };
         let lacks = |traits: &Traits| is(traits, Loads::No);
         let count = file.total(lacks).count;
@@ -121,7 +122,7 @@ pub fn check_kernel_folders(
     for (folder, archs) in &archs_by_folder {
         check_unwanted(folder, archs, policy, report);
         for gpu in &policy.archs {
-            match serves(gpu, &Vec::from_iter(archs.iter().copied()), Form::Plain, policy) {
+            match serves(gpu, &Vec::from_iter(archs.iter().copied()), CodeForm::Plain, policy) {
                 Loads::Yes => {}
                 Loads::Unknown => leave_unknown(folder, gpu, policy, report),
                 Loads::No => {

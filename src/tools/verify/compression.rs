@@ -1,7 +1,7 @@
 //! The rules that always apply: GPU code is compressed, and in a form that some runtime loads.
 
 use crate::gpu::bundle::compressed::BundleVersion;
-use crate::release::model::{FileReport, Kind, Report, Rule};
+use crate::release::model::{CodeKind, FileReport, Report, Rule};
 use crate::support::size::human;
 
 const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hipcc-guard shrink`. Common causes: on Linux, \
@@ -10,7 +10,7 @@ const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hip
 const EMBEDDED: &str = "`shrink` cannot rewrite those: compile them through hipcc-guard before they are embedded.";
 
 pub fn check(file: &FileReport, report: &mut Report) {
-    if let Some(cause) = describe_uncompressed(file, Kind::Bundle, "bundles") {
+    if let Some(cause) = describe_uncompressed(file, CodeKind::Bundle, "bundles") {
         let plain = |embedded: bool| file.total(|traits| traits.is_uncompressed() && traits.embedded == embedded).count;
         let mut message = format!("{cause}.");
         if plain(false) > 0 {
@@ -21,13 +21,13 @@ pub fn check(file: &FileReport, report: &mut Report) {
         }
         report.violate(Rule::UncompressedBundle, &file.path, message);
     }
-    if let Some(cause) = describe_uncompressed(file, Kind::SyclImage, "SYCL images") {
+    if let Some(cause) = describe_uncompressed(file, CodeKind::SyclImage, "SYCL images") {
         let remedy = "Link through hipcc-guard, or with --offload-compress: for SYCL it is the link that compresses.";
         report.violate(Rule::UncompressedSyclImage, &file.path, format!("{cause}. {remedy}"));
     }
     let count = file.total(|traits| traits.version == Some(BundleVersion::V1)).count;
     if count > 0 {
-        let all = file.total(|traits| traits.kind == Kind::Bundle).count;
+        let all = file.total(|traits| traits.kind == CodeKind::Bundle).count;
         let remedy = "Compile through hipcc-guard or with clang 19 or later, or convert it with `hipcc-guard shrink`.";
         let message = format!("{count} of {all} bundles have format version 1, which crashes every runtime. {remedy}");
         report.violate(Rule::BundleVersion1, &file.path, message);
@@ -35,7 +35,7 @@ pub fn check(file: &FileReport, report: &mut Report) {
 }
 
 /// Says how much of one kind of code is uncompressed; `None` if none is.
-fn describe_uncompressed(file: &FileReport, kind: Kind, plural: &str) -> Option<String> {
+fn describe_uncompressed(file: &FileReport, kind: CodeKind, plural: &str) -> Option<String> {
     let plain = file.total(|traits| traits.kind == kind && traits.is_uncompressed());
     if plain.count == 0 {
         return None;

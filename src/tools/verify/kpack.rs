@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Policy;
-use crate::gpu::kpack::{self, Reached, Reference, Table};
+use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
 use crate::gpu::target;
 use crate::release::model::{Report, Rule};
 use crate::release::needers;
-use crate::release::tree::{Entry, Folder, Kpack};
+use crate::release::tree::{Kpack, ReleaseTree, TreeFile};
 use crate::support::paths;
 
 /// An archive that a library's search path leads to.
 struct Found<'a> {
     /// What stands for the GPU in its path.
     label: String,
-    file: &'a Entry,
+    file: &'a TreeFile,
 }
 
 /// What is wrong with a library's archives. Libraries that share archives share a fault.
@@ -34,7 +34,7 @@ struct Cause<'a> {
     fault: Fault,
 }
 
-pub fn check(folder: &Folder, policy: &Policy, report: &mut Report) {
+pub fn check(folder: &ReleaseTree, policy: &Policy, report: &mut Report) {
     let must_have_code = policy.libs || !policy.archs.is_empty();
     if !must_have_code && policy.only_archs.is_empty() {
         return;
@@ -66,7 +66,7 @@ pub fn check(folder: &Folder, policy: &Policy, report: &mut Report) {
     check_loose_archives(folder, &reached_paths, policy, report);
 }
 
-fn find_archives<'a>(folder: &'a Folder, home: &str, reference: &Reference) -> Vec<Found<'a>> {
+fn find_archives<'a>(folder: &'a ReleaseTree, home: &str, reference: &KpackReference) -> Vec<Found<'a>> {
     let mut found = Vec::new();
     for relative in reference.relative_paths() {
         let Some(pattern) = folder.resolve(&paths::normalise(&format!("{home}/{relative}"))) else { continue };
@@ -82,7 +82,7 @@ fn find_archives<'a>(folder: &'a Folder, home: &str, reference: &Reference) -> V
     found
 }
 
-fn faults(reference: &Reference, archives: &[Found], policy: &Policy) -> Vec<Fault> {
+fn faults(reference: &KpackReference, archives: &[Found], policy: &Policy) -> Vec<Fault> {
     let mut reached: Vec<Reached> = Vec::new();
     // These have been reported, and may hold what seems to be missing.
     let mut unread_labels: Vec<&str> = Vec::new();
@@ -114,7 +114,7 @@ fn violate(cause: &Cause, libraries: &[&str], report: &mut Report) {
     report.violate(rule, libraries[0], format!("its GPU code is in {place}, and {lack}.{others} {remedy}"));
 }
 
-fn check_unwanted(path: &str, table: &Table, policy: &Policy, report: &mut Report) {
+fn check_unwanted(path: &str, table: &KpackTable, policy: &Policy, report: &mut Report) {
     let unwanted = target::list(table.archs().into_iter().filter(|arch| policy.forbids(arch)));
     if !unwanted.is_empty() {
         let remedy = "Remove the archive, or gather with --arch.";
@@ -127,7 +127,7 @@ fn check_unwanted(path: &str, table: &Table, policy: &Policy, report: &mut Repor
 }
 
 /// Archives without their library, as in a device wheel, must serve the required GPUs folder by folder.
-fn check_loose_archives(folder: &Folder, reached_paths: &BTreeSet<&str>, policy: &Policy, report: &mut Report) {
+fn check_loose_archives(folder: &ReleaseTree, reached_paths: &BTreeSet<&str>, policy: &Policy, report: &mut Report) {
     let reached_folders: BTreeSet<&str> = reached_paths.iter().map(|path| paths::folder_of(path)).collect();
     let mut archs_by_folder: BTreeMap<&str, BTreeSet<&String>> = BTreeMap::new();
     for file in folder.files.values() {

@@ -8,12 +8,12 @@ use crate::gpu::{kernel_dir, target};
 use crate::release::blas::{self, Blas};
 use crate::release::loader::{self, Trouble, Unresolved};
 use crate::release::model::{Report, Rule};
-use crate::release::tree::Folder;
+use crate::release::tree::ReleaseTree;
 use crate::release::{needers, system_libraries};
 use crate::support::paths;
 
-pub fn check(folders: &[Folder], policy: &Policy, report: &mut Report) {
-    for folder in &Folder::releases(folders) {
+pub fn check(folders: &[ReleaseTree], policy: &Policy, report: &mut Report) {
+    for folder in &ReleaseTree::releases(folders) {
         kpack::check(folder, policy, report);
         if policy.libs {
             check_imports(folder, policy, report);
@@ -24,7 +24,7 @@ pub fn check(folders: &[Folder], policy: &Policy, report: &mut Report) {
     }
 }
 
-fn check_imports(folder: &Folder, policy: &Policy, report: &mut Report) {
+fn check_imports(folder: &ReleaseTree, policy: &Policy, report: &mut Report) {
     let mut by_cause: BTreeMap<(Trouble, String), Vec<Unresolved>> = BTreeMap::new();
     for import in loader::unresolved(folder, &policy.extra_system) {
         by_cause.entry((import.trouble, import.platform.key(&import.name))).or_default().push(import);
@@ -53,7 +53,7 @@ fn check_imports(folder: &Folder, policy: &Policy, report: &mut Report) {
 
 /// The paths of the links that are named like libraries and lead to no file. Those that share a name up to its
 /// version, in one folder, come together.
-fn dead_library_links(folder: &Folder) -> Vec<Vec<&str>> {
+fn dead_library_links(folder: &ReleaseTree) -> Vec<Vec<&str>> {
     let mut by_library: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (key, link) in folder.links.iter().filter(|(key, _)| folder.file_at(key).is_none()) {
         let lower = key.to_lowercase();

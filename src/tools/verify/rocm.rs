@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Policy;
 use crate::gpu::bundle::compressed::{BundleVersion, Method};
-use crate::gpu::rocm_support::{Feature, Form, Loads, Rocm};
+use crate::gpu::rocm_support::{CodeForm, Feature, Loads, Rocm};
 use crate::gpu::target;
-use crate::release::model::{FileReport, Kind, Report, Rule, Traits};
+use crate::release::model::{CodeKind, FileReport, Report, Rule, Traits};
 
 pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
     let Some(rocm) = policy.rocm else { return };
@@ -32,7 +32,7 @@ pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
             }
         }
     }
-    if file.total(|traits| traits.kind == Kind::Kpack).count > 0 {
+    if file.total(|traits| traits.kind == CodeKind::Kpack).count > 0 {
         report.leave_unchecked(&file.path, format!("it is not known whether ROCm {rocm} loads kpack code"));
     }
     if file.total(has_unread_code_objects).count > 0 {
@@ -46,7 +46,7 @@ pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
 }
 
 fn has_unread_code_objects(traits: &Traits) -> bool {
-    matches!(traits.kind, Kind::Bundle | Kind::CodeObject)
+    matches!(traits.kind, CodeKind::Bundle | CodeKind::CodeObject)
         && traits.code_object_versions.is_empty()
         && traits.archs.iter().any(|arch| !target::is_spirv(arch))
 }
@@ -61,7 +61,8 @@ fn features(file: &FileReport) -> BTreeSet<Feature> {
         {
             features.insert(Feature::CompressedBundle(version, method));
         }
-        features.extend(traits.archs.iter().filter_map(|arch| Feature::of_entry(arch, Form::of(traits.compressed))));
+        features
+            .extend(traits.archs.iter().filter_map(|arch| Feature::of_entry(arch, CodeForm::of(traits.compressed))));
         features.extend(traits.code_object_versions.iter().copied().map(Feature::CodeObject));
     }
     features

@@ -16,12 +16,12 @@ use crate::repack::stats::{ShrinkStats, SizeChange};
 use crate::repack::{InputFile, ShrinkJob, Shrunk};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::attributes::{self, LostAttribute};
-use crate::support::cores::Cores;
 use crate::support::os;
 use crate::support::progress::Share;
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 use crate::support::stamp::Stamp;
+use crate::support::threads::Cores;
 
 /// What has become of one file or of many.
 #[derive(Default)]

@@ -7,6 +7,7 @@
 mod ar;
 pub mod budget;
 pub mod disk_file;
+pub mod folder;
 pub mod plain_code;
 pub mod roles;
 pub mod shrink;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::budget::Budget;
 use super::roles::{RoleSurvey, Roles, SurveyedName};
-use super::tar::read::{BLOCK, Members, TarMember};
+use super::tar::reader::{BLOCK, Members, TarMember};
 use super::{
     Archive, ArchiveKind, Codec, Integrity, Listing, Member, MemberChange, MemberContent, Storage, ar, member_path,
     stream, tar, zip,

@@ -15,10 +15,10 @@ use crate::gpu::target::Target;
 use crate::gpu::{kernel_dir, kpack};
 use crate::repack::options::{DebugSections, KernelFiles, ShrinkOptions, Signature};
 use crate::repack::{InputFile, ShrinkJob};
-use crate::support::cores::Cores;
 use crate::support::progress::Share;
 use crate::support::size;
 use crate::support::span::{Span, Spool};
+use crate::support::threads::Cores;
 use crate::tools::inspect;
 
 /// Unpacking more than this only slows a fuzzer down.

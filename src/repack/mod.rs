@@ -24,9 +24,9 @@ use crate::binary::refusals::failed_proof;
 use crate::container::budget::Budget;
 use crate::container::walk;
 use crate::gpu::bundle::Bundle;
-use crate::support::cores::Cores;
 use crate::support::progress::Share;
 use crate::support::span::{Span, Spool};
+use crate::support::threads::Cores;
 
 /// Rewrites the GPU code of a file.
 pub fn shrink_binary(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {

@@ -2,7 +2,6 @@
 
 pub mod atomic;
 pub mod attributes;
-pub mod cores;
 pub mod env;
 pub mod folders;
 pub mod key;
@@ -17,3 +16,4 @@ pub mod size;
 pub mod span;
 pub mod stamp;
 pub mod text;
+pub mod threads;

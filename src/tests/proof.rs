@@ -6,8 +6,8 @@ use crate::gpu::bundle::write::Zstd;
 use crate::gpu::target::Target;
 use crate::repack::options::ShrinkOptions;
 use crate::repack::{InputFile, ShrinkJob, proof};
-use crate::support::cores::Cores;
 use crate::support::span::Spool;
+use crate::support::threads::Cores;
 
 /// The proof's objection to `after` as a rewrite of `before` that keeps these GPUs; empty if it has none.
 fn objection(before: Vec<u8>, after: Vec<u8>, keep: &str) -> String {

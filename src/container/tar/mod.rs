@@ -1,6 +1,6 @@
 //! The members of a tar stream, which can only be read from front to back.
 
-pub mod read;
+pub mod reader;
 pub mod rebuild;
 mod sparse;
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, Header};
 
-use super::read::{BLOCK, Extension, PaxRecord, TarMember};
+use super::reader::{BLOCK, Extension, PaxRecord, TarMember};
 use crate::binary::refusals::{check_may_drop, failed_proof};
 use crate::repack::options::Signature;
 use crate::support::span::{self, Span};

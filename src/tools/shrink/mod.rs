@@ -1,6 +1,5 @@
 //! Reads files and folders, and stores the results. Each file is wholly old or wholly new at every moment.
 
-mod output_dir;
 mod survey;
 
 use std::path::{Path, PathBuf};
@@ -8,17 +7,17 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
-use self::output_dir::OutputDir;
 use self::survey::{InputEntry, Overview, Root, joined};
 use crate::container::disk_file::{Mtime, Original, ShrinkSummary, note_losses};
+use crate::container::folder::OutputDir;
 use crate::repack::options::ShrinkOptions;
 use crate::repack::stats::{ShrinkStats, SizeChange};
 use crate::repack::{InputFile, Shrunk};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::attributes::{self, LostAttribute};
-use crate::support::cores::Cores;
 use crate::support::os;
 use crate::support::progress::Share;
+use crate::support::threads::Cores;
 
 /// How many names are worked on at once.
 const BATCH: usize = 256;

@@ -102,7 +102,7 @@ impl Inspection {
             ..Wanted::default()
         };
         let old = against.map(|path| old_report(path, compared)).transpose()?;
-        let scan = scan::scan(paths, Wanted { totals: is_json, savings: true, ..compared })?;
+        let scan = scan::scan(paths, Wanted { totals: is_json, savings: true, ..compared });
         let mut report = if is_page {
             verify::judge(scan, &Policy::default(), &common::name_all(paths))
         } else {
@@ -141,7 +141,7 @@ fn read_or_scan(path: &Path, wanted: Wanted) -> Result<Report> {
         }
         return inspect::read_report(data.to_vec()?);
     }
-    let report = scan::scan(&[path.to_owned()], wanted)?.report;
+    let report = scan::scan(&[path.to_owned()], wanted).report;
     match report.errors.first() {
         Some(error) => bail!("{}: {}", error.path, error.message),
         None => Ok(report),

@@ -17,7 +17,7 @@ use crate::gpu::{code_object, kernel_dir};
 use crate::repack::options::{BundleForm, DebugSections, KernelFiles, OldRuntime, ShrinkOptions, Signature};
 use crate::report::{self, text};
 use crate::support::refusal::Refusal;
-use crate::support::{message, os, output, parallel};
+use crate::support::{message, os, output, threads};
 use crate::tools::shrink::{self, Destination};
 
 #[derive(clap::Args)]
@@ -99,7 +99,7 @@ pub fn run(args: &Args) -> Result<Status> {
 }
 
 fn options<'a>(args: &Args, keep: &'a [Target]) -> Result<ShrinkOptions<'a>> {
-    let threads = args.jobs.map_or_else(parallel::cores, usize::from);
+    let threads = args.jobs.map_or_else(threads::cores, usize::from);
     let version = BundleVersion::try_from(args.bundle_version).map_err(Error::msg)?;
     Ok(ShrinkOptions {
         kernel_level: args.level.unwrap_or(Zstd::KERNEL_FILE_LEVEL),

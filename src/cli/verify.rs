@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<Status> {
         rocm: args.rocm,
         extra_system: args.system,
     };
-    let report = verify::judge(scan::scan(&args.paths, wanted)?, &policy, &common::name_all(&args.paths));
+    let report = verify::judge(scan::scan(&args.paths, wanted), &policy, &common::name_all(&args.paths));
     common::print_errors(&report);
     output::print(match args.format {
         ReportFormat::Text => text::render(&report::verify::document(&report, usize::MAX)),

@@ -21,7 +21,7 @@ use crate::support::progress::Share;
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 use crate::support::stamp::Stamp;
-use crate::support::threads::Cores;
+use crate::support::threads::Threads;
 
 /// What has become of one file or of many.
 #[derive(Default)]
@@ -63,11 +63,11 @@ impl<'a> Original<'a> {
         input: &InputFile,
         near: &Path,
         options: &ShrinkOptions,
-        cores: &Cores,
+        threads: &Threads,
         share: &Share,
     ) -> Result<Shrunk> {
         let job =
-            ShrinkJob { options, cores, budget: &Budget::for_size(input.data.len()), spool: &Spool::beside(near) };
+            ShrinkJob { options, threads, budget: &Budget::for_size(input.data.len()), spool: &Spool::beside(near) };
         let mut outcome = shrink::shrink_file(input, job, share)?;
         if outcome.data.is_some() {
             self.check_may_change(input, options).with_context(|| self.shown.to_owned())?;
@@ -158,7 +158,7 @@ pub fn shrink_output(output: &Path, options: &ShrinkOptions) -> Result<ShrinkSta
     let path = dunce::canonicalize(output)?;
     let shown = os::show(output);
     let (original, input) = Original::open(&path, &shown)?;
-    let outcome = original.rewrite(&input, &path, options, &Cores::new(options.zstd.threads), &Share::unwatched())?;
+    let outcome = original.rewrite(&input, &path, options, &Threads::new(options.zstd.threads), &Share::unwatched())?;
     let replacement = outcome.data.map(|new| original.replacement(&new, Mtime::Now)).transpose()?;
     // Windows does not replace a file that is open.
     drop(input);

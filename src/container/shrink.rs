@@ -72,8 +72,6 @@ fn prove_stream(new: &Span, compression: Codec, content: &Span) -> Result<()> {
     Ok(())
 }
 
-/// How many members are worked on at once.
-const BATCH: usize = 128;
 /// tar pads a file to a multiple of this, unless it is told otherwise.
 const RECORD: u64 = 20 * BLOCK;
 
@@ -93,28 +91,26 @@ pub fn shrink_tar(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Sh
     let mut kept = 0;
     let mut old_end = 0;
     let mut new_end = 0;
-    let mut members = Members::of(&input.data);
-    loop {
-        let batch: Vec<TarMember> = members.by_ref().take(BATCH).collect::<Result<_>>().with_context(in_tar)?;
-        if batch.is_empty() {
-            break;
+    let mut written = Ok(());
+    let work = |stored: Result<TarMember>| {
+        let stored = stored.with_context(in_tar)?;
+        let share = share.part(stored.whole.len(), input.data.len());
+        let done = shrink_tar_member(&input.path, &stored, &plan, job, &share);
+        Ok((stored, done))
+    };
+    job.threads.for_each(Members::of(&input.data), work, |(stored, done)| {
+        // Tars that were joined have an end marker between them.
+        let gap = Span::zeros(stored.whole.origin() - old_end);
+        if written.is_ok() {
+            written = Span::join([gap.clone(), done.bytes.clone()]).write_to(&mut output);
         }
-        let spool = job.spool.another();
-        let work = |stored: &TarMember| {
-            let share = share.part(stored.whole.len(), input.data.len());
-            Ok(shrink_tar_member(&input.path, stored, &plan, ShrinkJob { spool: &spool, ..job }, &share))
-        };
-        for (stored, done) in batch.iter().zip(job.cores.try_map(&batch, work)?) {
-            // Tars that were joined have an end marker between them.
-            let gap = Span::zeros(stored.whole.origin() - old_end);
-            Span::join([gap.clone(), done.bytes.clone()]).write_to(&mut output).context(NO_ROOM)?;
-            old_end = stored.end();
-            new_end += gap.len() + done.bytes.len();
-            kept += usize::from(done.bytes.len() > 0);
-            unpacked += done.sizes;
-            stats.add(done.stats);
-        }
-    }
+        old_end = stored.end();
+        new_end += gap.len() + done.bytes.len();
+        kept += usize::from(done.bytes.len() > 0);
+        unpacked += done.sizes;
+        stats.add(done.stats);
+    })?;
+    written.context(NO_ROOM)?;
     if !stats.has_changes() {
         stats.take_back_changes();
         return Ok(Shrunk { data: None, unpacked: Some(unpacked), stats });
@@ -211,9 +207,6 @@ fn content(path: &str, stored: &TarMember, job: ShrinkJob) -> Result<Span> {
     }
 }
 
-/// How many members' results are held at once.
-const PACKAGE_BATCH: usize = 256;
-
 /// A member of a package. A folder or link has no data.
 struct PackageMember {
     position: u64,
@@ -262,26 +255,23 @@ fn nested(input: &InputFile, depth: usize, job: ShrinkJob, share: &Share) -> Res
 
     let size = items.iter().fold(0, |sum: u64, item| sum.saturating_add(item.input.data.len()));
     let members_share = share.part(15, 20);
-    let work = |item: &PackageMember| member(&item.input, depth, job, &members_share.part(item.input.data.len(), size));
+    let work = |index: usize| {
+        let input = &items[index].input;
+        Ok((&items[index], member(input, depth, job, &members_share.part(input.data.len(), size))?))
+    };
     let mut unpacked = SizeChange::default();
     let mut changes = Vec::new();
-    for batch in items.chunks(PACKAGE_BATCH) {
-        for (item, outcome) in batch.iter().zip(job.cores.try_map(batch, work)?) {
-            let old_size = item.input.data.len();
-            if item.input.role.is_dropped(job.options) {
-                unpacked.old += old_size;
-                changes.push(MemberChange { position: item.position, old_size, data: None });
-            } else {
-                unpacked += outcome.sizes(old_size);
-                changes.extend(outcome.data.map(|new| MemberChange {
-                    position: item.position,
-                    old_size,
-                    data: Some(new),
-                }));
-            }
-            stats.add(outcome.stats);
+    job.threads.for_each(0..items.len(), work, |(item, outcome)| {
+        let old_size = item.input.data.len();
+        if item.input.role.is_dropped(job.options) {
+            unpacked.old += old_size;
+            changes.push(MemberChange { position: item.position, old_size, data: None });
+        } else {
+            unpacked += outcome.sizes(old_size);
+            changes.extend(outcome.data.map(|new| MemberChange { position: item.position, old_size, data: Some(new) }));
         }
-    }
+        stats.add(outcome.stats);
+    })?;
     drop(items);
     let unpacked = if kind == ArchiveKind::Zip { Some(unpacked) } else { None };
     if changes.is_empty() {

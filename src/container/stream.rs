@@ -103,7 +103,7 @@ pub fn compress_like(old: &Span, compression: Codec, content: &Span, job: Shrink
     let fill = |encoder: &mut dyn Write| {
         content.write_to(&mut Tap::new(encoder, |chunk| share.advance(chunk.len() as u64, content.len())))
     };
-    let _turn = (compression != Codec::Gzip).then(|| job.cores.take_turn());
+    let _turn = (compression != Codec::Gzip).then(|| job.threads.take_turn());
     let written = match compression {
         Codec::Gzip => write_gzip(old, output, &fill),
         Codec::Zstd => write_zstd(old, content.len(), job.options.zstd, output, &fill),

@@ -18,7 +18,7 @@ use crate::repack::{InputFile, ShrinkJob};
 use crate::support::progress::Share;
 use crate::support::size;
 use crate::support::span::{Span, Spool};
-use crate::support::threads::Cores;
+use crate::support::threads::Threads;
 use crate::tools::inspect;
 
 /// Unpacking more than this only slows a fuzzer down.
@@ -59,8 +59,12 @@ pub fn rewrite(bytes: &[u8]) {
         signature: Signature::Drop,
         ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 })
     };
-    let job =
-        ShrinkJob { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
+    let job = ShrinkJob {
+        options: &options,
+        threads: &Threads::new(1),
+        budget: &Budget::for_size(0),
+        spool: &Spool::default(),
+    };
     let failures = match shrink::shrink_file(&input, job, &Share::unwatched()) {
         Ok(outcome) => outcome.stats.failures,
         Err(error) => vec![error],

@@ -19,7 +19,8 @@ use crate::container::walk::{FileId, InputKind, Origin, WalkEvent, WalkedFile, W
 use crate::container::{ArchiveKind, Integrity};
 use crate::gpu::code::Code;
 use crate::gpu::kernel_dir;
-use crate::support::{os, parallel, progress};
+use crate::support::threads::{self, Threads};
+use crate::support::{os, progress};
 
 /// What a scan finds out beyond the bundles' tables. Each costs time or memory.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,21 +71,15 @@ const NAMED_FILES: usize = 0;
 const BITCODE_IS_UNREAD: &str = "whose GPU code shows only once it is linked";
 
 /// Reads files, folders and archives. What cannot be read is listed in the report, and is no error here.
-pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
-    let threads = if wanted.deep || wanted.savings || wanted.kernels { parallel::cores() } else { 1 };
+pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Scan {
+    let is_heavy = wanted.deep || wanted.savings || wanted.kernels;
+    let threads = Threads::new(if is_heavy { threads::cores() } else { 1 });
     let bar = progress::bar("reading", None);
     let mut found = Scan { folders: vec![ReleaseTree::default()], ..Scan::default() };
     let mut collector = Collector::new(wanted);
-    let produce = |push: &mut dyn FnMut(ScanStep<Code>) -> Result<()>| {
-        Scanner {
-            wanted,
-            found: &mut found,
-            current_folder: NAMED_FILES,
-            bitcode_files: BTreeMap::new(),
-            bar: &bar,
-            push,
-        }
-        .walk(paths)
+    let produce = |push: &mut dyn FnMut(ScanStep<Code>)| {
+        let bitcode_files = BTreeMap::new();
+        Scanner { wanted, found: &mut found, current_folder: NAMED_FILES, bitcode_files, bar: &bar, push }.walk(paths)
     };
     let advance = |done: &Analysis| bar.inc(done.item.stored_size);
     let work = |step: ScanStep<Code>| match step {
@@ -95,10 +90,7 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
         ScanStep::EndFile(origin) => ScanStep::EndFile(origin),
         ScanStep::Unreadable(message) => ScanStep::Unreadable(message),
     };
-    parallel::pipeline(threads, produce, work, |step| {
-        collector.take(step);
-        Ok(())
-    })?;
+    threads.pipeline(produce, work, |step| collector.take(step));
     found.report.schema = SCHEMA;
     if wanted.totals {
         found.report.inputs = paths.iter().map(|path| measure(path)).collect();
@@ -106,7 +98,7 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Result<Scan> {
     found.report.files = collector.files;
     found.report.errors = collector.errors;
     found.corrupt = collector.corrupt;
-    Ok(found)
+    found
 }
 
 /// Turns what the walk comes across into steps, and notes what needs no analysis.
@@ -118,18 +110,13 @@ struct Scanner<'a> {
     /// The number of bitcode files in each archive or folder. They share one note.
     bitcode_files: BTreeMap<String, u64>,
     bar: &'a ProgressBar,
-    push: &'a mut dyn FnMut(ScanStep<Code>) -> Result<()>,
+    push: &'a mut dyn FnMut(ScanStep<Code>),
 }
 
 impl Scanner<'_> {
-    fn walk(&mut self, paths: &[PathBuf]) -> Result<()> {
+    fn walk(&mut self, paths: &[PathBuf]) {
         let integrity = if self.wanted.deep { Integrity::Checked } else { Integrity::Assumed };
-        let mut result = Ok(());
-        let mut visit = |event| {
-            if result.is_ok() {
-                result = self.event(event);
-            }
-        };
+        let mut visit = |event| self.event(event);
         let mut walker = Walker::new(&mut visit).with_integrity(integrity);
         for path in paths {
             walker.input(path);
@@ -138,10 +125,9 @@ impl Scanner<'_> {
             let message = format!("{count} of its files are bitcode, as from -flto, {BITCODE_IS_UNREAD}");
             self.found.report.leave_unchecked(container, message);
         }
-        result
     }
 
-    fn event(&mut self, event: WalkEvent) -> Result<()> {
+    fn event(&mut self, event: WalkEvent) {
         if self.wanted.imports {
             self.found.folders[self.current_folder].observe(&event);
         }
@@ -152,16 +138,15 @@ impl Scanner<'_> {
                 self.found.folders.push(ReleaseTree::default());
             }
             WalkEvent::Link { .. } => {}
-            WalkEvent::Unreadable { path, error } => (self.push)(ScanStep::Unreadable(failure(&path, &error)))?,
+            WalkEvent::Unreadable { path, error } => (self.push)(ScanStep::Unreadable(failure(&path, &error))),
             WalkEvent::File(file) => {
                 self.bar.set_message(os::printable(file.path.as_bytes()));
                 self.note_file(&file);
                 if let Err(error) = self.read_file(&file) {
-                    (self.push)(ScanStep::Unreadable(failure(&file.path, &error)))?;
+                    (self.push)(ScanStep::Unreadable(failure(&file.path, &error)));
                 }
             }
         }
-        Ok(())
     }
 
     /// Notes what counts about a file whatever it holds.
@@ -211,9 +196,10 @@ impl Scanner<'_> {
                 report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
             }
         }
-        (self.push)(ScanStep::BeginFile(Box::new(report)))?;
+        (self.push)(ScanStep::BeginFile(Box::new(report)));
         self.push_code(file)?;
-        (self.push)(ScanStep::EndFile(file.origin))
+        (self.push)(ScanStep::EndFile(file.origin));
+        Ok(())
     }
 
     /// Sends on a file's GPU code. In a deep scan, that which it carries as data comes last.
@@ -228,15 +214,16 @@ impl Scanner<'_> {
                 known.push(stored.origin()..stored.origin() + stored.len());
             }
             let is_whole_file = code.stored().is_some_and(|stored| stored.len() == file.data.len());
-            (self.push)(if is_in_kernel_folder && is_whole_file {
-                ScanStep::KernelFile(code)
-            } else {
-                ScanStep::Code(code)
-            })
+            let step = if is_in_kernel_folder && is_whole_file { ScanStep::KernelFile } else { ScanStep::Code };
+            (self.push)(step(code));
+            Ok(())
         })?;
         if is_searched {
             let binary = Binary::read(file.format, &file.data)?;
-            embedded::visit_code(&binary, &file.data, known, &mut |code| (self.push)(ScanStep::Embedded(code)))?;
+            embedded::visit_code(&binary, &file.data, known, &mut |code| {
+                (self.push)(ScanStep::Embedded(code));
+                Ok(())
+            })?;
         }
         Ok(())
     }

@@ -100,7 +100,7 @@ pub fn compress(
     if version.fitted_to(contents.size) != version {
         stats.notices.general(compressed::TOO_LARGE_FOR_VERSION_2);
     }
-    let _turn = contents.is_split().then(|| job.cores.take_turn());
+    let _turn = contents.is_split().then(|| job.threads.take_turn());
     contents.compressed(version, zstd, job.spool, &|bytes| share.advance(bytes, contents.size))
 }
 

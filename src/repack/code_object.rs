@@ -108,7 +108,7 @@ fn label(input: &InputFile, object: &CodeObject) -> Result<Result<String, &'stat
 fn forecast(code: &Span, processor: &str, job: ShrinkJob) -> Result<Tally> {
     let plain = write::wrap(code, processor)?;
     let contents = NewBundle::of(&plain, |_| true);
-    let _turn = contents.is_split().then(|| job.cores.take_turn());
+    let _turn = contents.is_split().then(|| job.threads.take_turn());
     let size = contents.compressed_size(Zstd { level: Zstd::FORECAST_LEVEL, ..job.options.zstd })?;
     Ok(Tally::of_one(code.len(), Some(size)))
 }

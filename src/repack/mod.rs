@@ -26,7 +26,7 @@ use crate::container::walk;
 use crate::gpu::bundle::Bundle;
 use crate::support::progress::Share;
 use crate::support::span::{Span, Spool};
-use crate::support::threads::Cores;
+use crate::support::threads::Threads;
 
 /// Rewrites the GPU code of a file.
 pub fn shrink_binary(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
@@ -83,24 +83,21 @@ fn with_bundles(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shru
 }
 
 /// Repacks every selected bundle, on all cores that are free.
-fn repack_all(file: &GpuFile, job: ShrinkJob, share: &Share, stats: &mut ShrinkStats) -> Result<Replaced> {
-    /// How many results are held at once.
-    const BATCH: usize = 1024;
+fn repack_all<'a>(file: &'a GpuFile, job: ShrinkJob, share: &Share, stats: &mut ShrinkStats) -> Result<Replaced> {
     let mut selected: Vec<&Bundle> = file.bundles.iter().filter(|bundle| (job.options.select)(bundle)).collect();
     // Largest first, so that the threads finish together.
     selected.sort_by_key(|bundle| Reverse(bundle.unpacked_size));
     let total = selected.iter().fold(0, |sum: u64, bundle| sum.saturating_add(bundle.unpacked_size));
-    let work = |bundle: &&Bundle| bundle::repack(file, bundle, job, &share.part(bundle.unpacked_size, total));
+    let work =
+        |bundle: &'a Bundle| Ok((bundle, bundle::repack(file, bundle, job, &share.part(bundle.unpacked_size, total))?));
     let mut replaced = Replaced::new();
-    for batch in selected.chunks(BATCH) {
-        for (bundle, outcome) in batch.iter().zip(job.cores.try_map(batch, work)?) {
-            stats.add(outcome.stats);
-            stats.bundles += Tally::of_one(bundle.data.len(), outcome.data.as_ref().map(Span::len));
-            if let Some(new) = outcome.data {
-                replaced.insert(bundle.data.origin(), new);
-            }
+    job.threads.for_each(selected, work, |(bundle, shrunk)| {
+        stats.add(shrunk.stats);
+        stats.bundles += Tally::of_one(bundle.data.len(), shrunk.data.as_ref().map(Span::len));
+        if let Some(new) = shrunk.data {
+            replaced.insert(bundle.data.origin(), new);
         }
-    }
+    })?;
     Ok(replaced)
 }
 
@@ -134,7 +131,7 @@ pub enum Role {
 #[derive(Clone, Copy)]
 pub struct ShrinkJob<'a> {
     pub options: &'a ShrinkOptions<'a>,
-    pub cores: &'a Cores,
+    pub threads: &'a Threads,
     pub budget: &'a Budget,
     /// Where new bytes are kept until they are written.
     pub spool: &'a Spool,

@@ -21,9 +21,8 @@ pub fn prove(before: &InputFile, new: &Span, job: ShrinkJob) -> Result<()> {
     let new_file = GpuFile::read(&after)?;
     ensure!(old_file.bundles.len() == new_file.bundles.len(), "the number of bundles has changed");
     ensure!(registered_bundles(before)? == registered_bundles(&after)?, "a pointer leads to another bundle");
-    let pairs: Vec<(&Bundle, &Bundle)> = old_file.bundles.iter().zip(&new_file.bundles).collect();
-    job.cores.try_map(&pairs, |(old, new)| check_same_code(&old_file, old, new, job))?;
-    Ok(())
+    let pairs = old_file.bundles.iter().zip(&new_file.bundles);
+    job.threads.for_each(pairs, |(old, new)| check_same_code(&old_file, old, new, job), drop)
 }
 
 /// Checks that `wrapped` is one whole bundle, which holds exactly this code under a label that fits it.

@@ -8,7 +8,6 @@ pub mod key;
 pub mod message;
 pub mod os;
 pub mod output;
-pub mod parallel;
 pub mod paths;
 pub mod progress;
 pub mod refusal;
@@ -17,3 +16,5 @@ pub mod span;
 pub mod stamp;
 pub mod text;
 pub mod threads;
+
+pub use self::threads as parallel;

@@ -7,14 +7,18 @@ use crate::gpu::target::Target;
 use crate::repack::options::ShrinkOptions;
 use crate::repack::{InputFile, ShrinkJob, proof};
 use crate::support::span::Spool;
-use crate::support::threads::Cores;
+use crate::support::threads::Threads;
 
 /// The proof's objection to `after` as a rewrite of `before` that keeps these GPUs; empty if it has none.
 fn objection(before: Vec<u8>, after: Vec<u8>, keep: &str) -> String {
     let keep = Target::parse_list(keep).unwrap();
     let options = ShrinkOptions { keep: &keep, ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 }) };
-    let job =
-        ShrinkJob { options: &options, cores: &Cores::new(1), budget: &Budget::for_size(0), spool: &Spool::default() };
+    let job = ShrinkJob {
+        options: &options,
+        threads: &Threads::new(1),
+        budget: &Budget::for_size(0),
+        spool: &Spool::default(),
+    };
     match proof::prove(&InputFile::new("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
         Ok(()) => String::new(),
         Err(error) => format!("{error:#}"),

@@ -17,10 +17,7 @@ use crate::support::atomic::{self, AtomicFile};
 use crate::support::attributes::{self, LostAttribute};
 use crate::support::os;
 use crate::support::progress::Share;
-use crate::support::threads::Cores;
-
-/// How many names are worked on at once.
-const BATCH: usize = 256;
+use crate::support::threads::Threads;
 
 /// Where the results go.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,8 +58,8 @@ pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptio
         (Destination::New(_) | Destination::InPlace, _) => Sink::InPlace,
     };
     let is_one_file = overview.folders.is_empty() && roots.len() == 1;
-    let cores = Cores::new(options.zstd.threads);
-    let worker = Worker { overview: &overview, sink, is_one_file, options, cores, share: Share::whole("shrinking") };
+    let threads = Threads::new(options.zstd.threads);
+    let worker = Worker { overview: &overview, sink, is_one_file, options, threads, share: Share::whole("shrinking") };
     let mut total = ShrinkSummary { stats, ..ShrinkSummary::default() };
     let result = worker.all(&roots, &mut total);
     // In place, the folders get their dates back whatever has happened.
@@ -83,7 +80,7 @@ struct Worker<'a> {
     sink: Sink<'a>,
     is_one_file: bool,
     options: &'a ShrinkOptions<'a>,
-    cores: Cores,
+    threads: Threads,
     share: Share,
 }
 
@@ -95,18 +92,15 @@ impl Worker<'_> {
                 attributes::make_own_folder(&path).with_context(|| atomic::cannot_write(&path))?;
             }
         }
-        let mut entries = survey::under(roots);
-        loop {
-            let batch: Vec<InputEntry> = entries.by_ref().take(BATCH).collect::<Result<_>>()?;
-            if batch.is_empty() {
-                return Ok(());
-            }
-            for shrunk in self.cores.try_map(&batch, |entry| self.entry(entry))? {
+        self.threads.for_each(
+            survey::under(roots),
+            |entry| self.entry(&entry?),
+            |shrunk| {
                 total.size += shrunk.size;
                 total.unpacked = shrunk.unpacked.filter(|_| self.is_one_file);
                 total.stats.add(shrunk.stats);
-            }
-        }
+            },
+        )
     }
 
     fn entry(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
@@ -149,7 +143,7 @@ impl Worker<'_> {
             Sink::Folder(output) => joined(output, &entry.relative),
             Sink::InPlace | Sink::Nowhere => entry.path.clone(),
         };
-        original.rewrite(&input, &near, self.options, &self.cores, share)
+        original.rewrite(&input, &near, self.options, &self.threads, share)
     }
 
     /// Shrinks a file in place, to a new file, or to nowhere.

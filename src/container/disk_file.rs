@@ -17,7 +17,7 @@ use crate::repack::{InputFile, ShrinkJob, Shrunk};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::attributes::{self, LostAttribute};
 use crate::support::os;
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 use crate::support::stamp::Stamp;
@@ -64,11 +64,11 @@ impl<'a> Original<'a> {
         near: &Path,
         options: &ShrinkOptions,
         threads: &Threads,
-        share: &Share,
+        progress: &Progress,
     ) -> Result<Shrunk> {
         let job =
             ShrinkJob { options, threads, budget: &Budget::for_size(input.data.len()), spool: &Spool::beside(near) };
-        let mut outcome = shrink::shrink_file(input, job, share)?;
+        let mut outcome = shrink::shrink_file(input, job, progress)?;
         if outcome.data.is_some() {
             self.check_may_change(input, options).with_context(|| self.shown.to_owned())?;
         }
@@ -158,7 +158,7 @@ pub fn shrink_output(output: &Path, options: &ShrinkOptions) -> Result<ShrinkSta
     let path = dunce::canonicalize(output)?;
     let shown = os::show(output);
     let (original, input) = Original::open(&path, &shown)?;
-    let outcome = original.rewrite(&input, &path, options, &Threads::new(options.zstd.threads), &Share::unwatched())?;
+    let outcome = original.rewrite(&input, &path, options, &Threads::new(options.zstd.threads), &Progress::hidden())?;
     let replacement = outcome.data.map(|new| original.replacement(&new, Mtime::Now)).transpose()?;
     // Windows does not replace a file that is open.
     drop(input);

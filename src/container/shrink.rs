@@ -24,42 +24,42 @@ use crate::repack::gpu_file::GpuFile;
 use crate::repack::stats::{ShrinkStats, SizeChange};
 use crate::repack::{self, InputFile, Role, ShrinkJob, Shrunk};
 use crate::support::os;
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::refusal::Refusal;
 use crate::support::span::{self, NO_ROOM, Span, Spool};
 
 /// Rewrites the GPU code in a file of any kind, and proves the result.
-pub fn shrink_file(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+pub fn shrink_file(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     match ArchiveKind::of(input.format) {
         _ if input.role == Role::Untouchable => Ok(Shrunk::default()),
-        Some(ArchiveKind::Compressed(compression)) => shrink_stream(input, compression, job, share),
-        _ => shrink_uncompressed(input, job, share),
+        Some(ArchiveKind::Compressed(compression)) => shrink_stream(input, compression, job, progress),
+        _ => shrink_uncompressed(input, job, progress),
     }
 }
 
-fn shrink_uncompressed(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
-    if input.format == Format::Tar { shrink_tar(input, job, share) } else { shrink_package(input, job, share) }
+fn shrink_uncompressed(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
+    if input.format == Format::Tar { shrink_tar(input, job, progress) } else { shrink_package(input, job, progress) }
 }
 
-fn shrink_stream(input: &InputFile, compression: Codec, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+fn shrink_stream(input: &InputFile, compression: Codec, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let in_file = || input.path.clone();
     if stream::inner_format(compression, &input.data).with_context(in_file)? == Format::Other {
         return Ok(Shrunk::default());
     }
-    share.show(&input.path);
+    progress.show(&input.path);
     let unpack = || job.spool.keep(job.budget.meter(stream::decoder(compression, &input.data)?));
     let mut inner = InputFile::new(in_file(), unpack().context("cannot unpack it").with_context(in_file)?)?;
     if inner.format != Format::Tar {
         inner.path = stream::inner_path(&input.path);
     }
-    share.advance(1, 10);
+    progress.advance(input.data.len());
+    let (shrinking, packing) = (progress.part(inner.data.len()), progress.part(inner.data.len()));
 
-    let mut outcome = shrink_uncompressed(&inner, job, &share.part(6, 10))?;
+    let mut outcome = shrink_uncompressed(&inner, job, &shrinking)?;
     outcome.unpacked = outcome.unpacked.or(Some(outcome.sizes(inner.data.len())));
     if let Some(content) = outcome.data.take() {
-        share.show(&input.path);
-        let new =
-            stream::compress_like(&input.data, compression, &content, job, &share.part(3, 10)).with_context(in_file)?;
+        progress.show(&input.path);
+        let new = stream::compress_like(&input.data, compression, &content, job, &packing).with_context(in_file)?;
         prove_stream(&new, compression, &content).map_err(failed_proof).with_context(in_file)?;
         outcome.data = Some(new);
     }
@@ -83,7 +83,7 @@ struct Done {
     stats: ShrinkStats,
 }
 
-pub fn shrink_tar(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+pub fn shrink_tar(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let in_tar = || input.path.clone();
     let (plan, mut stats) = survey(input, job).with_context(in_tar)?.finish(job.options);
     let mut output = BufWriter::new(job.spool.temporary_file()?);
@@ -94,8 +94,8 @@ pub fn shrink_tar(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Sh
     let mut written = Ok(());
     let work = |stored: Result<TarMember>| {
         let stored = stored.with_context(in_tar)?;
-        let share = share.part(stored.whole.len(), input.data.len());
-        let done = shrink_tar_member(&input.path, &stored, &plan, job, &share);
+        let progress = progress.part(stored.whole.len());
+        let done = shrink_tar_member(&input.path, &stored, &plan, job, &progress);
         Ok((stored, done))
     };
     job.threads.for_each(Members::of(&input.data), work, |(stored, done)| {
@@ -161,7 +161,7 @@ fn key_of(stored: &TarMember) -> String {
     os::lossless(&stored.name()).trim_end_matches('/').to_owned()
 }
 
-fn shrink_tar_member(tar_path: &str, stored: &TarMember, plan: &Roles, job: ShrinkJob, share: &Share) -> Done {
+fn shrink_tar_member(tar_path: &str, stored: &TarMember, plan: &Roles, job: ShrinkJob, progress: &Progress) -> Done {
     let size = stored.data.len();
     let as_it_was =
         |stats: ShrinkStats| Done { bytes: stored.whole.clone(), sizes: SizeChange::unchanged(size), stats };
@@ -174,13 +174,19 @@ fn shrink_tar_member(tar_path: &str, stored: &TarMember, plan: &Roles, job: Shri
         return as_it_was(ShrinkStats::default());
     }
     let path = member_path(tar_path, &stored.name());
-    shrink_tar_file(path, stored, plan, job, share).unwrap_or_else(|error| as_it_was(ShrinkStats::of_failure(error)))
+    shrink_tar_file(path, stored, plan, job, progress).unwrap_or_else(|error| as_it_was(ShrinkStats::of_failure(error)))
 }
 
-fn shrink_tar_file(path: String, stored: &TarMember, plan: &Roles, job: ShrinkJob, share: &Share) -> Result<Done> {
+fn shrink_tar_file(
+    path: String,
+    stored: &TarMember,
+    plan: &Roles,
+    job: ShrinkJob,
+    progress: &Progress,
+) -> Result<Done> {
     let read = || InputFile::new(path.clone(), content(&path, stored, job)?);
     let input = plan.place(&key_of(stored), read().with_context(|| path.clone())?);
-    let outcome = shrink_package(&input, job, share)?;
+    let outcome = shrink_package(&input, job, progress)?;
     let bytes = match &outcome.data {
         Some(new) => tar::rebuild::with_content(stored, new, job.options.signature).context(path)?,
         None => stored.whole.clone(),
@@ -216,8 +222,8 @@ struct PackageMember {
 }
 
 /// Rewrites a package, or else a file that is not taken apart.
-pub fn shrink_package(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
-    nested(input, 0, job, share)
+pub fn shrink_package(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
+    nested(input, 0, job, progress)
 }
 
 /// The bundles of a compiler's output, which may be a static library.
@@ -244,20 +250,19 @@ fn kind_of(input: &InputFile) -> Option<ArchiveKind> {
     }
 }
 
-fn nested(input: &InputFile, depth: usize, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
-    let Some(kind) = kind_of(input) else { return repack::shrink_binary(input, job, share) };
+fn nested(input: &InputFile, depth: usize, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
+    let Some(kind) = kind_of(input) else { return repack::shrink_binary(input, job, progress) };
     Budget::check_depth(depth).with_context(|| input.path.clone())?;
-    share.show(&input.path);
+    progress.show(&input.path);
     let mut items = items(input, kind, job.budget, job.spool)?;
-    share.advance(1, 20);
     let mut stats = assign_roles(input, &mut items, job)?;
     try_out(input, &items, job)?;
 
     let size = items.iter().fold(0, |sum: u64, item| sum.saturating_add(item.input.data.len()));
-    let members_share = share.part(15, 20);
+    let members_progress = progress.part(size);
     let work = |index: usize| {
         let input = &items[index].input;
-        Ok((&items[index], member(input, depth, job, &members_share.part(input.data.len(), size))?))
+        Ok((&items[index], member(input, depth, job, &members_progress.part(input.data.len()))?))
     };
     let mut unpacked = SizeChange::default();
     let mut changes = Vec::new();
@@ -278,12 +283,12 @@ fn nested(input: &InputFile, depth: usize, job: ShrinkJob, share: &Share) -> Res
         stats.take_back_changes();
         return Ok(Shrunk { data: None, unpacked, stats });
     }
-    share.show(&input.path);
+    progress.show(&input.path);
     let new = assemble(input, &changes, job, Pass::Final(job.spool))?;
     Ok(Shrunk { data: Some(new), unpacked, stats }.if_worthwhile(input.data.len()))
 }
 
-fn member(input: &InputFile, depth: usize, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+fn member(input: &InputFile, depth: usize, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     if input.role.is_dropped(job.options) {
         let is_folder = input.path.ends_with('/');
         return Ok(Shrunk::unchanged(if is_folder {
@@ -293,7 +298,7 @@ fn member(input: &InputFile, depth: usize, job: ShrinkJob, share: &Share) -> Res
         }));
     }
     let scratch = job.spool.another();
-    let mut outcome = nested(input, depth + 1, ShrinkJob { spool: &scratch, ..job }, share)?;
+    let mut outcome = nested(input, depth + 1, ShrinkJob { spool: &scratch, ..job }, progress)?;
     // A new file is a list of many pieces. In one piece it takes no memory while the others are worked on.
     outcome.data = outcome.data.map(|new| job.spool.keep(new.reader())).transpose()?;
     Ok(outcome)

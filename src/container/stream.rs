@@ -16,7 +16,7 @@ use crate::binary::format::Format;
 use crate::gpu::bundle::compressed::ZSTD_MAGIC;
 use crate::gpu::bundle::write::Zstd;
 use crate::repack::ShrinkJob;
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::span::{NO_ROOM, Span, Tap};
 
 const MAX_XZ_MEMORY: u64 = 2 << 30;
@@ -98,10 +98,16 @@ type Output = BufWriter<File>;
 type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
 /// `content`, compressed like the stream `old`.
-pub fn compress_like(old: &Span, compression: Codec, content: &Span, job: ShrinkJob, share: &Share) -> Result<Span> {
+pub fn compress_like(
+    old: &Span,
+    compression: Codec,
+    content: &Span,
+    job: ShrinkJob,
+    progress: &Progress,
+) -> Result<Span> {
     let output = BufWriter::new(job.spool.temporary_file()?);
     let fill = |encoder: &mut dyn Write| {
-        content.write_to(&mut Tap::new(encoder, |chunk| share.advance(chunk.len() as u64, content.len())))
+        content.write_to(&mut Tap::new(encoder, |chunk| progress.advance(chunk.len() as u64)))
     };
     let _turn = (compression != Codec::Gzip).then(|| job.threads.take_turn());
     let written = match compression {

@@ -15,7 +15,7 @@ use crate::gpu::target::Target;
 use crate::gpu::{kernel_dir, kpack};
 use crate::repack::options::{DebugSections, KernelFiles, ShrinkOptions, Signature};
 use crate::repack::{InputFile, ShrinkJob};
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::size;
 use crate::support::span::{Span, Spool};
 use crate::support::threads::Threads;
@@ -65,7 +65,7 @@ pub fn rewrite(bytes: &[u8]) {
         budget: &Budget::for_size(0),
         spool: &Spool::default(),
     };
-    let failures = match shrink::shrink_file(&input, job, &Share::unwatched()) {
+    let failures = match shrink::shrink_file(&input, job, &Progress::hidden()) {
         Ok(outcome) => outcome.stats.failures,
         Err(error) => vec![error],
     };

@@ -12,7 +12,7 @@ use crate::gpu::bundle::compressed::{self, BundleVersion, Method, Packing};
 use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::bundle::write::{self, NewBundle, Zstd};
 use crate::gpu::target::{self, Target};
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::refusal::Refusal;
 use crate::support::span::Spool;
 
@@ -54,7 +54,7 @@ pub fn is_sure_to_change(file: &GpuFile, bundle: &Bundle, options: &ShrinkOption
 }
 
 /// The bundle's new bytes; none if it is best left as it is.
-pub fn repack(file: &GpuFile, bundle: &Bundle, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+pub fn repack(file: &GpuFile, bundle: &Bundle, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let options = job.options;
     // A new header would give damaged code a true hash, and hide the damage for good.
     bundle.check().map_err(|error| Refusal(format!("{error:#}; the file is damaged, so get a sound copy of it")))?;
@@ -78,7 +78,7 @@ pub fn repack(file: &GpuFile, bundle: &Bundle, job: ShrinkJob, share: &Share) ->
             return Ok(Shrunk { data: Some(contents.plain(job.spool)?), unpacked: None, stats });
         }
     };
-    let new = compress(&contents, version, file.zstd(options), job, share, &mut stats)?;
+    let new = compress(&contents, version, file.zstd(options), job, progress, &mut stats)?;
     let old_is_as_good =
         |old: &Packing| old.method == Method::Zstd && old.hash == new.hash && old.payload.len() <= new.payload.len();
     let best = match &bundle.packing {
@@ -94,14 +94,14 @@ pub fn compress(
     version: BundleVersion,
     zstd: Zstd,
     job: ShrinkJob,
-    share: &Share,
+    progress: &Progress,
     stats: &mut ShrinkStats,
 ) -> Result<Packing> {
     if version.fitted_to(contents.size) != version {
         stats.notices.general(compressed::TOO_LARGE_FOR_VERSION_2);
     }
     let _turn = contents.is_split().then(|| job.threads.take_turn());
-    contents.compressed(version, zstd, job.spool, &|bytes| share.advance(bytes, contents.size))
+    contents.compressed(version, zstd, job.spool, &|bytes| progress.advance(bytes))
 }
 
 /// A plain bundle of the kept entries without their debug sections; `None` if none loses any.

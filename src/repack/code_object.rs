@@ -15,7 +15,7 @@ use crate::gpu::bundle::write::{self, NewBundle, Zstd};
 use crate::gpu::code_object::CodeObject;
 use crate::gpu::kernel_dir;
 use crate::gpu::target::Target;
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::span::Span;
 
 /// The first code object version that the runtime takes from an entry labelled `hipv4`.
@@ -27,10 +27,10 @@ const ABORTS: &str = "on a GPU that it is not for, hipModuleLoad now aborts the 
     and only the HIP runtime can load it";
 
 /// Strips the code object and puts it into a compressed bundle, as far as the options and its role ask for that.
-pub fn shrink_code_object(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+pub fn shrink_code_object(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let options = job.options;
     let (object, _) = fatbin::code_object_at(&input.data)?;
-    share.show(&input.path);
+    progress.show(&input.path);
     let mut stats = ShrinkStats::default();
     let mut new = match options.debug_sections {
         DebugSections::Keep => None,
@@ -53,7 +53,7 @@ pub fn shrink_code_object(input: &InputFile, job: ShrinkJob, share: &Share) -> R
             let plain = write::wrap(code, &processor)?;
             let contents = NewBundle::of(&plain, |_| true);
             let zstd = Zstd { level: options.kernel_level, ..options.zstd };
-            let packing = bundle::compress(&contents, version, zstd, job, &share.part(9, 10), &mut stats)?;
+            let packing = bundle::compress(&contents, version, zstd, job, progress, &mut stats)?;
             let wrapped = packing.stored(contents.size);
             proof::prove_wrapped(code, &wrapped).map_err(failed_proof)?;
             if input.role == Role::Named {

@@ -24,16 +24,16 @@ use crate::binary::refusals::failed_proof;
 use crate::container::budget::Budget;
 use crate::container::walk;
 use crate::gpu::bundle::Bundle;
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::span::{Span, Spool};
 use crate::support::threads::Threads;
 
 /// Rewrites the GPU code of a file.
-pub fn shrink_binary(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+pub fn shrink_binary(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let outcome = match input.format {
         _ if input.role == Role::Untouchable => Ok(Shrunk::default()),
-        Format::CodeObject => code_object::shrink_code_object(input, job, share),
-        _ => with_bundles(input, job, share),
+        Format::CodeObject => code_object::shrink_code_object(input, job, progress),
+        _ => with_bundles(input, job, progress),
     };
     let mut outcome = outcome.with_context(|| input.path.clone())?.if_worthwhile(input.data.len());
     if input.role == Role::UnusedKernelFile {
@@ -62,7 +62,7 @@ fn check(file: &GpuFile, options: &ShrinkOptions, stats: &mut ShrinkStats) -> Re
     Ok(true)
 }
 
-fn with_bundles(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shrunk> {
+fn with_bundles(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let file = GpuFile::read(input)?;
     let mut stats = ShrinkStats::default();
     if let Some(reason) = file.skip_reason {
@@ -70,9 +70,9 @@ fn with_bundles(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shru
     }
     check(&file, job.options, &mut stats)?;
     if !file.bundles.is_empty() {
-        share.show(&input.path);
+        progress.show(&input.path);
     }
-    let replaced = repack_all(&file, job, &share.part(9, 10), &mut stats)?;
+    let replaced = repack_all(&file, job, progress, &mut stats)?;
     if replaced.is_empty() {
         return Ok(Shrunk::unchanged(stats));
     }
@@ -83,13 +83,14 @@ fn with_bundles(input: &InputFile, job: ShrinkJob, share: &Share) -> Result<Shru
 }
 
 /// Repacks every selected bundle, on all cores that are free.
-fn repack_all<'a>(file: &'a GpuFile, job: ShrinkJob, share: &Share, stats: &mut ShrinkStats) -> Result<Replaced> {
+fn repack_all<'a>(file: &'a GpuFile, job: ShrinkJob, progress: &Progress, stats: &mut ShrinkStats) -> Result<Replaced> {
     let mut selected: Vec<&Bundle> = file.bundles.iter().filter(|bundle| (job.options.select)(bundle)).collect();
     // Largest first, so that the threads finish together.
     selected.sort_by_key(|bundle| Reverse(bundle.unpacked_size));
     let total = selected.iter().fold(0, |sum: u64, bundle| sum.saturating_add(bundle.unpacked_size));
+    let progress = progress.part(total);
     let work =
-        |bundle: &'a Bundle| Ok((bundle, bundle::repack(file, bundle, job, &share.part(bundle.unpacked_size, total))?));
+        |bundle: &'a Bundle| Ok((bundle, bundle::repack(file, bundle, job, &progress.part(bundle.unpacked_size))?));
     let mut replaced = Replaced::new();
     job.threads.for_each(selected, work, |(bundle, shrunk)| {
         stats.add(shrunk.stats);

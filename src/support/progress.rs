@@ -8,25 +8,18 @@ use std::time::Duration;
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
 
-use super::{message, os};
+use super::{message, os, paths};
 
 /// The time until a log gets its first line. It doubles after each line, up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// How many steps the whole of a [`Share`]'s work has.
-const STEPS: u64 = 1 << 48;
 
 /// A bar that counts bytes. Without a total it is a spinner, and a log gets no lines.
 pub fn bar(verb: &'static str, total: Option<u64>) -> ProgressBar {
-    match total {
-        Some(total) => {
-            counting(verb, total, "{prefix} [{bar:30}] {decimal_bytes} of {decimal_total_bytes}, {eta} left")
-        }
-        None => styled(ProgressBar::new_spinner(), verb, "{prefix} {spinner} {decimal_bytes} {wide_msg}"),
-    }
-}
-
-fn counting(verb: &'static str, total: u64, template: &str) -> ProgressBar {
+    let Some(total) = total else {
+        return styled(ProgressBar::new_spinner(), verb, "{prefix} {spinner} {decimal_bytes} {wide_msg}");
+    };
+    let template = "{prefix} [{bar:30}] {decimal_bytes} of {decimal_total_bytes}, {eta} left {wide_msg}";
     let bar = styled(ProgressBar::new(total), verb, template);
     if !io::stderr().is_terminal() {
         let watched = bar.downgrade();
@@ -53,53 +46,55 @@ fn log_until_done(watched: &WeakProgressBar) {
     }
 }
 
-/// A part of some work whose pieces are only found on the way. Dropping it counts what is left of it as done.
-pub struct Share {
+/// Some bytes that are yet to be worked through. Dropping it counts what is left of them as done.
+pub struct Progress {
     /// `None` if nobody watches.
     bar: Option<ProgressBar>,
-    steps: u64,
-    /// The steps that are not yet handed on.
     left: AtomicU64,
 }
 
-impl Share {
-    /// All the work, with its progress shown.
-    pub fn whole(verb: &'static str) -> Share {
-        let bar = counting(verb, STEPS, "{prefix} [{bar:30}] {percent}%, {eta} left {wide_msg}");
-        Share { bar: Some(bar), steps: STEPS, left: AtomicU64::new(STEPS) }
+impl Progress {
+    /// All the bytes that are known at the start, with their progress shown.
+    pub fn shown(verb: &'static str, bytes: u64) -> Progress {
+        Progress { bar: Some(bar(verb, Some(bytes))), left: AtomicU64::new(bytes) }
     }
 
-    pub fn unwatched() -> Share {
-        Share { bar: None, steps: 0, left: AtomicU64::new(0) }
+    pub fn hidden() -> Progress {
+        Progress { bar: None, left: AtomicU64::new(0) }
     }
 
-    /// Hands on this fraction of the share, or as much as is left.
-    pub fn part(&self, part: u64, whole: u64) -> Share {
-        let wanted = (u128::from(self.steps) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64;
-        let left = self.left.update(Relaxed, Relaxed, |left| left.saturating_sub(wanted));
-        let steps = wanted.min(left);
-        Share { bar: self.bar.clone(), steps, left: AtomicU64::new(steps) }
+    /// Hands some bytes on to a step of the work. If fewer are left, as when an archive is unpacked, the total grows.
+    pub fn part(&self, bytes: u64) -> Progress {
+        let taken = self.take(bytes);
+        if let Some(bar) = &self.bar {
+            bar.inc_length(bytes - taken);
+        }
+        Progress { bar: self.bar.clone(), left: AtomicU64::new(bytes) }
     }
 
-    /// Counts this fraction of the share as done.
-    pub fn advance(&self, part: u64, whole: u64) {
-        drop(self.part(part, whole));
+    /// Counts these bytes as done, or as many as are left.
+    pub fn advance(&self, bytes: u64) {
+        if let Some(bar) = &self.bar {
+            bar.inc(self.take(bytes));
+        }
     }
 
     /// Names the file that is being worked on.
     pub fn show(&self, path: &str) {
         if let Some(bar) = &self.bar {
-            let name = path.rsplit('/').next().unwrap_or(path);
-            bar.set_message(format!("({})", os::printable(name.as_bytes())));
+            bar.set_message(format!("({})", os::printable(paths::name_of(path).as_bytes())));
         }
+    }
+
+    /// Takes up to `bytes` from what is left, and returns how many that were.
+    fn take(&self, bytes: u64) -> u64 {
+        self.left.update(Relaxed, Relaxed, |left| left.saturating_sub(bytes)).min(bytes)
     }
 }
 
-impl Drop for Share {
+impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some(bar) = &self.bar {
-            bar.inc(*self.left.get_mut());
-        }
+        self.advance(u64::MAX);
     }
 }
 
@@ -108,17 +103,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shares_add_up_to_the_whole_however_they_are_used() {
-        let whole = Share::whole("testing");
+    fn the_parts_add_up_to_the_total_which_grows_with_what_is_unpacked() {
+        let whole = Progress::shown("testing", 100);
         let bar = whole.bar.clone().unwrap();
-        let half = whole.part(1, 2);
-        half.advance(1, 4);
-        assert_eq!(bar.position(), STEPS / 8);
-        half.advance(9, 0);
-        half.advance(5, 5);
-        drop(half);
-        assert_eq!(bar.position(), STEPS / 2);
+        let state = || (bar.position(), bar.length().unwrap());
+        let archive = whole.part(60);
+        archive.advance(10);
+        assert_eq!(state(), (10, 100));
+        let members = archive.part(500);
+        assert_eq!(state(), (10, 550));
+        members.advance(9999);
+        drop((members, archive));
+        assert_eq!(state(), (510, 550));
         drop(whole);
-        assert_eq!(bar.position(), STEPS);
+        assert_eq!(state(), (550, 550));
     }
 }

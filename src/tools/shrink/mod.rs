@@ -16,7 +16,7 @@ use crate::repack::{InputFile, Shrunk};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::attributes::{self, LostAttribute};
 use crate::support::os;
-use crate::support::progress::Share;
+use crate::support::progress::Progress;
 use crate::support::threads::Threads;
 
 /// Where the results go.
@@ -59,7 +59,14 @@ pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptio
     };
     let is_one_file = overview.folders.is_empty() && roots.len() == 1;
     let threads = Threads::new(options.zstd.threads);
-    let worker = Worker { overview: &overview, sink, is_one_file, options, threads, share: Share::whole("shrinking") };
+    let worker = Worker {
+        overview: &overview,
+        sink,
+        is_one_file,
+        options,
+        threads,
+        progress: Progress::shown("shrinking", overview.size),
+    };
     let mut total = ShrinkSummary { stats, ..ShrinkSummary::default() };
     let result = worker.all(&roots, &mut total);
     // In place, the folders get their dates back whatever has happened.
@@ -81,7 +88,7 @@ struct Worker<'a> {
     is_one_file: bool,
     options: &'a ShrinkOptions<'a>,
     threads: Threads,
-    share: Share,
+    progress: Progress,
 }
 
 impl Worker<'_> {
@@ -106,7 +113,7 @@ impl Worker<'_> {
     fn entry(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
         let is_follower = self.overview.followers.contains(&entry.path);
         let size = if entry.metadata.is_file() && !is_follower { entry.metadata.len() } else { 0 };
-        let share = self.share.part(size, self.overview.size);
+        let progress = self.progress.part(size);
         if entry.metadata.is_dir() {
             Ok(ShrinkSummary::default())
         } else if entry.is_leftover() {
@@ -123,9 +130,9 @@ impl Worker<'_> {
         } else if !entry.metadata.is_file() {
             self.node(entry)
         } else if let Sink::Folder(output) = self.sink {
-            self.copy_into(output, entry, &share)
+            self.copy_into(output, entry, &progress)
         } else {
-            match self.file(entry, &share) {
+            match self.file(entry, &progress) {
                 Err(error) if !self.is_one_file => Ok(ShrinkSummary {
                     size: SizeChange::unchanged(size),
                     unpacked: None,
@@ -136,20 +143,26 @@ impl Worker<'_> {
         }
     }
 
-    fn rewrite(&self, entry: &InputEntry, original: &Original, input: InputFile, share: &Share) -> Result<Shrunk> {
+    fn rewrite(
+        &self,
+        entry: &InputEntry,
+        original: &Original,
+        input: InputFile,
+        progress: &Progress,
+    ) -> Result<Shrunk> {
         let input = InputFile { role: self.overview.role(entry), ..self.overview.plan.place(&entry.key, input) };
         let near = match self.sink {
             Sink::File(output) => output.to_owned(),
             Sink::Folder(output) => joined(output, &entry.relative),
             Sink::InPlace | Sink::Nowhere => entry.path.clone(),
         };
-        original.rewrite(&input, &near, self.options, &self.threads, share)
+        original.rewrite(&input, &near, self.options, &self.threads, progress)
     }
 
     /// Shrinks a file in place, to a new file, or to nowhere.
-    fn file(&self, entry: &InputEntry, share: &Share) -> Result<ShrinkSummary> {
+    fn file(&self, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.path, &entry.shown)?;
-        let outcome = self.rewrite(entry, &original, input, share)?;
+        let outcome = self.rewrite(entry, &original, input, progress)?;
         let new = outcome.data.clone();
         let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
         match (self.sink, new) {
@@ -182,9 +195,9 @@ impl Worker<'_> {
     }
 
     /// Writes a file into the new folder: shrunk, or else as it was.
-    fn copy_into(&self, folder: &Path, entry: &InputEntry, share: &Share) -> Result<ShrinkSummary> {
+    fn copy_into(&self, folder: &Path, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.path, &entry.shown)?;
-        let outcome = self.rewrite(entry, &original, input, share);
+        let outcome = self.rewrite(entry, &original, input, progress);
         let outcome = outcome.unwrap_or_else(|error| Shrunk::unchanged(ShrinkStats::of_failure(error)));
         let place = |name: &InputEntry| joined(folder, &name.relative);
         let output = AtomicFile::replacing(&place(entry))?;

@@ -1,4 +1,7 @@
-//! Replaces members of a static archive, and mends the offsets in its symbol index.
+//! Static libraries: listing their members, replacing some, and checking the result.
+//!
+//! The object crate's reader hides the symbol index, which a rebuild has to patch. It also refuses the names that GNU
+//! ar gives to the members of an archive inside a thin one, `/NAME:POSITION`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,49 +9,125 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
-use object::ReadCache;
-use object::archive::{Header, TERMINATOR, THIN_MAGIC};
-use object::read::archive::ArchiveFile;
+use object::archive::{TERMINATOR, THIN_MAGIC};
 
 use super::{Listing, Member, MemberChange, MemberContent, member_path};
 use crate::binary::edits::Edits;
 use crate::binary::format::Format;
 use crate::binary::rebuild::Pass;
 use crate::binary::refusals::{failed_proof, not_understood};
+use crate::binary::until_nul;
 use crate::support::os;
 use crate::support::span::Span;
 
 const MAGIC_SIZE: u64 = 8;
 const HEADER_SIZE: u64 = 60;
+const NAME_FIELD: Range<usize> = 0..16;
 /// In a member's header, the decimal size; then comes the header's end mark.
 const SIZE_FIELD: Range<usize> = 48..58;
+const MAX_NAME: u64 = 4096;
+
+/// Lists all members but the symbol indexes and the table of names. In a thin archive, the path of a nested archive
+/// comes once for each of its members.
+pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
+    let is_thin = data.head(MAGIC_SIZE)? == THIN_MAGIC;
+    let mut long_names = Span::zeros(0);
+    for member in members(data, is_thin) {
+        let member = member?;
+        // Nothing is unpacked, so a member costs no bytes.
+        listing.budget.spend_on_member(0)?;
+        if member.name_field() == b"//" {
+            long_names = member.content.clone();
+        }
+        if member.is_table() {
+            continue;
+        }
+        let (name, file) = member.name_and_file(&long_names).ok_or_else(|| damaged_header(data, member.header_at))?;
+        if name.starts_with(b"__.SYMDEF") {
+            continue;
+        }
+        let content = if is_thin {
+            MemberContent::External(PathBuf::from(os::from_bytes(&name[..])))
+        } else {
+            MemberContent::File { format: Format::of_span(&file)?, data: file.as_file() }
+        };
+        if (listing.visit)(Member { path: member_path(path, &name), position: file.origin(), content }).is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
 
 /// A member as it is stored. The symbol index and the table of names are members too.
 struct ArMember {
     header_at: u64,
     header: [u8; HEADER_SIZE as usize],
+    /// In a thin archive, it is empty for all but the tables.
     content: Span,
 }
 
-/// A symbol index, which begins with a count and that many offsets of members' headers.
-struct SymbolIndex {
-    /// The size of the count, and of each offset.
-    width: usize,
-    order: ByteOrder,
-    offsets: Vec<u64>,
+/// The members in file order. After an error there are no more.
+fn members(data: &Span, is_thin: bool) -> impl Iterator<Item = Result<ArMember>> {
+    let data = data.as_file();
+    let mut next = Some(MAGIC_SIZE);
+    std::iter::from_fn(move || {
+        let member = ArMember::read(&data, next.take().filter(|&at| at < data.len())?, is_thin);
+        // Members start at even offsets.
+        next = member.as_ref().ok().map(|member| member.content.origin() + member.content.len().next_multiple_of(2));
+        Some(member)
+    })
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum ByteOrder {
-    BigEndian,
-    LittleEndian,
+impl ArMember {
+    fn read(data: &Span, header_at: u64, is_thin: bool) -> Result<ArMember> {
+        let header: [u8; HEADER_SIZE as usize] = data.get(header_at, "a member's header")?;
+        let size = decimal(&header[SIZE_FIELD]).filter(|_| header.ends_with(&TERMINATOR));
+        let size = size.ok_or_else(|| damaged_header(data, header_at))?;
+        let content_of = |size: u64| data.part(header_at + HEADER_SIZE, size, "an archive's member");
+        let member = ArMember { header_at, header, content: content_of(0)? };
+        Ok(if is_thin && !member.is_table() { member } else { ArMember { content: content_of(size)?, ..member } })
+    }
+
+    fn name_field(&self) -> &[u8] {
+        self.header[NAME_FIELD].trim_ascii_end()
+    }
+
+    /// Whether it is a symbol index of GNU's or Microsoft's, or the table of long names.
+    fn is_table(&self) -> bool {
+        matches!(self.name_field(), b"/" | b"//" | b"/SYM64/" | [b'/', b'<', ..])
+    }
+
+    /// Its name, and its content without that name; `None` if the name is not where the header says.
+    fn name_and_file(&self, long_names: &Span) -> Option<(Vec<u8>, Span)> {
+        let (mut name, file) = match self.name_field() {
+            // BSD puts a long name before the content.
+            [b'#', b'1', b'/', digits @ ..] if !digits.is_empty() => {
+                let length = decimal(digits).filter(|&length| length <= MAX_NAME)?;
+                (until_nul(&self.content.head(length).ok()?).to_vec(), self.content.rest(length, "a member").ok()?)
+            }
+            // In the table, GNU ends a name with a line break and Microsoft with a NUL.
+            [b'/', reference @ ..] => {
+                let offset = decimal(reference.split(|byte| !byte.is_ascii_digit()).next()?)?;
+                let rest = long_names.rest(offset, "a name").ok()?.head(MAX_NAME).ok()?;
+                (rest[..rest.find_byteset(b"\n\0")?].to_vec(), self.content.clone())
+            }
+            short => (short.to_vec(), self.content.clone()),
+        };
+        name.pop_if(|last| *last == b'/');
+        Some((name, file))
+    }
+
+    fn header_but_size(&self) -> [&[u8]; 2] {
+        [&self.header[..SIZE_FIELD.start], &self.header[SIZE_FIELD.end..]]
+    }
 }
 
-/// A static library that is read and checked.
-struct StaticLibrary {
-    members: Vec<ArMember>,
-    /// What the first members hold. A Microsoft library has two indexes.
-    indexes: Vec<SymbolIndex>,
+fn decimal(field: &[u8]) -> Option<u64> {
+    field.trim_ascii().to_str().ok()?.parse().ok()
+}
+
+fn damaged_header(data: &Span, at: u64) -> anyhow::Error {
+    data.fault(at, "a member's header is damaged")
 }
 
 /// The library with these members changed.
@@ -64,18 +143,17 @@ pub fn rebuild(data: &Span, changes: &[MemberChange], pass: Pass) -> Result<Span
             return Err(not_understood("it is a BSD archive"));
         }
         edits.put(header_at + SIZE_FIELD.start as u64, format!("{:<10}", new.len()).as_bytes());
-        // Members start at even offsets.
         let padding = vec![b'\n'; (new.len() % 2) as usize].into();
         let removed = change.old_size.next_multiple_of(2).min(data.len() - change.position);
         edits.replace(change.position, removed, Span::join([new.clone(), padding]));
     }
     for (index, member) in library.indexes.iter().zip(&library.members) {
-        let mut mended: Vec<u8> = Vec::new();
+        let mut patched: Vec<u8> = Vec::new();
         for &offset in &index.offsets {
-            mended.extend(index.encode(edits.moved(offset))?);
+            patched.extend(index.encode(edits.moved(offset))?);
         }
-        if !mended.is_empty() {
-            edits.put(member.content.origin() + index.width as u64, &mended);
+        if !patched.is_empty() {
+            edits.put(member.content.origin() + index.width as u64, &patched);
         }
     }
     let result = edits.apply()?;
@@ -104,17 +182,32 @@ pub fn prove(before: &Span, after: &Span, changes: &[MemberChange]) -> Result<()
     Ok(())
 }
 
+/// A symbol index, which begins with a count and that many offsets of members' headers.
+struct SymbolIndex {
+    /// The size of the count, and of each offset.
+    width: usize,
+    order: ByteOrder,
+    offsets: Vec<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ByteOrder {
+    BigEndian,
+    LittleEndian,
+}
+
+/// A static library that is read and checked.
+struct StaticLibrary {
+    members: Vec<ArMember>,
+    /// What the first members hold. A Microsoft library has two indexes.
+    indexes: Vec<SymbolIndex>,
+}
+
 impl StaticLibrary {
     fn read(data: &Span) -> Result<StaticLibrary> {
-        let mut library = StaticLibrary { members: Vec::new(), indexes: Vec::new() };
-        let mut position = MAGIC_SIZE;
-        while position < data.len() {
-            let member = ArMember::read(data, position)?;
-            position += HEADER_SIZE + member.content.len().next_multiple_of(2);
-            library.members.push(member);
-        }
+        let mut library = StaticLibrary { members: members(data, false).collect::<Result<_>>()?, indexes: Vec::new() };
         for (member, order) in library.members.iter().zip([ByteOrder::BigEndian, ByteOrder::LittleEndian]) {
-            library.indexes.push(match member.header[..16].trim_ascii_end() {
+            library.indexes.push(match member.name_field() {
                 b"/" => SymbolIndex::read(&member.content, 4, order)?,
                 b"/SYM64/" => SymbolIndex::read(&member.content, 8, ByteOrder::BigEndian)?,
                 name if name.starts_with(b"__.SYMDEF") || name.starts_with(b"#1/") => {
@@ -137,19 +230,6 @@ impl StaticLibrary {
     /// For each index, the numbers of the members that its entries lead to.
     fn targets(&self) -> Vec<Vec<Option<usize>>> {
         self.indexes.iter().map(|index| index.offsets.iter().map(|&offset| self.number_at(offset)).collect()).collect()
-    }
-}
-
-impl ArMember {
-    fn read(data: &Span, header_at: u64) -> Result<ArMember> {
-        let header: [u8; HEADER_SIZE as usize] = data.get(header_at, "a member's header")?;
-        let size: Option<u64> = str::from_utf8(header[SIZE_FIELD].trim_ascii()).ok().and_then(|text| text.parse().ok());
-        let size = size.ok_or_else(|| data.fault(header_at, "a member's size is no number"))?;
-        Ok(ArMember { header_at, header, content: data.part(header_at + HEADER_SIZE, size, "a member")? })
-    }
-
-    fn header_but_size(&self) -> [&[u8]; 2] {
-        [&self.header[..SIZE_FIELD.start], &self.header[SIZE_FIELD.end..]]
     }
 }
 
@@ -177,99 +257,84 @@ impl SymbolIndex {
     }
 }
 
-const LISTED_MAGIC_SIZE: u64 = 8;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::container::budget::Budget;
+    use crate::container::{Integrity, Storage};
+    use crate::support::span::Spool;
 
-/// What a member's header says.
-struct ListedHeader {
-    name: Vec<u8>,
-    /// Where its content is in the archive.
-    offset: u64,
-    data: Span,
-}
-
-/// Lists all members but the symbol index and the table of names.
-pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
-    if data.head(LISTED_MAGIC_SIZE)? == object::archive::THIN_MAGIC {
-        return list_thin(path, data, listing);
+    fn member(name: &str, content: &[u8]) -> Vec<u8> {
+        let header = format!("{name:16}{:12}{:6}{:6}{:8}{:<10}`\n", "7", "0", "0", "644", content.len());
+        [header.as_bytes(), content, &b"\n"[..content.len() % 2]].concat()
     }
-    for header in headers(data)? {
-        // Nothing is unpacked, so a member costs no bytes.
-        listing.budget.spend_on_member(0)?;
-        let path = member_path(path, &header.name);
-        let content = MemberContent::File { format: Format::of_span(&header.data)?, data: header.data };
-        if (listing.visit)(Member { path, position: header.offset, content }).is_break() {
-            break;
+
+    /// A library with both of Microsoft's indexes, in which `f` is in the first object and `g` in the second.
+    fn library(first: &[u8]) -> Vec<u8> {
+        let objects = [member("a.o/", first), member("b.o/", b"second")];
+        let numbers = [2, 160, 160 + objects[0].len() as u32];
+        let indexes = [numbers.map(u32::to_be_bytes), numbers.map(u32::to_le_bytes)];
+        let indexes = indexes.map(|numbers| member("/", &[numbers.as_flattened(), b"f\0g\0"].concat()));
+        [b"!<arch>\n".to_vec(), indexes.concat(), objects.concat()].concat()
+    }
+
+    fn changes() -> [MemberChange; 1] {
+        [MemberChange { position: 220, old_size: 12, data: Some(b"new".to_vec().into()) }]
+    }
+
+    #[test]
+    fn a_library_comes_out_as_if_it_were_made_of_the_new_members() {
+        let result = rebuild(&library(b"old and long").into(), &changes(), Pass::Final(&Spool::default()));
+        assert_eq!(result.unwrap().to_vec().unwrap(), library(b"new"));
+    }
+
+    #[test]
+    fn the_proof_of_a_library_sees_every_wrong_byte() {
+        let before: Span = library(b"old and long").into();
+        let right = library(b"new");
+        let padding_at = 223;
+        for at in (8..right.len()).filter(|&at| at != padding_at) {
+            let mut wrong = right.clone();
+            wrong[at] ^= 1;
+            assert!(prove(&before, &wrong.into(), &changes()).is_err(), "byte {at}");
+        }
+        let mut swapped = right;
+        swapped[72..80].rotate_left(4);
+        let error = prove(&before, &swapped.into(), &changes()).unwrap_err();
+        assert_eq!(error.to_string(), "a symbol leads to another member");
+    }
+
+    #[test]
+    fn an_index_that_leads_into_a_member_is_refused_early() {
+        let mut odd = library(b"old and long");
+        odd[75] += 2;
+        let error = rebuild(&odd.into(), &changes(), Pass::Trial).unwrap_err();
+        assert!(error.to_string().contains("leads to no member"), "{error}");
+    }
+
+    #[test]
+    fn names_are_read_in_every_dialect() {
+        let gnu = [member("//", b"a long name.o/\n"), member("/0", b"1"), member("short.o/", b"1")];
+        let microsoft = [
+            member("//", b"a long name.o\0"),
+            member("/<ECSYMBOLS>/", b""),
+            member("/0", b"1"),
+            member("short.o/", b"1"),
+        ];
+        let bsd =
+            [member("#1/12", b"__.SYMDEF\0\0\0"), member("#1/16", b"a long name.o\0\0\x001"), member("short.o", b"1")];
+        for members in [gnu.concat(), microsoft.concat(), bsd.concat()] {
+            let mut found = Vec::new();
+            let mut visit = |member: Member| {
+                let MemberContent::File { data, .. } = member.content else { panic!("{} is no file", member.path) };
+                found.push(format!("{} {}", member.path, data.to_vec().unwrap().as_bstr()));
+                std::ops::ControlFlow::Continue(())
+            };
+            let budget = &Budget::for_size(0);
+            let mut listing =
+                Listing { budget, storage: Storage::Separate, integrity: Integrity::Checked, visit: &mut visit };
+            list("l", &[b"!<arch>\n", &members[..]].concat().into(), &mut listing).unwrap();
+            assert_eq!(found, ["l!/a long name.o 1", "l!/short.o 1"]);
         }
     }
-    Ok(())
-}
-
-fn headers(data: &Span) -> Result<Vec<ListedHeader>> {
-    let cache = ReadCache::new(data.reader());
-    let archive = ArchiveFile::parse(&cache).map_err(|error| data.fault(LISTED_MAGIC_SIZE, error))?;
-    let mut headers = Vec::new();
-    let mut position = LISTED_MAGIC_SIZE;
-    for member in archive.members() {
-        let member = member.map_err(|error| data.fault(position, error))?;
-        let (offset, size) = member.file_range();
-        let content = data.part(offset, size, "an archive's member")?.as_file();
-        headers.push(ListedHeader { name: member.name().to_vec(), offset, data: content });
-        position = offset.saturating_add(size);
-    }
-    Ok(headers)
-}
-
-// The members of a thin archive, which are paths.
-//
-// The object crate refuses the names that GNU ar gives to the members of a nested archive, `/NAME:POSITION`.
-
-const MAX_PATH: usize = 4096;
-
-/// Lists the paths. That of a nested archive comes once for each of its members.
-pub fn list_thin(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
-    let mut long_names = Vec::new();
-    let mut next = THIN_MAGIC.len() as u64;
-    while next < data.len() {
-        let position = next;
-        let damaged = || data.fault(position, "a member's header is damaged");
-        let header: Header = data.get(position, "a member's header")?;
-        if header.terminator != TERMINATOR {
-            return Err(damaged());
-        }
-        listing.budget.spend_on_member(0)?;
-        next += size_of::<Header>() as u64;
-        let field = header.name.trim_ascii_end();
-        // Only the symbol index and the table of names are stored in the archive itself.
-        if matches!(field, b"/" | b"/SYM64/" | b"//") {
-            let table = data.part(next, leading_number(&header.size).ok_or_else(damaged)?, "an archive's table")?;
-            next += table.len().next_multiple_of(2);
-            if field == b"//" {
-                long_names = table.to_vec()?;
-            }
-            continue;
-        }
-        let name = name(field, &long_names).ok_or_else(damaged)?;
-        let content = MemberContent::External(PathBuf::from(os::from_bytes(name)));
-        if (listing.visit)(Member { path: member_path(path, name), position, content }).is_break() {
-            break;
-        }
-    }
-    Ok(())
-}
-
-/// The name that a header's field holds, or points to in the table of long names.
-fn name<'a>(field: &'a [u8], long_names: &'a [u8]) -> Option<&'a [u8]> {
-    let name = match field.strip_prefix(b"/") {
-        Some(reference) => {
-            let rest = long_names.get(usize::try_from(leading_number(reference)?).ok()?..)?;
-            &rest[..rest[..rest.len().min(MAX_PATH)].find_byte(b'\n')?]
-        }
-        None => field,
-    };
-    Some(name.strip_suffix(b"/").unwrap_or(name))
-}
-
-fn leading_number(field: &[u8]) -> Option<u64> {
-    let digits = field.split(|byte| !byte.is_ascii_digit()).next()?;
-    str::from_utf8(digits).ok()?.parse().ok()
 }

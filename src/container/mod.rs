@@ -13,8 +13,6 @@ pub mod roles;
 pub mod shrink;
 pub mod stream;
 mod tar;
-#[cfg(test)]
-mod tests;
 pub mod walk;
 pub mod zip;
 

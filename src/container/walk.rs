@@ -7,9 +7,9 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow};
-use walkdir::WalkDir;
 
 use super::budget::Budget;
+use super::folder::{self, FileId};
 use super::{Archive, ArchiveKind, Integrity, Listing, Member, MemberContent, Storage, zip};
 use crate::binary::format::Format;
 use crate::support::span::Span;
@@ -71,28 +71,6 @@ struct Place<'a> {
     depth: usize,
     /// What the outermost file may still unpack to.
     budget: &'a Budget,
-}
-
-/// What identifies a file that has several hard links.
-#[derive(PartialEq, Eq, Hash)]
-pub struct FileId {
-    device: u64,
-    inode: u64,
-}
-
-impl FileId {
-    /// `None` for a file with one name.
-    #[cfg(unix)]
-    pub fn of(metadata: &fs::Metadata) -> Option<FileId> {
-        use std::os::unix::fs::MetadataExt;
-        (metadata.nlink() > 1).then(|| FileId { device: metadata.dev(), inode: metadata.ino() })
-    }
-
-    /// Always `None`, since the standard library does not tell hard links here.
-    #[cfg(not(unix))]
-    pub fn of(_metadata: &fs::Metadata) -> Option<FileId> {
-        None
-    }
 }
 
 /// Walks the paths that it is given, and visits a file with several names only once.
@@ -164,14 +142,12 @@ impl<'a> Walker<'a> {
             return;
         }
         let mut links = Vec::new();
-        for entry in WalkDir::new(root).min_depth(1).sort_by_file_name() {
+        for entry in folder::entries(root) {
             match entry {
-                Ok(entry) if entry.path_is_symlink() => links.push(entry.into_path()),
-                Ok(entry) if entry.file_type().is_file() => self.on_disk(entry.path(), origin),
-                Ok(entry) => {
-                    self.mark_seen(entry.path());
-                }
-                Err(error) => self.unreadable(os::slashed(error.path().unwrap_or(root)), anyhow!("{error}")),
+                Ok(entry) if entry.metadata.is_symlink() => links.push(entry.path),
+                Ok(entry) if entry.metadata.is_file() => self.on_disk(&entry.path, origin),
+                Ok(entry) => _ = self.mark_seen(&entry.path),
+                Err(error) => self.unreadable(os::slashed(&error.path), error.cause.into()),
             }
         }
         // Links come last, so that a file is reported under its own name.

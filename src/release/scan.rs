@@ -1,11 +1,10 @@
 //! Reads the inputs into a report. Bundles stream through, and heavy work runs on every core.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use walkdir::WalkDir;
 
 use super::analysis::{Analysis, analyse, analyse_kernel_file};
 use super::collector::{Collector, ScanStep, failure};
@@ -15,8 +14,8 @@ use super::{sources, unchecked};
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
 use crate::binary::{Binary, embedded, find};
-use crate::container::walk::{FileId, InputKind, Origin, WalkEvent, WalkedFile, Walker};
-use crate::container::{ArchiveKind, Integrity};
+use crate::container::walk::{InputKind, Origin, WalkEvent, WalkedFile, Walker};
+use crate::container::{ArchiveKind, Integrity, folder};
 use crate::gpu::code::Code;
 use crate::gpu::kernel_dir;
 use crate::support::threads::{self, Threads};
@@ -93,7 +92,8 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Scan {
     threads.pipeline(produce, work, |step| collector.take(step));
     found.report.schema = SCHEMA;
     if wanted.totals {
-        found.report.inputs = paths.iter().map(|path| measure(path)).collect();
+        found.report.inputs =
+            paths.iter().map(|path| InputSize { path: os::slashed(path), size: folder::size(path) }).collect();
     }
     found.report.files = collector.files;
     found.report.errors = collector.errors;
@@ -227,23 +227,4 @@ impl Scanner<'_> {
         }
         Ok(())
     }
-}
-
-/// A file's own size, or the sum of a folder's files. Links add nothing, and hard links count once.
-///
-/// What cannot be read is left out, since the walk reports it.
-pub fn measure(path: &Path) -> InputSize {
-    let mut seen = HashSet::new();
-    let mut size: u64 = 0;
-    for entry in WalkDir::new(path).into_iter().flatten() {
-        // Of links, only one that the user names stands for its target.
-        if (entry.depth() == 0 || !entry.path_is_symlink())
-            && let Ok(metadata) = entry.path().metadata()
-            && metadata.is_file()
-            && FileId::of(&metadata).is_none_or(|file| seen.insert(file))
-        {
-            size = size.saturating_add(metadata.len());
-        }
-    }
-    InputSize { path: os::slashed(path), size }
 }

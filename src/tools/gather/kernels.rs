@@ -6,12 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use walkdir::WalkDir;
 
 use super::closure::Closure;
 use super::copies::{Copies, FileCopy, Missing};
 use super::index::{Linked, RocmIndex, file_name};
 use super::own;
+use crate::container::folder;
 use crate::gpu::kernel_dir::{self, Inventory};
 use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
 use crate::gpu::target::{self, Target};
@@ -251,22 +251,22 @@ fn names_in(folder: &Path) -> BTreeSet<String> {
 }
 
 /// The paths of a folder's files, from that folder. A link to a folder is followed, but no such link behind it.
-fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = |start: &Path| WalkDir::new(start).min_depth(1).sort_by_file_name();
+fn files_under(root: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
-    for entry in entries(folder) {
+    for entry in folder::entries(root) {
         let entry = entry?;
-        if entry.path_is_symlink() && entry.path().is_dir() {
-            for linked in entries(entry.path()) {
-                paths.push(linked?.into_path());
+        if entry.metadata.is_symlink() && entry.path.is_dir() {
+            for linked in folder::entries(&entry.path) {
+                paths.push(linked?.path);
             }
+        } else {
+            paths.push(entry.path);
         }
-        paths.push(entry.into_path());
     }
     let mut files = Vec::new();
     for path in paths {
         if fs::metadata(&path).with_context(|| os::show(&path))?.is_file() {
-            files.push(path.strip_prefix(folder)?.to_owned());
+            files.push(path.strip_prefix(root)?.to_owned());
         }
     }
     Ok(files)

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
-use self::survey::{InputEntry, Overview, Root, joined};
+use self::survey::{InputEntry, Overview, Root};
 use crate::container::disk_file::{Mtime, Original, ShrinkSummary, note_losses};
 use crate::container::folder::OutputDir;
 use crate::repack::options::ShrinkOptions;
@@ -95,7 +95,7 @@ impl Worker<'_> {
     fn all(&self, roots: &[Root], total: &mut ShrinkSummary) -> Result<()> {
         if let Sink::Folder(output) = self.sink {
             for folder in &self.overview.folders {
-                let path = joined(output, &folder.relative);
+                let path = folder.on_disk.path_under(output);
                 attributes::make_own_folder(&path).with_context(|| atomic::cannot_write(&path))?;
             }
         }
@@ -111,12 +111,12 @@ impl Worker<'_> {
     }
 
     fn entry(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
-        let is_follower = self.overview.followers.contains(&entry.path);
-        let size = if entry.metadata.is_file() && !is_follower { entry.metadata.len() } else { 0 };
+        let is_follower = self.overview.followers.contains(&entry.on_disk.path);
+        let size = if entry.on_disk.metadata.is_file() && !is_follower { entry.on_disk.metadata.len() } else { 0 };
         let progress = self.progress.part(size);
-        if entry.metadata.is_dir() {
+        if entry.on_disk.metadata.is_dir() {
             Ok(ShrinkSummary::default())
-        } else if entry.is_leftover() {
+        } else if entry.on_disk.is_leftover() {
             self.remove(entry).map(|()| ShrinkSummary::default())
         } else if self.overview.role(entry).is_dropped(self.options) {
             self.remove(entry)?;
@@ -127,7 +127,7 @@ impl Worker<'_> {
             })
         } else if is_follower {
             Ok(ShrinkSummary::default())
-        } else if !entry.metadata.is_file() {
+        } else if !entry.on_disk.metadata.is_file() {
             self.node(entry)
         } else if let Sink::Folder(output) = self.sink {
             self.copy_into(output, entry, &progress)
@@ -150,18 +150,18 @@ impl Worker<'_> {
         input: InputFile,
         progress: &Progress,
     ) -> Result<Shrunk> {
-        let input = InputFile { role: self.overview.role(entry), ..self.overview.plan.place(&entry.key, input) };
+        let input = InputFile { role: self.overview.role(entry), ..self.overview.roles.place(&entry.key, input) };
         let near = match self.sink {
             Sink::File(output) => output.to_owned(),
-            Sink::Folder(output) => joined(output, &entry.relative),
-            Sink::InPlace | Sink::Nowhere => entry.path.clone(),
+            Sink::Folder(output) => entry.on_disk.path_under(output),
+            Sink::InPlace | Sink::Nowhere => entry.on_disk.path.clone(),
         };
         original.rewrite(&input, &near, self.options, &self.threads, progress)
     }
 
     /// Shrinks a file in place, to a new file, or to nowhere.
     fn file(&self, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
-        let (original, input) = Original::open(&entry.path, &entry.shown)?;
+        let (original, input) = Original::open(&entry.on_disk.path, &entry.shown)?;
         let outcome = self.rewrite(entry, &original, input, progress)?;
         let new = outcome.data.clone();
         let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
@@ -183,7 +183,7 @@ impl Worker<'_> {
                 drop(new);
                 replacement.commit(None)?;
                 self.keep_folder_date(entry);
-                let linked = self.link_other_names(entry, &|name| name.path.clone())?;
+                let linked = self.link_other_names(entry, &|name| name.on_disk.path.clone())?;
                 if attributes::link_count(&original.metadata) > linked + 1 {
                     let text = "a hard link to it from elsewhere still has the old content";
                     shrunk.stats.side_effects.about(&entry.shown, text);
@@ -196,10 +196,10 @@ impl Worker<'_> {
 
     /// Writes a file into the new folder: shrunk, or else as it was.
     fn copy_into(&self, folder: &Path, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
-        let (original, input) = Original::open(&entry.path, &entry.shown)?;
+        let (original, input) = Original::open(&entry.on_disk.path, &entry.shown)?;
         let outcome = self.rewrite(entry, &original, input, progress);
         let outcome = outcome.unwrap_or_else(|error| Shrunk::unchanged(ShrinkStats::of_failure(error)));
-        let place = |name: &InputEntry| joined(folder, &name.relative);
+        let place = |name: &InputEntry| name.on_disk.path_under(folder);
         let output = AtomicFile::replacing(&place(entry))?;
         let losses = match &outcome.data {
             Some(new) => original.write_new(new, &output, Mtime::Original)?,
@@ -214,7 +214,7 @@ impl Worker<'_> {
 
     /// Makes a file's other names lead to its new content. Returns their number.
     fn link_other_names(&self, entry: &InputEntry, place: &dyn Fn(&InputEntry) -> PathBuf) -> Result<u64> {
-        let names = self.overview.other_names.get(&entry.path).map_or(&[][..], Vec::as_slice);
+        let names = self.overview.other_names.get(&entry.on_disk.path).map_or(&[][..], Vec::as_slice);
         for name in names {
             atomic::hard_link(&place(entry), &place(name))?;
             self.keep_folder_date(name);
@@ -226,9 +226,9 @@ impl Worker<'_> {
     fn node(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
         let mut shrunk = ShrinkSummary::default();
         if let Sink::Folder(output) = self.sink {
-            let path = joined(output, &entry.relative);
+            let path = entry.on_disk.path_under(output);
             self.remove(entry)?;
-            let losses = attributes::copy_node(&entry.path, &entry.metadata, &path);
+            let losses = attributes::copy_node(&entry.on_disk.path, &entry.on_disk.metadata, &path);
             note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &entry.shown, &mut shrunk.stats);
         }
         Ok(shrunk)
@@ -237,8 +237,8 @@ impl Worker<'_> {
     /// Where an entry is in the result; `None` if the result is no folder on disk.
     fn place_of(&self, entry: &InputEntry) -> Option<PathBuf> {
         match self.sink {
-            Sink::InPlace => Some(entry.path.clone()),
-            Sink::Folder(output) => Some(joined(output, &entry.relative)),
+            Sink::InPlace => Some(entry.on_disk.path.clone()),
+            Sink::Folder(output) => Some(entry.on_disk.path_under(output)),
             Sink::File(_) | Sink::Nowhere => None,
         }
     }
@@ -261,7 +261,7 @@ impl Worker<'_> {
     /// know it. [`Worker::finish_folders`] reports where that fails.
     fn keep_folder_date(&self, entry: &InputEntry) {
         if let (Sink::InPlace, Some(folder)) = (self.sink, self.overview.folder_of(entry)) {
-            let _ = attributes::copy_date(&folder.metadata, &folder.path);
+            let _ = attributes::copy_date(&folder.on_disk.metadata, &folder.on_disk.path);
         }
     }
 
@@ -274,10 +274,10 @@ impl Worker<'_> {
                 continue;
             }
             if let Sink::Folder(_) = self.sink {
-                let losses = attributes::copy_to_folder(&folder.path, &folder.metadata, &path);
+                let losses = attributes::copy_to_folder(&folder.on_disk.path, &folder.on_disk.metadata, &path);
                 note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &folder.shown, stats);
-            } else if path.metadata()?.modified()? != folder.metadata.modified()?
-                && attributes::copy_date(&folder.metadata, &path).is_err()
+            } else if path.metadata()?.modified()? != folder.on_disk.metadata.modified()?
+                && attributes::copy_date(&folder.on_disk.metadata, &path).is_err()
             {
                 stats.notices.about(&folder.shown, "this user cannot give the folder its date back");
             }

@@ -18,12 +18,13 @@ pub mod rebuild;
 pub mod refusals;
 mod regions;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bstr::ByteSlice;
 
 use self::coff::Coff;
 use self::elf::Elf;
 use self::format::Format;
+use crate::gpu::kpack::KpackReference;
 use crate::support::span::Span;
 
 /// A host object, library or program, with its tables read.
@@ -65,6 +66,17 @@ impl Binary {
             }
         }
         Ok(sections)
+    }
+
+    /// Where its GPU code has been moved to; `None` if its sections show no sign of kpack.
+    pub fn kpack_reference(&self) -> Result<Option<KpackReference>> {
+        let mut sections = self.gpu_sections()?;
+        sections.retain(|section| section.refers_to_kpack());
+        match sections.iter().find(|section| !section.holds_records()) {
+            Some(section) => KpackReference::read(&section.data).map(Some),
+            None if sections.is_empty() => Ok(None),
+            None => bail!("it has kpack's records, and no section that names the archives"),
+        }
     }
 
     /// What the loader maps from `address` on, as far as it comes from one piece of the file.

@@ -11,11 +11,10 @@ use super::edits::Edits;
 use super::fatbin::{self, Registration};
 use super::format::Format;
 use super::proof::{self, Allowed};
-use super::refusals::{check_may_drop, failed_proof, not_understood};
+use super::refusals::{Signature, check_may_drop, failed_proof, not_understood};
 use super::regions::Regions;
 use super::{Binary, GpuSection, coff, elf};
 use crate::gpu::bundle::plain::ALIGNMENT;
-use crate::repack::options::{FreedPages, ShrinkOptions};
 use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 
@@ -24,7 +23,8 @@ pub fn rebuild(
     format: Format,
     data: &Span,
     replaced: &Replaced,
-    options: &ShrinkOptions,
+    signature: Signature,
+    freed_pages: FreedPages,
     pass: Pass,
     notice: &mut dyn FnMut(&str),
 ) -> Result<Span> {
@@ -32,28 +32,28 @@ pub fn rebuild(
         return Ok(Layout::new(data, replaced, None)?.content);
     }
     let binary = Binary::read(format, data)?;
-    let parts = Regions::of(&binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
-    let layouts = for_binary(&binary, replaced, file_size(&parts, options.freed_pages)?)?;
-    if parts.signature.len() > 0 {
+    let regions = Regions::of(&binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
+    let layouts = for_binary(&binary, replaced, file_size(&regions, freed_pages)?)?;
+    if regions.signature.len() > 0 {
         let kind = if format == Format::Elf { "an appended signature" } else { "an Authenticode signature" };
-        check_may_drop(options.signature, kind)?;
+        check_may_drop(signature, kind)?;
     }
     let (result, loss) = match &binary {
-        Binary::Elf(file) => elf::edit::rebuild(file, &layouts, &parts.signature, options.freed_pages, notice)?,
-        Binary::Coff(file) => (coff::edit::rebuild(file, &layouts, &parts.signature)?, None),
+        Binary::Elf(file) => elf::edit::rebuild(file, &layouts, &regions.signature, freed_pages, notice)?,
+        Binary::Coff(file) => (coff::edit::rebuild(file, &layouts, &regions.signature)?, None),
     };
     if let Some(loss) = loss {
         notice(loss.notice());
     }
     if let Pass::Final(_) = pass {
-        proof::prove(format, data, &result, Allowed { signature: options.signature, loss }).map_err(failed_proof)?;
+        proof::prove(format, data, &result, Allowed { signature, loss }).map_err(failed_proof)?;
     }
     Ok(result)
 }
 
 /// Appended data must stay where it is: a zip or an installer's payload may hold offsets from the file's start.
-fn file_size(parts: &Regions, freed_pages: FreedPages) -> Result<FileSize> {
-    if !parts.has_appended_data()? {
+fn file_size(regions: &Regions, freed_pages: FreedPages) -> Result<FileSize> {
+    if !regions.has_appended_data()? {
         return Ok(FileSize::MayChange);
     }
     match freed_pages {
@@ -61,11 +61,20 @@ fn file_size(parts: &Regions, freed_pages: FreedPages) -> Result<FileSize> {
         FreedPages::MustBeDropped => Err(Refusal(format!(
             "it has {} bytes of appended data at offset {:#x}, which may work only at that offset; \
              shrink the file before the data is appended",
-            parts.appended.len(),
-            parts.appended.origin()
+            regions.appended.len(),
+            regions.appended.origin()
         ))
         .into()),
     }
+}
+
+/// What happens to a linked ELF file from which the freed pages cannot be dropped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FreedPages {
+    /// It is refused, because it would be no smaller.
+    MustBeDropped,
+    /// It keeps its size, with zeros in those pages.
+    MayStay,
 }
 
 /// Why a file is being put together.

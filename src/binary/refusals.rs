@@ -4,13 +4,18 @@ use std::fmt::Display;
 
 use anyhow::{Error, Result};
 
-use crate::gpu::rocm_support::Rocm;
-use crate::repack::options::Signature;
 use crate::support::refusal::Refusal;
 
 /// Refuses a file whose layout could hide a reference to its bundles.
 pub fn not_understood(what: impl Display) -> Error {
     Refusal(format!("its layout is not fully understood: {what}; rebuild it through hipcc-guard instead")).into()
+}
+
+/// What happens to a signed file, whose signature any change would break.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signature {
+    Refuse,
+    Drop,
 }
 
 /// Refuses a file that has this kind of signature, unless the signature may be dropped.
@@ -29,13 +34,4 @@ pub const FAILED_PROOF: &str = "the result failed its own check, and was discard
 
 pub fn failed_proof(error: Error) -> Error {
     Refusal(format!("{FAILED_PROOF}: {error:#}")).into()
-}
-
-/// Why code is not compressed for `linked`, a file that is linked against this major version of the runtime.
-pub fn too_old_for_compression(linked: &str, major: u32) -> String {
-    format!(
-        "{linked} is linked against ROCm {major}, and compressed code needs ROCm {} or later. Give \
-         --allow-old-runtime if it will run on a newer one, or --no-compress with --keep-arch to prune only",
-        Rocm::FIRST_WITH_COMPRESSION
-    )
 }

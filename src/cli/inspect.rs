@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use super::common::{self, ReportFormat};
 use super::status::Status;
 use crate::binary::format::{Format, HEAD_SIZE};
-use crate::container::walk;
+use crate::container;
 use crate::release::model::{By, Report};
 use crate::release::scan::{self, Wanted};
 use crate::report::page::Page;
@@ -134,7 +134,7 @@ pub(super) fn old_report(path: &Path, wanted: Wanted) -> Result<Report> {
 
 fn read_or_scan(path: &Path, wanted: Wanted) -> Result<Report> {
     if let Ok(data) = Span::open(path)
-        && walk::format_of(&data)? == Format::Other
+        && container::format_of(&data)? == Format::Other
     {
         if !inspect::starts_json(&data.head(HEAD_SIZE)?) {
             bail!("it is neither a JSON report nor a kind of file that can hold GPU code");

@@ -36,7 +36,7 @@ impl Budget {
         Ok(self.spend_bytes(bytes)?)
     }
 
-    fn spend_bytes(&self, bytes: u64) -> io::Result<()> {
+    pub fn spend_bytes(&self, bytes: u64) -> io::Result<()> {
         if spend(&self.bytes, bytes) > 0 {
             return Ok(());
         }

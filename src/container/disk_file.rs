@@ -1,4 +1,4 @@
-//! Rewrites one file on disk, and writes the result under no name until it is whole.
+//! Shrinks one file on disk, and writes the result under no name until it is whole.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter};
@@ -6,7 +6,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::budget::Budget;
 use super::shrink;
 use crate::binary::elf::Elf;
 use crate::binary::format::Format;
@@ -52,13 +51,13 @@ impl<'a> Original<'a> {
     pub fn open(path: &'a Path, shown: &'a str) -> Result<(Original<'a>, InputFile)> {
         let open = || -> Result<(Original, InputFile)> {
             let original = Original { path, shown, metadata: path.metadata()?, stamp: Stamp::of(path) };
-            Ok((original, InputFile::new(shown.to_owned(), Span::open(path)?)?))
+            Ok((original, shrink::open(shown.to_owned(), Span::open(path)?)?))
         };
         open().with_context(|| shown.to_owned())
     }
 
-    /// Rewrites it. Temporary files go beside `near` if the temporary folder cannot be written.
-    pub fn rewrite(
+    /// Shrinks it, and writes nothing yet. Temporary files go beside `near` if the temporary folder cannot be written.
+    pub fn shrink(
         &self,
         input: &InputFile,
         near: &Path,
@@ -66,8 +65,7 @@ impl<'a> Original<'a> {
         threads: &Threads,
         progress: &Progress,
     ) -> Result<Shrunk> {
-        let job =
-            ShrinkJob { options, threads, budget: &Budget::for_size(input.data.len()), spool: &Spool::beside(near) };
+        let job = ShrinkJob { options, threads, spool: &Spool::beside(near) };
         let mut outcome = shrink::shrink_file(input, job, progress)?;
         if outcome.data.is_some() {
             self.check_may_change(input, options).with_context(|| self.shown.to_owned())?;
@@ -86,7 +84,7 @@ impl<'a> Original<'a> {
         if attributes::is_signed(self.path) {
             check_may_drop(options.signature, "an IMA signature")?;
         }
-        check_none_beside(input, self.path)
+        check_no_debug_file_beside(input, self.path)
     }
 
     /// Writes new content, reads it back, and gives it what the original has. Returns what could not be given.
@@ -158,7 +156,7 @@ pub fn shrink_output(output: &Path, options: &ShrinkOptions) -> Result<ShrinkSta
     let path = dunce::canonicalize(output)?;
     let shown = os::show(output);
     let (original, input) = Original::open(&path, &shown)?;
-    let outcome = original.rewrite(&input, &path, options, &Threads::new(options.zstd.threads), &Progress::hidden())?;
+    let outcome = original.shrink(&input, &path, options, &Threads::new(options.zstd.threads), &Progress::hidden())?;
     let replacement = outcome.data.map(|new| original.replacement(&new, Mtime::Now)).transpose()?;
     // Windows does not replace a file that is open.
     drop(input);
@@ -168,12 +166,9 @@ pub fn shrink_output(output: &Path, options: &ShrinkOptions) -> Result<ShrinkSta
     Ok(outcome.stats)
 }
 
-// Keeps a file and the debug file that `eu-strip -f` took out of it from being parted for good.
-//
-// `eu-unstrip` matches their sections by size, and the section of bundles cannot keep its size.
-
-/// Refuses to change the file at `path` if such a debug file lies where debuggers look first.
-pub fn check_none_beside(input: &InputFile, path: &Path) -> Result<()> {
+/// Refuses to change the file at `path` if the debug file that `eu-strip -f` took out of it lies where debuggers look
+/// first. `eu-unstrip` matches their sections by size, and the section of bundles cannot keep its size.
+fn check_no_debug_file_beside(input: &InputFile, path: &Path) -> Result<()> {
     if input.format != Format::Elf {
         return Ok(());
     }

@@ -23,6 +23,7 @@ use std::path::PathBuf;
 use anyhow::{Error, Result};
 
 use self::budget::Budget;
+use self::tar::TarReader;
 use crate::binary::format::{Format, HEAD_SIZE};
 use crate::support::os;
 use crate::support::span::{Span, Spool};
@@ -44,8 +45,8 @@ impl Archive<'_> {
         match self.kind {
             ArchiveKind::Ar => ar::list(self.path, self.data, listing),
             ArchiveKind::Zip => zip::list(self.path, self.data, listing),
-            ArchiveKind::Tar => tar::list(self.path, &mut self.data.buffered(), listing),
-            ArchiveKind::Compressed(compression) => stream::list(self.path, self.data, compression, listing),
+            ArchiveKind::Tar => tar::list(self.path, TarReader::of_file(self.data), listing),
+            ArchiveKind::Compressed(codec) => stream::list(self.path, self.data, codec, listing),
         }
     }
 }
@@ -85,11 +86,39 @@ impl ArchiveKind {
     }
 }
 
+/// What a file proves to be once its end is looked at too, which is where a zip has its directory.
+struct Examined {
+    format: Format,
+    /// How to list its members, if it has any. A program with a zip appended does.
+    members: Option<ArchiveKind>,
+}
+
+fn examine(by_head: Format, data: &Span) -> Result<Examined> {
+    let format = match by_head {
+        Format::Zip if zip::is_part(data)? => Format::OtherArchive,
+        Format::Other => match zip::ending(data)? {
+            Some(zip::Ending::Whole) => Format::Zip,
+            Some(zip::Ending::LastPart) => Format::OtherArchive,
+            None => Format::Other,
+        },
+        Format::Elf | Format::Pe if zip::ending(data)? == Some(zip::Ending::Whole) => {
+            return Ok(Examined { format: by_head, members: Some(ArchiveKind::Zip) });
+        }
+        _ => by_head,
+    };
+    Ok(Examined { format, members: ArchiveKind::of(format) })
+}
+
+/// The format under which a file is reported.
+pub fn format_of(data: &Span) -> Result<Format> {
+    Ok(examine(Format::of_span(data)?, data)?.format)
+}
+
 pub struct Member {
     /// The archive's path, then `!/`, then the member's name.
     pub path: String,
     /// What finds it again when the archive is rebuilt: the offset of its content in a static library, its
-    /// index in a zip, or the offset of its header in a tar stream.
+    /// index in a zip, or the offset of its first header in a tar.
     pub position: u64,
     pub content: MemberContent,
 }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Error;
 
+use crate::binary::format::Format;
 use crate::binary::imports::Imports;
-use crate::binary::refusals::too_old_for_compression;
 use crate::gpu::kernel_dir::{self, BLAS_LIBRARIES, Inventory};
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::{self, Target};
+use crate::repack::old_runtime::too_old_for_compression;
 use crate::repack::options::{BundleForm, KernelFiles, OldRuntime, ShrinkOptions};
 use crate::repack::stats::ShrinkStats;
 use crate::repack::{InputFile, Role};
@@ -110,8 +111,7 @@ impl RoleSurvey {
             return;
         }
         // A library that cannot be read is reported when its turn comes.
-        let library = open().and_then(|data| InputFile::new(String::new(), data).ok());
-        let imports = library.and_then(|library| Imports::of_file(library.format, &library.data).ok().flatten());
+        let imports = open().and_then(|data| Imports::of_file(Format::of_span(&data).ok()?, &data).ok().flatten());
         let linked = imports.and_then(|imports| imports.hip_runtime());
         self.runtime = self.runtime.into_iter().chain(linked).min();
     }

@@ -1,9 +1,9 @@
-//! What a gzip, zstd or xz stream holds: a tar's members, or else one file.
+//! gzip, zstd and xz streams, which hold a tar or one other file: listing that, and compressing it again.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use flate2::GzBuilder;
 use flate2::bufread::{GzDecoder, MultiGzDecoder};
 use liblzma::bufread::XzDecoder;
@@ -13,11 +13,12 @@ use zstd::zstd_safe::CParameter;
 
 use super::{Codec, Integrity, Listing, Member, MemberContent, member_path, sniff, tar};
 use crate::binary::format::Format;
+use crate::binary::refusals::failed_proof;
 use crate::gpu::bundle::compressed::ZSTD_MAGIC;
 use crate::gpu::bundle::write::Zstd;
 use crate::repack::ShrinkJob;
 use crate::support::progress::Progress;
-use crate::support::span::{NO_ROOM, Span, Tap};
+use crate::support::span::{self, NO_ROOM, Span, Tap};
 
 const MAX_XZ_MEMORY: u64 = 2 << 30;
 /// The largest zstd window that is read, which is what `zstd --long=31` writes.
@@ -25,13 +26,13 @@ const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 
 /// Lists the stream's files. A single file that can hold no GPU code is not listed, and is unpacked only to
 /// check the stream's integrity.
-pub fn list(path: &str, data: &Span, compression: Codec, listing: &mut Listing) -> Result<()> {
+pub fn list(path: &str, data: &Span, codec: Codec, listing: &mut Listing) -> Result<()> {
     let damaged = |error: Error| data.fault(0, format_args!("cannot unpack it: {error:#}"));
-    let file = sniff(decoder(compression, data)?).map_err(|error| damaged(error.into()))?;
+    let file = sniff(decoder(codec, data)?).map_err(|error| damaged(error.into()))?;
     let format = file.format;
     if format == Format::Tar {
         // This reads past the tar's end, and so to the stream's checksum.
-        return tar::list(path, &mut file.into_stream(), listing);
+        return tar::list(path, tar::TarReader::of_stream(&mut file.into_stream(), listing.budget), listing);
     }
     if format == Format::Other && !file.is_needed() && listing.integrity == Integrity::Assumed {
         return Ok(());
@@ -48,8 +49,8 @@ pub fn list(path: &str, data: &Span, compression: Codec, listing: &mut Listing) 
 }
 
 /// What the stream holds. Its checksum is checked when the end is read.
-pub fn decoder(compression: Codec, data: &Span) -> Result<Box<dyn Read>> {
-    match compression {
+pub fn decoder(codec: Codec, data: &Span) -> Result<Box<dyn Read>> {
+    match codec {
         Codec::Gzip => Ok(Box::new(MultiGzDecoder::new(data.buffered()))),
         Codec::Zstd => {
             let mut decoder = zstd::Decoder::with_buffer(data.buffered())?;
@@ -64,8 +65,8 @@ pub fn decoder(compression: Codec, data: &Span) -> Result<Box<dyn Read>> {
 }
 
 /// The format of what the stream holds.
-pub fn inner_format(compression: Codec, data: &Span) -> Result<Format> {
-    let file = sniff(decoder(compression, data)?);
+pub fn inner_format(codec: Codec, data: &Span) -> Result<Format> {
+    let file = sniff(decoder(codec, data)?);
     Ok(file.map_err(|error| data.fault(0, format_args!("cannot unpack it: {error}")))?.format)
 }
 
@@ -97,20 +98,25 @@ type Output = BufWriter<File>;
 /// Writes the content into an encoder.
 type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
-/// `content`, compressed like the stream `old`.
-pub fn compress_like(
-    old: &Span,
-    compression: Codec,
-    content: &Span,
-    job: ShrinkJob,
-    progress: &Progress,
-) -> Result<Span> {
+/// `content`, compressed like the stream `old`, and proved to unpack to it.
+pub fn rebuild(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progress: &Progress) -> Result<Span> {
+    let new = compress_like(old, codec, content, job, progress)?;
+    let prove = || {
+        let mut unpacked = BufReader::with_capacity(128 << 10, decoder(codec, &new)?);
+        ensure!(span::same(&mut unpacked, &mut content.buffered())?, "it does not unpack to what was packed");
+        Ok(())
+    };
+    prove().map_err(failed_proof)?;
+    Ok(new)
+}
+
+fn compress_like(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progress: &Progress) -> Result<Span> {
     let output = BufWriter::new(job.spool.temporary_file()?);
     let fill = |encoder: &mut dyn Write| {
         content.write_to(&mut Tap::new(encoder, |chunk| progress.advance(chunk.len() as u64)))
     };
-    let _turn = (compression != Codec::Gzip).then(|| job.threads.take_turn());
-    let written = match compression {
+    let _turn = (codec != Codec::Gzip).then(|| job.threads.take_turn());
+    let written = match codec {
         Codec::Gzip => write_gzip(old, output, &fill),
         Codec::Zstd => write_zstd(old, content.len(), job.options.zstd, output, &fill),
         Codec::Xz => write_xz(old, job.options.zstd.threads, output, &fill),

@@ -10,7 +10,7 @@ use anyhow::{Error, Result, anyhow};
 
 use super::budget::Budget;
 use super::folder::{self, FileId};
-use super::{Archive, ArchiveKind, Integrity, Listing, Member, MemberContent, Storage, zip};
+use super::{Archive, ArchiveKind, Examined, Integrity, Listing, Member, MemberContent, Storage, examine, format_of};
 use crate::binary::format::Format;
 use crate::support::span::Span;
 use crate::support::{atomic, os};
@@ -247,34 +247,6 @@ impl<'a> Walker<'a> {
         }
         ControlFlow::Continue(())
     }
-}
-
-/// What a file proves to be once its end is looked at too, which is where a zip has its directory.
-struct Examined {
-    format: Format,
-    /// How to list its members, if it has any. A program with a zip appended does.
-    members: Option<ArchiveKind>,
-}
-
-fn examine(by_head: Format, data: &Span) -> Result<Examined> {
-    let format = match by_head {
-        Format::Zip if zip::is_part(data)? => Format::OtherArchive,
-        Format::Other => match zip::ending(data)? {
-            Some(zip::Ending::Whole) => Format::Zip,
-            Some(zip::Ending::LastPart) => Format::OtherArchive,
-            None => Format::Other,
-        },
-        Format::Elf | Format::Pe if zip::ending(data)? == Some(zip::Ending::Whole) => {
-            return Ok(Examined { format: by_head, members: Some(ArchiveKind::Zip) });
-        }
-        _ => by_head,
-    };
-    Ok(Examined { format, members: ArchiveKind::of(format) })
-}
-
-/// The format under which a walk would report this file.
-pub fn format_of(data: &Span) -> Result<Format> {
-    Ok(examine(Format::of_span(data)?, data)?.format)
 }
 
 fn open(path: &Path, origin: Origin) -> Result<WalkedFile> {

@@ -3,8 +3,8 @@
 use crate::binary::elf::anatomy;
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
+use crate::binary::refusals::Signature;
 use crate::binary::{Binary, embedded, find, refusals};
-use crate::container::budget::Budget;
 use crate::container::walk::{Origin, WalkEvent, WalkedFile, Walker};
 use crate::container::{Integrity, shrink};
 use crate::gpu::bundle::Bundle;
@@ -13,8 +13,8 @@ use crate::gpu::code::Code;
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::Target;
 use crate::gpu::{kernel_dir, kpack};
-use crate::repack::options::{DebugSections, KernelFiles, ShrinkOptions, Signature};
-use crate::repack::{InputFile, ShrinkJob};
+use crate::repack::ShrinkJob;
+use crate::repack::options::{DebugSections, KernelFiles, ShrinkOptions};
 use crate::support::progress::Progress;
 use crate::support::size;
 use crate::support::span::{Span, Spool};
@@ -51,7 +51,7 @@ pub fn rewrite(bytes: &[u8]) {
     if shrink::bundles(String::new(), data.clone()).is_ok_and(|bundles| bundles.iter().any(is_large)) {
         return;
     }
-    let Ok(input) = InputFile::new("input".to_owned(), data) else { return };
+    let Ok(input) = shrink::open("input".to_owned(), data) else { return };
     let options = ShrinkOptions {
         keep: &Target::parse_list("gfx90a").expect("gfx90a is a target"),
         kernel_files: KernelFiles::Shrink,
@@ -59,12 +59,7 @@ pub fn rewrite(bytes: &[u8]) {
         signature: Signature::Drop,
         ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 })
     };
-    let job = ShrinkJob {
-        options: &options,
-        threads: &Threads::new(1),
-        budget: &Budget::for_size(0),
-        spool: &Spool::default(),
-    };
+    let job = ShrinkJob { options: &options, threads: &Threads::new(1), spool: &Spool::default() };
     let failures = match shrink::shrink_file(&input, job, &Progress::hidden()) {
         Ok(outcome) => outcome.stats.failures,
         Err(error) => vec![error],

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::target::Target;
-use crate::binary::Binary;
 use crate::support::span::Span;
 
 /// Stands for the GPU in a search path.
@@ -55,17 +54,6 @@ struct StoredTable {
 }
 
 impl KpackReference {
-    /// A binary's reference; `None` if its sections show no sign of kpack.
-    pub fn of(binary: &Binary) -> Result<Option<KpackReference>> {
-        let mut sections = binary.gpu_sections()?;
-        sections.retain(|section| section.refers_to_kpack());
-        match sections.iter().find(|section| !section.holds_records()) {
-            Some(section) => KpackReference::read(&section.data).map(Some),
-            None if sections.is_empty() => Ok(None),
-            None => bail!("it has kpack's records, and no section that names the archives"),
-        }
-    }
-
     /// Reads the content of a `.rocm_kpack_ref` section. Padding may follow it.
     pub fn read(data: &Span) -> Result<KpackReference> {
         let reference: KpackReference = decode(data, MAX_REFERENCE_SIZE, "the kpack reference")?;

@@ -177,7 +177,7 @@ fn kpack_of(binary: &Binary, file: &WalkedFile) -> Option<Kpack> {
         });
         return is_split.then(|| Kpack::Unknown("it has no section table to find its kpack reference by".to_owned()));
     }
-    match KpackReference::of(binary) {
+    match binary.kpack_reference() {
         Ok(reference) => reference.map(Kpack::Library),
         Err(error) => Some(Kpack::Unknown(format!("{error:#}"))),
     }

@@ -8,7 +8,6 @@ use super::InputFile;
 use super::options::ShrinkOptions;
 use crate::binary::find;
 use crate::binary::format::Format;
-use crate::container::{ArchiveKind, stream, zip};
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::bundle::write::Zstd;
@@ -38,7 +37,7 @@ pub enum SkipReason {
 impl<'a> GpuFile<'a> {
     pub fn read(input: &'a InputFile) -> Result<GpuFile<'a>> {
         let mut bundles = Vec::new();
-        let mut skip_reason = unopened(input);
+        let mut skip_reason = None;
         find::gpu_code(input.format, &input.data, &mut |code| {
             match code {
                 Code::Bundle(bundle) => bundles.push(bundle),
@@ -74,23 +73,6 @@ impl<'a> GpuFile<'a> {
     /// How its bundles are compressed.
     pub fn zstd(&self, options: &ShrinkOptions) -> Zstd {
         if self.is_kernel_file() { Zstd { level: options.kernel_level, ..options.zstd } } else { options.zstd }
-    }
-}
-
-/// Why a file that may hold others is not opened; `None` if it holds no such, as a compressed manual page.
-fn unopened(input: &InputFile) -> Option<SkipReason> {
-    match (input.format, ArchiveKind::of(input.format)) {
-        (Format::OtherArchive, _) => Some(SkipReason::UnknownArchive),
-        (Format::Elf | Format::Pe, _) if matches!(zip::ending(&input.data), Ok(Some(_))) => {
-            Some(SkipReason::AppendedZip)
-        }
-        (Format::Bitcode, _) if input.path.ends_with(".o") => Some(SkipReason::Bitcode),
-        (_, Some(ArchiveKind::Compressed(compression))) => match stream::inner_format(compression, &input.data) {
-            Ok(Format::Other) => None,
-            _ => Some(SkipReason::NestedArchive),
-        },
-        (_, Some(_)) => Some(SkipReason::NestedArchive),
-        (_, None) => None,
     }
 }
 

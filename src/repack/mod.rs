@@ -6,7 +6,7 @@ mod bundle;
 mod code_object;
 pub mod forecast;
 pub mod gpu_file;
-mod old_runtime;
+pub mod old_runtime;
 pub mod options;
 pub mod proof;
 pub mod stats;
@@ -21,8 +21,6 @@ use self::stats::{ShrinkStats, SizeChange, Tally};
 use crate::binary::format::Format;
 use crate::binary::rebuild::{self, Pass, Replaced};
 use crate::binary::refusals::failed_proof;
-use crate::container::budget::Budget;
-use crate::container::walk;
 use crate::gpu::bundle::Bundle;
 use crate::support::progress::Progress;
 use crate::support::span::{Span, Spool};
@@ -33,7 +31,7 @@ pub fn shrink_binary(input: &InputFile, job: ShrinkJob, progress: &Progress) -> 
     let outcome = match input.format {
         _ if input.role == Role::Untouchable => Ok(Shrunk::default()),
         Format::CodeObject => code_object::shrink_code_object(input, job, progress),
-        _ => with_bundles(input, job, progress),
+        _ => shrink_bundles(input, job, progress),
     };
     let mut outcome = outcome.with_context(|| input.path.clone())?.if_worthwhile(input.data.len());
     if input.role == Role::UnusedKernelFile {
@@ -42,7 +40,7 @@ pub fn shrink_binary(input: &InputFile, job: ShrinkJob, progress: &Progress) -> 
     Ok(outcome)
 }
 
-/// Refuses at once what [`rewrite`] would refuse after minutes of compression. Says whether the file is sure to change.
+/// Refuses at once what [`shrink_binary`] would refuse after minutes of compression. Says whether the file is sure to change.
 pub fn try_out(input: &InputFile, options: &ShrinkOptions) -> Result<bool> {
     let trial = || check(&GpuFile::read(input)?, options, &mut ShrinkStats::default());
     if input.role == Role::Untouchable { Ok(false) } else { trial().with_context(|| input.path.clone()) }
@@ -58,11 +56,11 @@ fn check(file: &GpuFile, options: &ShrinkOptions, stats: &mut ShrinkStats) -> Re
     if stand_ins.is_empty() {
         return Ok(false);
     }
-    rebuild::rebuild(file.input.format, &file.input.data, &stand_ins, options, Pass::Trial, &mut |_| ())?;
+    file.input.with_bundles(&stand_ins, options, Pass::Trial, &mut |_| ())?;
     Ok(true)
 }
 
-fn with_bundles(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
+fn shrink_bundles(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let file = GpuFile::read(input)?;
     let mut stats = ShrinkStats::default();
     if let Some(reason) = file.skip_reason {
@@ -77,7 +75,7 @@ fn with_bundles(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Resul
         return Ok(Shrunk::unchanged(stats));
     }
     let mut notice = |text: &str| stats.side_effects.about(&input.path, text);
-    let new = rebuild::rebuild(input.format, &input.data, &replaced, job.options, Pass::Final(job.spool), &mut notice)?;
+    let new = input.with_bundles(&replaced, job.options, Pass::Final(job.spool), &mut notice)?;
     proof::prove(input, &new, job).map_err(failed_proof)?;
     Ok(Shrunk { data: Some(new), unpacked: None, stats })
 }
@@ -124,7 +122,7 @@ pub enum Role {
     KernelFile,
     /// It is a kernel file that none of the kept GPUs can use.
     UnusedKernelFile,
-    /// It must stay as it is. The plan that says so has given the reason.
+    /// It must stay as it is. Whoever gave it this role has said why.
     Untouchable,
 }
 
@@ -133,7 +131,6 @@ pub enum Role {
 pub struct ShrinkJob<'a> {
     pub options: &'a ShrinkOptions<'a>,
     pub threads: &'a Threads,
-    pub budget: &'a Budget,
     /// Where new bytes are kept until they are written.
     pub spool: &'a Spool,
 }
@@ -149,8 +146,19 @@ pub struct Shrunk {
 }
 
 impl InputFile {
-    pub fn new(path: String, data: Span) -> Result<InputFile> {
-        Ok(InputFile { path, format: walk::format_of(&data)?, data, role: Role::Ordinary, runtime_around: None })
+    pub fn new(path: String, format: Format, data: Span) -> InputFile {
+        InputFile { path, format, data, role: Role::Ordinary, runtime_around: None }
+    }
+
+    /// Its bytes with these bundles replaced.
+    fn with_bundles(
+        &self,
+        new: &Replaced,
+        options: &ShrinkOptions,
+        pass: Pass,
+        notice: &mut dyn FnMut(&str),
+    ) -> Result<Span> {
+        rebuild::rebuild(self.format, &self.data, new, options.signature, options.freed_pages, pass, notice)
     }
 }
 

@@ -8,7 +8,6 @@ use super::options::{BundleForm, OldRuntime, ShrinkOptions};
 use super::stats::Notices;
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
-use crate::binary::refusals::too_old_for_compression;
 use crate::gpu::bundle::Bundle;
 use crate::gpu::rocm_support::{Feature, Loads, Rocm};
 use crate::gpu::target;
@@ -32,6 +31,15 @@ pub fn check_bundles(file: &GpuFile, options: &ShrinkOptions, notices: &mut Noti
 /// Checks the runtime of a bare code object that is to be compressed.
 pub fn check_bare(input: &InputFile, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
     LinkedRuntime::of(input)?.check_compression(options, notices)
+}
+
+/// Why code is not compressed for `linked`, a file that is linked against this major version of the runtime.
+pub fn too_old_for_compression(linked: &str, major: u32) -> String {
+    format!(
+        "{linked} is linked against ROCm {major}, and compressed code needs ROCm {} or later. Give \
+         --allow-old-runtime if it will run on a newer one, or --no-compress with --keep-arch to prune only",
+        Rocm::FIRST_WITH_COMPRESSION
+    )
 }
 
 /// The HIP runtime that will load a file.

@@ -1,5 +1,7 @@
 //! What a rewrite is asked to do.
 
+use crate::binary::rebuild::FreedPages;
+use crate::binary::refusals::Signature;
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::BundleVersion;
 use crate::gpu::bundle::write::Zstd;
@@ -70,20 +72,4 @@ pub enum BundleForm {
     To(BundleVersion),
     /// Plain bundles stay plain and compressed ones compressed, so only pruning changes them.
     AsFound,
-}
-
-/// What happens to a signed file, whose signature any change would break.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Signature {
-    Refuse,
-    Drop,
-}
-
-/// What happens to a linked ELF file from which the freed pages cannot be dropped.
-#[derive(Clone, Copy, PartialEq)]
-pub enum FreedPages {
-    /// It is refused, because it would be no smaller.
-    MustBeDropped,
-    /// It keeps its size, with zeros in those pages.
-    MayStay,
 }

@@ -1,11 +1,11 @@
 //! The proof accepts a right result, and rejects each kind of wrong one.
 
 use super::bundles::{compressed, plain};
-use crate::container::budget::Budget;
+use crate::container::shrink;
 use crate::gpu::bundle::write::Zstd;
 use crate::gpu::target::Target;
 use crate::repack::options::ShrinkOptions;
-use crate::repack::{InputFile, ShrinkJob, proof};
+use crate::repack::{ShrinkJob, proof};
 use crate::support::span::Spool;
 use crate::support::threads::Threads;
 
@@ -13,13 +13,8 @@ use crate::support::threads::Threads;
 fn objection(before: Vec<u8>, after: Vec<u8>, keep: &str) -> String {
     let keep = Target::parse_list(keep).unwrap();
     let options = ShrinkOptions { keep: &keep, ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 }) };
-    let job = ShrinkJob {
-        options: &options,
-        threads: &Threads::new(1),
-        budget: &Budget::for_size(0),
-        spool: &Spool::default(),
-    };
-    match proof::prove(&InputFile::new("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
+    let job = ShrinkJob { options: &options, threads: &Threads::new(1), spool: &Spool::default() };
+    match proof::prove(&shrink::open("input".to_owned(), before.into()).unwrap(), &after.into(), job) {
         Ok(()) => String::new(),
         Err(error) => format!("{error:#}"),
     }

@@ -10,10 +10,10 @@ use object::elf::{self as abi, FileHeader64, Rela64, SectionHeader64, Sym64};
 use super::phdr::{self, Cut, Padding, PhdrLoss};
 use super::{Elf, ElfSection, ElfSymbol, Segment};
 use crate::binary::edits::Edits;
+use crate::binary::rebuild::FreedPages;
 use crate::binary::rebuild::{FileSize, Layout, Layouts};
 use crate::binary::refusals::not_understood;
 use crate::binary::{GpuSection, elf};
-use crate::repack::options::FreedPages;
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 

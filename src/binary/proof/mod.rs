@@ -17,7 +17,7 @@ use super::elf::phdr::PhdrLoss;
 use super::format::Format;
 use super::regions::{Region, Regions};
 use super::{Binary, GpuSection, coff, elf, fatbin};
-use crate::repack::options::Signature;
+use crate::binary::refusals::Signature;
 use crate::support::span::Span;
 
 /// What the user has agreed to, or is told of.

@@ -7,9 +7,9 @@ use super::samples::{
 };
 use super::{Allowed, prove};
 use crate::binary::elf::phdr::PhdrLoss;
+use crate::binary::rebuild::FreedPages;
 use crate::binary::rebuild::{Pass, rebuild};
-use crate::gpu::bundle::write::Zstd;
-use crate::repack::options::{BundleForm, FreedPages, ShrinkOptions, Signature};
+use crate::binary::refusals::Signature;
 use crate::support::span::Spool;
 
 const SEGMENT_ROW: usize = 56;
@@ -20,16 +20,11 @@ const PE_SHIFT: usize = 0x4E00;
 
 /// The sample with small bundles in place of its own.
 fn shrunk(sample: &Sample, freed_pages: FreedPages) -> Result<Sample> {
-    let options = ShrinkOptions {
-        compression: BundleForm::AsFound,
-        signature: Signature::Drop,
-        freed_pages,
-        ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 })
-    };
     let replaced = [BUNDLES_AT, SECOND_BUNDLE_AT].map(|at| (at as u64, samples::bundle(9).into())).into();
     let spool = Spool::default();
     let data = sample.bytes.clone().into();
-    let result = rebuild(sample.format, &data, &replaced, &options, Pass::Final(&spool), &mut |_| ())?;
+    let result =
+        rebuild(sample.format, &data, &replaced, Signature::Drop, freed_pages, Pass::Final(&spool), &mut |_| ())?;
     Ok(Sample { format: sample.format, bytes: result.to_vec()? })
 }
 

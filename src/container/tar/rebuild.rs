@@ -1,23 +1,55 @@
-//! Gives a member of a tar new content, and keeps all else that its headers say.
+//! Gives members of a tar new content, or drops them. All else that their headers say is kept.
 
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, Header};
 
-use super::reader::{BLOCK, Extension, PaxRecord, TarMember};
-use crate::binary::refusals::{check_may_drop, failed_proof};
-use crate::repack::options::Signature;
+use super::member::{Extension, PaxRecord, TarMember};
+use super::{BLOCK, members};
+use crate::binary::edits::Edits;
+use crate::binary::refusals::{Signature, check_may_drop, failed_proof};
+use crate::container::MemberChange;
 use crate::support::span::{self, Span};
 
+/// tar pads a file to a multiple of this, unless it is told otherwise.
+const RECORD: u64 = 20 * BLOCK;
 /// The ends of the keys of pax records that vouch for a member's content.
 const SIGNATURE_KEYS: [&[u8]; 3] = [b".security.ima", b".security.evm", b"APK-TOOLS.checksum.SHA1"];
 
-/// The member's headers and padded data. A file with holes is stored whole.
-pub fn with_content(stored: &TarMember, content: &Span, signature: Signature) -> Result<Span> {
-    if stored.pax_records().any(|record| is_signature(record.key)) {
+/// The tar with these changes, which are in file order. Each replaces a member whole: see [`with_content`].
+pub fn rebuild(data: &Span, changes: &[MemberChange]) -> Result<Span> {
+    let (old_count, old_end) = count_and_end(data)?;
+    let mut edits = Edits::new(&data.as_file());
+    for change in changes {
+        edits.replace(change.position, change.old_size, change.data.clone().unwrap_or(Span::zeros(0)));
+    }
+    // The end marker is padded to whole records if the old one was, and otherwise keeps its size.
+    if data.len().is_multiple_of(RECORD) {
+        let new_end = edits.moved(old_end);
+        let marker = Span::zeros((new_end + 2 * BLOCK).next_multiple_of(RECORD) - new_end);
+        edits.replace(old_end, data.len() - old_end, marker);
+    }
+    let new = edits.apply()?;
+    let kept = old_count - changes.iter().filter(|change| change.data.is_none()).count();
+    let prove_count = || {
+        ensure!(count_and_end(&new)?.0 == kept, "the number of members is wrong");
+        Ok(())
+    };
+    prove_count().map_err(failed_proof)?;
+    Ok(new)
+}
+
+/// The number of members, and where the last one ends.
+fn count_and_end(data: &Span) -> Result<(usize, u64)> {
+    members(data).try_fold((0, 0), |(count, _), member| Ok((count + 1, member?.end())))
+}
+
+/// The headers and padded data of a member with this content. A file with holes is stored whole.
+pub fn with_content(member: &TarMember, content: &Span, signature: Signature) -> Result<Span> {
+    if member.pax_records().any(|record| is_signature(record.key)) {
         check_may_drop(signature, "a signature or checksum in its tar header")?;
     }
-    let mut parts: Vec<Span> = stored.extensions.iter().map(extension).collect();
-    let mut header = stored.header.clone();
+    let mut parts: Vec<Span> = member.extensions.iter().map(extension).collect();
+    let mut header = member.header.clone();
     if header.entry_type().is_gnu_sparse()
         && let Some(gnu) = header.as_gnu_mut()
     {
@@ -29,9 +61,9 @@ pub fn with_content(stored: &TarMember, content: &Span, signature: Signature) ->
             part.numbytes.fill(0);
         }
     }
-    parts.push(padded(header, content.clone()));
+    parts.push(resized(header, content.clone()));
     let new = Span::join(parts);
-    prove(stored, &new, content).map_err(failed_proof)?;
+    prove(member, &new, content).map_err(failed_proof)?;
     Ok(new)
 }
 
@@ -47,7 +79,7 @@ fn describes_content(record: &PaxRecord) -> bool {
 fn extension(old: &Extension) -> Span {
     let records = old.pax_records();
     if !records.iter().any(describes_content) {
-        return old.whole.clone();
+        return blocks(&old.header, old.data.clone().into());
     }
     // A file with holes is stored under a made-up name.
     let real_name = records.iter().rfind(|record| record.key == b"GNU.sparse.name").map(|record| record.value);
@@ -57,13 +89,17 @@ fn extension(old: &Extension) -> Span {
     if let Some(value) = real_name {
         text.extend(PaxRecord { key: b"path", value }.to_bytes());
     }
-    if text.is_empty() { Span::zeros(0) } else { padded(old.header.clone(), text.into()) }
+    if text.is_empty() { Span::zeros(0) } else { resized(old.header.clone(), text.into()) }
 }
 
 /// The header with the size of `data`, then that, in whole blocks.
-fn padded(mut header: Header, data: Span) -> Span {
+fn resized(mut header: Header, data: Span) -> Span {
     header.set_size(data.len());
     header.set_cksum();
+    blocks(&header, data)
+}
+
+fn blocks(header: &Header, data: Span) -> Span {
     let padding = Span::zeros(data.len().next_multiple_of(BLOCK) - data.len());
     Span::join([header.as_bytes().to_vec().into(), data, padding])
 }

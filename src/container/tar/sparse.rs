@@ -1,22 +1,21 @@
-//! Files with holes in a pax archive, as bsdtar writes them by default and GNU tar with `--sparse`.
+//! Files with holes, as bsdtar writes them by default and GNU tar with `--sparse`.
 //!
-//! Only the parts that are no holes are stored. The map of those is in the member's extended header
-//! (versions 0.0 and 0.1), or in lines of text before its data (version 1.0).
+//! Only the parts that are no holes are stored. The map of those is in the member's own header (GNU's old format), in
+//! its pax header (versions 0.0 and 0.1), or in lines of text before its data (version 1.0).
 
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, bail, ensure};
-use tar::PaxExtensions;
 
-const MAX_PARTS: u64 = 1_000_000;
+use super::member::{self, TarMember};
+
+pub const MAX_PARTS: u64 = 1_000_000;
 /// The digits of the largest 64-bit number.
 const MAX_DIGITS: usize = 20;
 
-/// What an extended header says of a file with holes.
+/// What a member's headers say of its holes.
 #[derive(Default)]
 pub struct Sparse {
-    /// The file's real name, where the member has a made-up one.
-    pub name: Option<Vec<u8>>,
     /// Its size with the holes.
     pub size: u64,
     /// The offset and the length of each part, in turn; `None` if the map comes before the data.
@@ -30,16 +29,18 @@ struct Extent {
 }
 
 impl Sparse {
-    /// Reads a member's extended header; `None` if the member has no holes.
-    pub fn from_header(records: PaxExtensions) -> Result<Option<Sparse>> {
+    /// `None` if the member has no holes.
+    pub fn of(member: &TarMember) -> Result<Option<Sparse>> {
+        if member.header.entry_type().is_gnu_sparse() {
+            let gnu = member.header.as_gnu().context("a file with holes has no GNU header")?;
+            return Ok(Some(Sparse { size: gnu.real_size()?, map: Some(member.gnu_sparse_map.clone()) }));
+        }
         let mut found: Option<Sparse> = None;
-        // A record that does not parse is one whose value holds a line break, such as a binary attribute.
-        for record in records.flatten() {
-            let Some(key) = record.key_bytes().strip_prefix(b"GNU.sparse.") else { continue };
+        for record in member.pax_records() {
+            let Some(key) = record.key.strip_prefix(b"GNU.sparse.") else { continue };
             let sparse = found.get_or_insert_default();
-            let value = record.value_bytes();
+            let value = record.value;
             match key {
-                b"name" => sparse.name = Some(value.to_vec()),
                 b"size" | b"realsize" => sparse.size = number(value)?,
                 b"major" => ensure!(number(value)? <= 1, "a file with holes is stored in an unknown way"),
                 b"offset" | b"numbytes" | b"map" => {
@@ -74,8 +75,7 @@ impl Sparse {
 }
 
 fn number(digits: &[u8]) -> Result<u64> {
-    let parsed = str::from_utf8(digits).ok().and_then(|text| text.parse().ok());
-    parsed.context("the map of a file with holes has something other than a number")
+    member::number(digits).context("the map of a file with holes has something other than a number")
 }
 
 /// Reads a count of parts and two numbers for each, one on a line, and the padding to a whole block.

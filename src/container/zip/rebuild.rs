@@ -12,9 +12,9 @@ use super::layout::{Meaning, ZipLayout, ZipMember, ZipRecord, cannot_keep, slice
 use super::names::{self, Changed};
 use super::{Zip, deflate, jar_manifest, proof, wheel_record};
 use crate::binary::rebuild::Pass;
+use crate::binary::refusals::Signature;
 use crate::binary::refusals::{check_may_drop, failed_proof};
 use crate::container::MemberChange;
-use crate::repack::options::Signature;
 use crate::support::os;
 use crate::support::span::{Span, Tap};
 

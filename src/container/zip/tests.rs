@@ -11,8 +11,8 @@ use super::names::Changed;
 use super::rebuild::{ZipPlan, read_list, rebuild};
 use super::{Zip, deflate, jar_manifest, proof, wheel_record};
 use crate::binary::rebuild::Pass;
+use crate::binary::refusals::Signature;
 use crate::container::MemberChange;
-use crate::repack::options::Signature;
 use crate::support::span::{Span, Spool};
 
 /// The hash of "new".

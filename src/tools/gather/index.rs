@@ -119,7 +119,7 @@ impl Linked {
         ensure!(matches!(format, Format::Elf | Format::Pe), NOT_LINKED);
         let binary = Binary::read(format, &data)?;
         let imports = Imports::read(&binary)?.context(NOT_LINKED)?;
-        Ok(Linked { path: path.to_owned(), imports, kpack: KpackReference::of(&binary) })
+        Ok(Linked { path: path.to_owned(), imports, kpack: binary.kpack_reference() })
     }
 
     /// The file at `path`, if this platform's loader would take it for the library `name`.

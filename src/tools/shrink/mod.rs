@@ -143,26 +143,20 @@ impl Worker<'_> {
         }
     }
 
-    fn rewrite(
-        &self,
-        entry: &InputEntry,
-        original: &Original,
-        input: InputFile,
-        progress: &Progress,
-    ) -> Result<Shrunk> {
+    fn shrunk(&self, entry: &InputEntry, original: &Original, input: InputFile, progress: &Progress) -> Result<Shrunk> {
         let input = InputFile { role: self.overview.role(entry), ..self.overview.roles.place(&entry.key, input) };
         let near = match self.sink {
             Sink::File(output) => output.to_owned(),
             Sink::Folder(output) => entry.on_disk.path_under(output),
             Sink::InPlace | Sink::Nowhere => entry.on_disk.path.clone(),
         };
-        original.rewrite(&input, &near, self.options, &self.threads, progress)
+        original.shrink(&input, &near, self.options, &self.threads, progress)
     }
 
     /// Shrinks a file in place, to a new file, or to nowhere.
     fn file(&self, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.on_disk.path, &entry.shown)?;
-        let outcome = self.rewrite(entry, &original, input, progress)?;
+        let outcome = self.shrunk(entry, &original, input, progress)?;
         let new = outcome.data.clone();
         let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
         match (self.sink, new) {
@@ -197,7 +191,7 @@ impl Worker<'_> {
     /// Writes a file into the new folder: shrunk, or else as it was.
     fn copy_into(&self, folder: &Path, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.on_disk.path, &entry.shown)?;
-        let outcome = self.rewrite(entry, &original, input, progress);
+        let outcome = self.shrunk(entry, &original, input, progress);
         let outcome = outcome.unwrap_or_else(|error| Shrunk::unchanged(ShrinkStats::of_failure(error)));
         let place = |name: &InputEntry| name.on_disk.path_under(folder);
         let output = AtomicFile::replacing(&place(entry))?;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use object::pe::{self, ImageDelayloadDescriptor, ImageImportDescriptor};
+use object::read::pe::{DelayLoadImportTable, ImportTable};
 use object::{LittleEndian as LE, elf as abi};
 
 use super::coff::Coff;
@@ -142,12 +143,14 @@ fn name_at(strings: &Span, at: u64) -> Result<String> {
 }
 
 fn of_pe(file: &Coff) -> Result<Imports> {
-    let mut needed =
-        dll_names(file, pe::IMAGE_DIRECTORY_ENTRY_IMPORT, |entry: &ImageImportDescriptor| entry.name.get(LE))?;
-    let delayed = dll_names(file, pe::IMAGE_DIRECTORY_ENTRY_DELAY_IMPORT, |entry: &ImageDelayloadDescriptor| {
-        entry.dll_name_rva.get(LE)
-    })?;
-    needed.extend(delayed);
+    let imports = descriptors::<ImageImportDescriptor>(file, pe::IMAGE_DIRECTORY_ENTRY_IMPORT)?;
+    let delayed = descriptors::<ImageDelayloadDescriptor>(file, pe::IMAGE_DIRECTORY_ENTRY_DELAY_IMPORT)?;
+    // A table that ends without its empty descriptor has no more to give.
+    let imports = ImportTable::new(&imports, 0, 0).descriptors()?.flatten().map(|entry| entry.name.get(LE));
+    let delayed =
+        DelayLoadImportTable::new(&delayed, 0, 0).descriptors()?.flatten().map(|entry| entry.dll_name_rva.get(LE));
+    let names = imports.take_while(|&rva| rva != 0).chain(delayed.take_while(|&rva| rva != 0));
+    let needed = names.map(|rva| dll_name(file, rva)).collect::<Result<_>>()?;
     Ok(Imports {
         platform: Platform::Windows(file.machine.0),
         is_program: file.image.as_ref().is_some_and(|image| !image.is_dll),
@@ -159,20 +162,13 @@ fn of_pe(file: &Coff) -> Result<Imports> {
     })
 }
 
-/// The names in a directory of import descriptors, which ends with one that has no name.
-fn dll_names<T: object::Pod>(file: &Coff, directory: usize, name_rva: fn(&T) -> u32) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    let Some(table) = file.directory(directory)? else { return Ok(names) };
-    for descriptor in table.data.records::<T>().take(MAX_IMPORTS) {
-        let descriptor = descriptor?;
-        let rva = name_rva(&descriptor.value);
-        if rva == 0 {
-            break;
-        }
-        let name = file
-            .at_rva(rva.into())
-            .ok_or_else(|| file.data.fault(descriptor.at, "an import's name is outside every section"))?;
-        names.push(name_at(&name, 0)?);
-    }
-    Ok(names)
+/// The bytes from the start of a directory of import descriptors of type `T`; none if the file has no such.
+fn descriptors<T>(file: &Coff, directory: usize) -> Result<Vec<u8>> {
+    file.directory(directory)?.map_or(Ok(Vec::new()), |table| table.data.head((MAX_IMPORTS * size_of::<T>()) as u64))
+}
+
+fn dll_name(file: &Coff, rva: u32) -> Result<String> {
+    let name =
+        file.at_rva(rva.into()).ok_or_else(|| file.data.fault(0, "an import's name is outside every section"))?;
+    name_at(&name, 0)
 }

@@ -8,6 +8,7 @@ use std::mem::offset_of;
 use anyhow::Result;
 use object::LittleEndian as LE;
 use object::pe::{self, ImageDebugDirectory, ImageOptionalHeader64, ImageSectionHeader};
+use object::read::pe::RelocationBlockIterator;
 
 use super::{Coff, CoffSymbol, Directory, Image, SECTION_CHECKSUM, SECTION_OFFSET_FIELDS, SYMBOL_VALUE};
 use crate::binary::GpuSection;
@@ -166,27 +167,14 @@ fn repoint_in_image(
 
 /// The file offsets of the 64-bit pointers that the loader adjusts.
 fn relocated_slots(file: &Coff) -> Result<Vec<u64>> {
-    const WHAT: &str = "the base relocations";
     let Some(Directory { data: table, size }) = file.directory(pe::IMAGE_DIRECTORY_ENTRY_BASERELOC)? else {
         return Ok(Vec::new());
     };
-    /// The type of an entry for a 64-bit pointer.
-    const DIR64: u16 = 10;
+    let bytes = table.part(0, size, "the base relocations")?.to_vec()?;
     let mut slots = Vec::new();
-    let mut position = 0;
-    // A block is a page's address, its own length, and an entry for each pointer: 4 bits of type, 12 of offset.
-    while position + 8 <= size {
-        let page = u64::from(table.u32(position, WHAT)?);
-        let length = u64::from(table.u32(position + 4, WHAT)?).max(8);
-        for entry in table.part(position + 8, length - 8, WHAT)?.records::<[u8; 2]>() {
-            let entry = u16::from_le_bytes(entry?.value);
-            if entry >> 12 == DIR64
-                && let Some(slot) = file.at_rva(page + u64::from(entry & 0xFFF))
-            {
-                slots.push(slot.origin());
-            }
-        }
-        position += length;
+    for block in RelocationBlockIterator::new(&bytes) {
+        let pointers = block.map_err(not_understood)?.filter(|entry| entry.typ == pe::IMAGE_REL_BASED_DIR64);
+        slots.extend(pointers.filter_map(|entry| file.at_rva(entry.virtual_address.into())).map(|slot| slot.origin()));
     }
     Ok(slots)
 }

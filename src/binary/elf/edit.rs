@@ -5,7 +5,8 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use object::LittleEndian as LE;
-use object::elf::{self as abi, FileHeader64, Rela64, SectionHeader64, Sym64};
+use object::elf::{self as abi, FileHeader64, Rela64, Relr64, SectionHeader64, Sym64};
+use object::read::elf::RelrIterator;
 
 use super::phdr::{self, Cut, Padding, PhdrLoss};
 use super::{Elf, ElfSection, ElfSymbol, Segment};
@@ -139,21 +140,10 @@ fn repoint_stored(
         repoint_slot(Some(file.data.rest(record.slot, "a record")?), section, layout, edits)?;
     }
     for table in file.sections.iter().filter(|table| table.kind == abi::SHT_RELR) {
-        let mut next_slot = 0_u64;
-        for word in file.bytes_of(table)?.records::<[u8; 8]>() {
-            // An even word is an address. An odd one is a bitmap of the 63 slots after the last.
-            let word = u64::from_le_bytes(word?.value);
-            if word.is_multiple_of(2) {
-                repoint_slot(file.at_address(word), section, layout, edits)?;
-                next_slot = word.wrapping_add(8);
-                continue;
-            }
-            for bit in 1..64 {
-                if (word >> bit) & 1 == 1 {
-                    repoint_slot(file.at_address(next_slot), section, layout, edits)?;
-                }
-                next_slot = next_slot.wrapping_add(8);
-            }
+        let words: Vec<Relr64<LE>> =
+            file.bytes_of(table)?.records().map(|word| Ok(word?.value)).collect::<Result<_>>()?;
+        for slot in RelrIterator::<FileHeader64<LE>>::new(LE, &words) {
+            repoint_slot(file.at_address(slot), section, layout, edits)?;
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Decides from the names in a folder or an archive what role each has. Kernel files are chosen by `gather`'s rules.
+//! Decides from the names in a folder or an archive what role each file has when it is shrunk.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,13 +6,14 @@ use anyhow::Error;
 
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
-use crate::gpu::kernel_dir::{self, BLAS_LIBRARIES, Inventory};
+use crate::gpu::kernel_dir::{self, KernelDir, path_inside};
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::{self, Target};
 use crate::repack::old_runtime::too_old_for_compression;
 use crate::repack::options::{BundleForm, KernelFiles, OldRuntime, ShrinkOptions};
 use crate::repack::stats::ShrinkStats;
 use crate::repack::{InputFile, Role};
+use crate::support::paths;
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 
@@ -34,7 +35,7 @@ pub struct SurveyedName<'a> {
 /// What has been seen of the names so far.
 #[derive(Default)]
 pub struct RoleSurvey {
-    folders: BTreeMap<String, KernelFolder>,
+    folders: BTreeMap<String, SurveyedDir>,
     /// The links that lead to something with an architecture in its name.
     links: Vec<Link>,
     runtime: Option<u32>,
@@ -42,12 +43,10 @@ pub struct RoleSurvey {
     stats: ShrinkStats,
 }
 
-struct KernelFolder {
+struct SurveyedDir {
     /// Its path as messages show it.
     shown: String,
-    inventory: Inventory,
-    /// The architectures in the names of all its files.
-    archs: BTreeSet<String>,
+    kernels: KernelDir,
 }
 
 struct Link {
@@ -81,11 +80,8 @@ impl RoleSurvey {
         if let Some(folder) = kernel_dir::blas_folder(name.key) {
             let inside = path_inside(name.key, &folder);
             let shown = name.shown.strip_suffix(inside).map_or(name.shown, |start| start.trim_end_matches('/'));
-            let new =
-                || KernelFolder { shown: shown.to_owned(), inventory: Inventory::default(), archs: BTreeSet::new() };
-            let folder = self.folders.entry(folder).or_insert_with(new);
-            folder.inventory.add(inside);
-            folder.archs.extend(kernel_dir::archs_in_name(inside));
+            let new = |key: &String| SurveyedDir { shown: shown.to_owned(), kernels: KernelDir::at(key) };
+            self.folders.entry(folder).or_insert_with_key(new).kernels.add(inside);
         }
         let lower = name.key.to_lowercase();
         if CHECKSUM_LISTS.iter().any(|end| lower.ends_with(end)) {
@@ -100,14 +96,14 @@ impl RoleSurvey {
     /// Takes in what a symbolic or hard link leads to.
     pub fn add_link(&mut self, name: SurveyedName, target: &str) {
         if !kernel_dir::archs_in_name(target).is_empty() {
-            let target_name = last_part(target.trim_end_matches('/')).to_owned();
+            let target_name = paths::name_of(target.trim_end_matches('/')).to_owned();
             self.links.push(Link { key: name.key.to_owned(), target_name });
         }
     }
 
     /// Notes the runtime of a file, if it is a BLAS library. Only then is `open` called.
     pub fn add_library(&mut self, name: SurveyedName, open: impl FnOnce() -> Option<Span>) {
-        if kernel_dir::blas_library(last_part(name.key)).is_none() {
+        if kernel_dir::blas_library(paths::name_of(name.key)).is_none() {
             return;
         }
         // A library that cannot be read is reported when its turn comes.
@@ -116,13 +112,13 @@ impl RoleSurvey {
         self.runtime = self.runtime.into_iter().chain(linked).min();
     }
 
-    /// The plan, and what it has to say. The side effects hold only if something changes.
+    /// The roles, and what there is to say of them. The side effects hold only if something changes.
     pub fn finish<'a>(self, options: &ShrinkOptions<'a>) -> (Roles<'a>, ShrinkStats) {
         let RoleSurvey { folders, links, runtime, mut stats } = self;
-        let mut plan = Roles { keep: options.keep, folders: BTreeMap::new(), linked_names: BTreeSet::new(), runtime };
-        for (key, folder) in folders.into_iter().filter(|(_, folder)| folder.inventory.has_code) {
+        let mut roles = Roles { keep: options.keep, folders: BTreeMap::new(), linked_names: BTreeSet::new(), runtime };
+        for (key, folder) in folders.into_iter().filter(|(_, folder)| folder.kernels.has_code()) {
             let mut said = ShrinkStats::default();
-            let choice = choose(library_of(&key), &folder, runtime, options, &mut said);
+            let choice = choose(&folder, runtime, options, &mut said);
             let choice = match options.kernel_files {
                 KernelFiles::Shrink => {
                     stats.add(said);
@@ -132,20 +128,14 @@ impl RoleSurvey {
                 KernelFiles::Leave if choice == Choice::Refused => Choice::Usable,
                 KernelFiles::Leave => choice,
             };
-            plan.folders.insert(key, choice);
+            roles.folders.insert(key, choice);
         }
-        plan.keep_what_is_linked(&links);
-        (plan, stats)
+        roles.keep_what_is_linked(&links);
+        (roles, stats)
     }
 }
 
-fn choose(
-    library: &str,
-    folder: &KernelFolder,
-    runtime: Option<u32>,
-    options: &ShrinkOptions,
-    said: &mut ShrinkStats,
-) -> Choice {
+fn choose(folder: &SurveyedDir, runtime: Option<u32>, options: &ShrinkOptions, said: &mut ShrinkStats) -> Choice {
     let mut refuse = |cause: String| {
         said.failures.push(Error::new(Refusal(cause)).context(folder.shown.clone()));
         Choice::Refused
@@ -157,25 +147,23 @@ fn choose(
     {
         return refuse(too_old_for_compression("its library", major));
     }
-    let gpus = options.keep;
-    let lacking = target::list(gpus.iter().filter(|gpu| !folder.inventory.has_code_for(gpu)));
-    if gpus.is_empty() || is_any_usable(folder, gpus) {
-        if !lacking.is_empty() {
+    let (gpus, kernels) = (options.keep, &folder.kernels);
+    let library = kernels.library;
+    let unserved: Vec<&Target> = gpus.iter().filter(|gpu| !kernels.coverage(gpu).has_code()).collect();
+    let lacking = target::list(&unserved);
+    // A folder that names no GPU at all loses nothing.
+    if gpus.is_empty() || unserved.len() < gpus.len() || kernels.named_archs.is_empty() {
+        if !unserved.is_empty() {
             said.notices.about(&folder.shown, format!("there are no kernel files for {lacking}"));
         }
         return Choice::Usable;
     }
-    if kernel_dir::needs_kernels(library, gpus) {
-        let has = target::list(&folder.archs);
+    if kernels.is_needed_for(gpus) {
+        let has = target::list(kernels.code_archs());
         return refuse(format!("keeping only {lacking} would leave {library} with no kernels; it has {has}"));
     }
     said.notices.about(&folder.shown, format!("{library} does not support {lacking}, so all its kernel files go"));
     Choice::Nothing
-}
-
-/// Whether the folder has files for any of these GPUs. One that names no GPU at all serves them as it is.
-fn is_any_usable(folder: &KernelFolder, gpus: &[Target]) -> bool {
-    folder.archs.is_empty() || folder.archs.iter().any(|arch| gpus.iter().any(|gpu| gpu.can_use(arch)))
 }
 
 impl Roles<'_> {
@@ -195,7 +183,7 @@ impl Roles<'_> {
         }
     }
 
-    /// Tells a file what the plan knows of it.
+    /// Tells a file its role, and what is known of its surroundings.
     pub fn place(&self, key: &str, input: InputFile) -> InputFile {
         InputFile { role: self.role(key), runtime_around: self.runtime, ..input }
     }
@@ -213,18 +201,4 @@ impl Roles<'_> {
             self.linked_names = names;
         }
     }
-}
-
-/// The library that a kernel folder belongs to. Tensile's files in a folder of another name count as rocBLAS's.
-fn library_of(folder: &str) -> &'static str {
-    let named = |part: &str| BLAS_LIBRARIES.into_iter().find(|library| library.eq_ignore_ascii_case(part));
-    folder.rsplit('/').find_map(named).unwrap_or("rocblas")
-}
-
-fn path_inside<'a>(key: &'a str, folder: &str) -> &'a str {
-    key.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/')).unwrap_or(key)
-}
-
-fn last_part(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

@@ -1,34 +1,69 @@
 //! Folders of loose kernels, where each file is for one architecture and the folder serves many.
+//!
+//! [`KernelDir`] is the one answer to which GPUs a BLAS library's folder serves. `verify`, `gather` and `shrink` all
+//! ask it.
 
 use std::collections::BTreeSet;
 
 use super::target::{Mode, Target};
+use crate::support::paths;
 
 /// The libraries that load their kernels from a folder `NAME/library`.
-pub const BLAS_LIBRARIES: [&str; 3] = ["rocblas", "hipblaslt", "hipsparselt"];
+const BLAS_LIBRARIES: [&str; 3] = ["rocblas", "hipblaslt", "hipsparselt"];
 
-/// What the names of a BLAS library's kernel files say that they offer.
-#[derive(Debug, Default)]
-pub struct Inventory {
-    pub has_code: bool,
-    /// The architectures in the names of the code objects.
-    code_archs: BTreeSet<String>,
+/// What the kernel folder of a BLAS library offers.
+#[derive(Debug)]
+pub struct KernelDir {
+    /// One of the [`BLAS_LIBRARIES`].
+    pub library: &'static str,
+    /// The architectures in the names of all its files.
+    pub named_archs: BTreeSet<String>,
+    code_files: BTreeSet<CodeFile>,
     /// Whether there is a `TensileLibrary.dat`, which serves every GPU.
     has_common_table: bool,
     /// The architectures that have a table of their own.
     table_archs: BTreeSet<String>,
 }
 
-impl Inventory {
-    /// Takes in a file, by its path from the kernel folder.
+/// A file of code, by all that tells one from another here.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct CodeFile {
+    /// The architectures in its name, by which the library chooses it.
+    named: Vec<String>,
+    /// Those of the code in it. They are the named ones unless the file has been read.
+    held: Vec<String>,
+}
+
+/// What a kernel folder has for one GPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Coverage {
+    Whole,
+    /// There is code, and no table that leads the library to it.
+    NoTable,
+    NoCode,
+    /// There is no code, and no release of the library has any. rocBLAS imports hipBLASLt even on such a GPU.
+    Unsupported,
+}
+
+impl KernelDir {
+    pub fn new(library: &'static str) -> KernelDir {
+        let (named_archs, code_files, table_archs) = Default::default();
+        KernelDir { library, named_archs, code_files, has_common_table: false, table_archs }
+    }
+
+    /// An empty one for the folder at this path. Tensile's files in a folder of another name count as rocBLAS's.
+    pub fn at(folder: &str) -> KernelDir {
+        let named = |part: &str| BLAS_LIBRARIES.into_iter().find(|library| library.eq_ignore_ascii_case(part));
+        KernelDir::new(folder.rsplit('/').find_map(named).unwrap_or("rocblas"))
+    }
+
+    /// Takes in a file by its name alone, which is its path from the kernel folder.
     pub fn add(&mut self, path: &str) {
-        let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
+        let name = paths::name_of(path).to_lowercase();
         let (stem, extension) = name.trim_end_matches(".zlib").rsplit_once('.').unwrap_or_default();
+        self.named_archs.extend(archs_in_name(path));
         match extension {
-            "co" | "hsaco" => {
-                self.has_code = true;
-                self.code_archs.extend(archs_in_name(path));
-            }
+            "co" | "hsaco" => self.add_code(path, archs_in_name(path)),
             "dat" | "yaml" if stem == "tensilelibrary" => self.has_common_table = true,
             // The library starts from one of these. The many other tables are reached only through it.
             "dat" | "yaml" if stem.starts_with("tensilelibrary_gfx") || stem.starts_with("tensilelibrary_lazy_gfx") => {
@@ -38,16 +73,59 @@ impl Inventory {
         }
     }
 
+    /// Takes in a file that has been read, and holds code for these architectures.
+    pub fn add_code(&mut self, path: &str, held: Vec<String>) {
+        self.code_files.insert(CodeFile { named: archs_in_name(path), held });
+    }
+
+    pub fn has_code(&self) -> bool {
+        !self.code_files.is_empty()
+    }
+
     pub fn has_table(&self) -> bool {
         self.has_common_table || !self.table_archs.is_empty()
     }
 
-    pub fn has_table_for(&self, gpu: &Target) -> bool {
-        self.has_common_table || gpu.is_served_by(self.table_archs.iter())
+    /// The architectures of the code that the library would open on this GPU. A file that names no GPU does not count,
+    /// whatever it holds: `hipblasltTransform.hsaco` has every GPU, and none of the kernels that multiply.
+    pub fn code_for(&self, gpu: &Target) -> BTreeSet<&String> {
+        let is_opened = |file: &&CodeFile| file.named.iter().any(|arch| gpu.can_use(arch));
+        self.code_files.iter().filter(is_opened).flat_map(|file| &file.held).collect()
     }
 
-    pub fn has_code_for(&self, gpu: &Target) -> bool {
-        gpu.is_served_by(self.code_archs.iter())
+    /// The architectures of the code in the files that name a GPU.
+    pub fn code_archs(&self) -> BTreeSet<&String> {
+        self.code_files.iter().filter(|file| !file.named.is_empty()).flat_map(|file| &file.held).collect()
+    }
+
+    pub fn coverage(&self, gpu: &Target) -> Coverage {
+        if !gpu.is_served_by(self.code_for(gpu).iter().copied()) {
+            if self.supports(gpu) { Coverage::NoCode } else { Coverage::Unsupported }
+        } else if self.has_common_table || gpu.is_served_by(self.table_archs.iter()) {
+            Coverage::Whole
+        } else {
+            Coverage::NoTable
+        }
+    }
+
+    /// Whether a release for these GPUs needs the folder at all; with no GPU named, it does.
+    pub fn is_needed_for(&self, gpus: &[Target]) -> bool {
+        gpus.is_empty() || gpus.iter().any(|gpu| self.supports(gpu))
+    }
+
+    fn supports(&self, gpu: &Target) -> bool {
+        let unsupported: &[&str] = match self.library {
+            "hipblaslt" => &["gfx8", "gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c", "gfx10"],
+            "hipsparselt" => &["gfx8", "gfx90", "gfx10", "gfx11", "gfx120"],
+            _ => &[],
+        };
+        !unsupported.iter().any(|start| gpu.processor.starts_with(start))
+    }
+}
+
+impl Coverage {
+    pub fn has_code(self) -> bool {
+        matches!(self, Coverage::Whole | Coverage::NoTable)
     }
 }
 
@@ -57,17 +135,6 @@ pub fn blas_library(file_name: &str) -> Option<&'static str> {
     let is_shared_object = name.starts_with("lib") && name.contains(".so") && !name.ends_with(".debug");
     let stem = name.trim_start_matches("lib").split(['.', '-']).next()?;
     BLAS_LIBRARIES.into_iter().find(|library| *library == stem && (is_shared_object || name.ends_with(".dll")))
-}
-
-/// Whether a release for these GPUs needs a BLAS library's kernels; with no GPU named, it does. rocBLAS imports
-/// hipBLASLt even on the GPUs for which that has none.
-pub fn needs_kernels(library: &str, gpus: &[Target]) -> bool {
-    let unsupported: &[&str] = match library {
-        "hipblaslt" => &["gfx8", "gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c", "gfx10"],
-        "hipsparselt" => &["gfx8", "gfx90", "gfx10", "gfx11", "gfx120"],
-        _ => &[],
-    };
-    gpus.is_empty() || gpus.iter().any(|gpu| !unsupported.iter().any(|start| gpu.processor.starts_with(start)))
 }
 
 /// The length of the kernel folder's path at the start of these parts: `NAME/library`, or Debian's
@@ -114,6 +181,11 @@ pub fn blas_folder(path: &str) -> Option<String> {
     if is_tensile { Some(loose_folder(path)) } else { None }
 }
 
+/// A file's path from the kernel folder that [`blas_folder`] has found for it.
+pub fn path_inside<'a>(path: &'a str, folder: &str) -> &'a str {
+    path.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/')).unwrap_or(path)
+}
+
 /// The architectures in a name such as `Kernels.so-000-gfx90a-xnack+.hsaco`.
 pub fn archs_in_name(name: &str) -> Vec<String> {
     name.to_lowercase().split("gfx").skip(1).filter_map(target_after_gfx).map(|target| target.to_string()).collect()
@@ -141,4 +213,31 @@ fn target_after_gfx(text: &str) -> Option<Target> {
 pub fn is_for_any(path: &str, gpus: &[Target]) -> bool {
     let archs = archs_in_name(path);
     gpus.is_empty() || archs.is_empty() || archs.iter().any(|arch| gpus.iter().any(|gpu| gpu.can_use(arch)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_is_served_by_code_under_its_name_and_a_table() {
+        let mut dir = KernelDir::at("r/lib/hipBLASLt/library");
+        for name in ["gfx90a/a.co", "TensileLibrary_lazy_gfx90a.dat", "b_gfx942.co", "TensileLibrary_lazy_gfx1200.dat"]
+        {
+            dir.add(name);
+        }
+        dir.add_code("hipblasltTransform.hsaco", vec!["gfx1100".to_owned(), "gfx1030".to_owned()]);
+        dir.add_code("c_gfx1201.co", vec!["gfx906".to_owned()]);
+        for (gpu, expected) in [
+            ("gfx90a", Coverage::Whole),
+            ("gfx942", Coverage::NoTable),
+            ("gfx1200", Coverage::NoCode),
+            ("gfx1100", Coverage::NoCode),
+            ("gfx1201", Coverage::NoCode),
+            ("gfx1030", Coverage::Unsupported),
+            ("gfx906", Coverage::Unsupported),
+        ] {
+            assert_eq!(dir.coverage(&Target::parse(gpu).unwrap()), expected, "{gpu}");
+        }
+    }
 }

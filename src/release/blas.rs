@@ -3,17 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::tree::ReleaseTree;
-use crate::gpu::kernel_dir::{self, Inventory};
+use crate::gpu::kernel_dir::{self, KernelDir};
 use crate::support::paths;
 
 /// One BLAS library in one folder.
 pub struct Blas<'a> {
-    /// Its name as its kernel folder has it, such as `rocblas`.
-    pub name: &'static str,
     /// The paths of its files. An archive without links holds a copy under each name.
     pub shown_paths: Vec<&'a str>,
     /// What lies where it looks.
-    pub inventory: Inventory,
+    pub kernels: KernelDir,
     /// A kernel folder for it that is beside no such library, and that a variable may lead it to.
     pub stray_folder: Option<String>,
 }
@@ -29,18 +27,18 @@ pub fn libraries(folder: &ReleaseTree) -> Vec<Blas<'_>> {
     let mut libraries = Vec::new();
     let mut claimed: BTreeSet<String> = BTreeSet::new();
     for ((home, name), shown_paths) in by_home {
-        let mut inventory = Inventory::default();
+        let mut kernels = KernelDir::new(name);
         for start in kernel_folders_beside(folder, home, name) {
             for key in folder.keys_starting(&start).filter(|key| folder.file_at(key).is_some()) {
-                inventory.add(&key[start.len()..]);
+                kernels.add(&key[start.len()..]);
                 claimed.insert(key.clone());
             }
         }
-        libraries.push(Blas { name, shown_paths, inventory, stray_folder: None });
+        libraries.push(Blas { shown_paths, kernels, stray_folder: None });
     }
     let mut stray_folders: BTreeMap<&str, Option<String>> = BTreeMap::new();
     for library in &mut libraries {
-        let name = library.name;
+        let name = library.kernels.library;
         library.stray_folder =
             stray_folders.entry(name).or_insert_with(|| stray_folder(folder, name, &claimed)).clone();
     }
@@ -63,11 +61,11 @@ fn kernel_folders_beside(folder: &ReleaseTree, home: &str, name: &str) -> BTreeS
 }
 
 /// The path of a folder that is named for a library and holds a table, which no library has `claimed`.
-fn stray_folder(folder: &ReleaseTree, name: &str, claimed: &BTreeSet<String>) -> Option<String> {
+fn stray_folder(folder: &ReleaseTree, name: &'static str, claimed: &BTreeSet<String>) -> Option<String> {
     folder.files.iter().filter(|(key, _)| !claimed.contains(*key)).find_map(|(_, file)| {
-        let mut inventory = Inventory::default();
-        inventory.add(paths::name_of(&file.shown_path));
+        let mut kernels = KernelDir::new(name);
+        kernels.add(paths::name_of(&file.shown_path));
         let is_its_own = |path: &String| path.rsplit('/').take(3).any(|part| part.eq_ignore_ascii_case(name));
-        kernel_dir::blas_folder(&file.shown_path).filter(|path| inventory.has_table() && is_its_own(path))
+        kernel_dir::blas_folder(&file.shown_path).filter(|path| kernels.has_table() && is_its_own(path))
     })
 }

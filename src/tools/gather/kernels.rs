@@ -12,7 +12,7 @@ use super::copies::{Copies, FileCopy, Missing};
 use super::index::{Linked, RocmIndex, file_name};
 use super::own;
 use crate::container::folder;
-use crate::gpu::kernel_dir::{self, Inventory};
+use crate::gpu::kernel_dir::{self, Coverage, KernelDir};
 use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
 use crate::gpu::target::{self, Target};
 use crate::release::needers;
@@ -155,8 +155,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_kernel_folders(&mut self, library: &CodeOwner, blas: &str) -> Result<()> {
-        let mut inventory = Inventory::default();
+    fn add_kernel_folders(&mut self, library: &CodeOwner, blas: &'static str) -> Result<()> {
+        let mut kernels = KernelDir::new(blas);
         for folder in self.kernel_folders(library, blas) {
             let archs_of = |file: &PathBuf| kernel_dir::archs_in_name(&os::slashed(file));
             let mut files = files_under(&folder.path)?;
@@ -167,18 +167,17 @@ impl Planner<'_> {
             }
             let to = library.home.join(&folder.relative);
             for file in files {
-                inventory.add(&os::slashed(&file));
+                kernels.add(&os::slashed(&file));
                 self.copy(&folder.path.join(&file), to.join(&file), &to, library)?;
             }
         }
-        let is_served = |gpu: &&Target| inventory.has_code_for(gpu) && inventory.has_table_for(gpu);
-        let lacking = target::list(self.gpus.iter().filter(|gpu| !is_served(gpu)));
-        let has_any = inventory.has_code && inventory.has_table();
+        let lacking = target::list(self.gpus.iter().filter(|gpu| kernels.coverage(gpu) != Coverage::Whole));
+        let has_any = kernels.has_code() && kernels.has_table();
         let what = for_gpus(&format!("{blas} kernel files"), &lacking);
         if has_any && lacking.is_empty() {
             return Ok(());
         }
-        if blas == "rocblas" || (!has_any && kernel_dir::needs_kernels(blas, self.gpus)) {
+        if blas == "rocblas" || (!has_any && kernels.is_needed_for(self.gpus)) {
             self.lack(what, library);
         } else {
             let name = &library.name;

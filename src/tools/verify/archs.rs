@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Policy;
 use crate::binary::format::Format;
-use crate::gpu::kernel_dir;
+use crate::gpu::kernel_dir::{self, Coverage, KernelDir};
 use crate::gpu::rocm_support::{CodeForm, Loads};
 use crate::gpu::target::{self, Target};
 use crate::release::model::{CodeKind, FileReport, Report, Rule, Traits};
@@ -107,32 +107,69 @@ fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report
     }
 }
 
+/// Judges each folder of kernel files as a whole. `blas_folders` are those of BLAS libraries, even if they hold no code.
 pub fn check_kernel_folders(
     files: &[FileReport],
-    blas_folders: BTreeSet<String>,
+    blas_folders: &BTreeSet<String>,
     policy: &Policy,
     report: &mut Report,
 ) {
-    let mut archs_by_folder: BTreeMap<String, BTreeSet<&String>> =
-        blas_folders.into_iter().map(|folder| (folder, BTreeSet::new())).collect();
+    let mut files_by_folder: BTreeMap<String, Vec<&FileReport>> =
+        blas_folders.iter().map(|folder| (folder.clone(), Vec::new())).collect();
     for file in files.iter().filter(|file| is_loose_kernel(file)) {
         let folder = kernel_dir::blas_folder(&file.path).unwrap_or_else(|| kernel_dir::loose_folder(&file.path));
-        archs_by_folder.entry(folder).or_default().extend(file.arch_sizes.keys());
+        files_by_folder.entry(folder).or_default().push(file);
     }
-    for (folder, archs) in &archs_by_folder {
-        check_unwanted(folder, archs, policy, report);
-        for gpu in &policy.archs {
-            match serves(gpu, &Vec::from_iter(archs.iter().copied()), CodeForm::Plain, policy) {
-                Loads::Yes => {}
-                Loads::Unknown => leave_unknown(folder, gpu, policy, report),
-                Loads::No => {
-                    let has = if archs.is_empty() { "none".to_owned() } else { target::list(archs) };
-                    let cause = unloadable_cause(gpu, archs, policy)
-                        .unwrap_or_else(|| format!("no kernel file for {gpu} (it has: {has})"));
-                    let remedy = "Build them, or for a BLAS library bring them with `hipcc-guard gather --arch` from a ROCm that has them.";
-                    report.violate(Rule::MissingArch, folder, format!("this folder has {cause}. {remedy}"));
-                }
+    for (folder, files) in &files_by_folder {
+        let archs: BTreeSet<&String> = files.iter().flat_map(|file| file.arch_sizes.keys()).collect();
+        check_unwanted(folder, &archs, policy, report);
+        if blas_folders.contains(folder) {
+            check_blas_folder(folder, files, policy, report);
+        } else {
+            // How a program chooses among its own kernel files is not known, so any of them may serve.
+            for gpu in &policy.archs {
+                check_folder_serves(folder, gpu, &archs, &archs, policy, report);
             }
+        }
+    }
+}
+
+fn check_blas_folder(folder: &str, files: &[&FileReport], policy: &Policy, report: &mut Report) {
+    let mut kernels = KernelDir::at(folder);
+    for file in files {
+        kernels.add_code(kernel_dir::path_inside(&file.path, folder), file.arch_sizes.keys().cloned().collect());
+    }
+    for gpu in &policy.archs {
+        if kernels.coverage(gpu) == Coverage::Unsupported {
+            report.note(
+                folder,
+                format!("{} does not support {gpu}, and fails there only if it is called", kernels.library),
+            );
+        } else {
+            check_folder_serves(folder, gpu, &kernels.code_for(gpu), &kernels.code_archs(), policy, report);
+        }
+    }
+}
+
+/// `opened` are the architectures of the code that is tried on this GPU, and `offered` those that a message names.
+fn check_folder_serves(
+    folder: &str,
+    gpu: &Target,
+    opened: &BTreeSet<&String>,
+    offered: &BTreeSet<&String>,
+    policy: &Policy,
+    report: &mut Report,
+) {
+    match serves(gpu, &Vec::from_iter(opened.iter().copied()), CodeForm::Plain, policy) {
+        Loads::Yes => {}
+        Loads::Unknown => leave_unknown(folder, gpu, policy, report),
+        Loads::No => {
+            let has = if offered.is_empty() { "none".to_owned() } else { target::list(offered) };
+            let cause = unloadable_cause(gpu, opened, policy)
+                .unwrap_or_else(|| format!("no kernel file for {gpu} (it has: {has})"));
+            let remedy = "Build them, or for a BLAS library bring them with `hipcc-guard gather --arch` from a ROCm \
+                that has them.";
+            report.violate(Rule::MissingArch, folder, format!("this folder has {cause}. {remedy}"));
         }
     }
 }

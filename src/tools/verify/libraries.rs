@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Policy, kpack};
 use crate::binary::imports::Platform;
-use crate::gpu::{kernel_dir, target};
+use crate::gpu::kernel_dir::Coverage;
+use crate::gpu::target;
 use crate::release::blas::{self, Blas};
 use crate::release::loader::{self, Trouble, Unresolved};
 use crate::release::model::{Report, Rule};
@@ -94,21 +95,19 @@ fn unresolved_library(imports: &[Unresolved], dead_names: &BTreeSet<&str>, repor
 }
 
 fn check_kernels(library: &Blas, policy: &Policy, report: &mut Report) {
-    let Blas { name, inventory, .. } = library;
-    let path = library.shown_paths[0];
+    let kernels = &library.kernels;
+    let (name, path) = (kernels.library, library.shown_paths[0]);
     // A GPU that has no code either is the concern of `--require-arch`.
-    let without_table = policy.archs.iter().filter(|gpu| inventory.has_code_for(gpu) && !inventory.has_table_for(gpu));
-    let lack = match target::list(without_table) {
-        _ if !inventory.has_code => "no kernel files".to_owned(),
-        _ if !inventory.has_table() => "no TensileLibrary*.dat to start from".to_owned(),
+    let lack = match target::list(policy.archs.iter().filter(|gpu| kernels.coverage(gpu) == Coverage::NoTable)) {
+        _ if !kernels.has_code() => "no kernel files".to_owned(),
+        _ if !kernels.has_table() => "no TensileLibrary*.dat to start from".to_owned(),
         gpus if !gpus.is_empty() => format!("no TensileLibrary*.dat for {gpus}"),
         _ => return,
     };
     let cause = format!("it finds {lack} in {name}/library beside it");
-    if !kernel_dir::needs_kernels(name, &policy.archs) {
+    if !kernels.is_needed_for(&policy.archs) {
         report.note(path, format!("{cause}; it supports none of the required GPUs, and fails only if it is called"));
-    } else if let Some(stray) = library.stray_folder.as_ref().filter(|_| !inventory.has_code && !inventory.has_table())
-    {
+    } else if let Some(stray) = library.stray_folder.as_ref().filter(|_| !kernels.has_code() && !kernels.has_table()) {
         let variable = format!("{}_TENSILE_LIBPATH", name.to_uppercase());
         report.leave_unchecked(path, format!("{cause}; whether {variable} will lead it to {stray} was not checked"));
     } else {

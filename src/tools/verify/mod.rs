@@ -66,7 +66,7 @@ pub fn judge(scan: Scan, policy: &Policy, inputs: &str) -> Report {
         archs::check_file(file, policy, &mut report);
         rocm::check(file, policy, &mut report);
     }
-    archs::check_kernel_folders(&files, scan.blas_folders, policy, &mut report);
+    archs::check_kernel_folders(&files, &scan.blas_folders, policy, &mut report);
     for fault in scan.corrupt {
         report.violate(Rule::CorruptBundle, &fault.path, format!("{}. Build or fetch the file again.", fault.message));
     }

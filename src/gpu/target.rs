@@ -66,6 +66,11 @@ fn arch_in_triple(part: &str) -> Option<String> {
     is_processor(&arch).then_some(arch)
 }
 
+/// An architecture without its features: `gfx90a` for `gfx90a:xnack-`.
+pub fn processor_of(arch: &str) -> &str {
+    arch.split_once(':').map_or(arch, |(processor, _)| processor)
+}
+
 /// Whether an architecture, as `--offload-arch` or an entry's label names it, is AMD's SPIR-V.
 pub fn is_spirv(arch: &str) -> bool {
     arch.eq_ignore_ascii_case(SPIRV)

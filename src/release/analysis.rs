@@ -11,6 +11,7 @@ use crate::binary::elf::anatomy::Anatomy;
 use crate::gpu::bundle::Bundle;
 use crate::gpu::code::{ArchSize, Code, SyclImage};
 use crate::gpu::code_object::CodeObject;
+use crate::gpu::target;
 use crate::repack::forecast;
 use crate::support::span::{Span, Spool};
 
@@ -65,11 +66,11 @@ pub fn analyse(code: &Code, wanted: Wanted) -> Result<Analysis> {
 }
 
 /// Analyses the code that makes up a file in a BLAS library's kernel folder.
-pub fn analyse_kernel_file(code: &Code, wanted: Wanted) -> Result<Analysis> {
+pub fn analyse_kernel_file(path: &str, code: &Code, wanted: Wanted) -> Result<Analysis> {
     let mut analysis = analyse(code, wanted)?;
     match code {
-        Code::Bare(object, data) if wanted.savings => {
-            analysis.kernel_file_savings = Some(forecast::of_kernel_file(data, processor_of(object))?);
+        Code::Bare(_, data) if wanted.savings => {
+            analysis.kernel_file_savings = forecast::of_kernel_file(path, data)?;
         }
         Code::Bundle(bundle) => {
             if let Some(arch) = arch_behind_label(bundle) {
@@ -90,12 +91,7 @@ fn arch_behind_label(bundle: &Bundle) -> Option<String> {
     let mut head = [0; CodeObject::HEADER_SIZE as usize];
     bundle.payloads().open(entry).ok()?.read_exact(&mut head).ok()?;
     let object = CodeObject::from_header(&head)?;
-    (processor_of(&object) == entry.arch()).then_some(object.arch)
-}
-
-/// A code object's architecture without its features.
-fn processor_of(object: &CodeObject) -> &str {
-    object.arch.split(':').next().unwrap_or_default()
+    (target::processor_of(&object.arch) == entry.arch()).then_some(object.arch)
 }
 
 fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {

@@ -19,8 +19,8 @@ const MAX_FAULTS_PER_FILE: usize = 10;
 pub enum ScanStep<T> {
     BeginFile(Box<FileReport>),
     Code(T),
-    /// Code that is a whole file in a BLAS library's kernel folder.
-    KernelFile(T),
+    /// Code that is a whole file in a BLAS library's kernel folder, with that file's path.
+    KernelFile(String, T),
     /// Code that the file carries as data.
     Embedded(T),
     /// The file is read to its end. One that the user named is listed even without GPU code.
@@ -47,12 +47,12 @@ impl Collector {
     pub fn take(&mut self, step: ScanStep<Result<Analysis>>) {
         match step {
             ScanStep::BeginFile(file) => self.begin(*file),
-            ScanStep::Code(Ok(analysis)) | ScanStep::KernelFile(Ok(analysis)) => self.add(analysis),
+            ScanStep::Code(Ok(analysis)) | ScanStep::KernelFile(_, Ok(analysis)) => self.add(analysis),
             ScanStep::Embedded(Ok(mut analysis)) => {
                 analysis.item.traits.embedded = true;
                 self.add(analysis);
             }
-            ScanStep::Code(Err(error)) | ScanStep::KernelFile(Err(error)) | ScanStep::Embedded(Err(error)) => {
+            ScanStep::Code(Err(error)) | ScanStep::KernelFile(_, Err(error)) | ScanStep::Embedded(Err(error)) => {
                 if let Some(file) = self.current.take() {
                     self.errors.push(failure(&file.path, &error));
                 }

@@ -84,7 +84,10 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Scan {
     let work = |step: ScanStep<Code>| match step {
         ScanStep::BeginFile(file) => ScanStep::BeginFile(file),
         ScanStep::Code(code) => ScanStep::Code(analyse(&code, wanted).inspect(advance)),
-        ScanStep::KernelFile(code) => ScanStep::KernelFile(analyse_kernel_file(&code, wanted).inspect(advance)),
+        ScanStep::KernelFile(path, code) => {
+            let analysis = analyse_kernel_file(&path, &code, wanted).inspect(advance);
+            ScanStep::KernelFile(path, analysis)
+        }
         ScanStep::Embedded(code) => ScanStep::Embedded(analyse(&code, wanted)),
         ScanStep::EndFile(origin) => ScanStep::EndFile(origin),
         ScanStep::Unreadable(message) => ScanStep::Unreadable(message),
@@ -214,8 +217,12 @@ impl Scanner<'_> {
                 known.push(stored.origin()..stored.origin() + stored.len());
             }
             let is_whole_file = code.stored().is_some_and(|stored| stored.len() == file.data.len());
-            let step = if is_in_kernel_folder && is_whole_file { ScanStep::KernelFile } else { ScanStep::Code };
-            (self.push)(step(code));
+            let is_kernel_file = is_in_kernel_folder && is_whole_file;
+            (self.push)(if is_kernel_file {
+                ScanStep::KernelFile(file.path.clone(), code)
+            } else {
+                ScanStep::Code(code)
+            });
             Ok(())
         })?;
         if is_searched {

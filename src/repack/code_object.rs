@@ -4,32 +4,29 @@ use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf::ET_DYN;
 
+use super::gpu_file::SkipReason;
 use super::options::{BundleForm, DebugSections, KernelFiles};
 use super::stats::{ShrinkStats, Tally};
-use super::{InputFile, Role, ShrinkJob, Shrunk, bundle, old_runtime, proof};
+use super::{InputFile, Role, ShrinkJob, Shrunk, bundle, forecast, old_runtime, proof};
 use crate::binary::elf::strip::{self, Stripped};
 use crate::binary::elf::{Elf, strip_proof};
 use crate::binary::fatbin;
 use crate::binary::refusals::failed_proof;
 use crate::gpu::bundle::write::{self, NewBundle, Zstd};
-use crate::gpu::code_object::CodeObject;
 use crate::gpu::kernel_dir;
-use crate::gpu::target::Target;
+use crate::gpu::target::{self, Target};
 use crate::support::progress::Progress;
 use crate::support::span::Span;
 
 /// The first code object version that the runtime takes from an entry labelled `hipv4`.
 const FIRST_VERSION: u8 = 4;
 
-const NOT_ASKED_FOR: &str = "a bare code object is compressed only with --kernel-files, and only if it is named or \
-    lies in a BLAS kernel folder";
 const ABORTS: &str = "on a GPU that it is not for, hipModuleLoad now aborts the program, and returns no error; \
     and only the HIP runtime can load it";
 
 /// Strips the code object and puts it into a compressed bundle, as far as the options and its role ask for that.
 pub fn shrink_code_object(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
     let options = job.options;
-    let (object, _) = fatbin::code_object_at(&input.data)?;
     progress.show(&input.path);
     let mut stats = ShrinkStats::default();
     let mut new = match options.debug_sections {
@@ -39,16 +36,21 @@ pub fn shrink_code_object(input: &InputFile, job: ShrinkJob, progress: &Progress
     let code = new.as_ref().unwrap_or(&input.data);
     let mut is_worked_on = options.debug_sections == DebugSections::Drop;
 
-    match (label(input, &object)?, options.compression, options.kernel_files) {
+    match (Action::for_file(&input.path, &input.data, input.role)?, options.compression, options.kernel_files) {
         (_, BundleForm::AsFound, _) => {
             is_worked_on |= input.role.is_kernel_file() && options.kernel_files == KernelFiles::Shrink
         }
-        (Err(reason), _, _) => stats.skipped.about(&input.path, reason),
-        (Ok(_), _, KernelFiles::Leave) if input.role == Role::Named => stats.skipped.about(&input.path, NOT_ASKED_FOR),
+        (Action::Keep(reason), _, _) => stats.skipped.about(&input.path, reason.to_string()),
+        (_, _, KernelFiles::Leave) if input.role == Role::Named => {
+            stats.skipped.about(&input.path, SkipReason::NotAskedFor.to_string())
+        }
         // All of it would be saved, which the caller counts.
-        (Ok(_), _, KernelFiles::Leave) if input.role == Role::UnusedKernelFile => {}
-        (Ok(processor), _, KernelFiles::Leave) => stats.potential_savings = forecast(code, &processor, job)?,
-        (Ok(processor), BundleForm::To(version), KernelFiles::Shrink) => {
+        (_, _, KernelFiles::Leave) if input.role == Role::UnusedKernelFile => {}
+        (Action::Wrap { processor }, _, KernelFiles::Leave) => {
+            let size = forecast::wrapped_size(code, &processor)?;
+            stats.potential_savings = Tally::of_one(code.len(), Some(size.min(code.len())));
+        }
+        (Action::Wrap { processor }, BundleForm::To(version), KernelFiles::Shrink) => {
             old_runtime::check_bare(input, options, &mut stats.notices)?;
             let plain = write::wrap(code, &processor)?;
             let contents = NewBundle::of(&plain, |_| true);
@@ -82,33 +84,33 @@ fn without_debug_sections(input: &InputFile, stats: &mut ShrinkStats) -> Result<
     Ok(None)
 }
 
-/// The processor that its bundle would be labelled with, or the reason why it must stay bare.
-///
-/// Where no label matches the GPU, `hipModuleLoad` aborts the process, while a bare object only gives an error.
-/// Tensile tries each xnack variant in turn and counts on that error, so the label has no features. It chooses
-/// files by their names, so a kernel file is wrapped only if its name promises the processor that it is for.
-fn label(input: &InputFile, object: &CodeObject) -> Result<Result<String, &'static str>> {
-    if input.role == Role::Ordinary {
-        return Ok(Err(NOT_ASKED_FOR));
-    }
-    let is_loadable = Elf::read(&input.data)?.header.e_type.get(LE) == ET_DYN && object.version >= FIRST_VERSION;
-    let Some(Target { processor, .. }) = Target::parse(&object.arch).ok().filter(|_| is_loadable) else {
-        return Ok(Err("this code object is not linked, or is too old or too new to be put into a bundle"));
-    };
-    let named_archs = input.path.rsplit('/').take(2).map(kernel_dir::archs_in_name).find(|archs| !archs.is_empty());
-    let is_same_processor = |arch: &String| arch.split(':').next() == Some(&processor);
-    if input.role.is_kernel_file() && !named_archs.is_some_and(|archs| archs.iter().all(is_same_processor)) {
-        return Ok(Err(
-            "its name does not give the GPU that its code is for, and in a bundle it would abort on another",
-        ));
-    }
-    Ok(Ok(processor))
+/// What becomes of a bare code object when kernel files are shrunk.
+pub enum Action {
+    /// It is put into a bundle whose label names this processor.
+    Wrap {
+        processor: String,
+    },
+    Keep(SkipReason),
 }
 
-fn forecast(code: &Span, processor: &str, job: ShrinkJob) -> Result<Tally> {
-    let plain = write::wrap(code, processor)?;
-    let contents = NewBundle::of(&plain, |_| true);
-    let _turn = contents.is_split().then(|| job.threads.take_turn());
-    let size = contents.compressed_size(Zstd { level: Zstd::FORECAST_LEVEL, ..job.options.zstd })?;
-    Ok(Tally::of_one(code.len(), Some(size)))
+impl Action {
+    /// Where no label matches the GPU, `hipModuleLoad` aborts the process, while a bare object only gives an error.
+    /// Tensile tries each xnack variant in turn and counts on that error, so the label has no features. It chooses
+    /// files by their names, so a kernel file is wrapped only if its name promises the processor that it is for.
+    pub fn for_file(path: &str, code: &Span, role: Role) -> Result<Action> {
+        let (object, _) = fatbin::code_object_at(code)?;
+        if role == Role::Ordinary {
+            return Ok(Action::Keep(SkipReason::NotAskedFor));
+        }
+        let is_loadable = Elf::read(code)?.header.e_type.get(LE) == ET_DYN && object.version >= FIRST_VERSION;
+        let Some(Target { processor, .. }) = Target::parse(&object.arch).ok().filter(|_| is_loadable) else {
+            return Ok(Action::Keep(SkipReason::UnfitForBundle));
+        };
+        let named_archs = path.rsplit('/').take(2).map(kernel_dir::archs_in_name).find(|archs| !archs.is_empty());
+        let is_same_processor = |arch: &String| target::processor_of(arch) == processor;
+        if role.is_kernel_file() && !named_archs.is_some_and(|archs| archs.iter().all(is_same_processor)) {
+            return Ok(Action::Keep(SkipReason::Misnamed));
+        }
+        Ok(Action::Wrap { processor })
+    }
 }

@@ -32,6 +32,12 @@ pub enum SkipReason {
     SyclImage,
     Unlinked,
     Kpack,
+    /// A file that is one bare code object, which the user has not asked to have compressed.
+    NotAskedFor,
+    /// Such a file that the runtime would not load from a bundle.
+    UnfitForBundle,
+    /// A kernel file whose name is not that of its GPU.
+    Misnamed,
 }
 
 impl<'a> GpuFile<'a> {
@@ -89,6 +95,16 @@ impl fmt::Display for SkipReason {
             SkipReason::SyclImage => "SYCL images are compressed only by their compiler",
             SkipReason::Unlinked => "its device code is not linked yet; shrink the linked file",
             SkipReason::Kpack => "kpack code is compressed and split by architecture already",
+            SkipReason::NotAskedFor => {
+                "a bare code object is compressed only with --kernel-files, and only if it is named or lies in a BLAS \
+                 kernel folder"
+            }
+            SkipReason::UnfitForBundle => {
+                "this code object is not linked, or is too old or too new to be put into a bundle"
+            }
+            SkipReason::Misnamed => {
+                "its name does not give the GPU that its code is for, and in a bundle it would abort on another"
+            }
         })
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::document::{Cell, Column, Document, Finding, Label};
 use super::{breakdown, count, folded_name, with_remarks};
 use crate::release::model::{By, Comparison, Difference, FileReport, Group, Report, Traits, total};
-use crate::repack::forecast::ESTIMATE_LEVEL;
+use crate::repack::forecast::FORECAST_LEVEL;
 use crate::support::size::human;
 
 const FILE_COLUMNS: [Column; 9] = [
@@ -102,12 +102,12 @@ fn footnote(files: &[&FileReport]) -> String {
     let saved = savings(files);
     if is_all_compressed && has_compressed {
         format!(
-            "The code is compressed already. Level {ESTIMATE_LEVEL} would save {}; \
+            "The code is compressed already. Level {FORECAST_LEVEL} would save {}; \
             `shrink --dry-run` measures its default, higher level. {HEADROOM}",
             human(saved)
         )
     } else if saved > 0 {
-        format!("Compression would save {} at level {ESTIMATE_LEVEL}, and more by default. {HEADROOM}", human(saved))
+        format!("Compression would save {} at level {FORECAST_LEVEL}, and more by default. {HEADROOM}", human(saved))
     } else {
         HEADROOM.to_owned()
     }
@@ -121,7 +121,7 @@ fn kernel_file_advice(files: &[&FileReport]) -> Option<String> {
         return None;
     }
     Some(format!(
-        "shrink --kernel-files would save {} of the {} in {}, at level {ESTIMATE_LEVEL}.",
+        "shrink --kernel-files would save {} of the {} in {}, at level {FORECAST_LEVEL}.",
         human(saved),
         human(total(bare.iter().map(|file| file.size))),
         count(bare.len() as u64, "bare kernel file"),

@@ -30,8 +30,6 @@ impl Zstd {
     pub const RELEASE_LEVEL: i32 = 19;
     /// The level for a BLAS library's kernel files, which are far larger and repeat themselves far more.
     pub const KERNEL_FILE_LEVEL: i32 = 9;
-    /// The level at which a saving is forecast: clang's own default, which is fast. Higher ones save more.
-    pub const FORECAST_LEVEL: i32 = 3;
 }
 
 /// A plain bundle that is yet to be written.

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 
 use crate::gpu::target::{self, Target};
 use crate::release::model::Report;
+use crate::support::phrases;
 use crate::support::{message, os};
 
 /// The value of `--format`.
@@ -31,7 +32,7 @@ impl Archs {
     pub fn parse(text: &str) -> Result<Archs> {
         let mut families = Vec::new();
         for name in target::words(text).filter(|word| Target::parse(word).is_err()) {
-            families.push(format!("{name} stands for {}", target::list(Target::parse_members(name)?)));
+            families.push(format!("{name} stands for {}", phrases::list(Target::parse_members(name)?)));
         }
         Ok(Archs { targets: Target::parse_list(text)?, families })
     }

@@ -13,8 +13,9 @@ use super::status::Status;
 use crate::binary::find;
 use crate::container::walk::{WalkEvent, WalkedFile, Walker};
 use crate::gpu::code::Code;
-use crate::gpu::target::{self, Target};
+use crate::gpu::target::Target;
 use crate::support::atomic::{self, AtomicFile};
+use crate::support::phrases;
 use crate::support::refusal::Refusal;
 use crate::support::{message, os, output, progress};
 
@@ -62,7 +63,7 @@ pub fn run(args: &Args) -> Result<Status> {
     Walker::new(&mut visit).input(&args.file);
     if status == Status::Fine && extraction.names.is_empty() {
         let which =
-            if args.arch.is_empty() { String::new() } else { format!(" for {}", target::list(&extraction.wanted)) };
+            if args.arch.is_empty() { String::new() } else { format!(" for {}", phrases::list(&extraction.wanted)) };
         return Err(Refusal(format!(
             "{} has no code object{which}; `hipcc-guard inspect` shows what it has",
             os::show(&args.file)

@@ -15,7 +15,7 @@ use crate::report::page::Page;
 use crate::report::{self, markdown, text};
 use crate::support::span::Span;
 use crate::support::{os, output};
-use crate::tools::inspect;
+use crate::tools::inspect::compare;
 use crate::tools::verify::{self, Policy};
 
 /// The width of the tables in a pipe or a file, such as the log of a CI job.
@@ -109,7 +109,7 @@ impl Inspection {
             Report { ok: scan.report.errors.is_empty(), ..scan.report }
         };
         if let (Some(old), Some(path)) = (&old, against) {
-            report.comparison = Some(inspect::compare(old, &report, os::lossless(os::bytes(path)), rows));
+            report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path)), rows));
         }
         Ok(Inspection { report, old })
     }
@@ -136,10 +136,10 @@ fn read_or_scan(path: &Path, wanted: Wanted) -> Result<Report> {
     if let Ok(data) = Span::open(path)
         && container::format_of(&data)? == Format::Other
     {
-        if !inspect::starts_json(&data.head(HEAD_SIZE)?) {
+        if !compare::starts_json(&data.head(HEAD_SIZE)?) {
             bail!("it is neither a JSON report nor a kind of file that can hold GPU code");
         }
-        return inspect::read_report(data.to_vec()?);
+        return compare::read_report(data.to_vec()?);
     }
     let report = scan::scan(&[path.to_owned()], wanted).report;
     match report.errors.first() {

@@ -17,6 +17,7 @@ use crate::gpu::target::{self, Target};
 use crate::gpu::{code_object, kernel_dir};
 use crate::repack::options::{BundleForm, DebugSections, KernelFiles, OldRuntime, ShrinkOptions};
 use crate::report::{self, text};
+use crate::support::phrases;
 use crate::support::refusal::Refusal;
 use crate::support::{message, os, output, threads};
 use crate::tools::shrink::{self, Destination};
@@ -80,7 +81,7 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     let shrunk = shrink::shrink(&args.paths, destination, &options(args, &keep)?)?;
     let stats = &shrunk.stats;
-    let inputs = target::list(args.paths.iter().map(|path| os::slashed(path)));
+    let inputs = phrases::list(args.paths.iter().map(|path| os::slashed(path)));
     if !stats.has_result() {
         return Err(Refusal(os::printable(report::shrink::nothing_to_shrink(&inputs, stats).as_bytes())).into());
     }

@@ -8,12 +8,13 @@ use crate::binary::format::Format;
 use crate::binary::imports::Imports;
 use crate::gpu::kernel_dir::{self, KernelDir, path_inside};
 use crate::gpu::rocm_support::Rocm;
-use crate::gpu::target::{self, Target};
+use crate::gpu::target::Target;
 use crate::repack::old_runtime::too_old_for_compression;
 use crate::repack::options::{BundleForm, KernelFiles, OldRuntime, ShrinkOptions};
 use crate::repack::stats::ShrinkStats;
 use crate::repack::{InputFile, Role};
 use crate::support::paths;
+use crate::support::phrases;
 use crate::support::refusal::Refusal;
 use crate::support::span::Span;
 
@@ -150,7 +151,7 @@ fn choose(folder: &SurveyedDir, runtime: Option<u32>, options: &ShrinkOptions, s
     let (gpus, kernels) = (options.keep, &folder.kernels);
     let library = kernels.library;
     let unserved: Vec<&Target> = gpus.iter().filter(|gpu| !kernels.coverage(gpu).has_code()).collect();
-    let lacking = target::list(&unserved);
+    let lacking = phrases::list(&unserved);
     // A folder that names no GPU at all loses nothing.
     if gpus.is_empty() || unserved.len() < gpus.len() || kernels.named_archs.is_empty() {
         if !unserved.is_empty() {
@@ -159,7 +160,7 @@ fn choose(folder: &SurveyedDir, runtime: Option<u32>, options: &ShrinkOptions, s
         return Choice::Usable;
     }
     if kernels.is_needed_for(gpus) {
-        let has = target::list(kernels.code_archs());
+        let has = phrases::list(kernels.code_archs());
         return refuse(format!("keeping only {lacking} would leave {library} with no kernels; it has {has}"));
     }
     said.notices.about(&folder.shown, format!("{library} does not support {lacking}, so all its kernel files go"));

@@ -19,7 +19,7 @@ use crate::support::progress::Progress;
 use crate::support::size;
 use crate::support::span::{Span, Spool};
 use crate::support::threads::Threads;
-use crate::tools::inspect;
+use crate::tools::inspect::compare;
 
 /// Unpacking more than this only slows a fuzzer down.
 const SMALL: u64 = 1 << 20;
@@ -76,7 +76,7 @@ pub fn option_values(bytes: &[u8]) {
     let _ = size::Growth::parse(&text).map(|growth| growth.bytes_from(u64::MAX));
     let _ = Target::parse_list(&text);
     let _ = Rocm::parse(&text);
-    let _ = inspect::read_report(bytes.to_vec());
+    let _ = compare::read_report(bytes.to_vec());
     kernel_dir::archs_in_name(&text);
     kernel_dir::blas_folder(&text);
 }

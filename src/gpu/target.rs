@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::{Result, bail, ensure};
 
 use super::family;
+use crate::support::phrases;
 
 /// The target of SPIR-V code, which the runtime compiles for whatever GPU it finds.
 const SPIRV: &str = "amdgcnspirv";
@@ -105,7 +106,7 @@ impl Target {
         ensure!(
             is_processor(processor) || processor == SPIRV,
             "'{text}' is no GPU architecture; expected one like gfx1100 or gfx90a:xnack+, or one of the families {}",
-            list(family::series())
+            phrases::list(family::series())
         );
         let mut target = Target { processor: processor.to_owned(), sramecc: None, xnack: None };
         for feature in parts {
@@ -177,9 +178,4 @@ impl fmt::Display for Target {
         }
         Ok(())
     }
-}
-
-/// A list as messages show it.
-pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<String>>().join(", ")
 }

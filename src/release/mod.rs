@@ -6,7 +6,6 @@ mod collector;
 pub mod kernel_names;
 pub mod loader;
 pub mod model;
-pub mod needers;
 pub mod rollup;
 pub mod scan;
 mod sources;

@@ -11,7 +11,8 @@ use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::{self, BundleVersion, Method, Packing};
 use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::bundle::write::{self, NewBundle, Zstd};
-use crate::gpu::target::{self, Target};
+use crate::gpu::target::Target;
+use crate::support::phrases;
 use crate::support::progress::Progress;
 use crate::support::refusal::Refusal;
 use crate::support::span::Spool;
@@ -26,13 +27,13 @@ pub fn check_archs(file: &GpuFile, options: &ShrinkOptions, stats: &mut ShrinkSt
     }
     for (index, bundle) in file.bundles.iter().enumerate() {
         if !bundle.device_entries().any(|entry| file.keeps(entry, options)) {
-            let kept = target::list(options.keep);
-            let has = target::list(archs(bundle));
+            let kept = phrases::list(options.keep);
+            let has = phrases::list(archs(bundle));
             return Err(Refusal(format!("keeping only {kept} would leave bundle {index} empty; it has {has}")).into());
         }
     }
     let is_missing = |target: &&Target| file.bundles.iter().any(|bundle| !target.is_served_by(archs(bundle).iter()));
-    let missing = target::list(options.keep.iter().filter(is_missing));
+    let missing = phrases::list(options.keep.iter().filter(is_missing));
     if !missing.is_empty() {
         stats.notices.about(&file.input.path, format!("not every bundle has code for {missing}"));
     }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::count;
 use super::document::{Cell, Column, Document, Finding, Label};
-use crate::gpu::target;
 use crate::release::loader::Unresolved;
 use crate::support::os;
+use crate::support::phrases::{self, count};
 use crate::tools::gather::copies::{Copies, CopyState, FileCopy};
 
 /// Whether the files have been copied, or are only planned.
@@ -40,7 +39,7 @@ pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: CopyStag
         document.paragraph("Once moved, the folder will find its libraries.");
     }
     if !copies.outer_folders.is_empty() {
-        let outer = target::list(&copies.outer_folders);
+        let outer = phrases::list(&copies.outer_folders);
         document.paragraph(format!(
             "The libraries read their GPU code from {outer}, outside their own folder. Ship the folder that holds both."
         ));
@@ -70,6 +69,6 @@ fn row(group: &[FileCopy], progress: CopyStage) -> Vec<Cell> {
 /// The finding for one binary's imports.
 fn not_relocatable(imports: &[Unresolved]) -> Finding {
     let names: BTreeSet<&String> = imports.iter().map(|import| &import.name).collect();
-    let message = format!("it does not look where {} will be; {}", target::list(names), imports[0].search_remedy());
+    let message = format!("it does not look where {} will be; {}", phrases::list(names), imports[0].search_remedy());
     Finding::new(Label::NotRelocatable, &imports[0].needer, &message)
 }

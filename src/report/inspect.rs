@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use super::document::{Cell, Column, Document, Finding, Label};
-use super::{breakdown, count, folded_name, with_remarks};
+use super::{breakdown, folded_name, with_remarks};
 use crate::release::model::{By, Comparison, Difference, FileReport, Group, Report, Traits, total};
 use crate::repack::forecast::FORECAST_LEVEL;
+use crate::support::phrases::count;
 use crate::support::size::human;
 
 const FILE_COLUMNS: [Column; 9] = [

@@ -16,12 +16,7 @@ pub mod text;
 pub mod verify;
 
 use crate::release::model::{CodeKind, FileReport};
-
-/// A number with its noun, such as `1 file` or `2 files`.
-pub fn count(number: u64, noun: &str) -> String {
-    let ending = if number == 1 { "" } else { "s" };
-    format!("{number} {noun}{ending}")
-}
+use crate::support::phrases::count;
 
 /// The name of a row that stands for several.
 pub fn folded_name(number: usize, noun: &str) -> String {

@@ -1,11 +1,11 @@
 //! What `shrink` prints.
 
-use super::count;
 use super::document::{Cell, Document};
 use super::inspect::{difference_columns, difference_row};
 use crate::container::disk_file::ShrinkSummary;
 use crate::release::model::Difference;
 use crate::repack::stats::{ShrinkStats, SizeChange, Tally};
+use crate::support::phrases::count;
 use crate::support::size::human;
 use crate::tools::shrink::Destination;
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::count;
 use super::document::{Cell, Column, Document};
+use crate::support::phrases::count;
 use crate::support::size::{human, percent};
 use crate::wrapper::build_log::{self, Cache, Kind, Line, Outcome};
 

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use super::document::{Block, Cell, Column, Document, Finding};
-use super::{count, with_remarks};
+use super::with_remarks;
 use crate::release::model::{FileReport, Report, Traits};
+use crate::support::phrases::count;
 
 const COLUMNS: [Column; 4] =
     [Column::Number("Size"), Column::Number("Compressed"), Column::Number("Uncompressed"), Column::Text("File")];

@@ -9,6 +9,7 @@ pub mod message;
 pub mod os;
 pub mod output;
 pub mod paths;
+pub mod phrases;
 pub mod progress;
 pub mod refusal;
 pub mod size;

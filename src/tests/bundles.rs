@@ -10,6 +10,7 @@ use crate::gpu::bundle::compressed::BundleVersion;
 use crate::gpu::bundle::write::{NewBundle, Zstd};
 use crate::gpu::code::Code;
 use crate::gpu::target::{self, Target};
+use crate::support::phrases;
 use crate::support::span::{Span, Spool};
 
 /// Written from the format's description, and not with the code under test.
@@ -129,7 +130,7 @@ fn targets_match_as_the_runtime_matches_them() {
     ] {
         assert_eq!(serves(has, wanted), expected, "{has} for {wanted}");
     }
-    assert_eq!(target::list(Target::parse_list(" gfx90a;GFX1100, gfx942 ").unwrap()), "gfx90a, gfx1100, gfx942");
+    assert_eq!(phrases::list(Target::parse_list(" gfx90a;GFX1100, gfx942 ").unwrap()), "gfx90a, gfx1100, gfx942");
     assert!(
         ["", "sm_80", "gfx11", "gfx90a:xnack", "gfx90a:xnack+:xnack-"]
             .iter()
@@ -149,7 +150,7 @@ fn code_for_another_gpu_than_its_label_is_found() {
         (header[18], header[48], header[49]) = (224, machine, features);
         let bytes = plain(&[("gfx900", Vec::new()), ("gfx1030", b"BC\xc0\xde".to_vec()), (label, header)]);
         let bundle = Bundle::read(&compressed(&bytes, 2, true).into()).unwrap();
-        target::list(bundle.mislabelled(&bundle.check().unwrap()))
+        phrases::list(bundle.mislabelled(&bundle.check().unwrap()))
     };
     assert_eq!(findings("gfx1100", gfx906, 0), "the entry for gfx1100 holds code for gfx906");
     for (label, machine, features, is_wrong) in [
@@ -244,7 +245,7 @@ fn a_family_stands_for_its_members() {
         ("dcgpu-all", "gfx908, gfx90a, gfx942, gfx950, gfx1250"),
         ("gfx90a:xnack-", "gfx90a:xnack-"),
     ] {
-        assert_eq!(target::list(Target::parse_list(name).unwrap()), members);
+        assert_eq!(phrases::list(Target::parse_list(name).unwrap()), members);
     }
     for unknown in ["gfx111X", "gfx115X-dgpu", "gfx110X-", "all"] {
         assert!(Target::parse_list(unknown).unwrap_err().to_string().contains("gfx110X"), "{unknown}");

@@ -9,7 +9,7 @@ use crate::binary::elf::anatomy::ContentKind;
 use crate::release::kernel_names;
 use crate::release::model::{By, FileReport, Report, total};
 use crate::report::folded_name;
-use crate::tools::inspect;
+use crate::tools::inspect::compare;
 
 /// The most kernels that a page names, with each architecture's copy counted. Smaller ones are summed by template.
 const MAX_KERNELS: usize = 25_000;
@@ -118,7 +118,7 @@ impl<'a> Treemap<'a> {
             None => new.files.iter().for_each(|file| shown.add_file(&file.path, file, Detail::ByArchitecture)),
             Some(old) => {
                 let detail = Detail::of(old);
-                for (name, pair) in inspect::pair_files(old, new) {
+                for (name, pair) in compare::pair_files(old, new) {
                     for file in pair.old {
                         before.add_file(name, file, detail);
                     }

@@ -12,8 +12,8 @@ use sha2::{Digest, Sha256};
 
 use super::closure::Closure;
 use super::index::{Linked, file_name};
-use crate::release::needers;
 use crate::support::atomic::{self, AtomicFile};
+use crate::support::phrases;
 use crate::support::span::Span;
 use crate::support::{os, progress};
 
@@ -76,7 +76,7 @@ impl FileCopy {
 pub fn plan(closure: &Closure, destination: &Path) -> Result<Copies> {
     let mut copies = Copies::default();
     for (name, names) in &closure.missing {
-        copies.missing.push(Missing { what: name.clone(), why: format!("needed by {}", needers::list(names)) });
+        copies.missing.push(Missing { what: name.clone(), why: format!("needed by {}", phrases::first_few(names)) });
     }
     let mut present_by_lower_name = BTreeMap::new();
     if let Ok(entries) = fs::read_dir(destination) {

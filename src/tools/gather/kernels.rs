@@ -14,8 +14,8 @@ use super::own;
 use crate::container::folder;
 use crate::gpu::kernel_dir::{self, Coverage, KernelDir};
 use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
-use crate::gpu::target::{self, Target};
-use crate::release::needers;
+use crate::gpu::target::Target;
+use crate::support::phrases;
 use crate::support::span::Span;
 use crate::support::{atomic, os};
 
@@ -69,7 +69,7 @@ pub fn plan(
         planner.add(&CodeOwner { name, original, home: atomic::folder_of(&linked.path) }, linked)?;
     }
     for (what, names) in planner.missing {
-        let why = format!("needed by {}, whose GPU code is there", needers::list(&names));
+        let why = format!("needed by {}, whose GPU code is there", phrases::first_few(&names));
         copies.missing.push(Missing { what, why });
     }
     Ok(())
@@ -138,9 +138,9 @@ impl Planner<'_> {
             .iter()
             .filter_map(|archive| Some(Reached { label: &archive.label, units: units_in(archive)? }))
             .collect();
-        let lacking = target::list(self.gpus.iter().filter(|gpu| !kpack::serves(&reached, gpu)));
+        let lacking = phrases::list(self.gpus.iter().filter(|gpu| !kpack::serves(&reached, gpu)));
         if archives.is_empty() || !lacking.is_empty() {
-            self.lack(for_gpus(&target::list(&reference.search_paths), &lacking), library);
+            self.lack(for_gpus(&phrases::list(&reference.search_paths), &lacking), library);
         }
         for FoundArchive { source, label } in archives {
             if self.gpus.is_empty() || self.gpus.iter().any(|gpu| kpack::is_opened(&label, gpu)) {
@@ -171,7 +171,7 @@ impl Planner<'_> {
                 self.copy(&folder.path.join(&file), to.join(&file), &to, library)?;
             }
         }
-        let lacking = target::list(self.gpus.iter().filter(|gpu| kernels.coverage(gpu) != Coverage::Whole));
+        let lacking = phrases::list(self.gpus.iter().filter(|gpu| kernels.coverage(gpu) != Coverage::Whole));
         let has_any = kernels.has_code() && kernels.has_table();
         let what = for_gpus(&format!("{blas} kernel files"), &lacking);
         if has_any && lacking.is_empty() {

@@ -7,8 +7,9 @@ use super::Policy;
 use crate::binary::format::Format;
 use crate::gpu::kernel_dir::{self, Coverage, KernelDir};
 use crate::gpu::rocm_support::{CodeForm, Loads};
-use crate::gpu::target::{self, Target};
+use crate::gpu::target::Target;
 use crate::release::model::{CodeKind, FileReport, Report, Rule, Traits};
+use crate::support::phrases;
 
 /// Whether it is a kernel file for one architecture, so that its folder answers for the others.
 fn is_loose_kernel(file: &FileReport) -> bool {
@@ -62,7 +63,7 @@ pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
             let has = archs_of(&lacks);
             let cause = match unloadable_cause(gpu, &has, policy) {
                 Some(cause) => cause,
-                None => format!("no code for {gpu}, only for {}", target::list(has)),
+                None => format!("no code for {gpu}, only for {}", phrases::list(has)),
             };
             let remedy = format!("Add {gpu} to GPU_TARGETS or --offload-arch, for every unit.");
             report.violate(Rule::MissingArch, &file.path, format!("{count} of {all} bundles have {cause}. {remedy}"));
@@ -75,7 +76,7 @@ pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
 /// What to say if there is code for the GPU, and the runtime is why it does not count.
 fn unloadable_cause(gpu: &Target, archs: &BTreeSet<&String>, policy: &Policy) -> Option<String> {
     let rocm = policy.rocm?;
-    let usable = target::list(archs.iter().filter(|arch| gpu.can_use(arch)));
+    let usable = phrases::list(archs.iter().filter(|arch| gpu.can_use(arch)));
     let is_served = gpu.is_served_by(archs.iter().copied());
     is_served.then(|| format!("no code that ROCm {rocm} loads on {gpu}: it cannot use that for {usable}"))
 }
@@ -91,17 +92,17 @@ fn check_labels(file: &FileReport, report: &mut Report) {
     if !wrong.is_empty() {
         let count = file.total(|traits| !traits.mislabelled.is_empty()).count;
         let remedy = "Compile it again through hipcc-guard; clang-cl writes such bundles when it is given /Fo.";
-        let message = format!("in {count} of its bundles, {}. {remedy}", target::list(wrong));
+        let message = format!("in {count} of its bundles, {}. {remedy}", phrases::list(wrong));
         report.violate(Rule::MislabelledCode, &file.path, message);
     }
 }
 
 fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report: &mut Report) {
-    let unwanted = target::list(archs.iter().filter(|arch| policy.forbids(arch)));
+    let unwanted = phrases::list(archs.iter().filter(|arch| policy.forbids(arch)));
     if !unwanted.is_empty() {
         let remedy =
             "Take that out of GPU_TARGETS, or drop it with `hipcc-guard shrink --keep-arch` or `gather --arch`.";
-        let wanted = target::list(&policy.only_archs);
+        let wanted = phrases::list(&policy.only_archs);
         let message = format!("it has code for {unwanted}, and only {wanted} may have any. {remedy}");
         report.violate(Rule::UnwantedArch, path, message);
     }
@@ -164,7 +165,7 @@ fn check_folder_serves(
         Loads::Yes => {}
         Loads::Unknown => leave_unknown(folder, gpu, policy, report),
         Loads::No => {
-            let has = if offered.is_empty() { "none".to_owned() } else { target::list(offered) };
+            let has = if offered.is_empty() { "none".to_owned() } else { phrases::list(offered) };
             let cause = unloadable_cause(gpu, opened, policy)
                 .unwrap_or_else(|| format!("no kernel file for {gpu} (it has: {has})"));
             let remedy = "Build them, or for a BLAS library bring them with `hipcc-guard gather --arch` from a ROCm \

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Policy;
 use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
-use crate::gpu::target;
 use crate::release::model::{Report, Rule};
-use crate::release::needers;
 use crate::release::tree::{Kpack, ReleaseTree, TreeFile};
 use crate::support::paths;
+use crate::support::phrases;
 
 /// An archive that a library's search path leads to.
 struct Found<'a> {
@@ -108,14 +107,14 @@ fn violate(cause: &Cause, libraries: &[&str], report: &mut Report) {
         Fault::NotListed => (Rule::MissingKernels, "the files there are from a build without it".to_owned()),
         Fault::NoCodeFor(gpu) => (Rule::MissingArch, format!("some or all of it is not there for {gpu}")),
     };
-    let place = target::list(cause.search_paths);
-    let others = needers::others(libraries);
+    let place = phrases::list(cause.search_paths);
+    let others = phrases::same_goes_for(libraries);
     let remedy = "Bring the archives with `hipcc-guard gather`, and verify the folder that holds both.";
     report.violate(rule, libraries[0], format!("its GPU code is in {place}, and {lack}.{others} {remedy}"));
 }
 
 fn check_unwanted(path: &str, table: &KpackTable, policy: &Policy, report: &mut Report) {
-    let unwanted = target::list(table.archs().into_iter().filter(|arch| policy.forbids(arch)));
+    let unwanted = phrases::list(table.archs().into_iter().filter(|arch| policy.forbids(arch)));
     if !unwanted.is_empty() {
         let remedy = "Remove the archive, or gather with --arch.";
         report.violate(
@@ -140,7 +139,7 @@ fn check_loose_archives(folder: &ReleaseTree, reached_paths: &BTreeSet<&str>, po
     }
     for (home, archs) in archs_by_folder {
         for gpu in policy.archs.iter().filter(|gpu| !gpu.is_served_by(archs.iter().copied())) {
-            let has = target::list(&archs);
+            let has = phrases::list(&archs);
             let message =
                 format!("its kpack archives have no code for {gpu}, only for {has}. Add that GPU's archives.");
             report.violate(Rule::MissingArch, home, message);

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Policy, kpack};
 use crate::binary::imports::Platform;
 use crate::gpu::kernel_dir::Coverage;
-use crate::gpu::target;
 use crate::release::blas::{self, Blas};
 use crate::release::loader::{self, Trouble, Unresolved};
 use crate::release::model::{Report, Rule};
+use crate::release::system_libraries;
 use crate::release::tree::ReleaseTree;
-use crate::release::{needers, system_libraries};
 use crate::support::paths;
+use crate::support::phrases;
 
 pub fn check(folders: &[ReleaseTree], policy: &Policy, report: &mut Report) {
     for folder in &ReleaseTree::releases(folders) {
@@ -46,7 +46,7 @@ fn check_imports(folder: &ReleaseTree, policy: &Policy, report: &mut Report) {
     for links in dead_links.iter().filter(|links| !links.iter().any(is_accounted_for)) {
         let message = format!(
             "this link leads to no file in the release. Put the library in its place.{}",
-            needers::others(links)
+            phrases::same_goes_for(links)
         );
         report.violate(Rule::MissingLibrary, links[0], message);
     }
@@ -70,7 +70,7 @@ fn dead_library_links(folder: &ReleaseTree) -> Vec<Vec<&str>> {
 fn unresolved_library(imports: &[Unresolved], dead_names: &BTreeSet<&str>, report: &mut Report) {
     let first = &imports[0];
     let name = &first.name;
-    let others = needers::others(&imports.iter().map(|import| &import.needer).collect::<Vec<&String>>());
+    let others = phrases::same_goes_for(&imports.iter().map(|import| &import.needer).collect::<Vec<&String>>());
     match first.trouble {
         Trouble::Missing => {
             let state = if dead_names.contains(name.as_str()) {
@@ -98,7 +98,7 @@ fn check_kernels(library: &Blas, policy: &Policy, report: &mut Report) {
     let kernels = &library.kernels;
     let (name, path) = (kernels.library, library.shown_paths[0]);
     // A GPU that has no code either is the concern of `--require-arch`.
-    let lack = match target::list(policy.archs.iter().filter(|gpu| kernels.coverage(gpu) == Coverage::NoTable)) {
+    let lack = match phrases::list(policy.archs.iter().filter(|gpu| kernels.coverage(gpu) == Coverage::NoTable)) {
         _ if !kernels.has_code() => "no kernel files".to_owned(),
         _ if !kernels.has_table() => "no TensileLibrary*.dat to start from".to_owned(),
         gpus if !gpus.is_empty() => format!("no TensileLibrary*.dat for {gpus}"),
@@ -112,7 +112,7 @@ fn check_kernels(library: &Blas, policy: &Policy, report: &mut Report) {
         report.leave_unchecked(path, format!("{cause}; whether {variable} will lead it to {stray} was not checked"));
     } else {
         let remedy = "Bring them with `hipcc-guard gather`; a link out of the release does not count.";
-        let others = needers::others(&library.shown_paths);
+        let others = phrases::same_goes_for(&library.shown_paths);
         report.violate(Rule::MissingKernels, path, format!("{cause}, and fails at its first use.{others} {remedy}"));
     }
 }

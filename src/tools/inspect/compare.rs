@@ -1,0 +1,137 @@
+//! `inspect --against`: the difference from an older file or JSON report.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::release::model::{By, Comparison, Difference, FileReport, Report, SCHEMA, sum_by_name, total};
+use crate::support::text;
+
+/// Whether these first bytes are JSON's, in any encoding that a shell's `>` writes.
+pub fn starts_json(head: &[u8]) -> bool {
+    head.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{')
+}
+
+/// Reads a JSON report, and sums its items as a scan would have.
+pub fn read_report(raw: Vec<u8>) -> Result<Report> {
+    const REMEDY: &str = "expected the output of `hipcc-guard inspect --format json`";
+    let json = text::decode(raw).context(REMEDY)?;
+    let mut report: Report = serde_json::from_slice(&json).context(REMEDY)?;
+    ensure!(
+        report.schema <= SCHEMA,
+        "the report has schema {}, from a later hipcc-guard; upgrade this one",
+        report.schema
+    );
+    for file in &mut report.files {
+        for item in [file.bundles.clone(), file.other_code.clone()].concat() {
+            file.count(&item);
+        }
+    }
+    Ok(report)
+}
+
+/// How `new` differs from `old`, whose path is `against`. It has every kind of row that both have figures for, and a
+/// note for each kind that was `asked` for in vain.
+pub fn compare(old: &Report, new: &Report, against: String, asked: &[By]) -> Comparison {
+    let sum =
+        |name: &str, size: fn(&Report) -> u64| Difference { name: name.to_owned(), old: size(old), new: size(new) };
+    let rows = |by: By| {
+        let is_measured = !asked.is_empty() && by.is_known_in(old);
+        if is_measured { differences(by.sizes(old), by.sizes(new)) } else { Vec::new() }
+    };
+    Comparison {
+        against,
+        totals: vec![
+            sum("file size", |report| total(report.files.iter().map(|file| file.size))),
+            sum("GPU code, stored", |report| report.all_code().stored_size),
+            sum("GPU code, unpacked", |report| report.all_code().unpacked_size),
+        ],
+        files: by_file(old, new),
+        archs: by_arch(old, new),
+        kernels: rows(By::Kernel),
+        templates: rows(By::Template),
+        bundles: rows(By::Bundle),
+        sections: rows(By::Section),
+        notes: notes(old, asked),
+        not_compared: asked.iter().copied().filter(|by| !by.is_known_in(old)).collect(),
+    }
+}
+
+/// What a stored report lacks for the rows that were asked for.
+fn notes(old: &Report, asked: &[By]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for by in asked.iter().filter(|by| !by.is_known_in(old)) {
+        let noun = by.title().to_lowercase();
+        notes.push(format!(
+            "the report has no figures by {noun}, so {noun}s are not compared. \
+            Give the older files themselves, or store their report with `inspect --by {noun} --format json`"
+        ));
+    }
+    // The first release measured no sections, and took a kernel's size from its symbol alone.
+    let first_release = old.files.iter().filter(|file| file.sections.is_none());
+    let sizeless = first_release.flat_map(|file| file.kernels.iter().flatten()).filter(|(_, size)| **size == 0).count();
+    if sizeless > 0 && asked.iter().any(|by| matches!(by, By::Template | By::Kernel)) {
+        notes.push(format!(
+            "the report has no size for its assembly kernels ({sizeless}), so they show as new. \
+            Give the older files themselves, or store their report again"
+        ));
+    }
+    notes
+}
+
+fn by_arch(old: &Report, new: &Report) -> Vec<Difference> {
+    let before = sum_by_name(old.files.iter().map(|file| &file.arch_sizes));
+    // A report that has no such figures is not one that had no such code.
+    if before.is_empty() && old.all_code().count > 0 {
+        return Vec::new();
+    }
+    differences(before, sum_by_name(new.files.iter().map(|file| &file.arch_sizes)))
+}
+
+fn by_file(old: &Report, new: &Report) -> Vec<Difference> {
+    let size = |files: &[&FileReport]| total(files.iter().map(|file| file.size));
+    let pairs = pair_files(old, new);
+    let before = pairs.iter().map(|(name, pair)| (*name, size(&pair.old))).collect();
+    let after = pairs.iter().map(|(name, pair)| (*name, size(&pair.new))).collect();
+    differences(before, after)
+}
+
+/// The files that go by one name in two releases. An archive can hold several members of the same name.
+#[derive(Default)]
+pub struct FilePair<'a> {
+    pub old: Vec<&'a FileReport>,
+    pub new: Vec<&'a FileReport>,
+}
+
+/// Matches the files of two releases. These lie in different folders, so a file's name is what follows the part of
+/// the path that all of its release share. Two single files match whatever their names.
+pub fn pair_files<'a>(old: &'a Report, new: &'a Report) -> BTreeMap<&'a str, FilePair<'a>> {
+    if let ([before], [after]) = (&old.files[..], &new.files[..]) {
+        return [(after.path.as_str(), FilePair { old: vec![before], new: vec![after] })].into();
+    }
+    let mut pairs: BTreeMap<&str, FilePair> = BTreeMap::new();
+    let (old_start, new_start) = (shared_folder_length(old), shared_folder_length(new));
+    for file in &old.files {
+        pairs.entry(&file.path[old_start..]).or_default().old.push(file);
+    }
+    for file in &new.files {
+        pairs.entry(&file.path[new_start..]).or_default().new.push(file);
+    }
+    pairs
+}
+
+fn shared_folder_length(report: &Report) -> usize {
+    let first = report.files.first().map_or("", |file| &file.path);
+    let is_shared = |end: &usize| report.files.iter().all(|file| file.path.starts_with(&first[..*end]));
+    first.rmatch_indices('/').map(|(slash, _)| slash + 1).find(is_shared).unwrap_or(0)
+}
+
+fn differences(old: BTreeMap<&str, u64>, new: BTreeMap<&str, u64>) -> Vec<Difference> {
+    let names = old.keys().chain(new.keys().filter(|name| !old.contains_key(*name)));
+    let size = |sizes: &BTreeMap<&str, u64>, name: &str| sizes.get(name).copied().unwrap_or(0);
+    let all = names.map(|name| Difference { name: (*name).to_owned(), old: size(&old, name), new: size(&new, name) });
+    let mut changed: Vec<Difference> = all.filter(|row| row.old != row.new).collect();
+    changed.sort_by_key(|row| Reverse(row.old.abs_diff(row.new)));
+    changed
+}

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::kernel_names;
 use super::model::{CodeItem, CodeKind, Contents, add_size};
+use super::rollup::Rollup;
 use super::scan::Wanted;
 use crate::binary::elf::anatomy::Anatomy;
 use crate::gpu::bundle::Bundle;
@@ -202,6 +203,5 @@ fn measure(code: &Span, demangled: &mut HashMap<Vec<u8>, String>) -> Result<Cont
 /// The template with the most bytes over all architectures; `None` if there is no kernel.
 pub fn largest_template(archs: &[ArchContents]) -> Option<String> {
     let kernels = archs.iter().flat_map(|arch| &arch.contents.kernels);
-    let templates = kernel_names::sum_by_template(kernels.map(|(name, size)| (name.as_str(), *size)));
-    templates.into_iter().max_by_key(|(_, template)| template.size).map(|(name, _)| name.to_owned())
+    Rollup::by_template(kernels).rows().max_by_key(|(_, template)| template.size).map(|(name, _)| name.to_owned())
 }

@@ -6,8 +6,8 @@ use std::mem;
 use anyhow::{Error, Result};
 
 use super::analysis::Analysis;
-use super::kernel_names;
-use super::model::{CodeKind, FileReport, Message, Traits, add_size, add_sizes, total};
+use super::model::{CodeKind, FileReport, Message, Template, Traits, add_size, add_sizes, total};
+use super::rollup::Rollup;
 use super::scan::Wanted;
 use crate::binary::elf::anatomy::ContentKind;
 use crate::container::walk::Origin;
@@ -138,8 +138,9 @@ fn add_contents(file: &mut FileReport, analysis: &Analysis) {
 
 fn sum_templates(file: &mut FileReport) {
     let Some(kernels) = &file.kernels else { return };
-    let templates = kernel_names::sum_by_template(kernels.iter().map(|(name, size)| (name.as_str(), *size)));
-    file.templates = Some(templates.into_iter().map(|(name, template)| (name.to_owned(), template)).collect());
+    let template = |instances: &Rollup| Template { size: instances.size, instances: instances.children.len() as u64 };
+    let by_template = Rollup::by_template(kernels);
+    file.templates = Some(by_template.rows().map(|(name, instances)| (name.to_owned(), template(instances))).collect());
 }
 
 /// Lets the bare code objects that a file carries as data answer together for their architectures. Each is for one

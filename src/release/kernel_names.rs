@@ -1,8 +1,5 @@
 //! The names of kernels, and the templates that they are instances of.
 
-use std::collections::BTreeMap;
-
-use super::model::Template;
 use crate::support::os;
 
 const ANONYMOUS: &str = "(anonymous namespace)";
@@ -59,15 +56,4 @@ fn tensile_problem_type(name: &str) -> Option<&str> {
     let (problem_type, tuning) = name.split_once("_MT")?;
     let is_tensile = problem_type.contains("Cijk_") && tuning.starts_with(|first: char| first.is_ascii_digit());
     is_tensile.then_some(problem_type)
-}
-
-/// Sums kernels by template. Each kernel that is given counts as one instance.
-pub fn sum_by_template<'a>(kernels: impl IntoIterator<Item = (&'a str, u64)>) -> BTreeMap<&'a str, Template> {
-    let mut templates: BTreeMap<&str, Template> = BTreeMap::new();
-    for (kernel, size) in kernels {
-        let template = templates.entry(template_of(kernel)).or_default();
-        template.size = template.size.saturating_add(size);
-        template.instances += 1;
-    }
-    templates
 }

@@ -7,6 +7,7 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
+use super::rollup::By;
 use crate::binary::format::Format;
 use crate::gpu::bundle::Mislabelled;
 use crate::gpu::bundle::compressed::{BundleVersion, Method};
@@ -240,19 +241,6 @@ pub struct Comparison {
     pub not_compared: Vec<By>,
 }
 
-/// What the rows of a table are.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum By {
-    /// All instances of a kernel template together
-    Template,
-    /// Each kernel, by its demangled name
-    Kernel,
-    /// The GPU code of each source file
-    Bundle,
-    /// Kernels, metadata, symbols, data and debug information
-    Section,
-}
-
 /// One size, before and after.
 #[derive(Debug, Serialize)]
 pub struct Difference {
@@ -341,13 +329,4 @@ pub fn add_sizes(sizes: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>
 /// The sum of some sizes, which stops at the largest number.
 pub fn total(sizes: impl Iterator<Item = u64>) -> u64 {
     sizes.fold(0, u64::saturating_add)
-}
-
-/// The sum for each name over several files' sizes.
-pub fn sum_by_name<'a>(sizes: impl Iterator<Item = &'a BTreeMap<String, u64>>) -> BTreeMap<&'a str, u64> {
-    let mut sums = BTreeMap::new();
-    for (name, size) in sizes.flatten() {
-        add_size(&mut sums, name.as_str(), *size);
-    }
-    sums
 }

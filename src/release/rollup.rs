@@ -1,9 +1,185 @@
-//! The ways to split a report's GPU code into rows. The tables and the comparison both take theirs from here.
+//! Sizes summed by name, as a tree. The tables, the comparison and the page's treemap all take their figures from it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use super::kernel_names;
-use super::model::{By, CodeItem, FileReport, Report, Template, add_size, sum_by_name};
+use super::model::{CodeItem, Difference, FileReport, Report, total};
+use crate::binary::elf::anatomy::ContentKind;
+
+/// Some bytes, and the named parts that they consist of.
+#[derive(Default)]
+pub struct Rollup<'a> {
+    pub size: u64,
+    pub children: BTreeMap<RollupKey<'a>, Rollup<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RollupKey<'a> {
+    pub level: Level,
+    pub name: &'a str,
+}
+
+/// What a part is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    All,
+    File,
+    Architecture,
+    Template,
+    Kernel,
+    /// Bytes that are not one kernel's.
+    Other,
+}
+
+/// What the rows of a table are.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum By {
+    /// All instances of a kernel template together
+    Template,
+    /// Each kernel, by its demangled name
+    Kernel,
+    /// The GPU code of each source file
+    Bundle,
+    /// Kernels, metadata, symbols, data and debug information
+    Section,
+}
+
+/// What a report knows below an architecture.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Its own kernels and sections, as a scan does.
+    ByArchitecture,
+    /// Only the kernels' sums over all of a file's architectures, as a stored report may.
+    ByFile,
+    Nothing,
+}
+
+/// What a release has where it lacks a part.
+pub static ABSENT: Rollup = Rollup { size: 0, children: BTreeMap::new() };
+
+impl<'a> Rollup<'a> {
+    /// One child for each name, with the sum of the sizes that come under it.
+    pub fn of(level: Level, sizes: impl IntoIterator<Item = (&'a String, &'a u64)>) -> Rollup<'a> {
+        let mut rollup = Rollup::default();
+        for (name, size) in sizes {
+            rollup.add(level, name, *size);
+        }
+        rollup
+    }
+
+    /// The rows of a table, over all files. Their size is the stored one for bundles, and otherwise the unpacked one.
+    pub fn by(by: By, report: &'a Report) -> Rollup<'a> {
+        let kernels = report.files.iter().flat_map(|file| file.kernels.iter().flatten());
+        match by {
+            By::Template => Rollup::by_template(kernels),
+            By::Kernel => Rollup::of(Level::Kernel, kernels),
+            By::Section => {
+                Rollup::of(Level::Other, report.files.iter().flat_map(|file| file.sections.iter().flatten()))
+            }
+            By::Bundle => {
+                let mut rollup = Rollup::default();
+                for item in report.files.iter().flat_map(FileReport::items) {
+                    rollup.add(Level::Other, bundle_name(item), item.stored_size);
+                }
+                rollup
+            }
+        }
+    }
+
+    pub fn by_architecture(report: &'a Report) -> Rollup<'a> {
+        Rollup::of(Level::Architecture, report.files.iter().flat_map(|file| &file.arch_sizes))
+    }
+
+    /// Templates, with their instances as children. A kernel that comes several times is one instance.
+    pub fn by_template(kernels: impl IntoIterator<Item = (&'a String, &'a u64)>) -> Rollup<'a> {
+        let mut rollup = Rollup::default();
+        rollup.add_kernels(kernels);
+        rollup
+    }
+
+    /// Adds bytes to a child, which is made if need be, and returns that child. Its own size stays as it is.
+    pub fn add(&mut self, level: Level, name: &'a str, size: u64) -> &mut Rollup<'a> {
+        let child = self.children.entry(RollupKey { level, name }).or_default();
+        child.size = child.size.saturating_add(size);
+        child
+    }
+
+    /// Adds a file's GPU code under this name: its architectures, and below them as much as `detail` says.
+    pub fn add_file(&mut self, name: &'a str, file: &'a FileReport, detail: Detail) {
+        let size = file.total(|_| true).unpacked_size;
+        self.size = self.size.saturating_add(size);
+        let child = self.add(Level::File, name, size);
+        let padding = size.saturating_sub(total(file.arch_sizes.values().copied()));
+        if padding > 0 {
+            child.add(Level::Other, "(tables and padding)", padding);
+        }
+        for (arch, size) in &file.arch_sizes {
+            let child = child.add(Level::Architecture, arch, *size);
+            match (detail, file.arch_contents.get(arch), &file.kernels) {
+                (Detail::ByArchitecture, Some(contents), _) => {
+                    child.add_kernels(&contents.kernels);
+                    for (section, size) in
+                        contents.sections.iter().filter(|(name, _)| *name != ContentKind::Kernels.name())
+                    {
+                        child.add(Level::Other, "(not kernels)", *size).add(Level::Other, section, *size);
+                    }
+                }
+                (Detail::ByFile, _, Some(kernels)) => child.add_kernels(kernels),
+                _ => {}
+            }
+        }
+    }
+
+    fn add_kernels(&mut self, kernels: impl IntoIterator<Item = (&'a String, &'a u64)>) {
+        for (kernel, size) in kernels {
+            self.add(Level::Template, kernel_names::template_of(kernel), *size).add(Level::Kernel, kernel, *size);
+        }
+    }
+
+    /// Its children with their names, in the order of those.
+    pub fn rows(&self) -> impl Iterator<Item = (&'a str, &Rollup<'a>)> {
+        self.children.iter().map(|(key, child)| (key.name, child))
+    }
+}
+
+/// One part in an older and a newer release.
+#[derive(Clone, Copy)]
+pub struct RollupPair<'t, 'a> {
+    pub old: &'t Rollup<'a>,
+    pub new: &'t Rollup<'a>,
+}
+
+impl<'t, 'a> RollupPair<'t, 'a> {
+    /// The same for a child; `None` if neither has it.
+    pub fn child(self, key: RollupKey<'a>) -> Option<RollupPair<'t, 'a>> {
+        match (self.old.children.get(&key), self.new.children.get(&key)) {
+            (None, None) => None,
+            (old, new) => Some(RollupPair { old: old.unwrap_or(&ABSENT), new: new.unwrap_or(&ABSENT) }),
+        }
+    }
+
+    /// The children that only the older release has.
+    pub fn gone(self) -> impl Iterator<Item = RollupKey<'a>> {
+        self.old.children.keys().copied().filter(|key| !self.new.children.contains_key(key))
+    }
+
+    /// The children whose size has changed, the largest change first.
+    pub fn differences(self) -> Vec<Difference> {
+        let added = RollupPair { old: self.new, new: self.old }.gone();
+        let mut changed = Vec::new();
+        for key in self.old.children.keys().copied().chain(added) {
+            if let Some(RollupPair { old, new }) = self.child(key).filter(|child| child.old.size != child.new.size) {
+                changed.push(Difference { name: key.name.to_owned(), old: old.size, new: new.size });
+            }
+        }
+        changed.sort_by_key(|row| Reverse(row.old.abs_diff(row.new)));
+        changed
+    }
+}
 
 impl By {
     /// What one row is, as the title of its column.
@@ -25,27 +201,18 @@ impl By {
         };
         report.files.iter().filter(|file| !file.groups.is_empty()).all(has_figures)
     }
-
-    /// The size of each row, over all files. It is the stored size for bundles, and otherwise the unpacked one.
-    pub fn sizes(self, report: &Report) -> BTreeMap<&str, u64> {
-        match self {
-            By::Template => templates(report).into_iter().map(|(name, template)| (name, template.size)).collect(),
-            By::Kernel => sum_by_name(report.files.iter().filter_map(|file| file.kernels.as_ref())),
-            By::Section => sum_by_name(report.files.iter().filter_map(|file| file.sections.as_ref())),
-            By::Bundle => {
-                let mut sizes = BTreeMap::new();
-                for item in report.files.iter().flat_map(FileReport::items) {
-                    add_size(&mut sizes, bundle_name(item), item.stored_size);
-                }
-                sizes
-            }
-        }
-    }
 }
 
-/// The templates of all files. A kernel that is in several files is one instance.
-pub fn templates(report: &Report) -> BTreeMap<&str, Template> {
-    kernel_names::sum_by_template(By::Kernel.sizes(report))
+impl Detail {
+    pub fn of(report: &Report) -> Detail {
+        if !By::Kernel.is_known_in(report) {
+            Detail::Nothing
+        } else if report.files.iter().any(|file| !file.arch_contents.is_empty()) || report.all_code().count == 0 {
+            Detail::ByArchitecture
+        } else {
+            Detail::ByFile
+        }
+    }
 }
 
 /// A bundle's source where that is known, or else its largest template.

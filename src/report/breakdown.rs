@@ -1,12 +1,12 @@
 //! The tables that split the GPU code: by architecture, template, kernel, bundle or section. Their rows add up.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use super::document::{Cell, Column, Document};
 use super::folded_name;
-use crate::release::model::{By, Report, sum_by_name, total};
-use crate::release::rollup;
+use crate::release::model::{Report, total};
+use crate::release::rollup::{self, By, Rollup};
+use crate::support::paths;
 
 const NOT_KERNELS: &str = "(not kernels; see --by section)";
 
@@ -38,42 +38,42 @@ struct BreakdownRow {
 }
 
 pub fn add_architectures(document: &mut Document, report: &Report, top: usize) {
-    let sizes = sum_by_name(report.files.iter().map(|file| &file.arch_sizes));
-    let table = Breakdown::of_unpacked("Architecture", report, named_parts(sizes));
+    let table = Breakdown::of_unpacked("Architecture", report, rows_of(&Rollup::by_architecture(report)));
     Breakdown { rest_name: "(tables and padding)", ..table }.add_to(document, top);
 }
 
 pub fn add(document: &mut Document, report: &Report, by: By, top: usize) {
     let of_unpacked = |parts| Breakdown::of_unpacked(by.title(), report, parts);
     let table = match by {
-        By::Kernel | By::Section => of_unpacked(named_parts(by.sizes(report))),
-        By::Template => Breakdown { extra: Some(ExtraColumn::Instances), ..of_unpacked(template_parts(report)) },
+        By::Kernel | By::Section => of_unpacked(rows_of(&Rollup::by(by, report))),
+        By::Template => {
+            Breakdown { extra: Some(ExtraColumn::Instances), ..of_unpacked(rows_of(&Rollup::by(by, report))) }
+        }
         By::Bundle => Breakdown {
             size_title: "Stored",
             extra: Some(ExtraColumn::UnpackedSize),
             whole: report.all_code().stored_size,
-            ..of_unpacked(bundle_parts(report))
+            ..of_unpacked(bundle_rows(report))
         },
     };
     table.add_to(document, top);
 }
 
-fn named_parts(sizes: BTreeMap<&str, u64>) -> Vec<BreakdownRow> {
-    sizes.into_iter().map(|(name, size)| BreakdownRow { name: name.to_owned(), size, extra: None }).collect()
+/// The further figure of each row is the number of its own parts, which for a template are its instances.
+fn rows_of(rollup: &Rollup) -> Vec<BreakdownRow> {
+    let row = |(name, part): (&str, &Rollup)| BreakdownRow {
+        name: name.to_owned(),
+        size: part.size,
+        extra: Some(part.children.len() as u64),
+    };
+    rollup.rows().map(row).collect()
 }
 
-fn template_parts(report: &Report) -> Vec<BreakdownRow> {
-    let mut parts = Vec::new();
-    for (name, template) in rollup::templates(report) {
-        parts.push(BreakdownRow { name: name.to_owned(), size: template.size, extra: Some(template.instances) });
-    }
-    parts
-}
-
-fn bundle_parts(report: &Report) -> Vec<BreakdownRow> {
+/// Each bundle has a row of its own, even if another has its name.
+fn bundle_rows(report: &Report) -> Vec<BreakdownRow> {
     let mut parts = Vec::new();
     for file in &report.files {
-        let file_name = file.path.rsplit('/').next().unwrap_or_default();
+        let file_name = paths::name_of(&file.path);
         for item in file.items() {
             let mut name = rollup::bundle_name(item).to_owned();
             if item.source.is_none() && item.largest_template.is_some() {

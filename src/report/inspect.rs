@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use super::document::{Cell, Column, Document, Finding, Label};
 use super::{breakdown, folded_name, with_remarks};
-use crate::release::model::{By, Comparison, Difference, FileReport, Group, Report, Traits, total};
+use crate::release::model::{Comparison, Difference, FileReport, Group, Report, Traits, total};
+use crate::release::rollup::By;
 use crate::repack::forecast::FORECAST_LEVEL;
 use crate::support::phrases::count;
 use crate::support::size::human;

@@ -8,10 +8,11 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
-use self::treemap::{Detail, Treemap};
+use self::treemap::Treemap;
 use super::document::{Document, Finding, Label};
 use super::{html, inspect, verify};
-use crate::release::model::{By, Report};
+use crate::release::model::Report;
+use crate::release::rollup::{By, Detail};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(include_str!("tree.js"), include_str!("layout.js"), include_str!("page.js"));

@@ -1,13 +1,13 @@
 //! The tree that the treemap shows: files, architectures, templates and kernels, each with its change.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::binary::elf::anatomy::ContentKind;
 use crate::release::kernel_names;
-use crate::release::model::{By, FileReport, Report, total};
+use crate::release::model::{Report, total};
+use crate::release::rollup::{ABSENT, Detail, Level, Rollup, RollupKey, RollupPair};
 use crate::report::folded_name;
 use crate::tools::inspect::compare;
 
@@ -39,58 +39,13 @@ struct TreemapNode {
     children: Vec<TreemapNode>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    All,
-    File,
-    Architecture,
-    Template,
-    Kernel,
-    /// Bytes that are not one kernel's.
-    Other,
-}
-
 #[derive(Clone, Copy, Serialize)]
 struct OldAndNew {
     old: u64,
     new: u64,
 }
 
-/// What a report knows below an architecture.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Detail {
-    /// Its own kernels and sections, as a scan does.
-    ByArchitecture,
-    /// Only the kernels' sums over all of a file's architectures, as a stored report may.
-    ByFile,
-    Nothing,
-}
-
-/// The sizes of one release, as a tree.
-#[derive(Default)]
-struct Branch<'a> {
-    size: u64,
-    children: BTreeMap<Key<'a>, Branch<'a>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Key<'a> {
-    level: Level,
-    name: &'a str,
-}
-
-/// What a release has where it lacks a part.
-static ABSENT: Branch = Branch { size: 0, children: BTreeMap::new() };
-
-/// One part in both releases, in the detail that the older one has.
-#[derive(Clone, Copy)]
-struct Compared<'t, 'a> {
-    old: &'t Branch<'a>,
-    new: &'t Branch<'a>,
-}
-
-/// Turns branches into parts.
+/// Turns the parts of a rollup into nodes.
 struct NodeWriter<'a> {
     strings: Vec<Cow<'a, str>>,
     indices: HashMap<Cow<'a, str>, usize>,
@@ -98,22 +53,10 @@ struct NodeWriter<'a> {
     smallest_named: u64,
 }
 
-impl Detail {
-    pub fn of(report: &Report) -> Detail {
-        if !By::Kernel.is_known_in(report) {
-            Detail::Nothing
-        } else if report.files.iter().any(|file| !file.arch_contents.is_empty()) || report.all_code().count == 0 {
-            Detail::ByArchitecture
-        } else {
-            Detail::ByFile
-        }
-    }
-}
-
 impl<'a> Treemap<'a> {
     /// The tree of `new`, with what has changed since `old` and what is gone.
     pub fn of(new: &'a Report, old: Option<&'a Report>) -> Treemap<'a> {
-        let (mut shown, mut before, mut after) = (Branch::default(), Branch::default(), Branch::default());
+        let (mut shown, mut before, mut after) = (Rollup::default(), Rollup::default(), Rollup::default());
         match old {
             None => new.files.iter().for_each(|file| shown.add_file(&file.path, file, Detail::ByArchitecture)),
             Some(old) => {
@@ -129,83 +72,30 @@ impl<'a> Treemap<'a> {
                 }
             }
         }
-        let smallest_named = shown.smallest_named_kernel().max(before.smallest_named_kernel());
+        let smallest_named = smallest_named_kernel(&shown).max(smallest_named_kernel(&before));
         let mut writer = NodeWriter { strings: Vec::new(), indices: HashMap::new(), smallest_named };
-        let compared = old.map(|_| Compared { old: &before, new: &after });
-        let root = writer.part(Key { level: Level::All, name: "All GPU code" }, &shown, compared);
+        let compared = old.map(|_| RollupPair { old: &before, new: &after });
+        let root = writer.node(RollupKey { level: Level::All, name: "All GPU code" }, &shown, compared);
         Treemap { strings: writer.strings, root }
     }
 }
 
-impl<'a> Branch<'a> {
-    /// Adds bytes to a child, which is made if need be, and returns that child.
-    fn add(&mut self, level: Level, name: &'a str, size: u64) -> &mut Branch<'a> {
-        let child = self.children.entry(Key { level, name }).or_default();
-        child.size = child.size.saturating_add(size);
-        child
-    }
-
-    fn add_file(&mut self, name: &'a str, file: &'a FileReport, detail: Detail) {
-        let size = file.total(|_| true).unpacked_size;
-        self.size = self.size.saturating_add(size);
-        let branch = self.add(Level::File, name, size);
-        let padding = size.saturating_sub(total(file.arch_sizes.values().copied()));
-        if padding > 0 {
-            branch.add(Level::Other, "(tables and padding)", padding);
-        }
-        for (arch, size) in &file.arch_sizes {
-            let branch = branch.add(Level::Architecture, arch, *size);
-            match (detail, file.arch_contents.get(arch), &file.kernels) {
-                (Detail::ByArchitecture, Some(contents), _) => {
-                    branch.add_kernels(&contents.kernels);
-                    for (section, size) in
-                        contents.sections.iter().filter(|(name, _)| *name != ContentKind::Kernels.name())
-                    {
-                        branch.add(Level::Other, "(not kernels)", *size).add(Level::Other, section, *size);
-                    }
-                }
-                (Detail::ByFile, _, Some(kernels)) => branch.add_kernels(kernels),
-                _ => {}
-            }
+/// The size from which on there are no more than [`MAX_KERNELS`] kernels.
+fn smallest_named_kernel(root: &Rollup) -> u64 {
+    let mut sizes = Vec::new();
+    let mut pending = vec![root];
+    while let Some(rollup) = pending.pop() {
+        for (key, child) in &rollup.children {
+            if key.level == Level::Kernel { sizes.push(child.size) } else { pending.push(child) }
         }
     }
-
-    fn add_kernels(&mut self, kernels: &'a BTreeMap<String, u64>) {
-        for (kernel, size) in kernels {
-            self.add(Level::Template, kernel_names::template_of(kernel), *size).add(Level::Kernel, kernel, *size);
-        }
-    }
-
-    /// The size from which on there are no more than [`MAX_KERNELS`] kernels.
-    fn smallest_named_kernel(&self) -> u64 {
-        let mut sizes = Vec::new();
-        let mut pending = vec![self];
-        while let Some(branch) = pending.pop() {
-            for (key, child) in &branch.children {
-                if key.level == Level::Kernel { sizes.push(child.size) } else { pending.push(child) }
-            }
-        }
-        sizes.sort_unstable();
-        sizes.iter().rev().nth(MAX_KERNELS).map_or(0, |first_left_out| first_left_out.saturating_add(1))
-    }
+    sizes.sort_unstable();
+    sizes.iter().rev().nth(MAX_KERNELS).map_or(0, |first_left_out| first_left_out.saturating_add(1))
 }
 
-impl<'t, 'a> Compared<'t, 'a> {
-    /// The same for a child; `None` if the older release's detail does not reach it.
-    fn child(self, key: Key<'a>) -> Option<Compared<'t, 'a>> {
-        match (self.old.children.get(&key), self.new.children.get(&key)) {
-            (None, None) => None,
-            (old, new) => Some(Compared { old: old.unwrap_or(&ABSENT), new: new.unwrap_or(&ABSENT) }),
-        }
-    }
-
-    /// The children that only the older release has.
-    fn gone(self) -> impl Iterator<Item = Key<'a>> {
-        self.old.children.keys().copied().filter(|key| !self.new.children.contains_key(key))
-    }
-
-    fn change(self) -> OldAndNew {
-        OldAndNew { old: self.old.size, new: self.new.size }
+impl OldAndNew {
+    fn of(pair: RollupPair) -> OldAndNew {
+        OldAndNew { old: pair.old.size, new: pair.new.size }
     }
 }
 
@@ -217,19 +107,19 @@ impl<'a> NodeWriter<'a> {
         })
     }
 
-    fn part(&mut self, key: Key<'a>, shown: &Branch<'a>, compared: Option<Compared<'_, 'a>>) -> TreemapNode {
+    fn node(&mut self, key: RollupKey<'a>, shown: &Rollup<'a>, compared: Option<RollupPair<'_, 'a>>) -> TreemapNode {
         let mut children = Vec::new();
         let mut small_sizes = Vec::new();
         let mut small_changes = Vec::new();
-        for key in shown.children.keys().copied().chain(compared.into_iter().flat_map(Compared::gone)) {
+        for key in shown.children.keys().copied().chain(compared.into_iter().flat_map(RollupPair::gone)) {
             let child = shown.children.get(&key).unwrap_or(&ABSENT);
             let compared = compared.and_then(|compared| compared.child(key));
             let rank = if child.size > 0 { child.size } else { compared.map_or(0, |compared| compared.old.size) };
             if key.level == Level::Kernel && rank < self.smallest_named {
                 small_sizes.push(child.size);
-                small_changes.extend(compared.map(Compared::change));
+                small_changes.extend(compared.map(OldAndNew::of));
             } else {
-                children.push(self.part(key, child, compared));
+                children.push(self.node(key, child, compared));
             }
         }
         if !small_sizes.is_empty() {
@@ -245,7 +135,7 @@ impl<'a> NodeWriter<'a> {
             parameters: parameters.map(|list| self.index_of(list.into())),
             size: shown.size,
             unnamed: None,
-            change: compared.map(Compared::change),
+            change: compared.map(OldAndNew::of),
             children,
         }
     }

@@ -1,11 +1,11 @@
 //! `inspect --against`: the difference from an older file or JSON report.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::release::model::{By, Comparison, Difference, FileReport, Report, SCHEMA, sum_by_name, total};
+use crate::release::model::{Comparison, Difference, FileReport, Report, SCHEMA, total};
+use crate::release::rollup::{By, Level, Rollup, RollupPair};
 use crate::support::text;
 
 /// Whether these first bytes are JSON's, in any encoding that a shell's `>` writes.
@@ -38,7 +38,11 @@ pub fn compare(old: &Report, new: &Report, against: String, asked: &[By]) -> Com
         |name: &str, size: fn(&Report) -> u64| Difference { name: name.to_owned(), old: size(old), new: size(new) };
     let rows = |by: By| {
         let is_measured = !asked.is_empty() && by.is_known_in(old);
-        if is_measured { differences(by.sizes(old), by.sizes(new)) } else { Vec::new() }
+        if is_measured {
+            RollupPair { old: &Rollup::by(by, old), new: &Rollup::by(by, new) }.differences()
+        } else {
+            Vec::new()
+        }
     };
     Comparison {
         against,
@@ -81,20 +85,21 @@ fn notes(old: &Report, asked: &[By]) -> Vec<String> {
 }
 
 fn by_arch(old: &Report, new: &Report) -> Vec<Difference> {
-    let before = sum_by_name(old.files.iter().map(|file| &file.arch_sizes));
+    let before = Rollup::by_architecture(old);
     // A report that has no such figures is not one that had no such code.
-    if before.is_empty() && old.all_code().count > 0 {
+    if before.children.is_empty() && old.all_code().count > 0 {
         return Vec::new();
     }
-    differences(before, sum_by_name(new.files.iter().map(|file| &file.arch_sizes)))
+    RollupPair { old: &before, new: &Rollup::by_architecture(new) }.differences()
 }
 
 fn by_file(old: &Report, new: &Report) -> Vec<Difference> {
-    let size = |files: &[&FileReport]| total(files.iter().map(|file| file.size));
-    let pairs = pair_files(old, new);
-    let before = pairs.iter().map(|(name, pair)| (*name, size(&pair.old))).collect();
-    let after = pairs.iter().map(|(name, pair)| (*name, size(&pair.new))).collect();
-    differences(before, after)
+    let (mut before, mut after) = (Rollup::default(), Rollup::default());
+    for (name, pair) in pair_files(old, new) {
+        before.add(Level::File, name, total(pair.old.iter().map(|file| file.size)));
+        after.add(Level::File, name, total(pair.new.iter().map(|file| file.size)));
+    }
+    RollupPair { old: &before, new: &after }.differences()
 }
 
 /// The files that go by one name in two releases. An archive can hold several members of the same name.
@@ -125,13 +130,4 @@ fn shared_folder_length(report: &Report) -> usize {
     let first = report.files.first().map_or("", |file| &file.path);
     let is_shared = |end: &usize| report.files.iter().all(|file| file.path.starts_with(&first[..*end]));
     first.rmatch_indices('/').map(|(slash, _)| slash + 1).find(is_shared).unwrap_or(0)
-}
-
-fn differences(old: BTreeMap<&str, u64>, new: BTreeMap<&str, u64>) -> Vec<Difference> {
-    let names = old.keys().chain(new.keys().filter(|name| !old.contains_key(*name)));
-    let size = |sizes: &BTreeMap<&str, u64>, name: &str| sizes.get(name).copied().unwrap_or(0);
-    let all = names.map(|name| Difference { name: (*name).to_owned(), old: size(&old, name), new: size(&new, name) });
-    let mut changed: Vec<Difference> = all.filter(|row| row.old != row.new).collect();
-    changed.sort_by_key(|row| Reverse(row.old.abs_diff(row.new)));
-    changed
 }

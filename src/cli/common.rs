@@ -1,7 +1,5 @@
 //! Arguments and printing that the release tools share.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use clap::ValueEnum;
 
@@ -57,11 +55,6 @@ pub fn print_errors(report: &Report) {
     for error in &report.errors {
         message::error(os::printable(format!("{}: {}", error.path, error.message).as_bytes()));
     }
-}
-
-/// All the paths that were given, as a report names them together.
-pub fn name_all(paths: &[PathBuf]) -> String {
-    paths.iter().map(|path| os::lossless(os::bytes(path))).collect::<Vec<String>>().join(", ")
 }
 
 /// Prints notices on stderr. They hold names from files, so control characters are escaped.

@@ -6,15 +6,10 @@ use anyhow::{Context, Result};
 
 use super::common::{self, Archs};
 use super::status::Status;
-use crate::report::gather::{self, CopyStage};
-use crate::report::text;
+use crate::report::{self, text};
 use crate::support::env::Env;
-use crate::support::refusal::Refusal;
 use crate::support::{atomic, message, os, output};
-use crate::tools::gather::closure::LibrarySearch;
-use crate::tools::gather::copies::{self, Copies, CopyState};
-use crate::tools::gather::index::RocmIndex;
-use crate::tools::gather::kernels;
+use crate::tools::gather::{self, GatherOptions};
 use crate::wrapper::toolchain::rocm;
 
 #[derive(clap::Args)]
@@ -49,25 +44,19 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Status> {
     let destination = args.to.as_deref().unwrap_or_else(|| atomic::folder_of(&args.programs[0]));
     let roots = if args.from.is_empty() { vec![installed_rocm()?] } else { args.from.clone() };
-    let index = RocmIndex::build(&roots, destination)?;
-    let search = LibrarySearch { index: &index, destination, extra_system: &args.system };
-    let closure = search.closure(&args.programs, &args.also)?;
-    let mut copies = copies::plan(&closure, destination)?;
-    kernels::plan(&closure, &index, destination, &Archs::flatten(&args.arch), &mut copies)?;
-    if !args.force {
-        refuse_conflicts(&copies)?;
-    }
-    let progress = if args.dry_run {
-        CopyStage::Planned
-    } else {
-        copies::carry_out(&copies.files)?;
-        CopyStage::Done
+    let options = GatherOptions {
+        roots: &roots,
+        destination,
+        gpus: &Archs::flatten(&args.arch),
+        also: &args.also,
+        extra_system: &args.system,
+        may_replace: args.force,
+        is_dry_run: args.dry_run,
     };
-    common::print_notices(&closure.notices);
-    common::print_notices(&copies.notices);
-    let not_searched = closure.not_searched(destination, &args.system);
-    output::print(text::render(&gather::document(&copies, &not_searched, progress)))?;
-    Ok(if copies.missing.is_empty() { Status::Fine } else { Status::RuleBroken })
+    let gathered = gather::gather(&args.programs, &options)?;
+    common::print_notices(&gathered.copies.notices);
+    output::print(text::render(&report::gather::document(&gathered)))?;
+    Ok(if gathered.copies.missing.is_empty() { Status::Fine } else { Status::RuleBroken })
 }
 
 /// The root that `find-rocm` prints.
@@ -78,15 +67,4 @@ fn installed_rocm() -> Result<PathBuf> {
     let root = search.best().context("no ROCm installation was found; give --from, or set ROCM_PATH")?;
     message::notice(format!("gathering from {}", os::show(&root)));
     Ok(root)
-}
-
-/// Refuses to replace files that differ from ROCm's.
-fn refuse_conflicts(copies: &Copies) -> Result<()> {
-    let conflicts: Vec<String> =
-        copies.files.iter().filter(|copy| copy.state == CopyState::Differs).map(|copy| os::show(&copy.to)).collect();
-    if conflicts.is_empty() {
-        return Ok(());
-    }
-    let cause = "nothing was copied, because these files exist and differ from ROCm's";
-    Err(Refusal(format!("{cause}; remove them, or give --force:\n  {}", conflicts.join("\n  "))).into())
 }

@@ -2,19 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Error, Result, ensure};
 use clap::ArgGroup;
 
 use super::common::{self, Archs};
 use super::status::Status;
-use crate::binary::find;
 use crate::binary::refusals::Signature;
-use crate::container::walk::{WalkEvent, Walker};
 use crate::gpu::bundle::compressed::BundleVersion;
 use crate::gpu::bundle::write::Zstd;
-use crate::gpu::code::Code;
-use crate::gpu::target::{self, Target};
-use crate::gpu::{code_object, kernel_dir};
+use crate::gpu::target::Target;
 use crate::repack::options::{BundleForm, DebugSections, KernelFiles, OldRuntime, ShrinkOptions};
 use crate::report::{self, text};
 use crate::support::phrases;
@@ -73,7 +69,6 @@ pub fn run(args: &Args) -> Result<Status> {
         "--no-compress leaves nothing to do; give --keep-arch or --strip-debug too"
     );
     let keep = Archs::flatten(&args.keep_arch);
-    check_names(&keep, &args.paths)?;
     let destination = match &args.output {
         _ if args.dry_run => Destination::Nowhere,
         Some(output) => Destination::New(output),
@@ -113,37 +108,4 @@ fn options<'a>(args: &Args, keep: &'a [Target]) -> Result<ShrinkOptions<'a>> {
         signature: if args.drop_signature { Signature::Drop } else { Signature::Refuse },
         ..ShrinkOptions::compressing(Zstd { level: args.level.unwrap_or(Zstd::RELEASE_LEVEL), threads })
     })
-}
-
-/// Fails on a name that is neither a known GPU nor in the input. It is probably mistyped, and the code of the GPU
-/// that was meant would be dropped.
-fn check_names(keep: &[Target], paths: &[PathBuf]) -> Result<()> {
-    let is_known = |name: &str| code_object::is_known_processor(name) || target::is_spirv(name);
-    let mut unknown: Vec<&str> = keep.iter().map(|gpu| gpu.processor.as_str()).filter(|name| !is_known(name)).collect();
-    if unknown.is_empty() {
-        return Ok(());
-    }
-    let mut found = |arch: &str| unknown.retain(|name| arch.split(':').next() != Some(name));
-    let mut visit = |event: WalkEvent| {
-        let WalkEvent::File(file) = event else { return };
-        if kernel_dir::blas_folder(&file.path).is_some() {
-            let name = file.path.rsplit('/').next().unwrap_or_default();
-            kernel_dir::archs_in_name(name).iter().for_each(|arch| found(arch));
-        }
-        // A file that cannot be read is reported when it is shrunk.
-        let _ = find::gpu_code(file.format, &file.data, &mut |code| {
-            if let Code::Bundle(bundle) = code {
-                bundle.device_entries().for_each(|entry| found(&entry.arch()));
-            }
-            Ok(())
-        });
-    };
-    let mut walker = Walker::new(&mut visit);
-    paths.iter().for_each(|path| walker.input(path));
-    match unknown.first() {
-        None => Ok(()),
-        Some(name) => {
-            bail!("--keep-arch: {name} is no known GPU, and the input has no code for it; check the spelling")
-        }
-    }
 }

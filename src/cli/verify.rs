@@ -12,10 +12,11 @@ use super::inspect;
 use super::status::Status;
 use crate::gpu::rocm_support::Rocm;
 use crate::release::model::Report;
-use crate::release::scan::{self, Wanted};
+use crate::release::scan::Wanted;
 use crate::report::{self, markdown, text};
 use crate::support::size::{self, Growth};
 use crate::support::{atomic, message, os, output};
+use crate::tools::inspect::compare;
 use crate::tools::verify::{self, GrowthLimit, Policy};
 
 /// GitHub takes a job summary of at most 1 MiB, and a kernel folder has thousands of files.
@@ -71,11 +72,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let items = args.format == ReportFormat::Json || args.report.is_some();
-    let imports = args.libs || args.rocm.is_some() || !args.require_arch.is_empty() || !args.only_arch.is_empty();
-    let totals = items || args.max_total_size.is_some() || args.max_growth.is_some();
     let max_growth = growth_limit(&args)?;
-    let wanted = Wanted { items, totals, deep: args.deep, imports, size_over: args.max_size, ..Wanted::default() };
     let policy = Policy {
         archs: Archs::flatten(&args.require_arch),
         only_archs: Archs::flatten(&args.only_arch),
@@ -87,7 +84,9 @@ pub fn run(args: Args) -> Result<Status> {
         rocm: args.rocm,
         extra_system: args.system,
     };
-    let report = verify::judge(scan::scan(&args.paths, wanted), &policy, &common::name_all(&args.paths));
+    let is_json = args.format == ReportFormat::Json || args.report.is_some();
+    let wanted = Wanted { items: is_json, totals: is_json, deep: args.deep, ..Wanted::default() };
+    let report = verify::verify(&args.paths, &policy, wanted);
     common::print_errors(&report);
     output::print(match args.format {
         ReportFormat::Text => text::render(&report::verify::document(&report, usize::MAX)),
@@ -110,7 +109,7 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn growth_limit(args: &Args) -> Result<Option<GrowthLimit>> {
     let (Some(path), Some(allowed)) = (&args.against, args.max_growth) else { return Ok(None) };
-    let old = inspect::old_report(path, Wanted { totals: true, ..Wanted::default() })?;
+    let old = compare::old_report(path, Wanted { totals: true, ..Wanted::default() })?;
     Ok(Some(GrowthLimit { allowed, against: os::slashed(path), old }))
 }
 

@@ -19,7 +19,7 @@ use crate::container::{ArchiveKind, Integrity, folder};
 use crate::gpu::code::Code;
 use crate::gpu::kernel_dir;
 use crate::support::threads::{self, Threads};
-use crate::support::{os, progress};
+use crate::support::{os, phrases, progress};
 
 /// What a scan finds out beyond the bundles' tables. Each costs time or memory.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,6 +46,8 @@ pub struct Wanted {
 #[derive(Debug, Default)]
 pub struct Scan {
     pub report: Report,
+    /// All the paths that were given, as a message about the whole names them.
+    pub subject: String,
     pub oversized: Vec<Oversized>,
     /// The binaries and links: first those that were named one by one, then those of each folder or archive.
     pub folders: Vec<ReleaseTree>,
@@ -74,7 +76,8 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Scan {
     let is_heavy = wanted.deep || wanted.savings || wanted.kernels;
     let threads = Threads::new(if is_heavy { threads::cores() } else { 1 });
     let bar = progress::bar("reading", None);
-    let mut found = Scan { folders: vec![ReleaseTree::default()], ..Scan::default() };
+    let subject = phrases::list(paths.iter().map(|path| os::lossless(os::bytes(path))));
+    let mut found = Scan { subject, folders: vec![ReleaseTree::default()], ..Scan::default() };
     let mut collector = Collector::new(wanted);
     let produce = |push: &mut dyn FnMut(ScanStep<Code>)| {
         let bitcode_files = BTreeMap::new();

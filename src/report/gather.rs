@@ -6,18 +6,12 @@ use super::document::{Cell, Column, Document, Finding, Label};
 use crate::release::loader::Unresolved;
 use crate::support::os;
 use crate::support::phrases::{self, count};
-use crate::tools::gather::copies::{Copies, CopyState, FileCopy};
+use crate::tools::gather::Gathered;
+use crate::tools::gather::copies::{CopyState, FileCopy};
 
-/// Whether the files have been copied, or are only planned.
-#[derive(Clone, Copy, PartialEq)]
-pub enum CopyStage {
-    Planned,
-    Done,
-}
-
-/// The files that are brought, and whether the folder will work. `not_searched` are the libraries that it
-/// holds where their loader will not look.
-pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: CopyStage) -> Document {
+/// The files that are brought, and whether the folder will work.
+pub fn document(gathered: &Gathered) -> Document {
+    let Gathered { copies, not_searched, is_dry_run } = gathered;
     let mut document = Document::default();
     if copies.files.is_empty() {
         document.paragraph("No library from ROCm was copied.");
@@ -25,7 +19,7 @@ pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: CopyStag
         // Kernel files come by the thousand, so each kernel folder gets one row.
         let groups =
             copies.files.chunk_by(|one, next| one.kernel_folder.is_some() && one.kernel_folder == next.kernel_folder);
-        let rows = groups.map(|group| row(group, progress)).collect();
+        let rows = groups.map(|group| row(group, *is_dry_run)).collect();
         document.table(&[Column::Number("Size"), Column::Text("State"), Column::Text("File")], rows);
     }
     if !copies.missing.is_empty() {
@@ -48,14 +42,14 @@ pub fn document(copies: &Copies, not_searched: &[Unresolved], progress: CopyStag
 }
 
 /// The row for one library, or for the files of one kernel folder.
-fn row(group: &[FileCopy], progress: CopyStage) -> Vec<Cell> {
+fn row(group: &[FileCopy], is_dry_run: bool) -> Vec<Cell> {
     let state = group.iter().map(|copy| copy.state).max().unwrap_or(CopyState::Same);
-    let action = match (state, progress) {
-        (CopyState::Differs, CopyStage::Planned) => "to replace",
-        (CopyState::Differs, CopyStage::Done) => "replaced",
-        (CopyState::Absent, CopyStage::Planned) => "to copy",
-        (CopyState::Absent, CopyStage::Done) => "copied",
-        (CopyState::Same, _) => "up to date",
+    let action = match state {
+        CopyState::Differs if is_dry_run => "to replace",
+        CopyState::Differs => "replaced",
+        CopyState::Absent if is_dry_run => "to copy",
+        CopyState::Absent => "copied",
+        CopyState::Same => "up to date",
     };
     let first = &group[0];
     let name = match (&first.kernel_folder, &first.link_to) {

@@ -1,5 +1,6 @@
 //! The release tools. Each takes options and gives a result, which `report` puts into words.
 
+pub mod extract;
 pub mod gather;
 pub mod inspect;
 pub mod shrink;

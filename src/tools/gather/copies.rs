@@ -74,7 +74,7 @@ impl FileCopy {
 
 /// Decides which libraries to write. It reads both sides, and writes nothing.
 pub fn plan(closure: &Closure, destination: &Path) -> Result<Copies> {
-    let mut copies = Copies::default();
+    let mut copies = Copies { notices: closure.notices.clone(), ..Copies::default() };
     for (name, names) in &closure.missing {
         copies.missing.push(Missing { what: name.clone(), why: format!("needed by {}", phrases::first_few(names)) });
     }

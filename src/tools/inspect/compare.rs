@@ -1,15 +1,41 @@
 //! `inspect --against`: the difference from an older file or JSON report.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use crate::binary::format::{Format, HEAD_SIZE};
+use crate::container;
 use crate::release::model::{Comparison, Difference, FileReport, Report, SCHEMA, total};
 use crate::release::rollup::{By, Level, Rollup, RollupPair};
-use crate::support::text;
+use crate::release::scan::{self, Wanted};
+use crate::support::span::Span;
+use crate::support::{os, text};
+
+/// The report to compare with: a stored one, or else a scan of the older files.
+pub fn old_report(path: &Path, wanted: Wanted) -> Result<Report> {
+    read_or_scan(path, wanted).with_context(|| format!("--against {}", os::show(path)))
+}
+
+fn read_or_scan(path: &Path, wanted: Wanted) -> Result<Report> {
+    if let Ok(data) = Span::open(path)
+        && container::format_of(&data)? == Format::Other
+    {
+        if !starts_json(&data.head(HEAD_SIZE)?) {
+            bail!("it is neither a JSON report nor a kind of file that can hold GPU code");
+        }
+        return read_report(data.to_vec()?);
+    }
+    let report = scan::scan(&[path.to_owned()], wanted).report;
+    match report.errors.first() {
+        Some(error) => bail!("{}: {}", error.path, error.message),
+        None => Ok(report),
+    }
+}
 
 /// Whether these first bytes are JSON's, in any encoding that a shell's `>` writes.
-pub fn starts_json(head: &[u8]) -> bool {
+fn starts_json(head: &[u8]) -> bool {
     head.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{')
 }
 

@@ -1,4 +1,5 @@
-//! Reads files and folders, and stores the results. Each file is wholly old or wholly new at every moment.
+//! `shrink`: surveys the paths, has each file shrunk, and stores the results. Each file is wholly old or wholly new at
+//! every moment.
 
 mod survey;
 
@@ -41,6 +42,7 @@ enum Sink<'a> {
 /// Shrinks all that is under these paths. A file that is refused or unreadable is a failure in the stats, and stays
 /// as it was; if it is the only input, that is the error. With no GPU code to work on, no new file or folder is made.
 pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptions) -> Result<ShrinkSummary> {
+    survey::check_gpu_names(options.keep, paths)?;
     let roots = survey::roots(paths)?;
     let (overview, stats) = survey::survey(&roots, options)?;
     let mut new_folder = None;
@@ -68,7 +70,7 @@ pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptio
         progress: Progress::shown("shrinking", overview.size),
     };
     let mut total = ShrinkSummary { stats, ..ShrinkSummary::default() };
-    let result = worker.all(&roots, &mut total);
+    let result = worker.shrink_all(&roots, &mut total);
     // In place, the folders get their dates back whatever has happened.
     let finished = worker.finish_folders(&mut total.stats);
     result.and(finished)?;
@@ -92,7 +94,7 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    fn all(&self, roots: &[Root], total: &mut ShrinkSummary) -> Result<()> {
+    fn shrink_all(&self, roots: &[Root], total: &mut ShrinkSummary) -> Result<()> {
         if let Sink::Folder(output) = self.sink {
             for folder in &self.overview.folders {
                 let path = folder.on_disk.path_under(output);
@@ -101,7 +103,7 @@ impl Worker<'_> {
         }
         self.threads.for_each(
             survey::under(roots),
-            |entry| self.entry(&entry?),
+            |entry| self.shrink_entry(&entry?),
             |shrunk| {
                 total.size += shrunk.size;
                 total.unpacked = shrunk.unpacked.filter(|_| self.is_one_file);
@@ -110,7 +112,7 @@ impl Worker<'_> {
         )
     }
 
-    fn entry(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
+    fn shrink_entry(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
         let is_follower = self.overview.followers.contains(&entry.on_disk.path);
         let size = if entry.on_disk.metadata.is_file() && !is_follower { entry.on_disk.metadata.len() } else { 0 };
         let progress = self.progress.part(size);
@@ -128,11 +130,11 @@ impl Worker<'_> {
         } else if is_follower {
             Ok(ShrinkSummary::default())
         } else if !entry.on_disk.metadata.is_file() {
-            self.node(entry)
+            self.copy_node(entry)
         } else if let Sink::Folder(output) = self.sink {
-            self.copy_into(output, entry, &progress)
+            self.shrink_into(output, entry, &progress)
         } else {
-            match self.file(entry, &progress) {
+            match self.shrink_and_store(entry, &progress) {
                 Err(error) if !self.is_one_file => Ok(ShrinkSummary {
                     size: SizeChange::unchanged(size),
                     unpacked: None,
@@ -143,7 +145,13 @@ impl Worker<'_> {
         }
     }
 
-    fn shrunk(&self, entry: &InputEntry, original: &Original, input: InputFile, progress: &Progress) -> Result<Shrunk> {
+    fn shrink_content(
+        &self,
+        entry: &InputEntry,
+        original: &Original,
+        input: InputFile,
+        progress: &Progress,
+    ) -> Result<Shrunk> {
         let input = InputFile { role: self.overview.role(entry), ..self.overview.roles.place(&entry.key, input) };
         let near = match self.sink {
             Sink::File(output) => output.to_owned(),
@@ -154,9 +162,9 @@ impl Worker<'_> {
     }
 
     /// Shrinks a file in place, to a new file, or to nowhere.
-    fn file(&self, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
+    fn shrink_and_store(&self, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.on_disk.path, &entry.shown)?;
-        let outcome = self.shrunk(entry, &original, input, progress)?;
+        let outcome = self.shrink_content(entry, &original, input, progress)?;
         let new = outcome.data.clone();
         let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
         match (self.sink, new) {
@@ -176,7 +184,7 @@ impl Worker<'_> {
                 // Windows does not replace a file that is open.
                 drop(new);
                 replacement.commit(None)?;
-                self.keep_folder_date(entry);
+                self.restore_folder_mtime(entry);
                 let linked = self.link_other_names(entry, &|name| name.on_disk.path.clone())?;
                 if attributes::link_count(&original.metadata) > linked + 1 {
                     let text = "a hard link to it from elsewhere still has the old content";
@@ -189,9 +197,9 @@ impl Worker<'_> {
     }
 
     /// Writes a file into the new folder: shrunk, or else as it was.
-    fn copy_into(&self, folder: &Path, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
+    fn shrink_into(&self, folder: &Path, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.on_disk.path, &entry.shown)?;
-        let outcome = self.shrunk(entry, &original, input, progress);
+        let outcome = self.shrink_content(entry, &original, input, progress);
         let outcome = outcome.unwrap_or_else(|error| Shrunk::unchanged(ShrinkStats::of_failure(error)));
         let place = |name: &InputEntry| name.on_disk.path_under(folder);
         let output = AtomicFile::replacing(&place(entry))?;
@@ -211,13 +219,13 @@ impl Worker<'_> {
         let names = self.overview.other_names.get(&entry.on_disk.path).map_or(&[][..], Vec::as_slice);
         for name in names {
             atomic::hard_link(&place(entry), &place(name))?;
-            self.keep_folder_date(name);
+            self.restore_folder_mtime(name);
         }
         Ok(names.len() as u64)
     }
 
     /// Copies a link, pipe or device into the new folder.
-    fn node(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
+    fn copy_node(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
         let mut shrunk = ShrinkSummary::default();
         if let Sink::Folder(output) = self.sink {
             let path = entry.on_disk.path_under(output);
@@ -245,7 +253,7 @@ impl Worker<'_> {
                 Err(error).with_context(|| atomic::cannot_write(&path))
             }
             _ => {
-                self.keep_folder_date(entry);
+                self.restore_folder_mtime(entry);
                 Ok(())
             }
         }
@@ -253,7 +261,7 @@ impl Worker<'_> {
 
     /// In place, gives the folder of a changed entry its date back at once, since a second run after a kill would not
     /// know it. [`Worker::finish_folders`] reports where that fails.
-    fn keep_folder_date(&self, entry: &InputEntry) {
+    fn restore_folder_mtime(&self, entry: &InputEntry) {
         if let (Sink::InPlace, Some(folder)) = (self.sink, self.overview.folder_of(entry)) {
             let _ = attributes::copy_date(&folder.on_disk.metadata, &folder.on_disk.path);
         }

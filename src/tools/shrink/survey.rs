@@ -4,16 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use crate::binary::find;
 use crate::container::folder::{self, FileId, FolderEntry};
 use crate::container::roles::{RoleSurvey, Roles, SurveyedName};
-use crate::gpu::kernel_dir;
+use crate::container::walk::{WalkEvent, Walker};
+use crate::gpu::code::Code;
+use crate::gpu::target::{self, Target};
+use crate::gpu::{code_object, kernel_dir};
 use crate::repack::Role;
 use crate::repack::options::ShrinkOptions;
 use crate::repack::stats::ShrinkStats;
-use crate::support::os;
 use crate::support::span::Span;
+use crate::support::{os, paths};
 
 /// How many of a root's own last parts can belong to a kernel folder's path, as in `rocblas/2.47.0/library/gfx942`.
 const TELLING_PARTS: usize = 4;
@@ -144,5 +148,37 @@ impl Overview<'_> {
         self.followers.extend(others.iter().map(|name| name.on_disk.path.clone()));
         others.retain(|name| !self.role(name).is_dropped(options));
         self.other_names.insert(names.remove(0).on_disk.path, others);
+    }
+}
+
+/// Fails on a name that is neither a known GPU nor in the input. It is probably a typo, and the code of the GPU
+/// that was meant would be dropped.
+pub fn check_gpu_names(keep: &[Target], paths: &[PathBuf]) -> Result<()> {
+    let is_known = |name: &str| code_object::is_known_processor(name) || target::is_spirv(name);
+    let mut unknown: Vec<&str> = keep.iter().map(|gpu| gpu.processor.as_str()).filter(|name| !is_known(name)).collect();
+    if unknown.is_empty() {
+        return Ok(());
+    }
+    let mut found = |arch: &str| unknown.retain(|name| target::processor_of(arch) != *name);
+    let mut visit = |event: WalkEvent| {
+        let WalkEvent::File(file) = event else { return };
+        if kernel_dir::blas_folder(&file.path).is_some() {
+            kernel_dir::archs_in_name(paths::name_of(&file.path)).iter().for_each(|arch| found(arch));
+        }
+        // A file that cannot be read is reported when it is shrunk.
+        let _ = find::gpu_code(file.format, &file.data, &mut |code| {
+            if let Code::Bundle(bundle) = code {
+                bundle.device_entries().for_each(|entry| found(&entry.arch()));
+            }
+            Ok(())
+        });
+    };
+    let mut walker = Walker::new(&mut visit);
+    paths.iter().for_each(|path| walker.input(path));
+    match unknown.first() {
+        None => Ok(()),
+        Some(name) => {
+            bail!("--keep-arch: {name} is no known GPU, and the input has no code for it; check the spelling")
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! The release gate's rules. They are pure: a scan and a policy go in, and a report comes out.
+//! `verify`: scans a release, and holds it to the rules. The rules are pure: a scan and a policy go in, and a report
+//! comes out.
 
 mod archs;
 mod compression;
@@ -9,12 +10,16 @@ mod rocm;
 
 use std::collections::HashSet;
 use std::mem;
+use std::path::PathBuf;
 
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::Target;
 use crate::release::model::{Report, Rule};
-use crate::release::scan::Scan;
+use crate::release::scan::{self, Scan, Wanted};
 use crate::support::size::Growth;
+
+const UNMAPPED_HEADERS: &str = "its program headers (PT_PHDR) lie in no loaded segment, so loading it crashes. \
+    patchelf 0.18 can leave a file so; patch the original with another version, or link it with the right search path.";
 
 /// What the user requires of a release, beyond that its GPU code is compressed.
 #[derive(Debug, Default)]
@@ -54,11 +59,20 @@ impl Policy {
     }
 }
 
-const UNMAPPED_HEADERS: &str = "its program headers (PT_PHDR) lie in no loaded segment, so loading it crashes. \
-    patchelf 0.18 can leave a file so; patch the original with another version, or link it with the right search path.";
+/// Reads as much of the paths as the policy needs, and whatever else is `wanted`, and judges them.
+pub fn verify(paths: &[PathBuf], policy: &Policy, wanted: Wanted) -> Report {
+    let wanted = Wanted {
+        imports: policy.libs || policy.rocm.is_some() || !policy.archs.is_empty() || !policy.only_archs.is_empty(),
+        totals: wanted.totals || policy.max_total_size.is_some() || policy.max_growth.is_some(),
+        size_over: policy.max_size,
+        ..wanted
+    };
+    judge(scan::scan(paths, wanted), policy)
+}
 
-/// The scan's report with the violations added. `inputs` names all paths, for a rule about the whole.
-pub fn judge(scan: Scan, policy: &Policy, inputs: &str) -> Report {
+/// The scan's report with the violations added.
+pub fn judge(scan: Scan, policy: &Policy) -> Report {
+    let inputs = &scan.subject;
     let mut report = scan.report;
     let files = mem::take(&mut report.files);
     for file in &files {

@@ -105,11 +105,3 @@ fn ten_split_units_gain_an_arch_by_compiling_only_that_and_have_the_code_of_whol
         assert_eq!(dir.loads_all_kernels(gpu, "split.so"), dir.loads_all_kernels(gpu, "whole.so"), "{gpu}");
     }
 }
-
-#[test]
-fn the_farm_workflow_passes_actionlint() {
-    need!("recent/bin/actionlint", "shellcheck", "git");
-    let dir = Dir::new();
-    dir.ok("git init -q; install -D {$REPO,.github/actions/hipcc-guard}/action.yml");
-    dir.quiet("install -D {$REPO/examples,.github/workflows}/farm.yml; $T/recent/bin/actionlint");
-}

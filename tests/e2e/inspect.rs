@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{Dir, bundles};
+use crate::verify::mixed;
 
 const LAUNCH: &str = r#"
 struct dim3 { unsigned x, y, z; };
@@ -173,4 +174,36 @@ fn would_save_is_what_shrink_then_saves() {
         assert_eq!(before["files"][0]["kernels"], kernels, "{name}");
     }
     dir.says("hipcc-guard inspect best.o", 0, &["compressed already", "shrink --dry-run"]);
+}
+
+#[test]
+fn inspect_shows_kernels_and_compares() {
+    need!("clang++-22");
+    let dir = mixed();
+    dir.says(
+        "hipcc-guard inspect mixed.so b.o --by kernel",
+        0,
+        &["█", "gfx90a", "b(int*)", "Compression would save", "2.15 GB", "Total"],
+    );
+    dir.says("hipcc-guard inspect k.hip", 0, &["No GPU code"]);
+    dir.ok("hipcc-guard inspect a.o --by kernel --format json >old.json; iconv -t UTF-16 old.json >old16.json");
+    for old in ["a.o", "old.json", "old16.json"] {
+        let report: Value = serde_json::from_str(
+            &dir.ok(&format!("hipcc-guard inspect b.o --by kernel --against {old} --format json")),
+        )
+        .unwrap();
+        let comparison = &report["comparison"];
+        assert_eq!(
+            comparison["files"],
+            json!([{"name": "b.o", "old": dir.bytes("a.o").len(), "new": dir.bytes("b.o").len()}])
+        );
+        assert_eq!(comparison["kernels"].as_array().unwrap().len(), 2);
+    }
+    dir.write(
+        "least.json",
+        r#"{"schema": 1, "files": [{"path": "x", "size": 5, "bundles": [{"compressed": false, "stored_size": 3}]}]}"#,
+    );
+    dir.says("hipcc-guard inspect b.o --against least.json --format markdown", 0, &["| 3 B |"]);
+    dir.says("hipcc-guard inspect b.o --against k.hip", 2, &["neither a JSON report"]);
+    dir.quiet("hipcc-guard inspect mixed.so --format json | true");
 }

@@ -1,39 +1,8 @@
-//! The demo, the recipes, the GitHub Action and the ways to install.
+//! The ways to install the programs, and what comes with them.
 
-use serde_json::json;
-
+use crate::action::STEPS;
+use crate::recipes::pip_recipe;
 use crate::support::{Dir, each};
-
-const STEPS: &str = "$T/python/bin/python $REPO/tests/e2e/steps.py";
-
-#[test]
-fn the_demo_shows_both_failures_mended() {
-    need!("clang++-22", "cmake", "make");
-    let shown = ["GPU code, stored", "Passed.", "bare:    scale.hsaco is STALE", "guarded: scale.hsaco was rebuilt"];
-    Dir::new().says("HIPCC_GUARD_EXECUTABLE=$BIN/hipcc-guard $REPO/scripts/demo", 0, &shown);
-}
-
-#[test]
-fn the_makefile_recipe_works() {
-    need!("clang++-22", "make");
-    let dir = Dir::new();
-    dir.ok("cp -r $REPO/examples .; cd examples/recipes/make; make HIPCXX=hip-guard; make -q; hipcc-guard verify scale.hsaco");
-    dir.says("sleep 0.02; touch examples/kernels/factor.h; make -qC examples/recipes/make", 1, &[]);
-}
-
-/// Also what an installed guard has to be able to do.
-fn pip_recipe(dir: &Dir) {
-    dir.ok("rm -rf site examples; cp -r $REPO/examples .; export ROCM_PATH=$T/rocm
-        CMAKE_ARGS=\"-DCMAKE_HIP_ARCHITECTURES=gfx1100 -DCMAKE_TOOLCHAIN_FILE=$(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake\" \
-        $T/python/bin/pip install -q --no-index --no-build-isolation --target site examples/recipes/pip");
-    assert_eq!(dir.versions("site"), [2]);
-}
-
-#[test]
-fn the_pip_recipe_works() {
-    need!("clang++-22", "cmake", "rocm/bin", "python/bin/pip");
-    pip_recipe(&Dir::new());
-}
 
 #[test]
 fn there_are_completions_and_a_man_page() {
@@ -43,76 +12,6 @@ fn there_are_completions_and_a_man_page() {
     dir.says("hipcc-guard man", 0, &[".TH hipcc-guard 1", ".SH SHRINK", r"keep\-arch", r"\-\-guard\-level"]);
     dir.says("hipcc-guard", 2, &["Usage:"]);
     dir.says("cat $(hipcc-guard cmake-dir)/HipccGuardConfigVersion.cmake", 0, &[env!("CARGO_PKG_VERSION")]);
-}
-
-/// A repository with the action in it.
-fn repository() -> Dir {
-    let dir = Dir::new();
-    dir.ok("git init -q; mkdir -p .github/{workflows,actions/hipcc-guard}; cp $REPO/action.yml .github/actions/hipcc-guard; cp $REPO/examples/nightly.yml .github/workflows");
-    dir
-}
-
-#[test]
-fn the_action_annotates_and_takes_its_inputs_as_data() {
-    need!("clang++-22", "python/bin/python", "shellcheck", "git");
-    let dir = repository();
-    dir.ok("hipcc-guard $CC22 $F -c k.hip -o 'good $(touch run) 1.o'; $CC22 $F -c k.hip -o ./-100%.o");
-    let gate = |inputs: serde_json::Value| {
-        dir.write(
-            "gate.yml",
-            json!({"jobs": {"gate": {"steps": [{"uses": "./.github/actions/hipcc-guard", "with": inputs}]}}})
-                .to_string(),
-        );
-        format!("GITHUB_STEP_SUMMARY=summary {STEPS} gate.yml gate {{}}")
-    };
-    dir.says(
-        &gate(
-            json!({"paths": "good $(touch run) 1.o\r\n\n good*.o\n", "require-arch": "gfx90a;gfx1100", "deep": true}),
-        ),
-        0,
-        &["Passed."],
-    );
-    dir.says(
-        &gate(json!({"paths": "-100%.o", "max-size": "1kB"})),
-        1,
-        &["::error title=uncompressed-bundle::-100%25.o: ", "::error title=max-size::"],
-    );
-    let limits = json!({"paths": "good*\nk.lz4", "only-arch": "gfx110X", "max-total-size": "1kB", "strict": true,
-        "against": "k.lz4", "max-growth": "5%"});
-    dir.write("k.lz4", b"\x04\x22\x4D\x18");
-    dir.says(&gate(limits), 1, &["=unwanted-arch::", "=max-total-size::", "=max-growth::", "=not-checked::k.lz4"]);
-    dir.says(&gate(json!({"paths": "good*\nnone*`touch run`"})), 2, &["::error title=unreadable::none*"]);
-    dir.says(&gate(json!({"paths": "good*", "rocm": "6; touch run"})), 2, &["expected a ROCm version"]);
-    assert!(
-        !dir.has("run")
-            && dir.text("summary").contains("verify: passed")
-            && dir.text("summary").contains("verify: failed")
-    );
-}
-
-#[test]
-fn the_nightly_workflow_passes_actionlint_and_its_steps_run() {
-    need!("clang++-22", "python/bin/python", "recent/bin/actionlint", "rocm/bin", "shellcheck", "git", "curl");
-    let dir = repository();
-    dir.quiet("$T/recent/bin/actionlint");
-    dir.write("server.hip", "#include <hip/hip_runtime.h>\n#include <stdio.h>\n__global__ void k() {}\nint main() { int v; hipRuntimeGetVersion(&v); printf(\"runtime %d\", v); }");
-    dir.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.21)\nset(CMAKE_HIP_ARCHITECTURES ${GPU_TARGETS})\nproject(llama HIP)\nset(CMAKE_RUNTIME_OUTPUT_DIRECTORY bin)\nadd_executable(llama-server server.hip)\n");
-    dir.ok("mkdir root; ln -s $T/rocm/* root; tar -czf rocm-linux-gfx110X.tgz -C root .; rm -r root");
-    let context = json!({
-        "matrix.platform.name": "linux", "matrix.platform.suffix": "", "matrix.gpu.family": "gfx110X", "matrix.gpu.archs": "gfx1100;gfx1101",
-        "vars.ROCM_URL": format!("file://{}", dir.path("rocm-PLATFORM-FAMILY.tgz").display()), "github.token": "none",
-    });
-    dir.says(
-        &format!("{STEPS} .github/workflows/nightly.yml build '{context}'"),
-        0,
-        &["will find its libraries", "Passed.", "runtime 603"],
-    );
-    dir.script("bin/gh", "echo \"$*\"");
-    dir.says(
-        &format!("PATH=$PWD/bin:$PATH GITHUB_RUN_ID=7 {STEPS} .github/workflows/nightly.yml alert '{context}'"),
-        0,
-        &["issue create", "/runs/7"],
-    );
 }
 
 /// After `pip install` into the environment `root`, from the wheel in `dist`.

@@ -145,3 +145,26 @@ fn inspect_forecasts_kernel_files_and_verify_judges_them_alike_once_shrunk() {
         }
     }
 }
+
+#[test]
+fn a_shrunk_wheel_has_a_true_record_and_installs() {
+    need!("clang++-22", "zip", "python/bin/pip");
+    let dir = Dir::new();
+    dir.write("w/demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
+        .write("w/demo/__init__.py", "");
+    dir.write("w/demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n");
+    dir.write(
+        "w/demo-1.dist-info/RECORD",
+        "demo/__init__.py,,\r\n\"demo/a,b.so\",sha256=old,1\r\ndemo-1.dist-info/RECORD,,\r\n",
+    );
+    dir.ok("$CC22 $F -c k.hip; cc -shared k.o -o w/demo/a,b.so; ln -s a,b.so w/demo/link; cd w; zip -qry ../demo-1-py3-none-any.whl .");
+    let modes = "unzip -Z *.whl | awk '/^[-dl]r/ { print $1, $7, $8, $9 }'";
+    let before = dir.ok(modes);
+    dir.ok("hipcc-guard shrink *.whl --in-place; hipcc-guard shrink *.whl -o again; cmp again *.whl; $T/python/bin/pip install -q --no-index --target site *.whl");
+    let hash = dir.ok(
+        "sha256sum site/demo/a,b.so | cut -c1-64 | tr a-f A-F | basenc -d --base16 | basenc --base64url | tr -d '=\n'",
+    );
+    let row = format!("\r\n\"demo/a,b.so\",sha256={hash},{}\r\n", dir.bytes("site/demo/a,b.so").len());
+    assert!(dir.ok("unzip -p *.whl '*/RECORD'").contains(&row));
+    assert_eq!((dir.versions("site"), dir.ok(modes)), (vec![2], before));
+}

@@ -1,11 +1,13 @@
+//! What `verify` finds in each kind of file, and how it reports that.
+
 use serde_json::{Value, json};
 
 use crate::support::{Dir, bundles, rules};
 
-const HSACO: &str = "$CC22 -nogpuinc -nogpulib --cuda-device-only k.hip";
+pub const HSACO: &str = "$CC22 -nogpuinc -nogpulib --cuda-device-only k.hip";
 
 /// `mixed.so` has a plain bundle, and one of each of versions 2 and 3.
-fn mixed() -> Dir {
+pub fn mixed() -> Dir {
     let dir = Dir::new();
     dir.ok("$CC22 $F -DNAME=a -c k.hip -o a.o; hipcc-guard $CC22 $F -DNAME=b -c k.hip -o b.o; $CC22 $F --offload-compress -DNAME=c -c k.hip -o c.o");
     dir.ok("cc -shared a.o b.o c.o -o mixed.so");
@@ -95,100 +97,6 @@ fn what_is_no_bundle_is_reported_as_what_it_is() {
     assert_eq!(dir.report("bare")["files"][0]["other_code"][0]["archs"], json!(["gfx90a:xnack+"]));
     dir.says("hipcc-guard verify bare missing", 2, &["missing: No such file"]);
     dir.says("mkdir d; cp bare d; ln -s gone d/link; hipcc-guard verify d", 2, &["leads nowhere"]);
-}
-
-#[test]
-fn architectures_are_required_of_every_bundle_and_kernel_folder() {
-    need!("clang++-22");
-    let dir = Dir::new();
-    let build = |archs: &str, name: &str| {
-        _ = dir.ok(&format!("mkdir -p $(dirname {name}); hipcc-guard {HSACO} --offload-arch={archs} -o {name}"))
-    };
-    build("gfx90a:xnack+,gfx11-generic", "r/one");
-    build("gfx90a,gfx1151", "r/two");
-    let missing = |archs: &str| {
-        dir.report(&format!("r --require-arch '{archs}'"))["violations"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|v| v["path"].as_str().unwrap().to_owned())
-            .collect::<Vec<_>>()
-    };
-    assert!(missing("GFX1151; gfx90a:xnack+").is_empty());
-    assert_eq!(missing("gfx90a gfx1100"), ["r/one", "r/two"]);
-    build("gfx1151", "r/rocblas/library/TensileLibrary_gfx1151.co");
-    build("gfx90a --no-gpu-bundle-output", "r/rocblas/library/Kernels.so-000-gfx90a.hsaco");
-    build("gfx1151", "r/hipblaslt/library/gfx1151/a.co");
-    assert_eq!(missing("gfx1151,gfx90a:xnack+"), ["r/hipblaslt/library"]);
-    dir.says("hipcc-guard verify r --require-arch sm_80", 2, &["no GPU architecture"]);
-}
-
-#[test]
-fn size_runtime_and_hash_rules_hold() {
-    need!("clang++-22");
-    let dir = mixed();
-    let broken = |arguments: &str| rules(&dir.report(arguments)).join(" ");
-    let size = dir.bytes("b.o").len();
-    assert_eq!(
-        [broken(&format!("b.o --max-size {size}")), broken(&format!("b.o --max-size {}", size - 1))],
-        ["", "max-size"]
-    );
-    assert_eq!(["6.1", "6.2"].map(|rocm| broken(&format!("b.o --rocm {rocm}"))), ["unloadable-bundle", ""]);
-    assert_eq!(["6.3", "7.0"].map(|rocm| broken(&format!("c.o --rocm {rocm}"))), ["unloadable-bundle", ""]);
-    assert_eq!(["6.2", "6.3"].map(|rocm| broken(&format!("b.o --deep --rocm {rocm}"))), ["unloadable-code-object", ""]);
-    dir.says("hipcc-guard verify c.o --rocm 6.4", 0, &["not known"]);
-    let (mut bytes, offset) =
-        (dir.bytes("b.o"), dir.report("b.o")["files"][0]["bundles"][0]["offset"].as_u64().unwrap());
-    bytes[offset as usize + 16] ^= 1;
-    dir.write("b.o", bytes);
-    assert_eq!([broken("b.o"), broken("b.o --deep")], ["", "corrupt-bundle"]);
-}
-
-#[test]
-fn inspect_shows_kernels_and_compares() {
-    need!("clang++-22");
-    let dir = mixed();
-    dir.says(
-        "hipcc-guard inspect mixed.so b.o --by kernel",
-        0,
-        &["█", "gfx90a", "b(int*)", "Compression would save", "2.15 GB", "Total"],
-    );
-    dir.says("hipcc-guard inspect k.hip", 0, &["No GPU code"]);
-    dir.ok("hipcc-guard inspect a.o --by kernel --format json >old.json; iconv -t UTF-16 old.json >old16.json");
-    for old in ["a.o", "old.json", "old16.json"] {
-        let report: Value = serde_json::from_str(
-            &dir.ok(&format!("hipcc-guard inspect b.o --by kernel --against {old} --format json")),
-        )
-        .unwrap();
-        let comparison = &report["comparison"];
-        assert_eq!(
-            comparison["files"],
-            json!([{"name": "b.o", "old": dir.bytes("a.o").len(), "new": dir.bytes("b.o").len()}])
-        );
-        assert_eq!(comparison["kernels"].as_array().unwrap().len(), 2);
-    }
-    dir.write(
-        "least.json",
-        r#"{"schema": 1, "files": [{"path": "x", "size": 5, "bundles": [{"compressed": false, "stored_size": 3}]}]}"#,
-    );
-    dir.says("hipcc-guard inspect b.o --against least.json --format markdown", 0, &["| 3 B |"]);
-    dir.says("hipcc-guard inspect b.o --against k.hip", 2, &["neither a JSON report"]);
-    dir.quiet("hipcc-guard inspect mixed.so --format json | true");
-}
-
-#[test]
-fn extract_matches_the_bundler_and_stays_in_its_folder() {
-    need!("clang++-22", "clang-offload-bundler-22");
-    let dir = Dir::new();
-    dir.ok("hipcc-guard $CC22 $F --cuda-device-only k.hip -o k.co; mkdir out; echo safe >victim; ln -s ../victim out/k.co.0.gfx90a.hsaco");
-    dir.ok("clang-offload-bundler-22 --unbundle --type=o --targets=hipv4-amdgcn-amd-amdhsa--gfx90a --input=k.co --output=expected");
-    assert_eq!(
-        dir.ok("hipcc-guard extract k.co -o out --arch gfx90a; cmp expected out/*; cat victim"),
-        "out/k.co.0.gfx90a.hsaco\nsafe\n"
-    );
-    dir.says("hipcc-guard extract k.co -o out --arch gfx942", 1, &["no code object for gfx942"]);
-    dir.ok("$CC22 $F --cuda-device-only k.hip -o k.co; sed -i '0,/--gfx1100/s,--gfx1100,--/../../,' k.co; hipcc-guard extract k.co -o deep/er");
-    assert_eq!(dir.ok("find deep -type f -path 'deep/er/*' | wc -l; find deep -type f | wc -l"), "2\n2\n");
 }
 
 #[test]

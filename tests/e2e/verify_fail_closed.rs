@@ -1,11 +1,11 @@
-//! Every input is read or named as not checked, and the limits that a release is published under.
+//! `verify` reads every input, or names it as not checked.
 
 use serde_json::json;
 
 use crate::support::{Dir, rules};
 
 /// `good.so` is compressed. `plain.so` is not, and has holes.
-fn libraries() -> Dir {
+pub fn libraries() -> Dir {
     let dir = Dir::new();
     dir.ok(
         "$CC22 $F -c k.hip; cc -shared -Wl,-z,max-page-size=65536 k.o -o full.so; cp --sparse=always full.so plain.so",
@@ -147,31 +147,4 @@ fn a_report_goes_into_a_pipe_or_a_link_to_stdout() {
     let dir = libraries();
     dir.ok("mkfifo pipe; timeout 60 cat pipe >got & hipcc-guard verify good.so --report pipe; wait; test -p pipe; grep schema got");
     dir.ok("ln -s /dev/stdout link; hipcc-guard verify good.so --report link >out; test -L link; grep schema out; grep Passed out");
-}
-
-#[test]
-fn totals_and_their_growth_are_limited_to_the_byte() {
-    need!("clang++-22");
-    let dir = libraries();
-    dir.ok("mkdir old; cp good.so old; truncate -s $((100000 - $(stat -c%s good.so))) old/data; cp -r old new");
-    dir.ok("truncate -s 5000 new/more; ln new/more new/hard; ln -s more new/soft; tar czf new.tgz new");
-    dir.ok("hipcc-guard inspect old --format json >old.json");
-    for (arguments, broken) in [
-        ("new old --max-total-size 105000", &[][..]),
-        ("new old --max-total-size 104999", &["max-total-size"]),
-        ("new.tgz --max-total-size $(stat -c%s new.tgz)", &[]),
-        ("new --against old --max-growth 5%", &[]),
-        ("new --against old.json --max-growth 5kB", &[]),
-        ("new --against old --max-growth 4999", &["max-growth"]),
-        ("new --against old.json --max-growth 4.99%", &["max-growth"]),
-        ("old --against new --max-growth 0%", &[]),
-    ] {
-        assert_eq!(rules(&dir.report(&format!("--strict {arguments}"))), broken, "{arguments}");
-    }
-    // A report of the first release has no total.
-    let size = dir.bytes("good.so").len();
-    dir.write("first.json", json!({"schema": 1, "files": [{"path": "good.so", "size": size - 1}]}).to_string());
-    dir.says("hipcc-guard verify new --against first.json --max-growth 1", 0, &["only the files with", "Passed, with"]);
-    dir.says("hipcc-guard verify new --against first.json --max-growth 0", 1, &["max-growth"]);
-    dir.says("hipcc-guard verify new --max-growth 5%", 2, &["--against"]);
 }

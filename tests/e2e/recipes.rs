@@ -1,0 +1,32 @@
+//! The demo and the recipes in `examples`.
+
+use crate::support::Dir;
+
+#[test]
+fn the_demo_shows_both_failures_mended() {
+    need!("clang++-22", "cmake", "make");
+    let shown = ["GPU code, stored", "Passed.", "bare:    scale.hsaco is STALE", "guarded: scale.hsaco was rebuilt"];
+    Dir::new().says("HIPCC_GUARD_EXECUTABLE=$BIN/hipcc-guard $REPO/scripts/demo", 0, &shown);
+}
+
+#[test]
+fn the_makefile_recipe_works() {
+    need!("clang++-22", "make");
+    let dir = Dir::new();
+    dir.ok("cp -r $REPO/examples .; cd examples/recipes/make; make HIPCXX=hip-guard; make -q; hipcc-guard verify scale.hsaco");
+    dir.says("sleep 0.02; touch examples/kernels/factor.h; make -qC examples/recipes/make", 1, &[]);
+}
+
+/// Also what an installed guard has to be able to do.
+pub fn pip_recipe(dir: &Dir) {
+    dir.ok("rm -rf site examples; cp -r $REPO/examples .; export ROCM_PATH=$T/rocm
+        CMAKE_ARGS=\"-DCMAKE_HIP_ARCHITECTURES=gfx1100 -DCMAKE_TOOLCHAIN_FILE=$(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake\" \
+        $T/python/bin/pip install -q --no-index --no-build-isolation --target site examples/recipes/pip");
+    assert_eq!(dir.versions("site"), [2]);
+}
+
+#[test]
+fn the_pip_recipe_works() {
+    need!("clang++-22", "cmake", "rocm/bin", "python/bin/pip");
+    pip_recipe(&Dir::new());
+}

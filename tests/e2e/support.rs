@@ -18,6 +18,9 @@ pub use crate::common::{REPOSITORY, ROCM_7, System, has, tools};
 /// No line takes this many seconds. The limit only keeps a failure from hanging.
 const TIME_LIMIT: &str = "1200";
 
+/// For the commands after it, a limit on the size of files stops a write part of the way, just as a full disk does.
+pub const FULL_DISK: &str = "trap '' XFSZ; ulimit -f 1";
+
 /// Needs no ROCm. `NAME` keeps the kernels of several units apart.
 const KERNEL: &str = r#"
 struct dim3 { unsigned x, y, z; };
@@ -61,6 +64,11 @@ pub fn each(tools: &[&str]) -> Vec<String> {
         .filter(|tool| has(tool))
         .map(|tool| if tool.contains('/') { format!("$T/{tool}") } else { tool.to_string() })
         .collect()
+}
+
+/// The cases of a loop, each printed as it begins. The harness shows that for a failed test: the last one is at fault.
+pub fn cases<Case: fmt::Debug>(all: impl IntoIterator<Item = Case>) -> impl Iterator<Item = Case> {
+    all.into_iter().inspect(|case| println!("case: {case:?}"))
 }
 
 /// clang 18, 19, 22, 23 and 24, each with a folder from which it can be run.
@@ -144,8 +152,8 @@ impl Dir {
         Dir::of(System::Host)
     }
 
-    /// The same, for commands that run in the [ROCm 7 tree](ROCM_7). `$NEW_CLANG` is the flags with which clang 23 and 24
-    /// find its device libraries.
+    /// The same, for commands that run in the [ROCm 7 tree](ROCM_7). `$NEW_CLANG` is the flags with which clang 23
+    /// and 24 find its device libraries.
     pub fn in_rocm_7() -> Dir {
         let mut dir = Dir::of(System::Rocm7);
         dir.set("NEW_CLANG", "--rocm-device-lib-path=/usr/lib/llvm-22/lib/clang/22/amdgcn/bitcode");
@@ -339,6 +347,17 @@ impl Dir {
     /// Compiles `a.o`, `b.o` and `c.o` without the guard, each with a kernel of its own.
     pub fn objects(&self, flags: &str) {
         self.ok(&format!("for n in a b c; do $CC22 $F {flags} -cuid=$n -DNAME=$n -c k.hip -o $n.o; done"));
+    }
+
+    /// Makes `hip5.so`. What is linked against it imports the runtime of ROCm 5, which loads no compressed bundle.
+    pub fn rocm_5_runtime(&self) {
+        self.ok("cc -shared runtime.c -Wl,-soname,libamdhip64.so.5 -o hip5.so");
+    }
+
+    /// Writes the file from which clang learns the HIP version of the ROCm in the folder `rocm`.
+    pub fn hip_version(&self, major: u32, minor: u32) {
+        let version = format!("HIP_VERSION_MAJOR={major}\nHIP_VERSION_MINOR={minor}\nHIP_VERSION_PATCH=1\n");
+        self.write("rocm/share/hip/version", version);
     }
 }
 

@@ -4,50 +4,92 @@ use crate::support::{Dir, tools};
 
 const BARE: &str = "$CC22 -O2 --cuda-device-only --no-gpu-bundle-output";
 
-#[test]
-fn kernel_files_are_compressed_and_chosen_as_gather_does() {
-    need!("clang++-22", "zip");
+/// Holds the release `r`, with the kernel folders of rocBLAS and hipBLASLt. They have four bare code objects whose
+/// paths name a GPU, one whose path does not, and a link that lets gfx1030's serve gfx1031.
+fn with_kernel_folders() -> Dir {
     let dir = Dir::new();
     dir.ok(&format!(
-        "lib=r/lib/rocblas/library; lt=r/lib/hipblaslt/library; mkdir -p $lib $lt/gfx90a
+        "lib=r/lib/rocblas/library
+        lt=r/lib/hipblaslt/library
+        mkdir -p $lib $lt/gfx90a
         for arch in gfx1030 gfx1100 gfx90a:xnack-; do
-            name=${{arch/:/-}}; {BARE} -nogpuinc -nogpulib --offload-arch=$arch k.hip -o $lib/Kernels.so-000-$name.hsaco
+            name=${{arch/:/-}}
+            {BARE} -nogpuinc -nogpulib --offload-arch=$arch k.hip -o $lib/Kernels.so-000-$name.hsaco
             seq 9 >$lib/TensileLibrary_lazy_${{arch%:*}}.dat
         done
-        cp $lib/*gfx90a*.hsaco $lt/gfx90a/extop.co; cp $lib/*gfx1100.hsaco $lib/unnamed.co; seq 9 | tee $lt/table.dat >$lib/common.dat
-        ln -s Kernels.so-000-gfx1030.hsaco $lib/Kernels.so-000-gfx1031.hsaco; tar -cf r.tar r; zip -qry r.zip r"
+        cp $lib/*gfx90a*.hsaco $lt/gfx90a/extop.co
+        cp $lib/*gfx1100.hsaco $lib/unnamed.co
+        seq 9 | tee $lt/table.dat >$lib/common.dat
+        ln -s Kernels.so-000-gfx1030.hsaco $lib/Kernels.so-000-gfx1031.hsaco"
     ));
+    dir
+}
+
+#[test]
+fn kernel_files_are_compressed_only_on_request_and_only_once() {
+    need!("clang++-22");
+    let dir = with_kernel_folders();
     dir.says("hipcc-guard shrink r -o none", 1, &["On 4 kernel files, --kernel-files would save"]);
 
     let code = dir.code("r");
-    dir.says(
-        "hipcc-guard shrink r -o all --kernel-files",
-        0,
-        &["4 of 4 code objects", "unnamed.co: its name does not"],
-    );
+    let said = ["4 of 4 code objects", "unnamed.co: its name does not"];
+    dir.says("hipcc-guard shrink r -o all --kernel-files", 0, &said);
     assert_eq!((dir.code("all"), dir.versions("all")), (code, vec![2; 4]));
     dir.says("hipcc-guard shrink all --in-place --kernel-files", 0, &["0 of 4 bundles"]);
+}
 
-    let pruned = "hipcc-guard shrink --kernel-files --keep-arch gfx1031";
-    dir.says(&format!("{pruned} r -o one"), 0, &["hipblaslt does not support gfx1031"]);
-    let names = "./hipblaslt ./hipblaslt/library ./rocblas ./rocblas/library ./rocblas/library/Kernels.so-000-gfx1030.hsaco \
-        ./rocblas/library/Kernels.so-000-gfx1031.hsaco ./rocblas/library/common.dat ./rocblas/library/unnamed.co\n";
-    assert_eq!(dir.ok("cd one/lib; find . -mindepth 1 | LC_ALL=C sort | xargs"), names);
+#[test]
+fn kernel_files_are_chosen_as_gather_does_in_folders_and_archives_alike() {
+    need!("clang++-22", "zip");
+    let dir = with_kernel_folders();
+    dir.ok("tar -cf r.tar r
+        zip -qry r.zip r
+        hipcc-guard shrink r -o all --kernel-files");
+
+    let prune = "hipcc-guard shrink --kernel-files --keep-arch gfx1031";
+    dir.says(&format!("{prune} r -o one"), 0, &["hipblaslt does not support gfx1031"]);
+    let names = "./hipblaslt\n\
+        ./hipblaslt/library\n\
+        ./rocblas\n\
+        ./rocblas/library\n\
+        ./rocblas/library/Kernels.so-000-gfx1030.hsaco\n\
+        ./rocblas/library/Kernels.so-000-gfx1031.hsaco\n\
+        ./rocblas/library/common.dat\n\
+        ./rocblas/library/unnamed.co\n";
+    assert_eq!(dir.ok("cd one/lib; find . -mindepth 1 | LC_ALL=C sort"), names);
+
     dir.ok(&format!(
-        "{pruned} --in-place all r.tar r.zip; mkdir t z; tar -C t -xf r.tar; unzip -qd z r.zip
-        for other in all t/r z/r; do diff -r --no-dereference one $other; done"
+        "{prune} --in-place all r.tar r.zip
+        mkdir t z
+        tar -C t -xf r.tar
+        unzip -qd z r.zip"
     ));
+    for other in ["all", "t/r", "z/r"] {
+        dir.ok(&format!("diff -r --no-dereference one {other}"));
+    }
+}
 
+#[test]
+fn pruning_that_would_leave_rocblas_no_kernels_is_refused() {
+    need!("clang++-22");
+    let dir = with_kernel_folders();
     dir.says("hipcc-guard shrink r -o empty --kernel-files --keep-arch gfx1201", 1, &["rocblas with no kernels"]);
-    dir.ok("diff -r r empty; cc -shared runtime.c -Wl,-soname,libamdhip64.so.5 -o hip5.so
-        cc -shared -x c /dev/null -x none -Wl,--no-as-needed hip5.so -o r/lib/librocblas.so.0");
-    dir.says(
-        "hipcc-guard shrink r -o old --kernel-files",
-        1,
-        &["r/lib/rocblas/library: its library is linked against ROCm 5"],
-    );
-    dir.ok("diff -r r old; hipcc-guard shrink r -o old --kernel-files --no-compress --keep-arch gfx90a");
-    dir.ok("cmp {r,old}/lib/hipblaslt/library/gfx90a/extop.co; test ! -e old/lib/rocblas/library/Kernels.so-000-gfx1100.hsaco");
+    dir.ok("diff -r r empty");
+}
+
+#[test]
+fn the_kernel_files_of_a_library_for_rocm_5_are_pruned_but_not_compressed() {
+    need!("clang++-22");
+    let dir = with_kernel_folders();
+    dir.rocm_5_runtime();
+    dir.ok("cc -shared -x c /dev/null -x none -Wl,--no-as-needed hip5.so -o r/lib/librocblas.so.0");
+    let reason = "r/lib/rocblas/library: its library is linked against ROCm 5";
+    dir.says("hipcc-guard shrink r -o old --kernel-files", 1, &[reason]);
+    dir.ok("diff -r r old");
+
+    dir.ok("hipcc-guard shrink r -o old --kernel-files --no-compress --keep-arch gfx90a
+        cmp {r,old}/lib/hipblaslt/library/gfx90a/extop.co
+        test ! -e old/lib/rocblas/library/Kernels.so-000-gfx1100.hsaco");
 }
 
 #[test]
@@ -62,16 +104,13 @@ fn wrapped_and_stripped_code_runs_and_the_other_xnack_mode_is_still_only_an_erro
         {BARE} -nogpuinc -nogpulib --offload-arch=gfx90a:xnack+ k.hip -o on.co"
     ));
     dir.says("hipcc-guard shrink off.co -o none", 1, &["only with --kernel-files"]);
-    dir.ok("hipcc-guard shrink off.co -o stripped.co --strip-debug; hipcc-guard shrink on.co -o wrapped-on.co --kernel-files");
-    dir.says("hipcc-guard shrink off.co -o wrapped.co --strip-debug --kernel-files", 0, &["hipModuleLoad now aborts"]);
-    assert_eq!(dir.code("wrapped.co"), dir.code("stripped.co"));
-    for module in ["stripped.co", "wrapped.co"] {
-        dir.on_gpu("gfx90a", &format!("./loader {module}")).says(0, &["ran gfx90a:xnack-"]);
-    }
-    for module in ["on.co", "wrapped-on.co"] {
-        dir.on_gpu("gfx90a", &format!("./loader {module}")).says(1, &["load: hipErrorNoBinaryForGpu"]);
-    }
+    dir.ok("hipcc-guard shrink off.co -o stripped.co --strip-debug");
+    only_the_debug_sections_are_gone(&dir);
+    stripped_code_runs_bare_and_wrapped(&dir);
+    the_other_xnack_mode_is_an_error_bare_and_wrapped(&dir);
+}
 
+fn only_the_debug_sections_are_gone(dir: &Dir) {
     let sections = |file: &str| dir.ok(&format!("llvm-readelf-22 -S {file}"));
     assert!(sections("off.co").contains(".debug_info") && !sections("stripped.co").contains(".debug"));
     let rest = |file: &str| {
@@ -82,14 +121,33 @@ fn wrapped_and_stripped_code_runs_and_the_other_xnack_mode_is_still_only_an_erro
     assert_eq!(rest("stripped.co"), rest("off.co"));
 }
 
+fn stripped_code_runs_bare_and_wrapped(dir: &Dir) {
+    dir.says("hipcc-guard shrink off.co -o wrapped.co --strip-debug --kernel-files", 0, &["hipModuleLoad now aborts"]);
+    assert_eq!(dir.code("wrapped.co"), dir.code("stripped.co"));
+    for module in ["stripped.co", "wrapped.co"] {
+        dir.on_gpu("gfx90a", &format!("./loader {module}")).says(0, &["ran gfx90a:xnack-"]);
+    }
+}
+
+fn the_other_xnack_mode_is_an_error_bare_and_wrapped(dir: &Dir) {
+    dir.ok("hipcc-guard shrink on.co -o wrapped-on.co --kernel-files");
+    for module in ["on.co", "wrapped-on.co"] {
+        dir.on_gpu("gfx90a", &format!("./loader {module}")).says(1, &["load: hipErrorNoBinaryForGpu"]);
+    }
+}
+
 #[test]
 fn debug_sections_go_from_plain_and_compressed_bundles_but_not_from_host_code() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.ok("$CC22 $F -g -c k.hip; cc -g -shared k.o runtime.c -o in.so; hipcc-guard shrink in.so -o packed.so
-        hipcc-guard shrink in.so -o a.so --strip-debug; hipcc-guard shrink packed.so -o b.so --strip-debug
-        hipcc-guard shrink in.so -o c.so --strip-debug --no-compress; hipcc-guard shrink a.so -o again.so --strip-debug
-        cmp a.so again.so; readelf -S a.so | grep debug_info");
+    dir.ok("$CC22 $F -g -c k.hip
+        cc -g -shared k.o runtime.c -o in.so
+        hipcc-guard shrink in.so -o packed.so
+        hipcc-guard shrink in.so -o a.so --strip-debug
+        hipcc-guard shrink packed.so -o b.so --strip-debug
+        hipcc-guard shrink in.so -o c.so --strip-debug --no-compress");
+    dir.ok("hipcc-guard shrink a.so -o again.so --strip-debug; cmp a.so again.so");
+    dir.ok("readelf -S a.so | grep debug_info");
     assert_eq!(dir.versions("a.so b.so c.so"), [2, 2, 0]);
     assert!(dir.code("a.so") == dir.code("b.so") && dir.code("a.so") == dir.code("c.so"));
     let sections = |file: &str| dir.ok(&format!("rm -rf x; hipcc-guard extract {file} -o x | xargs readelf -S"));
@@ -103,12 +161,16 @@ fn debians_rocblas_loads_its_shrunk_and_pruned_kernels() {
     let mut dir = Dir::new();
     dir.set("DEBIAN", tools().join("debian-13/usr/lib/x86_64-linux-gnu"));
     dir.write("main.c", "void rocblas_initialize(void);\nint main(void) { rocblas_initialize(); }");
-    // The runtime and Debian 13's glibc stand for the user's system. This rocBLAS names ROCm 5's runtime, and gets 6.3's.
-    dir.ok("mkdir whole system; ln -s $DEBIAN/lib{c.so.6,m.so.6,dl.so.2,rt.so.1,pthread.so.0} system
-        ln -s $T/rocm/lib/libamdhip64.so.6 system/libamdhip64.so.5; cp -a $DEBIAN/{librocblas.so*,rocblas} whole
+    // The runtime and Debian 13's glibc stand for the user's system.
+    // This rocBLAS names ROCm 5's runtime, and gets 6.3's.
+    dir.ok("mkdir whole system
+        ln -s $DEBIAN/lib{c.so.6,m.so.6,dl.so.2,rt.so.1,pthread.so.0} system
+        ln -s $T/rocm/lib/libamdhip64.so.6 system/libamdhip64.so.5
+        cp -a $DEBIAN/{librocblas.so*,rocblas} whole
         cc main.c whole/librocblas.so.0 -Wl,--allow-shlib-undefined,-rpath,'$ORIGIN' -o whole/main 2>/dev/null
         hipcc-guard shrink whole -o small --kernel-files --keep-arch gfx1100,gfx90a --level 3 --allow-old-runtime
-        rm -r whole; hipcc-guard verify small --deep --require-arch gfx1100,gfx90a --only-arch gfx1100,gfx90a");
+        rm -r whole
+        hipcc-guard verify small --deep --require-arch gfx1100,gfx90a --only-arch gfx1100,gfx90a");
     for (gpu, files) in [
         ("gfx1100", ["Kernels.so-000-gfx1100.hsaco", "TensileLibrary_gfx1100.co"]),
         ("gfx90a", ["Kernels.so-000-gfx90a-xnack-.hsaco", "TensileLibrary_gfx90a.co"]),

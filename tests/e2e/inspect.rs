@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Dir, bundles};
+use crate::support::{Dir, bundles, cases};
 use crate::verify::mixed;
 
 const LAUNCH: &str = r#"
@@ -177,33 +177,45 @@ fn would_save_is_what_shrink_then_saves() {
 }
 
 #[test]
-fn inspect_shows_kernels_and_compares() {
+fn the_text_shows_bars_kernels_savings_and_a_total() {
+    need!("clang++-22");
+    let shown = ["█", "gfx90a", "b(int*)", "Compression would save", "2.15 GB", "Total"];
+    mixed().says("hipcc-guard inspect mixed.so b.o --by kernel", 0, &shown);
+}
+
+#[test]
+fn a_file_without_gpu_code_is_no_error() {
+    Dir::new().says("hipcc-guard inspect k.hip", 0, &["No GPU code"]);
+}
+
+#[test]
+fn the_baseline_is_a_file_or_its_report_in_either_encoding() {
     need!("clang++-22");
     let dir = mixed();
-    dir.says(
-        "hipcc-guard inspect mixed.so b.o --by kernel",
-        0,
-        &["█", "gfx90a", "b(int*)", "Compression would save", "2.15 GB", "Total"],
-    );
-    dir.says("hipcc-guard inspect k.hip", 0, &["No GPU code"]);
-    dir.ok("hipcc-guard inspect a.o --by kernel --format json >old.json; iconv -t UTF-16 old.json >old16.json");
-    for old in ["a.o", "old.json", "old16.json"] {
-        let report: Value = serde_json::from_str(
-            &dir.ok(&format!("hipcc-guard inspect b.o --by kernel --against {old} --format json")),
-        )
-        .unwrap();
-        let comparison = &report["comparison"];
-        assert_eq!(
-            comparison["files"],
-            json!([{"name": "b.o", "old": dir.bytes("a.o").len(), "new": dir.bytes("b.o").len()}])
-        );
+    dir.ok("hipcc-guard inspect a.o --by kernel --format json >old.json
+        iconv -t UTF-16 old.json >old16.json");
+    let files = json!([{"name": "b.o", "old": dir.bytes("a.o").len(), "new": dir.bytes("b.o").len()}]);
+    for old in cases(["a.o", "old.json", "old16.json"]) {
+        let comparison = &inspect(&dir, &format!("b.o --by kernel --against {old}"))["comparison"];
+        assert_eq!(comparison["files"], files);
         assert_eq!(comparison["kernels"].as_array().unwrap().len(), 2);
     }
+}
+
+#[test]
+fn the_least_report_is_a_baseline_but_other_text_is_not() {
+    need!("clang++-22");
+    let dir = mixed();
     dir.write(
         "least.json",
         r#"{"schema": 1, "files": [{"path": "x", "size": 5, "bundles": [{"compressed": false, "stored_size": 3}]}]}"#,
     );
     dir.says("hipcc-guard inspect b.o --against least.json --format markdown", 0, &["| 3 B |"]);
     dir.says("hipcc-guard inspect b.o --against k.hip", 2, &["neither a JSON report"]);
-    dir.quiet("hipcc-guard inspect mixed.so --format json | true");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    need!("clang++-22");
+    mixed().quiet("hipcc-guard inspect mixed.so --format json | true");
 }

@@ -2,15 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Dir, bundles, rules};
+use crate::support::{Dir, bundles, cases, rules};
 
 pub const HSACO: &str = "$CC22 -nogpuinc -nogpulib --cuda-device-only k.hip";
 
-/// `mixed.so` has a plain bundle, and one of each of versions 2 and 3.
+/// `mixed.so` has the plain bundle of `a.o`, that of version 2 of `b.o`, and that of version 3 of `c.o`.
 pub fn mixed() -> Dir {
     let dir = Dir::new();
-    dir.ok("$CC22 $F -DNAME=a -c k.hip -o a.o; hipcc-guard $CC22 $F -DNAME=b -c k.hip -o b.o; $CC22 $F --offload-compress -DNAME=c -c k.hip -o c.o");
-    dir.ok("cc -shared a.o b.o c.o -o mixed.so");
+    dir.ok("$CC22 $F -DNAME=a -c k.hip -o a.o
+        hipcc-guard $CC22 $F -DNAME=b -c k.hip -o b.o
+        $CC22 $F --offload-compress -DNAME=c -c k.hip -o c.o
+        cc -shared a.o b.o c.o -o mixed.so");
     dir
 }
 
@@ -18,24 +20,31 @@ pub fn mixed() -> Dir {
 fn every_container_is_read_by_structure() {
     need!("clang++-22", "llvm-strip-22", "patchelf", "zip", "zstd", "xz");
     let dir = mixed();
-    for make in [
+    for make in cases([
         "cp mixed.so x",
         "strip mixed.so -o x",
         "llvm-strip-22 --strip-sections mixed.so -o x",
-        "echo 'int main() {}' | cc -no-pie -xc - runtime.c -xnone a.o b.o c.o -o y; llvm-strip-22 --strip-sections y -o x",
+        "echo 'int main() {}' | cc -no-pie -xc - runtime.c -xnone a.o b.o c.o -o y
+         llvm-strip-22 --strip-sections y -o x",
         "patchelf --set-rpath $(printf %05000d 0) mixed.so --output x",
         "ld -r a.o b.o c.o -o x",
         "ar rc x a.o b.o c.o",
         "ar rcT x a.o b.o c.o",
-        "mkdir -p x/lib; cp mixed.so k.hip x/lib; ln -s lib/mixed.so x/a-link; ln -s .. x/lib/loop",
+        "mkdir -p x/lib
+         cp mixed.so k.hip x/lib
+         ln -s lib/mixed.so x/a-link
+         ln -s .. x/lib/loop",
         "zip -q - mixed.so k.hip | cat >x",
-        "zip -q0 y.jar mixed.so; tar cz y.jar >y; zip -q x.zip y; mv x.zip x",
+        "zip -q0 y.jar mixed.so
+         tar cz y.jar >y
+         zip -q x.zip y
+         mv x.zip x",
         "tar c k.hip mixed.so | zstd -q >x",
         "tar cJ mixed.so >x",
         "gzip <mixed.so >x",
-    ] {
+    ]) {
         dir.ok(&format!("rm -rf x y; {make}"));
-        assert_eq!(dir.versions("x"), [0, 2, 3], "{make}");
+        assert_eq!(dir.versions("x"), [0, 2, 3]);
     }
 }
 
@@ -43,60 +52,100 @@ fn every_container_is_read_by_structure() {
 fn the_report_holds_the_contracts_fields() {
     need!("clang++-22", "zip");
     let dir = mixed();
-    dir.ok("mkdir pkg; cp mixed.so pkg; zip -qr app.whl pkg");
+    dir.ok("mkdir pkg
+        cp mixed.so pkg
+        zip -qr app.whl pkg");
     let report = dir.report("app.whl");
-    assert_eq!(
-        (&report["schema"], &report["ok"], rules(&report)),
-        (&json!(1), &json!(false), vec!["uncompressed-bundle"])
-    );
-    let (file, path) = (&report["files"][0], json!("app.whl!/pkg/mixed.so"));
-    assert_eq!(
-        (&file["path"], &file["size"], &report["violations"][0]["path"]),
-        (&path, &json!(dir.bytes("mixed.so").len()), &path)
-    );
-    let plain = &file["bundles"][0];
-    assert_eq!(
-        (&plain["compressed"], &plain["version"], &plain["archs"]),
-        (&json!(false), &Value::Null, &json!(["gfx1100", "gfx90a"]))
-    );
-    assert!(
-        plain["stored_size"] == plain["unpacked_size"]
-            && file["bundles"][1]["stored_size"].as_u64() < plain["stored_size"].as_u64()
-    );
-    dir.says(
-        "echo before >summary; GITHUB_STEP_SUMMARY=summary hipcc-guard verify mixed.so",
-        1,
-        &["CMAKE_CXX_COMPILER_LAUNCHER"],
-    );
-    assert!(dir.text("summary").starts_with("before\n") && dir.text("summary").contains("| 2 | 1 | mixed.so |"));
+    assert_eq!(report["schema"], 1);
+    assert_eq!(report["ok"], false);
+    assert_eq!(rules(&report), ["uncompressed-bundle"]);
+    assert_eq!(report["violations"][0]["path"], "app.whl!/pkg/mixed.so");
+
+    let file = &report["files"][0];
+    assert_eq!(file["path"], "app.whl!/pkg/mixed.so");
+    assert_eq!(file["size"], dir.bytes("mixed.so").len());
+
+    let (plain, compressed) = (&file["bundles"][0], &file["bundles"][1]);
+    assert_eq!(plain["compressed"], false);
+    assert_eq!(plain["version"], Value::Null);
+    assert_eq!(plain["archs"], json!(["gfx1100", "gfx90a"]));
+    assert_eq!(plain["stored_size"], plain["unpacked_size"]);
+    assert!(compressed["stored_size"].as_u64() < plain["stored_size"].as_u64());
 }
 
 #[test]
-fn what_is_no_bundle_is_reported_as_what_it_is() {
+fn a_plain_bundle_gets_advice_and_a_row_at_the_end_of_githubs_summary() {
+    need!("clang++-22");
+    let dir = mixed();
+    dir.write("summary", "before\n");
+    dir.says("GITHUB_STEP_SUMMARY=summary hipcc-guard verify mixed.so", 1, &["CMAKE_CXX_COMPILER_LAUNCHER"]);
+    assert!(dir.text("summary").starts_with("before\n") && dir.text("summary").contains("| 2 | 1 | mixed.so |"));
+}
+
+/// Holds `magic.so`, whose data has the strings with which bundles begin.
+fn with_magic_strings() -> Dir {
+    let dir = Dir::new();
+    dir.write("magic.c", "const char a[] = \"__CLANG_OFFLOAD_BUNDLE__\", b[] = \"CCOB\\2\\0\\1\";");
+    dir.ok("cc -shared magic.c -o magic.so");
+    dir
+}
+
+#[test]
+fn a_magic_string_is_no_bundle() {
+    assert_eq!(rules(&with_magic_strings().report("magic.so")), ["no-gpu-code"]);
+}
+
+#[test]
+fn a_library_whose_code_is_in_a_kpack_archive_is_reported_as_that() {
+    let dir = with_magic_strings();
+    dir.write("kpack.c", "__attribute__((section(\".rocm_kpack_ref\"), used)) const char ref[] = \"x.kpack\";");
+    dir.ok("cc -shared kpack.c -o kpack.so");
+    dir.says("hipcc-guard verify kpack.so magic.so", 0, &["kpack", "no GPU code"]);
+}
+
+#[test]
+fn an_object_whose_record_has_kpacks_magic_is_reported_as_that() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.write("magic.c", "const char a[] = \"__CLANG_OFFLOAD_BUNDLE__\", b[] = \"CCOB\\2\\0\\1\";")
-        .ok("cc -shared magic.c -o magic.so");
-    assert_eq!(rules(&dir.report("magic.so")), ["no-gpu-code"]);
-    dir.write("kpack.c", "__attribute__((section(\".rocm_kpack_ref\"), used)) const char ref[] = \"x.kpack\";");
-    dir.says("cc -shared kpack.c -o kpack.so; hipcc-guard verify kpack.so magic.so", 0, &["kpack", "no GPU code"]);
-    dir.says("$CC22 $F -c k.hip; LC_ALL=C sed -i s/FPIH/HIPK/ k.o; hipcc-guard inspect k.o", 0, &["kpack"]);
-    for flags in ["", "--offload-new-driver", "-flto"] {
-        dir.says(
-            &format!("$CC22 $F -fgpu-rdc {flags} -c k.hip; hipcc-guard verify k.o --require-arch gfx90a"),
-            0,
-            &["unlinked device code"],
-        );
+    dir.ok("$CC22 $F -c k.hip; LC_ALL=C sed -i s/FPIH/HIPK/ k.o");
+    dir.says("hipcc-guard inspect k.o", 0, &["kpack"]);
+}
+
+#[test]
+fn unlinked_device_code_is_reported_as_that_and_has_its_architectures() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    for flags in cases(["", "--offload-new-driver", "-flto"]) {
+        dir.ok(&format!("$CC22 $F -fgpu-rdc {flags} -c k.hip"));
+        dir.says("hipcc-guard verify k.o --require-arch gfx90a", 0, &["unlinked device code"]);
         assert_eq!(rules(&dir.report("k.o --require-arch gfx942")), ["missing-arch"]);
     }
-    dir.says(
-        &format!("{HSACO} --offload-arch=gfx90a:xnack+ --no-gpu-bundle-output -o bare; hipcc-guard verify bare"),
-        0,
-        &["1 bare code object"],
-    );
+}
+
+/// Holds `bare`, a code object in no bundle.
+fn with_bare_code_object() -> Dir {
+    let dir = Dir::new();
+    dir.ok(&format!("{HSACO} --offload-arch=gfx90a:xnack+ --no-gpu-bundle-output -o bare"));
+    dir
+}
+
+#[test]
+fn a_bare_code_object_is_reported_as_that() {
+    need!("clang++-22");
+    let dir = with_bare_code_object();
+    dir.says("hipcc-guard verify bare", 0, &["1 bare code object"]);
     assert_eq!(dir.report("bare")["files"][0]["other_code"][0]["archs"], json!(["gfx90a:xnack+"]));
+}
+
+#[test]
+fn a_missing_file_or_a_dangling_link_is_an_error_beside_good_code() {
+    need!("clang++-22");
+    let dir = with_bare_code_object();
     dir.says("hipcc-guard verify bare missing", 2, &["missing: No such file"]);
-    dir.says("mkdir d; cp bare d; ln -s gone d/link; hipcc-guard verify d", 2, &["leads nowhere"]);
+    dir.ok("mkdir d
+        cp bare d
+        ln -s gone d/link");
+    dir.says("hipcc-guard verify d", 2, &["leads nowhere"]);
 }
 
 #[test]
@@ -126,11 +175,10 @@ fn shipped_packages_are_counted_rightly() {
 fn a_bare_code_objects_arch_is_the_one_clang_names() {
     need!("clang++-22");
     let dir = Dir::new();
-    let archs = dir.ok("$CC22 --target=amdgcn-amd-amdhsa -nogpulib --print-supported-cpus 2>&1 | grep -oE 'gfx(9|1)[-a-z0-9]+' | sort -u");
-    dir.ok(&format!(
-        "{HSACO} --offload-arch={} -o all; hipcc-guard extract all -o bare",
-        archs.trim().replace('\n', ",")
-    ));
+    let list_cpus = "$CC22 --target=amdgcn-amd-amdhsa -nogpulib --print-supported-cpus 2>&1";
+    let archs = dir.ok(&format!("{list_cpus} | grep -oE 'gfx(9|1)[-a-z0-9]+' | sort -u"));
+    dir.ok(&format!("{HSACO} --offload-arch={} -o all", archs.trim().replace('\n', ",")));
+    dir.ok("hipcc-guard extract all -o bare");
     let report = dir.report("bare");
     assert_eq!(report["files"].as_array().unwrap().len(), archs.lines().count());
     for file in report["files"].as_array().unwrap() {

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Map, Value, json};
 
-use crate::gather::LIB;
+use crate::gather::library;
 use crate::support::{Dir, REPOSITORY, rules};
 
 /// The rules that are broken, apart from the one that a folder of empty libraries always breaks.
@@ -30,42 +30,66 @@ fn therock() -> Dir {
     for name in ["one", "two"] {
         let reference = json!({"kpack_search_paths": ["../.kpack/math_@GFXARCH@.kpack"], "kernel_name": name});
         dir.write(name, rmp_serde::to_vec(&reference).unwrap());
+        library(&dir, &format!("rock/lib/lib{name}.so"), "");
+        dir.ok(&format!("objcopy --add-section .rocm_kpack_ref={name} rock/lib/lib{name}.so"));
     }
     for arch in ["gfx1100", "gfx1201"] {
         write_archive(&dir, &format!("rock/.kpack/math_{arch}.kpack"), arch, &["one#0", "one#1", "two#0"]);
     }
     write_archive(&dir, "rock/.kpack/other_gfx1100.kpack", "gfx1100", &["other#0"]);
-    dir.ok(&format!(
-        "{LIB} for n in one two; do lib rock/lib/lib$n.so; objcopy --add-section .rocm_kpack_ref=$n rock/lib/lib$n.so; done
-        lib r/bin/libapp.so rock/lib/lib{{one,two}}.so"
-    ));
+    library(&dir, "r/bin/libapp.so", "rock/lib/lib{one,two}.so");
     dir
 }
 
 #[test]
-fn kpack_libraries_are_judged_by_their_archives() {
-    need!("zip");
+fn kpack_libraries_have_the_architectures_of_their_archives() {
     let dir = therock();
     assert_eq!(broken(&dir, "rock --libs --require-arch gfx1100,gfx1201"), "");
     assert_eq!(broken(&dir, "rock --require-arch gfx1100,gfx1030"), "missing-arch");
     assert_eq!(broken(&dir, "rock/.kpack --require-arch gfx1100,gfx1030"), "missing-arch");
     assert_eq!(broken(&dir, "rock --only-arch gfx110X"), "unwanted-arch");
     assert_eq!(broken(&dir, "rock --only-arch gfx110X,gfx1201"), "");
+}
+
+#[test]
+fn kpack_archives_must_be_in_the_same_zip_or_folder() {
+    need!("zip");
+    let dir = therock();
     dir.ok("zip -qr whole.zip rock; zip -qr bare.zip rock/lib");
     assert_eq!(broken(&dir, "whole.zip --libs --require-arch gfx1201"), "");
     assert_eq!(broken(&dir, "bare.zip --libs"), "missing-kernels");
     dir.says("hipcc-guard verify rock/lib --require-arch gfx1100", 1, &["missing-kernels", "libone.so", "libtwo.so"]);
+}
 
-    let archive = "rock/.kpack/math_gfx1201.kpack";
-    write_archive(&dir, archive, "gfx1201", &["one#0", "two#0"]);
+const GFX1201_ARCHIVE: &str = "rock/.kpack/math_gfx1201.kpack";
+
+#[test]
+fn a_kpack_archive_serves_a_gpu_only_with_every_unit_and_under_that_gpus_name() {
+    let dir = therock();
+    write_archive(&dir, GFX1201_ARCHIVE, "gfx1201", &["one#0", "two#0"]);
     assert_eq!(broken(&dir, "rock --require-arch gfx1201"), "missing-arch", "one unit has no code");
-    write_archive(&dir, archive, "gfx1200", &["one#0", "one#1", "two#0"]);
+    write_archive(&dir, GFX1201_ARCHIVE, "gfx1200", &["one#0", "one#1", "two#0"]);
     assert_eq!(broken(&dir, "rock --require-arch gfx1200"), "missing-arch", "that GPU opens another file");
-    dir.ok(&format!("truncate -s -5 {archive}"));
+}
+
+#[test]
+fn a_truncated_kpack_archive_is_corrupt() {
+    let dir = therock();
+    dir.ok(&format!("truncate -s -5 {GFX1201_ARCHIVE}"));
     assert_eq!(broken(&dir, "rock --require-arch gfx1201"), "corrupt-bundle");
-    dir.write(archive, b"KPAK\x02\0\0\0");
-    assert_eq!(dir.report("rock --require-arch gfx1201")["not_checked"][0]["path"], archive);
-    dir.ok(&format!("rm {archive}; mv rock/.kpack/{{other,math}}_gfx1100.kpack"));
+}
+
+#[test]
+fn a_kpack_archive_of_a_later_version_is_named_as_not_checked() {
+    let dir = therock();
+    dir.write(GFX1201_ARCHIVE, b"KPAK\x02\0\0\0");
+    assert_eq!(dir.report("rock --require-arch gfx1201")["not_checked"][0]["path"], GFX1201_ARCHIVE);
+}
+
+#[test]
+fn a_kpack_archive_of_another_build_does_not_serve() {
+    let dir = therock();
+    dir.ok(&format!("rm {GFX1201_ARCHIVE}; mv rock/.kpack/{{other,math}}_gfx1100.kpack"));
     dir.says("hipcc-guard verify rock --libs", 1, &["missing-kernels", "a build without it"]);
 }
 
@@ -80,49 +104,98 @@ fn gather_leaves_archives_where_the_copied_library_looks() {
     dir.says(&format!("rm -r rock/.kpack; {gather} --from rock"), 1, &["missing: ../.kpack/math_", "incomplete"]);
 }
 
-#[test]
-fn blas_libraries_need_their_kernels_and_tables() {
-    need!("clang++-22");
+/// Holds `r`, with rocBLAS as a wheel names it and a Python module named like it. The kernel folder `rocblas`, for
+/// gfx1100, is not in `r` yet.
+fn rocblas_and_its_kernels() -> Dir {
     let dir = Dir::new();
-    dir.ok(&format!(
-        "{LIB} lib r/librocblas-1a2b.so.4; lib r/rocblas.cpython-312.so; mkdir -p rocblas/library
-        hipcc-guard $CC22 $F --cuda-device-only k.hip -o rocblas/library/Kernels.so-000-gfx1100.hsaco"
-    ));
+    library(&dir, "r/librocblas-1a2b.so.4", "");
+    library(&dir, "r/rocblas.cpython-312.so", "");
+    dir.ok("mkdir -p rocblas/library
+        hipcc-guard $CC22 $F --cuda-device-only k.hip -o rocblas/library/Kernels.so-000-gfx1100.hsaco
+        touch rocblas/library/TensileLibrary_lazy_gfx1100.dat");
+    dir
+}
+
+#[test]
+fn rocblas_needs_its_kernels_inside_the_release() {
+    need!("clang++-22");
+    let dir = rocblas_and_its_kernels();
     assert_eq!(broken(&dir, "r --libs"), "missing-kernels");
-    dir.ok("touch rocblas/library/TensileLibrary_lazy_gfx1100.dat; ln -s ../rocblas r");
+    dir.ok("ln -s ../rocblas r");
     assert_eq!(broken(&dir, "r --libs"), "missing-kernels", "a link out of the folder");
-    dir.ok("rm r/rocblas; mkdir r/share; mv rocblas r/share");
+}
+
+#[test]
+fn kernels_elsewhere_in_the_release_are_not_checked_until_a_link_leads_to_them() {
+    need!("clang++-22");
+    let dir = rocblas_and_its_kernels();
+    dir.ok("mkdir r/share; mv rocblas r/share");
     assert_eq!(dir.report("r --libs")["not_checked"][0]["path"], "r/librocblas-1a2b.so.4");
     dir.ok("ln -s share/rocblas r; hipcc-guard verify r --libs --require-arch gfx1100");
     assert_eq!(dir.report("r --libs")["not_checked"], json!([]));
+}
+
+#[test]
+fn rocblas_needs_the_table_for_its_gpu() {
+    need!("clang++-22");
+    let dir = rocblas_and_its_kernels();
+    dir.ok("mkdir r/share
+        mv rocblas r/share
+        ln -s share/rocblas r");
     dir.ok("mv r/rocblas/library/TensileLibrary_lazy_gfx{1100,90a}.dat");
     assert_eq!(broken(&dir, "r --libs --require-arch gfx1100"), "missing-kernels");
     dir.ok("mv r/rocblas/library/TensileLibrary_{lazy_gfx90a,Type_HH_fallback}.dat");
     dir.says("hipcc-guard verify r --libs", 1, &["missing-kernels", "no TensileLibrary*.dat"]);
+}
 
-    dir.ok(&format!("{LIB} lib lt/libhipblaslt.so.0"));
+#[test]
+fn hipblaslt_needs_kernels_only_for_the_gpus_that_it_supports() {
+    let dir = Dir::new();
+    library(&dir, "lt/libhipblaslt.so.0", "");
     assert_eq!(broken(&dir, "lt --libs --require-arch gfx1030,gfx1100"), "missing-kernels");
     assert_eq!(broken(&dir, "lt --libs --require-arch gfx1030"), "");
 }
 
+/// Holds `r`, with eight libraries that import `libdep.so.1`. That is outside, in `out`.
+fn eight_importers() -> Dir {
+    let dir = Dir::new();
+    library(&dir, "out/libdep.so.1", "");
+    library(&dir, "r/lib0.so", "out/libdep.so.1");
+    dir.ok("for n in 1 2 3 4 5 6 7; do cp r/lib0.so r/lib$n.so; done");
+    dir
+}
+
 #[test]
 fn each_missing_library_is_one_violation() {
-    let dir = Dir::new();
-    dir.ok(&format!(
-        "{LIB} lib out/libdep.so.1; lib r/lib0.so out/libdep.so.1; for n in 1 2 3 4 5 6 7; do cp r/lib0.so r/lib$n.so; done"
-    ));
+    let dir = eight_importers();
     assert_eq!(broken(&dir, "r --libs"), "missing-library");
     dir.says("hipcc-guard verify r --libs", 1, &["r/lib0.so", "r/lib5.so and 2 more"]);
     for target in ["../out/libdep.so.1", "$PWD/out/libdep.so.1"] {
         dir.ok(&format!("ln -sf {target} r; ln -sf libdep.so.1 r/libdep.so"));
-        assert_eq!(broken(&dir, "r --libs"), "missing-library");
+        assert_eq!(broken(&dir, "r --libs"), "missing-library", "{target}");
     }
-    dir.ok("rm r/libdep.so.1; cp out/libdep.so.1 r");
+}
+
+/// The same, with a copy of the library in `r` and a link to that.
+fn eight_served_importers() -> Dir {
+    let dir = eight_importers();
+    dir.ok("cp out/libdep.so.1 r; ln -s libdep.so.1 r/libdep.so");
+    dir
+}
+
+#[test]
+fn a_library_is_found_however_the_inputs_overlap() {
+    let dir = eight_served_importers();
     for inputs in ["r", "r/lib0.so r", "r/libdep.so r", "$PWD/r/libdep.so.1 r", "r ./r/lib0.so"] {
         assert_eq!(broken(&dir, &format!("{inputs} --libs")), "", "{inputs}");
     }
+}
+
+#[test]
+fn a_link_out_of_the_release_is_a_missing_library_though_nothing_imports_it() {
+    let dir = eight_served_importers();
     dir.ok("ln -s ../out/libdep.so.1 r/libplugin.so");
-    assert_eq!(broken(&dir, "r --libs"), "missing-library", "nothing imports it");
+    assert_eq!(broken(&dir, "r --libs"), "missing-library");
 }
 
 #[test]
@@ -130,8 +203,10 @@ fn a_wheel_may_import_its_own_python() {
     need!("clang-22", "lld-link-22", "zip");
     let dir = Dir::new();
     dir.ok("cl() { echo \"$1\" | clang-22 --target=x86_64-pc-windows-msvc -c -xc - -o $2; }
-        cl 'void py(void) {}' py.o; lld-link-22 /dll /noentry /export:py py.o /out:python312.dll
-        cl 'void py(void); void f(void) { py(); }' m.o; lld-link-22 /dll /noentry m.o python312.lib /out:m.dll
+        cl 'void py(void) {}' py.o
+        lld-link-22 /dll /noentry /export:py py.o /out:python312.dll
+        cl 'void py(void); void f(void) { py(); }' m.o
+        lld-link-22 /dll /noentry m.o python312.lib /out:m.dll
         for v in 311 312; do zip -q m-1-cp$v-cp$v-win_amd64.whl m.dll; done");
     assert_eq!(broken(&dir, "--libs m-1-cp312-*.whl"), "");
     assert_eq!(broken(&dir, "--libs m-1-cp311-*.whl"), "missing-library");
@@ -160,10 +235,12 @@ fn debians_rocblas_loads_its_gathered_kernels() {
     dir.set("DEBIAN", crate::support::tools().join("debian-13/usr/lib/x86_64-linux-gnu"));
     dir.write("main.c", "void rocblas_initialize(void);\nint main(void) { rocblas_initialize(); }");
     // The runtime and Debian 13's glibc stand for the user's system, which has no rocBLAS.
-    dir.ok("mkdir app system; ln -s $DEBIAN/lib{c.so.6,m.so.6,dl.so.2,rt.so.1,pthread.so.0} system
+    dir.ok("mkdir app system
+        ln -s $DEBIAN/lib{c.so.6,m.so.6,dl.so.2,rt.so.1,pthread.so.0} system
         ln -s $T/rocm/lib/libamdhip64.so.6 system/libamdhip64.so.5
         cc main.c $DEBIAN/librocblas.so.0 -Wl,--allow-shlib-undefined,-rpath,'$ORIGIN' -o app/main 2>/dev/null
-        hipcc-guard gather app/main --from $T/debian-13 --arch gfx1030 --system libamdhip64.so.5; mv app moved");
+        hipcc-guard gather app/main --from $T/debian-13 --arch gfx1030 --system libamdhip64.so.5
+        mv app moved");
     let kernels = "Kernels.so-000-gfx1030.hsaco\nTensileLibrary.dat\nTensileLibrary_gfx1030.co\n";
     assert_eq!(dir.ok("LC_ALL=C ls moved/rocblas/*/library"), kernels);
     let verify = "moved --libs --system libamdhip64.so.5 --require-arch gfx1030";

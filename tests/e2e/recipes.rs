@@ -13,15 +13,23 @@ fn the_demo_shows_both_failures_mended() {
 fn the_makefile_recipe_works() {
     need!("clang++-22", "make");
     let dir = Dir::new();
-    dir.ok("cp -r $REPO/examples .; cd examples/recipes/make; make HIPCXX=hip-guard; make -q; hipcc-guard verify scale.hsaco");
-    dir.says("sleep 0.02; touch examples/kernels/factor.h; make -qC examples/recipes/make", 1, &[]);
+    dir.ok("cp -r $REPO/examples .
+        cd examples/recipes/make
+        make HIPCXX=hip-guard
+        make -q
+        hipcc-guard verify scale.hsaco");
+    dir.ok("sleep 0.02; touch examples/kernels/factor.h");
+    dir.says("make -qC examples/recipes/make", 1, &[]);
 }
 
 /// Also what an installed guard has to be able to do.
 pub fn pip_recipe(dir: &Dir) {
-    dir.ok("rm -rf site examples; cp -r $REPO/examples .; export ROCM_PATH=$T/rocm
-        CMAKE_ARGS=\"-DCMAKE_HIP_ARCHITECTURES=gfx1100 -DCMAKE_TOOLCHAIN_FILE=$(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake\" \
-        $T/python/bin/pip install -q --no-index --no-build-isolation --target site examples/recipes/pip");
+    dir.ok(r#"rm -rf site examples
+        cp -r $REPO/examples .
+        toolchain=$(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake
+        export ROCM_PATH=$T/rocm
+        export CMAKE_ARGS="-DCMAKE_HIP_ARCHITECTURES=gfx1100 -DCMAKE_TOOLCHAIN_FILE=$toolchain"
+        $T/python/bin/pip install -q --no-index --no-build-isolation --target site examples/recipes/pip"#);
     assert_eq!(dir.versions("site"), [2]);
 }
 

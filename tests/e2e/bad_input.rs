@@ -1,13 +1,18 @@
 use std::collections::BTreeSet;
 
-use crate::support::Dir;
+use crate::support::{Dir, cases};
 
 /// A real file of each kind.
 fn samples() -> (Dir, [&'static str; 8]) {
     let dir = Dir::new();
-    dir.ok("$CC22 $F -c k.hip; cc -shared k.o -o k.so; ar rc k.a k.o; zip -q k.zip k.so; tar cz k.so >k.tgz");
-    dir.ok("$CC22 $F -fgpu-rdc --offload-new-driver -c k.hip -o rdc.o; $CC22 ${F/-fPIC} --target=x86_64-pc-windows-msvc -c k.hip -o k.obj");
-    dir.ok("lld-link-22 /dll /noentry /nodefaultlib /force:unresolved k.obj /out:k.dll");
+    dir.ok("$CC22 $F -c k.hip
+        cc -shared k.o -o k.so
+        ar rc k.a k.o
+        zip -q k.zip k.so
+        tar cz k.so >k.tgz
+        $CC22 $F -fgpu-rdc --offload-new-driver -c k.hip -o rdc.o
+        $CC22 ${F/-fPIC} --target=x86_64-pc-windows-msvc -c k.hip -o k.obj
+        lld-link-22 /dll /noentry /nodefaultlib /force:unresolved k.obj /out:k.dll");
     (dir, ["k.o", "k.so", "k.a", "k.zip", "k.tgz", "rdc.o", "k.obj", "k.dll"])
 }
 
@@ -15,7 +20,7 @@ fn samples() -> (Dir, [&'static str; 8]) {
 fn a_truncated_file_is_refused_by_name_and_offset() {
     need!("clang++-22", "zip", "lld-link-22");
     let (dir, names) = samples();
-    for name in names {
+    for name in cases(names) {
         let bytes = dir.bytes(name);
         dir.write("cut", &bytes[..bytes.len() / 2]).says("hipcc-guard verify cut", 2, &["error: cut", "at offset 0x"]);
     }
@@ -58,17 +63,27 @@ fn seeded_damage_never_causes_a_crash() {
 }
 
 #[test]
-fn bombs_and_deep_nesting_are_refused() {
-    need!("zip", "zstd");
+fn deep_nesting_is_refused() {
+    need!("zip");
     let dir = Dir::new();
-    dir.says(
-        "cp k.hip n; for i in {1..20}; do zip -q n.zip n; mv n.zip n; done; hipcc-guard verify n",
-        2,
-        &["nested over 16 deep"],
-    );
+    dir.ok("cp k.hip n
+        for i in {1..20}; do zip -q n.zip n; mv n.zip n; done");
+    dir.says("hipcc-guard verify n", 2, &["nested over 16 deep"]);
     dir.says("hipcc-guard shrink n -o out", 2, &["nested over 16 deep"]);
+}
+
+#[test]
+fn a_bomb_is_refused() {
+    need!("zstd");
+    let dir = Dir::new();
     // The start of a tar whose one member claims 7 GB.
-    dir.ok("truncate -s 7G huge; (tar c huge || true) | head -c 100000 | zstd -q >bomb; rm huge");
+    dir.ok("truncate -s 7G huge
+        (tar c huge || true) | head -c 100000 | zstd -q >bomb
+        rm huge");
     dir.says("hipcc-guard verify bomb", 2, &["bomb: at offset 0x0", "like a bomb"]);
-    dir.says("mkfifo pipe; hipcc-guard verify pipe", 2, &["not a regular file"]);
+}
+
+#[test]
+fn a_pipe_is_refused() {
+    Dir::new().says("mkfifo pipe; hipcc-guard verify pipe", 2, &["not a regular file"]);
 }

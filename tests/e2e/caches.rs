@@ -1,6 +1,6 @@
 use std::process::{Child, Stdio};
 
-use crate::support::{Dir, each, eventually};
+use crate::support::{Dir, cases, each, eventually};
 
 pub const CCACHES: [&str; 2] = ["ccache", "recent/bin/ccache"];
 
@@ -14,11 +14,14 @@ pub fn is_never_stale(dir: &Dir, compile: &str) {
     for (round, header) in ["common.h", "device.h", "gfx1100.h"].into_iter().enumerate() {
         dir.write(header, format!("#undef VALUE\n#define VALUE {}\n", 10 + round));
         dir.ok(&format!(
-            "touch -d '{} minutes ago' {header}; rm -f k.o k.d; {compile}; $CC22 $F -cuid=k -c k.hip -o bare.o",
+            "touch -d '{} minutes ago' {header}
+            rm -f k.o k.d
+            {compile}
+            $CC22 $F -cuid=k -c k.hip -o bare.o",
             30 - round
         ));
         assert_eq!((dir.versions("k.o"), dir.code("k.o")), (vec![2], dir.code("bare.o")), "{compile} after {header}");
-        assert!(dir.deps("k.d").contains("gfx1100.h"));
+        assert!(dir.deps("k.d").contains("gfx1100.h"), "{compile} after {header}");
     }
 }
 
@@ -64,21 +67,45 @@ fn a_hit_is_compressed_complete_and_runs_no_compiler() {
 }
 
 #[test]
-fn embedded_files_links_scripts_prefixes_and_blanks_do_not_fool_ccache() {
+fn a_ccache_under_the_compilers_name_is_never_stale() {
     need!("clang++-22", "ccache");
     let dir = Dir::new();
-    dir.ok("mkdir links 'my tools'; ln -s $(which ccache) links/clang++-22; cp $BIN/hipcc-guard 'my tools'");
-    dir.script("hidden", "exec ccache clang++-22 \"$@\"").script("prefix", "echo >>prefixed; exec \"$@\"");
+    dir.ok("mkdir links; ln -s $(which ccache) links/clang++-22");
     is_never_stale(&dir, "PATH=$PWD/links:$PATH hipcc-guard clang++-22 $F -cuid=k -c k.hip -MD");
+}
+
+#[test]
+fn a_ccache_that_a_script_hides_is_never_stale() {
+    need!("clang++-22", "ccache");
+    let dir = Dir::new();
+    dir.script("hidden", "exec ccache clang++-22 \"$@\"");
     is_never_stale(&dir, "hipcc-guard ./hidden $F -cuid=k -c k.hip -MD");
+}
+
+#[test]
+fn ccache_keeps_the_users_prefix_also_with_a_blank_in_the_guards_path() {
+    need!("clang++-22", "ccache");
+    let dir = Dir::new();
+    dir.script("prefix", "echo >>prefixed; exec \"$@\"").ok("mkdir 'my tools'; cp $BIN/hipcc-guard 'my tools'");
     is_never_stale(
         &dir,
         "CCACHE_PREFIX=$PWD/prefix 'my tools/hipcc-guard' --guard-level=2 ccache $CC22 $F -cuid=k -c k.hip -MD",
     );
     assert_eq!(dir.text("prefixed"), "\n\n\n");
+}
+
+#[test]
+fn an_embedded_file_does_not_fool_ccache() {
+    need!("clang++-22", "ccache");
+    let dir = Dir::new();
     dir.write("e.hip", "char data[] = {\n#embed \"data\"\n};\n");
     for text in ["first", "other"] {
-        dir.ok(&format!("echo {text} >data; touch -d '1 hour ago' data e.hip; hipcc-guard ccache $CC22 $F -w -c e.hip; grep -q {text} e.o"));
+        dir.ok(&format!(
+            "echo {text} >data
+            touch -d '1 hour ago' data e.hip
+            hipcc-guard ccache $CC22 $F -w -c e.hip
+            grep -q {text} e.o"
+        ));
     }
 }
 
@@ -130,8 +157,11 @@ fn sccache_is_never_stale_and_hits() {
     dir.quiet(&format!("hipcc-guard {compile} -MD"));
     assert_eq!(dir.versions("k.o"), [2]);
     is_never_stale(&dir, &format!("hipcc-guard {compile} -MD --offload-compress"));
-    dir.quiet(&format!("rm k.d; $T/recent/bin/sccache -z 2>&1; hipcc-guard {compile} -MD"));
-    dir.ok("$T/recent/bin/sccache -s | grep -E '^Cache hits +1$'; grep -q gfx1100.h k.d; hipcc-guard verify k.o");
+    dir.ok("rm k.d; $T/recent/bin/sccache -z");
+    dir.quiet(&format!("hipcc-guard {compile} -MD"));
+    dir.ok("$T/recent/bin/sccache -s | grep -E '^Cache hits +1$'
+        grep -q gfx1100.h k.d
+        hipcc-guard verify k.o");
 }
 
 #[test]
@@ -143,7 +173,10 @@ fn a_second_checkout_gets_all_hits_from_redis() {
         for dir in [&mut one, &mut two] {
             dir.set("CCACHE_REMOTE_STORAGE", format!("redis://127.0.0.1:{port}|connect-timeout=10000"));
             dir.set("CCACHE_BASEDIR", dir.path(""));
-            dir.ok(&format!("cp $BIN/hipcc-guard .; for n in a b c; do ./hipcc-guard {ccache} $CC22 $F -DNAME=$n -I$PWD -c $PWD/k.hip -MD -o $n.o; done"));
+            dir.ok(&format!(
+                "cp $BIN/hipcc-guard .
+                for n in a b c; do ./hipcc-guard {ccache} $CC22 $F -DNAME=$n -I$PWD -c $PWD/k.hip -MD -o $n.o; done"
+            ));
         }
         assert_eq!((count(&two, &ccache, "direct_cache_hit"), count(&two, &ccache, "cache_miss")), (3, 0), "{ccache}");
         assert_eq!(
@@ -170,7 +203,8 @@ fn depend_mode_is_not_trusted_with_clangs_own_depfile() {
         let dir = Dir::new();
         let compile =
             format!("CCACHE_DEPEND=1 hipcc-guard --guard-deps=device-only {ccache} $CC22 $F -cuid=k -c k.hip -MD");
-        dir.ok(&format!("{compile}; mv k.o first.o; printf '#undef VALUE\\n#define VALUE 2\\n' >device.h; {compile}"));
+        dir.ok(&format!("{compile}; mv k.o first.o"));
+        dir.write("device.h", "#undef VALUE\n#define VALUE 2\n").ok(&compile);
         assert_ne!(dir.code("k.o"), dir.code("first.o"), "{ccache}");
     }
 }
@@ -187,9 +221,20 @@ fn what_is_chosen_outside_the_command_line_is_in_the_key() {
         {
             for gpu in ["gfx90a", "gfx1030"] {
                 dir.write("gpu.cfg", format!("--offload-arch={gpu}"));
-                dir.ok(&format!("GPU={gpu} hipcc-guard {ccache} {compiler} -nogpuinc -nogpulib -c k.hip; hipcc-guard verify k.o --require-arch {gpu}"));
+                dir.ok(&format!(
+                    "GPU={gpu} hipcc-guard {ccache} {compiler} -nogpuinc -nogpulib -c k.hip
+                    hipcc-guard verify k.o --require-arch {gpu}"
+                ));
             }
         }
+    }
+}
+
+#[test]
+fn a_bundle_that_is_handed_to_a_host_only_compile_is_in_the_key() {
+    need!("clang++-22");
+    for ccache in each(&CCACHES) {
+        let dir = Dir::new();
         let host = "$CC22 $F -cuid=k --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang k.hipfb -c k.hip";
         for level in ["-O0", "-O2"] {
             dir.ok(&format!(
@@ -237,7 +282,12 @@ fn units_that_link_without_a_cache_link_with_one() {
             ("-fPIC -flto", format!("$CC22 -flto -fuse-ld=lld -shared {all_three}")),
         ] {
             let compile = format!("CCACHE_BASEDIR=$BASE {chain} {gpu} {flags} -x hip -c $PWD/s.hip -o");
-            dir.ok(&format!("BASE=$PWD; (cd a; {compile} s.o); (cd b; {compile} s.o; {compile} again.o); {link}"));
+            dir.ok(&format!(
+                "BASE=$PWD
+                (cd a; {compile} s.o)
+                (cd b; {compile} s.o; {compile} again.o)
+                {link}"
+            ));
         }
     }
 }
@@ -248,17 +298,20 @@ fn what_no_cache_can_know_goes_around_it_and_says_why() {
     let (dir, _server) = with_sccache(Dir::new());
     dir.write("gfx1100.h", r#"__attribute__((device, used)) void with_data() { asm volatile(".incbin \"data\""); }"#);
     for cache in each(&[CCACHES[0], CCACHES[1], "recent/bin/sccache"]) {
-        for chain in [
+        for chain in cases([
             format!("hipcc-guard {cache} $CC22"),
             format!("hipcc-guard --guard-split=on {cache} $CC22"),
             format!("{cache} hip-guard"),
-        ] {
-            for data in ["some", "more"] {
-                let compile = format!(
-                    "printf {data}{data} >data; touch -d '1 hour ago' *; {chain} $F -x hip -c k.hip -o k.o -MD"
-                );
+        ]) {
+            let compile = format!("{chain} $F -x hip -c k.hip -o k.o -MD");
+            for data in ["somesome", "moremore"] {
+                dir.write("data", data).ok("touch -d '1 hour ago' *");
                 dir.says(&compile, 0, &["this compile is not cached", ".incbin"]);
-                dir.ok(&format!("rm -rf code; hipcc-guard extract k.o -o code; grep -rq {data}{data} code"));
+                dir.ok(&format!(
+                    "rm -rf code
+                    hipcc-guard extract k.o -o code
+                    grep -rq {data} code"
+                ));
             }
         }
     }
@@ -286,7 +339,12 @@ fn an_edit_that_changes_no_code_still_gets_a_hit() {
     for ccache in each(&CCACHES) {
         let dir = Dir::new();
         let compile = format!("hipcc-guard {ccache} $CC22 --offload-new-driver $F -c k.hip");
-        dir.quiet(&format!("{compile}; {compile}; echo '// reworded' >gfx1100.h; {compile} -DUNUSED"));
+        dir.quiet(&format!(
+            "{compile}
+            {compile}
+            echo '// reworded' >gfx1100.h
+            {compile} -DUNUSED"
+        ));
         let counts =
             ["cache_miss", "direct_cache_hit", "preprocessed_cache_hit"].map(|name| count(&dir, &ccache, name));
         assert_eq!(counts, [1, 1, 1], "{ccache}");

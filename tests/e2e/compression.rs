@@ -1,4 +1,4 @@
-use crate::support::{Dir, clangs, each};
+use crate::support::{Dir, cases, clangs, each};
 
 #[test]
 fn every_clang_gives_version_2_with_the_same_code_and_no_warning() {
@@ -18,7 +18,13 @@ fn builds_are_reproducible() {
     let dir = Dir::new();
     dir.write("args", format!("-MD -D{}", "x".repeat(40_000)));
     for clang in each(&["clang-18/bin/clang++", "clang++-22"]) {
-        dir.ok(&format!("for n in 1 2; do hipcc-guard {clang} $F -c k.hip @args; mv k.o $n.o; done; cmp 1.o 2.o"));
+        dir.ok(&format!(
+            "for n in 1 2; do
+                hipcc-guard {clang} $F -c k.hip @args
+                mv k.o $n.o
+            done
+            cmp 1.o 2.o"
+        ));
     }
 }
 
@@ -41,12 +47,25 @@ fn the_users_own_choices_win() {
 }
 
 #[test]
-fn default_names_several_inputs_and_stdin_are_covered() {
-    let dir = Dir::new();
-    for clang in each(&["clang-18/bin/clang++", "clang++-22"]) {
-        dir.quiet(&format!("cp k.hip two.cu; hipcc-guard {clang} $F -c k.hip -x hip two.cu; hipcc-guard {clang} $F --cuda-device-only k.hip"));
-        dir.quiet(&format!("cat k.hip | hipcc-guard {clang} -nogpuinc -nogpulib --offload-arch=gfx1100 --cuda-device-only -x hip - -MD -o in.hsaco"));
-        assert_eq!(dir.versions("k.o two.o k.hip-hip-amdgcn-amd-amdhsa.hipfb in.hsaco"), [2; 4], "{clang}");
+fn default_names_and_several_inputs_are_covered() {
+    for clang in cases(each(&["clang-18/bin/clang++", "clang++-22"])) {
+        let dir = Dir::new();
+        dir.quiet(&format!(
+            "cp k.hip two.cu
+            hipcc-guard {clang} $F -c k.hip -x hip two.cu
+            hipcc-guard {clang} $F --cuda-device-only k.hip"
+        ));
+        assert_eq!(dir.versions("k.o two.o k.hip-hip-amdgcn-amd-amdhsa.hipfb"), [2; 3]);
+    }
+}
+
+#[test]
+fn a_source_on_stdin_is_covered() {
+    for clang in cases(each(&["clang-18/bin/clang++", "clang++-22"])) {
+        let dir = Dir::new();
+        let flags = "-nogpuinc -nogpulib --offload-arch=gfx1100 --cuda-device-only";
+        dir.quiet(&format!("cat k.hip | hipcc-guard {clang} {flags} -x hip - -MD -o in.hsaco"));
+        assert_eq!(dir.versions("in.hsaco"), [2]);
         assert_eq!(dir.deps("in.d"), "common.h device.h gfx1100.h");
     }
 }
@@ -55,7 +74,8 @@ fn default_names_several_inputs_and_stdin_are_covered() {
 fn paths_keep_their_meaning_and_spelling() {
     need!("clang-18/bin");
     let dir = Dir::new();
-    dir.write("host.h", "#include <stddef.h>\n").ok("ln -s $T/clang-18 llvm; mkdir sub; cp k.hip *.h sub");
+    dir.write("host.h", "#include <stddef.h>\n").ok("ln -s $T/clang-18 llvm");
+    dir.ok("mkdir sub; cp k.hip *.h sub");
     let compile = "hipcc-guard llvm/bin/clang++ -no-canonical-prefixes $F -c k.hip -MD";
     dir.quiet(&format!("{compile} -o /proc/self/cwd/k.o; {compile} -o /proc/self/cwd/k.o"));
     assert!(dir.deps("k.d").contains(" llvm/lib/clang/") && dir.text("k.d").matches("k.hip").count() == 1);
@@ -67,7 +87,10 @@ fn paths_keep_their_meaning_and_spelling() {
 fn therocks_device_libraries_are_supplied() {
     need!("clang++-22", "rocm/bin");
     let dir = Dir::new();
-    dir.ok("mkdir -p rock/lib/llvm rock/share; ln -s $T/rocm/include rock; ln -s $T/rocm/share/hip rock/share; ln -s $T/rocm/lib/amdgcn rock/lib/llvm");
+    dir.ok("mkdir -p rock/lib/llvm rock/share
+        ln -s $T/rocm/include rock
+        ln -s $T/rocm/share/hip rock/share
+        ln -s $T/rocm/lib/amdgcn rock/lib/llvm");
     let compile = "ROCM_PATH=$PWD/rock {} $CC22 -nogpuinc --offload-arch=gfx1100 -Werror -c k.hip -MD";
     dir.says(&compile.replace("{}", ""), 1, &["cannot find ROCm device library"]);
     dir.quiet(&compile.replace("{}", "hipcc-guard"));

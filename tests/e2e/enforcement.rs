@@ -1,4 +1,4 @@
-use crate::support::{Dir, each, rules};
+use crate::support::{Dir, cases, each, rules, tools};
 
 /// Loses the flag after the guard has given it.
 const LOSER: &str =
@@ -6,18 +6,26 @@ const LOSER: &str =
 
 #[test]
 fn an_object_left_plain_is_compressed_and_links_with_every_linker() {
-    need!("clang++-22", "ld.lld-22", "lld-link-22", "rocm/bin");
+    need!("clang++-22", "ld.lld-22", "rocm/bin");
     let dir = Dir::new();
     dir.script("loser", LOSER).objects("-g");
     dir.quiet("for n in a b c; do hipcc-guard ./loser $F -g -cuid=$n -DNAME=$n -c k.hip -o g$n.o; done");
     assert!(dir.bytes("ga.o").len() < dir.bytes("a.o").len());
     dir.ok("cc -shared a.o b.o c.o -o bare.so");
-    for linker in ["ld.bfd", "ld.lld-22"] {
+    for linker in cases(["ld.bfd", "ld.lld-22"]) {
         dir.quiet(&format!("clang-22 --ld-path=$(which {linker}) -shared ga.o gb.o gc.o -o guarded.so"));
         assert_eq!(dir.versions("guarded.so"), [2; 3]);
         assert_eq!(dir.loaded("guarded.so", "gfx90a gfx1100"), dir.loaded("bare.so", "gfx90a gfx1100"));
     }
-    dir.quiet("hipcc-guard ./loser $F --target=x86_64-pc-windows-msvc -Wno-unused-command-line-argument -U__PIC__ -fno-PIC -c k.hip -o k.obj");
+}
+
+#[test]
+fn a_coff_object_left_plain_is_compressed_and_links() {
+    need!("clang++-22", "lld-link-22");
+    let dir = Dir::new();
+    dir.script("loser", LOSER);
+    let for_windows = "--target=x86_64-pc-windows-msvc -Wno-unused-command-line-argument -U__PIC__ -fno-PIC";
+    dir.quiet(&format!("hipcc-guard ./loser $F {for_windows} -c k.hip -o k.obj"));
     dir.ok("lld-link-22 /dll /noentry /nodefaultlib /force:unresolved k.obj /out:k.dll");
     assert_eq!(dir.versions("k.obj k.dll"), [2, 2]);
 }
@@ -74,38 +82,43 @@ fn a_bundle_too_large_for_version_2_is_compiled_again_as_3() {
     assert_eq!(dir.deps("k.d"), "common.h device.h gfx1100.h host.h k.hip");
 }
 
-#[test]
-fn an_old_runtime_stops_the_build_and_the_probe_follows_changes() {
-    need!("clang++-22", "clang-18/bin");
+/// `ROCM_PATH` names a ROCm 6.1, whose runtime loads no compressed bundle.
+fn with_old_runtime() -> Dir {
     let mut dir = Dir::new();
-    dir.set("ROCM_PATH", dir.path("rocm"));
-    let version = |minor: u32| {
-        _ = dir.write(
-            "rocm/share/hip/version",
-            format!("HIP_VERSION_MAJOR=6\nHIP_VERSION_MINOR={minor}\nHIP_VERSION_PATCH=1\n"),
-        )
-    };
-    let probes = |line: &str| {
-        dir.run(&format!("HIPCC_GUARD_LOG=debug hipcc-guard {line} $F -c k.hip"))
-            .ends_with(&[0])
-            .err
-            .matches("probed")
-            .count()
-    };
-    version(1);
+    dir.set("ROCM_PATH", dir.path("rocm")).hip_version(6, 1);
+    dir
+}
+
+#[test]
+fn an_old_runtime_stops_the_build_until_the_user_chooses() {
+    need!("clang++-22");
+    let dir = with_old_runtime();
     dir.says("hipcc-guard $CC22 $F -c k.hip", 1, &["HIP 6.1", "--guard-compress=off", "--guard-compress=on"]);
     assert!(!dir.has("k.o"));
-    for (setting, expected) in [("off", 0), ("on", 2)] {
+    for (setting, expected) in cases([("off", 0), ("on", 2)]) {
         dir.quiet(&format!("hipcc-guard --guard-compress={setting} $CC22 $F -c k.hip"));
         assert_eq!(dir.versions("k.o"), [expected]);
     }
-    version(2);
+}
+
+#[test]
+fn the_probe_is_repeated_for_a_new_runtime_a_new_compiler_or_a_damaged_cache() {
+    need!("clang++-22", "clang-18/bin");
+    let dir = with_old_runtime();
+    let probes = || {
+        let run = dir.run("HIPCC_GUARD_LOG=debug hipcc-guard ./clang++ $F -c k.hip").ends_with(&[0]);
+        run.err.matches("probed").count()
+    };
     dir.ok("ln -s /usr/bin/clang++-22 clang++");
-    assert_eq!((probes("./clang++"), probes("./clang++")), (1, 0));
+    dir.says("hipcc-guard ./clang++ $F -c k.hip", 1, &["HIP 6.1"]);
+
+    dir.hip_version(6, 2);
+    assert_eq!((probes(), probes()), (1, 0), "a new runtime");
     dir.ok("ln -sf $T/clang-18/bin/clang++ clang++; rm k.o");
-    assert_eq!((probes("./clang++"), dir.versions("k.o")), (1, vec![2]));
-    dir.ok("for f in $(find .guard -type f); do echo '{' >$f; done; rm k.o");
-    assert_eq!((probes("./clang++"), dir.versions("k.o")), (1, vec![2]));
+    assert_eq!((probes(), dir.versions("k.o")), (1, vec![2]), "a new compiler");
+    dir.ok("for f in $(find .guard -type f); do echo '{' >$f; done
+        rm k.o");
+    assert_eq!((probes(), dir.versions("k.o")), (1, vec![2]), "a damaged cache");
 }
 
 #[test]
@@ -121,7 +134,11 @@ fn device_links_are_compressed_under_both_drivers() {
             ("--offload-new-driver -flto -fuse-ld=lld", "a.o b.o"),
         ] {
             let compile = format!("{clang} $F -fgpu-rdc {driver} -Qunused-arguments");
-            dir.ok(&format!("rm -f libb.a; for n in a b; do hipcc-guard {compile} -cuid=$n -DNAME=$n -c k.hip -o $n.o; done; ar rc libb.a b.o"));
+            dir.ok(&format!(
+                "rm -f libb.a
+                for n in a b; do hipcc-guard {compile} -cuid=$n -DNAME=$n -c k.hip -o $n.o; done
+                ar rc libb.a b.o"
+            ));
             let link = format!("{compile} --hip-link -no-hip-rt -shared {inputs}");
             // Some of these links fail without the guard too.
             if dir.run(&format!("{link} -o bare.so")).status != 0 {
@@ -157,20 +174,39 @@ fn lto_objects_are_compressed_inside_their_bitcode() {
     dir.says("hipcc-guard verify k.o", 1, &["bitcode"]);
 }
 
+/// Lets Debian's hipcc, `$HIPCC`, run clang 22 in the folder, and copies the kernel to `k.cpp`.
+pub fn with_debians_hipcc(mut dir: Dir) -> Dir {
+    dir.ok("mkdir bin
+        ln -s /usr/bin/clang++-22 bin/clang++-15
+        ln -s /usr/bin/clang-22 bin/clang-15
+        cp k.hip k.cpp");
+    dir.set("HIP_CLANG_PATH", dir.path("bin")).set("HIPCC", tools().join("hipcc/usr/bin/hipcc"));
+    dir
+}
+
+#[test]
+fn the_runtime_of_debians_hipcc_is_too_old() {
+    need!("clang++-22", "hipcc/usr");
+    with_debians_hipcc(Dir::new()).says("hipcc-guard $HIPCC $F -c k.cpp", 1, &["HIP 5.2"]);
+}
+
 #[test]
 fn debians_hipcc_is_guarded_by_its_own_rules() {
     need!("clang++-22", "hipcc/usr");
-    let mut dir = Dir::new();
-    dir.ok("mkdir bin; ln -s /usr/bin/clang++-22 bin/clang++-15; ln -s /usr/bin/clang-22 bin/clang-15; cp k.hip k.cpp");
-    dir.set("HIP_CLANG_PATH", dir.path("bin")).set("HIPCC", crate::support::tools().join("hipcc/usr/bin/hipcc"));
-    dir.says("hipcc-guard $HIPCC $F -c k.cpp", 1, &["HIP 5.2"]);
+    let mut dir = with_debians_hipcc(Dir::new());
     dir.set("HIPCC_GUARD_COMPRESS", "on");
-    dir.ok("hipcc-guard $HIPCC $F -c k.cpp -MMD; hipcc-guard $HIPCC $F --genco k.cpp -MMD -o g.hsaco");
+    dir.ok("hipcc-guard $HIPCC $F -c k.cpp -MMD
+        hipcc-guard $HIPCC $F --genco k.cpp -MMD -o g.hsaco");
     assert_eq!(dir.versions("k.o g.hsaco"), [2, 2]);
-    assert_eq!(
-        (dir.deps("k.d"), dir.deps("g.d")),
-        ("common.h device.h gfx1100.h host.h k.cpp".into(), "common.h device.h gfx1100.h k.cpp".into())
-    );
+    assert_eq!(dir.deps("k.d"), "common.h device.h gfx1100.h host.h k.cpp");
+    assert_eq!(dir.deps("g.d"), "common.h device.h gfx1100.h k.cpp");
+}
+
+#[test]
+fn the_variables_of_debians_hipcc_are_heeded() {
+    need!("clang++-22", "hipcc/usr");
+    let mut dir = with_debians_hipcc(Dir::new());
+    dir.set("HIPCC_GUARD_COMPRESS", "on");
     dir.ok("HIPCC_COMPILE_FLAGS_APPEND=--no-offload-compress hipcc-guard $HIPCC $F -c k.cpp");
     assert_eq!(dir.versions("k.o"), [0]);
     dir.says("HIP_PLATFORM=nvidia hipcc-guard explain $HIPCC -c k.cpp", 0, &["forward:", "nvcc"]);
@@ -183,7 +219,7 @@ fn a_guard_below_a_guard_does_no_work() {
     let dir = Dir::new();
     dir.script("hipcc", "exec $HIP_CLANG_LAUNCHER ./clang++ \"$@\"")
         .script("clang++", "echo \"$*\" >>calls; exec clang++-22 \"$@\"");
-    for outer in ["", "hipcc-guard"] {
+    for outer in cases(["", "hipcc-guard"]) {
         dir.quiet(&format!("rm -f calls; HIP_CLANG_LAUNCHER=hipcc-guard {outer} ./hipcc $F -c k.hip -MD"));
         let calls = dir.ok("grep k.hip calls");
         assert_eq!((calls.lines().count(), calls.matches("--offload-compress ").count()), (2, 1), "{calls}");
@@ -191,14 +227,26 @@ fn a_guard_below_a_guard_does_no_work() {
     }
 }
 
+const SYCL_PROGRAM: &str = "#include <sycl/sycl.hpp>
+int main() {
+    sycl::queue q;
+    int *p = sycl::malloc_shared<int>(64, q);
+    q.parallel_for(64, [=](sycl::id<1> i) { p[i] = i * 3; }).wait();
+    std::cout << p[14];
+}
+";
+
 #[test]
 #[ignore = "needs Intel's compiler: scripts/test sycl"]
 fn a_sycl_program_is_compressed_at_the_link_and_runs() {
     need!("icpx/bin");
     let mut dir = Dir::new();
-    dir.set("ICPX", crate::support::tools().join("icpx/bin/icpx"));
-    dir.write("s.cpp", "#include <sycl/sycl.hpp>\nint main() { sycl::queue q; int *p = sycl::malloc_shared<int>(64, q);\nq.parallel_for(64, [=](sycl::id<1> i) { p[i] = i * 3; }).wait(); std::cout << p[14]; }");
-    dir.quiet("hipcc-guard $ICPX -fsycl -Werror -c s.cpp; hipcc-guard $ICPX -fsycl -Werror s.o -o guarded; $ICPX -fsycl s.o -o bare");
+    dir.set("ICPX", tools().join("icpx/bin/icpx")).write("s.cpp", SYCL_PROGRAM);
+    dir.quiet(
+        "hipcc-guard $ICPX -fsycl -Werror -c s.cpp
+        hipcc-guard $ICPX -fsycl -Werror s.o -o guarded
+        $ICPX -fsycl s.o -o bare",
+    );
     dir.quiet(
         "hipcc-guard $ICPX -fsycl -fno-sycl-rdc -fsycl-targets=spir64_x86_64 -c s.cpp -o early.o >/dev/null 2>&1",
     );
@@ -206,6 +254,10 @@ fn a_sycl_program_is_compressed_at_the_link_and_runs() {
     dir.says("hipcc-guard verify --deep guarded early", 0, &["1 SYCL image"]);
     assert_eq!(rules(&dir.report("bare")), ["uncompressed-sycl-image"]);
     assert_eq!(dir.ok("LD_LIBRARY_PATH=$T/icpx/lib OCL_ICD_VENDORS=$T/icpx/etc/OpenCL/vendors ./guarded"), "42");
+    a_link_that_leaves_its_image_plain_fails(&dir);
+}
+
+fn a_link_that_leaves_its_image_plain_fails(dir: &Dir) {
     dir.script("no-zstd", "[[ $* == *-###* ]] && exec $ICPX \"$@\"; exec $ICPX -fsycl s.o -o out");
     dir.says("hipcc-guard ./no-zstd -fsycl s.o -o out", 1, &["without zstd"]);
     assert!(!dir.has("out"));

@@ -1,5 +1,6 @@
 //! A split compile gives what a whole one gives: code, depfile and diagnostics.
 
+use crate::enforcement::with_debians_hipcc;
 use crate::support::{Dir, each, tools};
 
 /// A `clang++` that notes in `$JOBS` when each compile or `-M` pass starts and ends, and runs `$HOOK` in between.
@@ -99,11 +100,10 @@ fn coff_objects_hold_what_bare_clangs_do() {
 #[test]
 fn debians_hipcc_is_split() {
     need!("clang++-22", "hipcc/usr");
-    let mut dir = splitting();
-    dir.ok("mkdir bin; ln -s /usr/bin/clang++-22 bin/clang++-15; ln -s /usr/bin/clang-22 bin/clang-15; cp k.hip k.cpp");
-    dir.set("HIP_CLANG_PATH", dir.path("bin")).set("HIPCC_GUARD_COMPRESS", "on");
-    is_as_bare(&dir, "$T/hipcc/usr/bin/hipcc $F -cuid=k -c k.cpp -o k.o", "k.o", 3);
-    is_as_bare(&dir, "$T/hipcc/usr/bin/hipcc $F -cuid=k --genco k.cpp -o k.hsaco", "k.hsaco", 2);
+    let mut dir = with_debians_hipcc(splitting());
+    dir.set("HIPCC_GUARD_COMPRESS", "on");
+    is_as_bare(&dir, "$HIPCC $F -cuid=k -c k.cpp -o k.o", "k.o", 3);
+    is_as_bare(&dir, "$HIPCC $F -cuid=k --genco k.cpp -o k.hsaco", "k.hsaco", 2);
 }
 
 #[test]
@@ -169,7 +169,12 @@ fn the_depfile_is_that_of_a_whole_compile() {
         [("-MD", true), ("-MMD -MP", false), ("-MD -MT one -MQ 't$o' --cuda-device-only", true), ("-Wp,-MD,k.d", true)]
     {
         let compile = format!("./clang++ $F -isystem system -c k.hip -o k.o {options}");
-        dir.quiet(&format!("hipcc-guard --guard-split=off {compile}; mv k.d whole.d; rm jobs; hipcc-guard {compile}"));
+        dir.quiet(&format!(
+            "hipcc-guard --guard-split=off {compile}
+            mv k.d whole.d
+            rm jobs
+            hipcc-guard {compile}"
+        ));
         assert!(compiled(&dir).starts_with("gfx1100 gfx90a"), "{options}");
         let rules = dir.text("k.d");
         assert_eq!(rules, dir.text("whole.d"), "{options}");

@@ -1,6 +1,7 @@
 //! A project's own rules, guarded with no edit to the project.
 
 use super::{BUILD, cmakes, configure, project};
+use crate::support::cases;
 
 const START: &str = "cmake_minimum_required(VERSION 3.21)
 project(p NONE)
@@ -95,7 +96,9 @@ add_custom_command(TARGET first POST_BUILD COMMAND ${{CLANG}} {})
     for (cmake, way_in) in cmakes(true).iter().zip([TOOLCHAIN, INCLUDE]) {
         let dir = project(&lists);
         dir.script("my src/odd-name", "exec clang++-22 \"$@\"");
-        dir.ok("cd 'my src'; install -D odd-name \"(x86) it's/amdclang++\"; ln -s $(which clang++-22) link");
+        dir.ok(r#"cd 'my src'
+            install -D odd-name "(x86) it's/amdclang++"
+            ln -s $(which clang++-22) link"#);
         dir.ok(&format!("{} {way_in}; {BUILD} -j2", configure(cmake)));
         assert_eq!(dir.versions("'my build'/*.hsaco"), [2; WAYS.len() + 2], "{cmake}");
     }
@@ -134,7 +137,7 @@ function(add_custom_target name)
   _add_custom_target(${ARGV} COMMAND echo wrapped)
 endfunction()
 ";
-    for (number, cmake) in cmakes(false).iter().enumerate() {
+    for (number, cmake) in cases(cmakes(false).iter().enumerate()) {
         // Another wrapper comes before the guard's, or after it.
         let (early, late) = if number % 3 == 0 { (wrapper, "") } else { ("", "include(wrapper.cmake)\n") };
         let dir = project(&format!(
@@ -160,7 +163,8 @@ endforeach()
             let files = "-name build.ninja -o -name build.make -o -name Makefile2";
             // Without the rule that lists CMake's own inputs.
             dir.ok(&format!(
-                "rm -rf 'my build'; {} {options} 2>warnings >&2 || {{ cat warnings >&2; false; }}
+                "rm -rf 'my build'
+                {} {options} 2>warnings >&2 || {{ cat warnings >&2; false; }}
                 grep -c '^CMake ' warnings || true
                 find 'my build' {files} | sort | xargs -d '\\n' cat | grep -v CMakeCache.txt",
                 configure(cmake)
@@ -168,10 +172,10 @@ endforeach()
         };
         let bare = generate("--toolchain $PWD/early.cmake");
         assert!(bare.contains("echo wrapped") && bare.contains("PARENT_SCOPE"), "{bare}");
-        for options in [
+        for options in cases([
             format!("{TOOLCHAIN} -DHIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE=$PWD/early.cmake"),
             format!("--toolchain $PWD/early.cmake {INCLUDE}"),
-        ] {
+        ]) {
             dir.write("bare", &bare).write("guarded", generate(&options));
             dir.ok("diff bare guarded || { cat warnings; false; }");
         }
@@ -184,7 +188,8 @@ fn a_compile_that_is_out_of_reach_is_named() {
     let dir = project(&format!(
         "{START}add_custom_target(t python3 build.py ${{CLANG}} --offload-arch=gfx1100 -c k.hip)
 include(ExternalProject)
-ExternalProject_Add(made SOURCE_DIR ${{CMAKE_SOURCE_DIR}} CONFIGURE_COMMAND \"\" BUILD_COMMAND make CXX=${{CMAKE_HIP_COMPILER}})
+ExternalProject_Add(made SOURCE_DIR ${{CMAKE_SOURCE_DIR}} CONFIGURE_COMMAND \"\"
+  BUILD_COMMAND make CXX=${{CMAKE_HIP_COMPILER}})
 "
     ));
     let notices = ["is not guarded", "-c k.hip", "the external project made"];
@@ -227,7 +232,8 @@ fn hip_guard_stays_the_compiler_and_so_guards_scripts() {
         let dir = project(&format!(
             "{START}enable_language(HIP)
 add_library(one STATIC k.hip)
-add_custom_target(t ALL sh -c [[\"$0\" \"$@\"]] ${{CMAKE_HIP_COMPILER}} ${{FLAGS}} ${{CMAKE_SOURCE_DIR}}/k.hip -o k.hsaco VERBATIM)
+add_custom_target(t ALL
+  sh -c [[\"$0\" \"$@\"]] ${{CMAKE_HIP_COMPILER}} ${{FLAGS}} ${{CMAKE_SOURCE_DIR}}/k.hip -o k.hsaco VERBATIM)
 "
         ));
         let options = "-DCMAKE_HIP_COMPILER=hip-guard -DHIPCC_GUARD_COMPILER=clang++-19";
@@ -247,12 +253,14 @@ fn any_rule_that_can_have_a_depfile_gets_one_and_the_others_are_named() {
 set(here ${{CMAKE_BINARY_DIR}})
 list(JOIN FLAGS " " flags)
 file(WRITE ${{here}}/flags "${{flags}} \"${{CMAKE_SOURCE_DIR}}/k.hip\"")
-add_custom_command(OUTPUT a COMMAND ${{CLANG}} ${{FLAGS}} k.hip -o ${{here}}/a WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}} COMMENT Kernel)
+add_custom_command(OUTPUT a COMMAND ${{CLANG}} ${{FLAGS}} k.hip -o ${{here}}/a
+  WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}} COMMENT Kernel)
 add_custom_command(OUTPUT b COMMAND ${{compile}} -o b.tmp COMMAND mv b.tmp b COMMENT Kernel VERBATIM)
 add_custom_command(OUTPUT c COMMAND ${{compile}} -MMD -MT other -o c
   COMMAND ${{CLANG}} -c ${{CMAKE_SOURCE_DIR}}/plain.cpp -o plain.o COMMENT Kernel)
 add_custom_command(OUTPUT d COMMAND ccache ${{CLANG}} @flags -o d COMMENT Kernel)
-add_custom_command(OUTPUT e COMMAND sh -c "cd .. && ${{CLANG}} '@my build/flags' -o 'my build/e'" COMMENT Kernel VERBATIM)
+add_custom_command(OUTPUT e COMMAND sh -c "cd .. && ${{CLANG}} '@my build/flags' -o 'my build/e'"
+  COMMENT Kernel VERBATIM)
 add_custom_command(OUTPUT f COMMAND clang-cl-22 -clang:-nogpuinc -clang:-nogpulib --offload-arch=gfx1100
   -c /Fof.obj -- ${{CMAKE_SOURCE_DIR}}/k.hip COMMAND mv f.obj f COMMENT Kernel)
 add_custom_command(OUTPUT g COMMAND ${{CLANG}} -c ${{CMAKE_SOURCE_DIR}}/plain.cpp $<1:-O2> -o g COMMENT Plain)

@@ -1,7 +1,7 @@
 //! The package's functions, with generator expressions and several configurations.
 
 use super::{BUILD, configure, project};
-use crate::support::each;
+use crate::support::{cases, each};
 
 const LISTS: &str = r#"cmake_minimum_required(VERSION 3.21)
 project(p C HIP)
@@ -15,7 +15,8 @@ hipcc_guard_add_hsaco(kernels SOURCES words.hip OUTPUTS_VARIABLE outputs
   OPTIONS $<$<CONFIG:Debug>:-DO=1;-DP=1>
   DEFINITIONS $<$<CONFIG:Debug>:X=1> $<TARGET_PROPERTY:t,INTERFACE_COMPILE_DEFINITIONS> "L=a\;b" "Q=\"q r\"" -DN
   INCLUDE_DIRECTORIES $<TARGET_PROPERTY:t,INTERFACE_INCLUDE_DIRECTORIES> $<$<CONFIG:None>:/none> three)
-hipcc_guard_add_hsaco(plain SOURCES k.hip DEFINITIONS "NAME=plain;Y" INCLUDE_DIRECTORIES one OUTPUT_DIRECTORY to-$<CONFIG>)
+hipcc_guard_add_hsaco(plain SOURCES k.hip DEFINITIONS "NAME=plain;Y" INCLUDE_DIRECTORIES one
+  OUTPUT_DIRECTORY to-$<CONFIG>)
 hipcc_guard_verify(kernels REQUIRE_ARCH gfx1100 $<$<CONFIG:Debug>:gfx90a;gfx942>)
 hipcc_guard_verify(plain TEST REQUIRE_ARCH $<$<CONFIG:Debug>:gfx90a>)
 hipcc_guard_verify(plain TEST NAME limits STRICT ONLY_ARCH $<$<CONFIG:Debug>:gfx103X-all>
@@ -33,16 +34,18 @@ const SOURCE: &str = r#"#include "1.h"
 __attribute__((device, used)) char words[] = EXPANDED(<X O P A B L M N>) Q;
 "#;
 
+const DUMP: &str = r#"#include <stdio.h>
+#include "code.h"
+int main(void) { fwrite(words_hsaco, 1, words_hsaco_size, stdout); }
+"#;
+
 #[test]
 fn each_configuration_has_its_own_kernel_with_its_own_options() {
     need!("clang++-22", "ninja", "rocm/bin");
-    for cmake in each(&["cmake", "recent/bin/cmake"]) {
+    for cmake in cases(each(&["cmake", "recent/bin/cmake"])) {
         let dir = project(LISTS);
         dir.write("my src/words.hip", SOURCE).write("my src/one/1.h", "").write("my src/t wo/2.h", "");
-        dir.write("my src/three/3.h", "").write(
-            "my src/dump.c",
-            "#include <stdio.h>\n#include \"code.h\"\nint main(void) { fwrite(words_hsaco, 1, words_hsaco_size, stdout); }",
-        );
+        dir.write("my src/three/3.h", "").write("my src/dump.c", DUMP);
         let configure = configure(&format!("{cmake} -G 'Ninja Multi-Config'"));
         // Not the guard in `my $ tools`: for Ninja, CMake 3 drops a custom target whose last step holds a `$`.
         let guard = "-DHipccGuard_DIR=\"$PACKAGE\" -DHIPCC_GUARD_EXECUTABLE=$BIN/hipcc-guard";

@@ -3,7 +3,7 @@ mod functions;
 mod slots;
 mod surroundings;
 
-use crate::support::{Dir, each};
+use crate::support::{Dir, cases, each};
 
 const HIP_PROJECT: &str = "cmake_minimum_required(VERSION 3.21)
 project(p HIP)
@@ -14,7 +14,9 @@ add_library(two STATIC k.hip)
 /// A project in a folder with a blank, and a guard in another.
 pub fn project(lists: &str) -> Dir {
     let mut dir = Dir::new();
-    dir.ok("mkdir 'my src' 'my $ tools'; cp k.hip *.h 'my src'; cp $BIN/hipcc-guard $BIN/hip-guard 'my $ tools'");
+    dir.ok("mkdir 'my src' 'my $ tools'
+        cp k.hip *.h 'my src'
+        cp $BIN/hipcc-guard $BIN/hip-guard 'my $ tools'");
     dir.write("my src/CMakeLists.txt", lists);
     let package = dir.ok("'my $ tools/hipcc-guard' cmake-dir --to 'my package'");
     dir.set("PACKAGE", package.trim())
@@ -45,23 +47,46 @@ const BUILD: &str = "cmake --build 'my build'";
 #[test]
 fn the_toolchain_file_takes_hipcc_guard_as_compiler_and_fixes_the_settings() {
     need!("clang++-22", "ninja", "make", "rocm/bin");
-    for cmake in cmakes(true) {
+    for cmake in cases(cmakes(true)) {
         let dir = project(&format!("{HIP_PROJECT}message(STATUS \"mine=${{MINE}}\")\n"));
         dir.write("mine.cmake", "set(MINE kept)\n")
             // The launcher also runs the guard's probe and -M pass; only compiles are logged.
             .script("launcher", "case $* in *' -o CMakeFiles/'*) echo >>$0.log; esac; exec \"$@\"")
             .ok("mkdir hipcc-guard; cp $BIN/hipcc-guard hipcc-guard");
         let configure = configure(&cmake)
-            + " --toolchain \"$TOOLCHAIN\" -DCMAKE_HIP_COMPILER=$PWD/hipcc-guard/hipcc-guard -DCMAKE_HIP_COMPILER_LAUNCHER=$PWD/launcher -DHIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE=$PWD/mine.cmake";
+            + " --toolchain \"$TOOLCHAIN\" \
+                -DCMAKE_HIP_COMPILER=$PWD/hipcc-guard/hipcc-guard \
+                -DCMAKE_HIP_COMPILER_LAUNCHER=$PWD/launcher \
+                -DHIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE=$PWD/mine.cmake";
         dir.says(&configure, 0, &["mine=kept"]);
-        dir.ok(&format!("{configure}; env -i PATH=/usr/bin:/bin HIPCC_GUARD_COMPRESS=off {BUILD}"));
-        assert_eq!((dir.versions("'my build'/lib*"), dir.text("launcher.log")), (vec![2, 2], "\n\n".into()), "{cmake}");
-        dir.ok(&format!("{configure}; {BUILD}; sleep 0.02; touch 'my src/gfx1100.h'; {BUILD}"));
-        assert_eq!(dir.text("launcher.log").len(), 4, "{cmake}");
-        dir.ok(&format!("{configure} -DHIPCC_GUARD_BUNDLE_VERSION=3; {BUILD}"));
-        assert_eq!(dir.versions("'my build'/lib*"), [3, 3], "{cmake}");
-        dir.says(&format!("{configure} -DHIPCC_GUARD_LEVEL=99"), 1, &["zstd"]);
+        the_builds_environment_changes_no_setting(&dir, &configure);
+        an_edit_rebuilds_but_a_new_configure_does_not(&dir, &configure);
+        a_new_setting_is_checked_and_rebuilds(&dir, &configure);
     }
+}
+
+fn the_builds_environment_changes_no_setting(dir: &Dir, configure: &str) {
+    dir.ok(configure);
+    dir.ok(&format!("env -i PATH=/usr/bin:/bin HIPCC_GUARD_COMPRESS=off {BUILD}"));
+    assert_eq!(dir.versions("'my build'/lib*"), [2, 2]);
+    assert_eq!(dir.text("launcher.log"), "\n\n");
+}
+
+fn an_edit_rebuilds_but_a_new_configure_does_not(dir: &Dir, configure: &str) {
+    dir.ok(&format!(
+        "{configure}
+        {BUILD}
+        sleep 0.02
+        touch 'my src/gfx1100.h'
+        {BUILD}"
+    ));
+    assert_eq!(dir.text("launcher.log").len(), 4);
+}
+
+fn a_new_setting_is_checked_and_rebuilds(dir: &Dir, configure: &str) {
+    dir.ok(&format!("{configure} -DHIPCC_GUARD_BUNDLE_VERSION=3; {BUILD}"));
+    assert_eq!(dir.versions("'my build'/lib*"), [3, 3]);
+    dir.says(&format!("{configure} -DHIPCC_GUARD_LEVEL=99"), 1, &["zstd"]);
 }
 
 #[test]
@@ -94,7 +119,8 @@ fn the_other_ways_in_work_too() {
     {
         for cmake in cmakes(false).into_iter().skip(number % 2).step_by(2) {
             let dir = project(HIP_PROJECT);
-            dir.ok(&format!("cp -r 'my $ tools' 'my tools'; {} {way}; ROCM_PATH=$ROCM {BUILD}", configure(&cmake)));
+            dir.ok("cp -r 'my $ tools' 'my tools'");
+            dir.ok(&format!("{} {way}; ROCM_PATH=$ROCM {BUILD}", configure(&cmake)));
             assert_eq!(dir.versions("'my build'/lib*"), [2, 2], "{cmake} {way}");
         }
     }
@@ -104,8 +130,11 @@ fn the_other_ways_in_work_too() {
 fn the_toolchain_file_finds_therocks_layout() {
     need!("clang++-22", "ninja", "rocm/bin");
     let mut dir = project(HIP_PROJECT);
-    dir.ok("mkdir -p rock/lib/llvm/bin; ln -s $ROCM/{include,share} rock; ln -s $ROCM/lib/{cmake,lib*} rock/lib; ln -s $ROCM/lib/amdgcn rock/lib/llvm");
-    dir.ok("ln -s /usr/bin/clang++-22 rock/lib/llvm/bin/clang++");
+    dir.ok("mkdir -p rock/lib/llvm/bin
+        ln -s $ROCM/{include,share} rock
+        ln -s $ROCM/lib/{cmake,lib*} rock/lib
+        ln -s $ROCM/lib/amdgcn rock/lib/llvm
+        ln -s /usr/bin/clang++-22 rock/lib/llvm/bin/clang++");
     dir.set("ROCM", dir.path("rock"));
     dir.says(
         &format!("{} --toolchain \"$TOOLCHAIN\"; {BUILD} -v", configure("cmake -G Ninja")),
@@ -115,12 +144,7 @@ fn the_toolchain_file_finds_therocks_layout() {
     assert_eq!(dir.versions("'my build/libone.so'"), [2]);
 }
 
-#[test]
-fn the_package_guards_builds_embeds_and_verifies() {
-    need!("clang++-22", "ninja", "make", "rocm/bin");
-    for cmake in cmakes(true) {
-        let dir = project(
-            "cmake_minimum_required(VERSION 3.21)
+const PACKAGE_PROJECT: &str = "cmake_minimum_required(VERSION 3.21)
 project(p C HIP)
 find_package(HipccGuard 0.1 REQUIRED)
 enable_testing()
@@ -138,24 +162,46 @@ hipcc_guard_add_hsaco(kernels SOURCES k.hip ARCHITECTURES gfx90a gfx1100)
 hipcc_guard_verify(kernels TEST)
 add_executable(dump dump.c)
 hipcc_guard_embed(dump HEADER code.h CODE_OBJECTS kernels)
-",
-        );
+";
+
+#[test]
+fn the_package_guards_builds_embeds_and_verifies() {
+    need!("clang++-22", "ninja", "make", "rocm/bin");
+    for cmake in cases(cmakes(true)) {
+        let dir = project(PACKAGE_PROJECT);
         dir.write(
             "my src/dump.c",
             "#include <stdio.h>\n#include \"code.h\"\nint main(void) { fwrite(k_hsaco, 1, k_hsaco_size, stdout); }",
         );
         dir.ok(&format!("{} -DCMAKE_HIP_COMPILER=clang++-22 -DHipccGuard_DIR=\"$PACKAGE\"", configure(&cmake)));
         let build = format!("ROCM_PATH=$ROCM {BUILD}");
-        dir.ok(&format!("{build}; 'my build/dump' >first; cmp first 'my build/k.hsaco'"));
-        assert_eq!(dir.versions("'my build'/lib{linked,unguarded}.so first"), [2, 0, 2], "{cmake}");
-        assert!(!dir.ok(&build).contains("Building"), "{cmake}");
-        dir.write("my src/gfx1100.h", "#undef VALUE\n#define VALUE 7\n");
-        dir.ok(&format!("{build}; 'my build/dump' >second; cmp second 'my build/k.hsaco'"));
-        assert_ne!(dir.code("first"), dir.code("second"), "{cmake}");
-        dir.says("ctest --test-dir 'my build' || exit 1", 1, &["1 tests failed out of 2", "unguarded-verify (Failed)"]);
-        for _ in 0..2 {
-            dir.says(&format!("{build} --target lacking || exit 1"), 1, &["no code for gfx942"]);
-        }
+        builds_and_embeds(&dir, &build, "first");
+        assert_eq!(dir.versions("'my build'/lib{linked,unguarded}.so first"), [2, 0, 2]);
+        only_an_edit_renews_the_embedded_code(&dir, &build);
+        a_violation_fails_ctest_or_every_build(&dir, &build);
+    }
+}
+
+/// Builds, and saves the code object that the program holds under the name `saved`.
+fn builds_and_embeds(dir: &Dir, build: &str, saved: &str) {
+    dir.ok(&format!(
+        "{build}
+        'my build/dump' >{saved}
+        cmp {saved} 'my build/k.hsaco'"
+    ));
+}
+
+fn only_an_edit_renews_the_embedded_code(dir: &Dir, build: &str) {
+    assert!(!dir.ok(build).contains("Building"));
+    dir.write("my src/gfx1100.h", "#undef VALUE\n#define VALUE 7\n");
+    builds_and_embeds(dir, build, "second");
+    assert_ne!(dir.code("first"), dir.code("second"));
+}
+
+fn a_violation_fails_ctest_or_every_build(dir: &Dir, build: &str) {
+    dir.says("ctest --test-dir 'my build' || exit 1", 1, &["1 tests failed out of 2", "unguarded-verify (Failed)"]);
+    for _ in 0..2 {
+        dir.says(&format!("{build} --target lacking || exit 1"), 1, &["no code for gfx942"]);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::verdict::{Difference, Verdict};
 /// 5. When clang-cl writes several sources to one name and fails, the guard may remove that file.
 /// 6. When one of several outputs fails, the guard may remove another whose depfile it cannot complete.
 /// 7. clang-cl loses track of `-x` between `-clang:` options and a source on stdin. Without them it may succeed.
-/// 8. ccache does not know clang-cl's `/o`, and writes another file than clang-cl would. The guard writes the right one.
+/// 8. ccache does not know clang-cl's `/o`, and writes another file than clang-cl. The guard writes the right one.
 /// 9. Where bare clang prints no rule for the device side, the guard may fail for want of a folder to write its own to.
 pub fn judge(case: &Case, guard: &str) -> Verdict {
     let folder = tempfile::tempdir().unwrap();

@@ -31,8 +31,10 @@ fn with_nothing_to_do_the_result_is_the_bare_compilers() {
 fn every_calling_form_compresses() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.ok("mkdir -p links copies rocm/llvm/bin; ln -s $BIN/hipcc-guard links/clang++-22; cp $BIN/hip-guard copies/clang++-22");
-    dir.ok("ln -s /usr/bin/clang++-22 rocm/llvm/bin/clang++");
+    dir.ok("mkdir -p links copies rocm/llvm/bin
+        ln -s $BIN/hipcc-guard links/clang++-22
+        cp $BIN/hip-guard copies/clang++-22
+        ln -s /usr/bin/clang++-22 rocm/llvm/bin/clang++");
     for call in [
         "hipcc-guard --guard-level=3 $CC22",
         "hip-guard --guard-compiler=$CC22",

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::support::{Dir, ROCM_7, each};
 
-pub const CONFIGURE: &str = "cmake -S $T/real/ggml/vendor/llama.cpp -G Ninja -DGGML_HIP=ON -DGGML_CPU=OFF -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_{TESTS,EXAMPLES,TOOLS,COMMON,APP}=OFF";
+pub const CONFIGURE: &str = "cmake -S $T/real/ggml/vendor/llama.cpp -G Ninja -DGGML_HIP=ON -DGGML_CPU=OFF \
+    -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_{TESTS,EXAMPLES,TOOLS,COMMON,APP}=OFF";
 pub const UNIT: &str = "ggml/src/ggml-hip/CMakeFiles/ggml-hip.dir/__/ggml-cuda/scale.cu.o";
 
 #[test]
@@ -20,7 +21,11 @@ fn through_the_launcher_a_unit_has_the_code_of_a_bare_build() {
             archs.replace(' ', ";")
         );
         for (launcher, name) in [("", "bare.so"), ("hipcc-guard", "guarded.so")] {
-            dir.ok(&format!("{CONFIGURE} {options} -DCMAKE_HIP_COMPILER_LAUNCHER={launcher}; ninja -C b {UNIT}; c++ -shared b/{UNIT} -o {name}"));
+            dir.ok(&format!(
+                "{CONFIGURE} {options} -DCMAKE_HIP_COMPILER_LAUNCHER={launcher}
+                ninja -C b {UNIT}
+                c++ -shared b/{UNIT} -o {name}"
+            ));
         }
         assert_eq!(dir.versions("bare.so guarded.so"), [0, 2]);
         assert_eq!(dir.loaded("guarded.so", archs), dir.loaded("bare.so", archs), "{clang}");
@@ -35,13 +40,12 @@ fn the_toolchain_files_cover_both_routes_and_keep_ggmls_ccache() {
         (Dir::new(), "ROCM_PATH=$T/rocm", "linux", "", "Building HIP"),
         (Dir::in_rocm_7(), "", "windows", "-DCMAKE_CXX_COMPILER=hipcc", "Building CXX"),
     ] {
-        dir.ok(&format!("{root} {CONFIGURE} -B b -DGPU_TARGETS=gfx1100 {options} --toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-{file}.cmake"));
-        dir.says(
-            &format!("ninja -C b {UNIT}; rm b/{UNIT}; ninja -C b {UNIT}; ccache --print-stats"),
-            0,
-            &[rule, "direct_cache_hit\t1"],
-        );
-        assert_eq!(dir.versions(&format!("b/{UNIT}")), [2]);
+        let toolchain = format!("--toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-{file}.cmake");
+        dir.ok(&format!("{root} {CONFIGURE} -B b -DGPU_TARGETS=gfx1100 {options} {toolchain}"));
+        dir.says(&format!("ninja -C b {UNIT}"), 0, &[rule]);
+        dir.ok(&format!("rm b/{UNIT}; ninja -C b {UNIT}"));
+        dir.says("ccache --print-stats", 0, &["direct_cache_hit\t1"]);
+        assert_eq!(dir.versions(&format!("b/{UNIT}")), [2], "{file}");
     }
 }
 

@@ -171,7 +171,8 @@ fn hostile_page(dir: &Dir) {
 fn the_page_works_offline_by_keyboard_in_both_themes_and_keeps_names_as_text() {
     need!("clang++-22", "llvm-objcopy-22", "chromium");
     let dir = releases();
-    dir.ok("hipcc-guard inspect new.so --format html >plain.html; hipcc-guard inspect old.so --format json --by kernel >old.json
+    dir.ok("hipcc-guard inspect new.so --format html >plain.html
+        hipcc-guard inspect old.so --format json --by kernel >old.json
         for old in old.so old.json; do hipcc-guard inspect new.so --against $old --format html >$old.html; done");
     dir.says("hipcc-guard verify new.so --require-arch gfx906 --format html >verdict.html", 1, &[]);
     hostile_page(&dir);

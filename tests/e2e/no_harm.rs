@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use crate::support::{Dir, each, ending, eventually};
+use crate::support::{Dir, cases, each, ending, eventually};
 
 #[test]
 fn a_failed_command_leaves_the_files_that_bare_clang_leaves() {
@@ -39,7 +39,7 @@ fn of_several_sources_those_that_compile_keep_a_finished_output() {
 fn a_header_that_is_edited_during_the_compile_leaves_nothing_stale() {
     need!("clang++-22", "make", "ninja");
     let compile = "hipcc-guard ./clang++ -nogpuinc -nogpulib --offload-arch=gfx1100 -c k.hip -MD";
-    for (build, is_idle) in [("make", "make -q"), ("ninja", "ninja -n | grep -q 'no work'")] {
+    for (build, is_idle) in cases([("make", "make -q"), ("ninja", "ninja -n | grep -q 'no work'")]) {
         let dir = Dir::new();
         // The edit comes after the pass has ended, and before the compile reads the header.
         dir.script(
@@ -47,8 +47,10 @@ fn a_header_that_is_edited_during_the_compile_leaves_nothing_stale() {
             r#"case $* in
             *' -M '*) clang++-22 "$@" && touch passed; exit ;;
             *k.hip*) if [[ ! -e new.h ]]; then
-                until [[ -e passed ]]; do sleep 0.01; done; sleep 0.05
-                touch new.h; echo '#include "new.h"' >>device.h
+                until [[ -e passed ]]; do sleep 0.01; done
+                sleep 0.05
+                touch new.h
+                echo '#include "new.h"' >>device.h
             fi
             esac
             exec clang++-22 "$@""#,
@@ -58,7 +60,8 @@ fn a_header_that_is_edited_during_the_compile_leaves_nothing_stale() {
         dir.says(build, 0, &["device.h changed during the compile"]);
         assert!(dir.deps("k.d").contains("new.h"));
         dir.says(is_idle, 1, &[]);
-        dir.ok(&format!("{build}; {is_idle}; sleep 0.02; touch new.h"));
+        dir.ok(&format!("{build}; {is_idle}"));
+        dir.ok("sleep 0.02; touch new.h");
         dir.says(is_idle, 1, &[]);
     }
 }
@@ -112,10 +115,7 @@ fn spirv_is_not_compressed_for_a_runtime_that_cannot_load_that() {
     let mut dir = Dir::new();
     dir.set("ROCM_PATH", dir.path("rocm"));
     let explain = |minor: u32, args: &str| {
-        dir.write(
-            "rocm/share/hip/version",
-            format!("HIP_VERSION_MAJOR=7\nHIP_VERSION_MINOR={minor}\nHIP_VERSION_PATCH=1\n"),
-        );
+        dir.hip_version(7, minor);
         dir.ok(&format!("hipcc-guard explain $CC22 -nogpuinc -nogpulib -c k.hip {args}"))
     };
     let refused = explain(1, "--offload-arch=gfx1100,amdgcnspirv");
@@ -149,9 +149,12 @@ fn a_signal_during_the_clean_up_does_not_save_a_half_written_output() {
         dir.script(
             "clang++",
             &format!(
-                "[[ $* == *-###* ]] && exit; echo half >k.o; guard=$PPID
+                "[[ $* == *-###* ]] && exit
+                echo half >k.o
+                guard=$PPID
                 (trap 'kill -{signal} $guard' TERM; touch ready; while :; do sleep 0.01; done) >/dev/null 2>&1 &
-                until [[ -e ready ]]; do sleep 0.01; done; exit 1"
+                until [[ -e ready ]]; do sleep 0.01; done
+                exit 1"
             ),
         );
         let status = ending(dir.command("exec hipcc-guard ./clang++ -c k.hip").spawn().unwrap());

@@ -8,7 +8,10 @@ const ALL_HEADERS: &str = "common.h device.h gfx1100.h host.h";
 fn the_guard_follows_a_launcher_into_its_folder_and_environment() {
     need!("clang++-22", "cmake", "ccache");
     let dir = Dir::new();
-    dir.ok("mkdir -p sub/include; mv k.hip common.h device.h host.h sub; mv gfx1100.h sub/include; echo -c k.hip -MD >sub/args");
+    dir.ok("mkdir -p sub/include
+        mv k.hip common.h device.h host.h sub
+        mv gfx1100.h sub/include
+        echo -c k.hip -MD >sub/args");
     dir.script("launcher", "cd sub; CPATH=include exec \"$@\"")
         .script("my-cc", "cd sub; CPATH=include exec clang++-22 \"$@\"");
     for chain in [
@@ -29,7 +32,10 @@ fn the_guard_follows_a_launcher_into_its_folder_and_environment() {
 fn hip_is_found_however_it_reaches_clang() {
     need!("clang++-22");
     let dir = Dir::new();
-    dir.ok("mv k.hip k.cpp; mkdir -p etc own; cp /usr/lib/llvm-22/bin/clang++ own; ln -s /usr/lib/llvm-22/bin/{*lld,clang-offload-bundler} own");
+    dir.ok("mv k.hip k.cpp
+        mkdir -p etc own
+        cp /usr/lib/llvm-22/bin/clang++ own
+        ln -s /usr/lib/llvm-22/bin/{*lld,clang-offload-bundler} own");
     dir.write("etc/top.cfg", "# -E\r\n@hip.cfg\r\n").write("etc/hip.cfg", "-x \\\nhip -MD\n");
     dir.write("own/clang++.cfg", "@../etc/top.cfg").script("wrapper", "exec clang++-22 -x hip \"$@\"");
     // With no option that names a GPU, nothing on the command line hints at HIP.
@@ -56,7 +62,10 @@ fn the_default_offload_driver_comes_from_the_job_list() {
     dir.script("clang++", "exec clang++-22 --offload-new-driver \"$@\"")
         .write("etc/clang++.cfg", "--offload-new-driver");
     for clang in ["./clang++", "$CC22 --config-user-dir=etc"] {
-        dir.ok(&format!("hipcc-guard {clang} $F -fgpu-rdc -c k.hip; hipcc-guard {clang} -nogpulib --hip-link -no-hip-rt -shared k.o -o k.so"));
+        dir.ok(&format!(
+            "hipcc-guard {clang} $F -fgpu-rdc -c k.hip
+            hipcc-guard {clang} -nogpulib --hip-link -no-hip-rt -shared k.o -o k.so"
+        ));
         assert_eq!(dir.versions("k.so"), [2], "{clang}");
     }
 }
@@ -177,7 +186,7 @@ fn doctor_says_once_that_a_runtime_is_too_old() {
     need!("clang++-22", "rocm/bin");
     let dir = Dir::new();
     dir.ok("mkdir rocm; ln -s $T/rocm/{include,amdgcn} rocm");
-    dir.write("rocm/share/hip/version", "HIP_VERSION_MAJOR=5\nHIP_VERSION_MINOR=2\nHIP_VERSION_PATCH=1\n");
+    dir.hip_version(5, 2);
     let run = dir.run("ROCM_PATH=$PWD/rocm hipcc-guard doctor $CC22").ends_with(&[1]);
     assert_eq!((run.out.matches("HIP 5.2").count(), run.out.matches("FAILED").count()), (1, 1), "{run}");
     assert!(run.out.contains("HIPCC_GUARD_COMPRESS") && !run.out.contains("lld"), "{run}");
@@ -189,7 +198,13 @@ fn doctor_says_once_that_a_runtime_is_too_old() {
 fn a_launcher_keeps_the_arguments_of_its_own() {
     need!("clang++-22", "g++");
     let dir = Dir::new();
-    dir.script("launch", "gpu=$1 host=$3; shift 3; [[ $* == *-DFOR_GPU* ]] && exec $gpu \"$@\"; exec $host \"$@\"");
+    dir.script(
+        "launch",
+        r#"gpu=$1 host=$3
+        shift 3
+        [[ $* == *-DFOR_GPU* ]] && exec $gpu "$@"
+        exec $host "$@""#,
+    );
     dir.quiet("hipcc-guard ./launch $CC22 g++ g++ $F -DFOR_GPU -MD -c k.hip");
     assert!(dir.versions("k.o") == [2] && dir.deps("k.d").contains("gfx1100.h"));
     dir.quiet("hipcc-guard ./launch $CC22 g++ g++ -x c -c runtime.c");
@@ -202,7 +217,11 @@ fn the_value_of_an_unknown_option_is_no_input() {
     let dir = Dir::new();
     dir.script(
         "clang++",
-        "while (($#)); do [[ $1 == --new ]] && shift || all+=(\"$1\"); shift; done; exec clang++-22 \"${all[@]}\"",
+        r#"while (($#)); do
+            [[ $1 == --new ]] && shift || all+=("$1")
+            shift
+        done
+        exec clang++-22 "${all[@]}""#,
     );
     for args in [
         "--new X -c k.hip",

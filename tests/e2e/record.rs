@@ -64,7 +64,10 @@ fn caches_and_parts_are_counted_in_their_commands_line() {
         let dir = Dir::new();
         let compile = format!("hipcc-guard --guard-record=r {ccache} $CC22 $F -c k.hip -MD");
         dir.ok(&format!(
-            "{compile}; {compile}; {compile} --guard-split=on; {compile} --guard-split=on --offload-arch=gfx906"
+            "{compile}
+            {compile}
+            {compile} --guard-split=on
+            {compile} --guard-split=on --offload-arch=gfx906"
         ));
         let expected = json!([["miss", 0, 0], ["hit", 0, 0], ["miss", 3, 0], ["miss", 4, 3]]);
         assert_eq!(Value::from(fields(&dir, "r", &["cache", "parts", "cached_parts"])), expected, "{ccache}");

@@ -17,7 +17,8 @@ fn llama_cpp_builds_through_the_toolchain_file_and_through_run_with_no_compiler_
             dir.run(&format!("{run} {CONFIGURE} -B b -DGPU_TARGETS=gfx1100 {options}; {run} ninja -C b {units}"));
         assert!(!said.ends_with(&[0]).err.contains("hipcc-guard: warning"));
         dir.ok(&format!("grep -F 'CMAKE_HIP_COMPILER:FILEPATH={HIP_CLANG}' b/CMakeCache.txt"));
-        dir.ok(&format!("ccache --print-stats | grep -P '^cache_miss\\t3'; cd b; c++ -shared -Wl,-z,lazy {units} -lamdhip64 -o ../three.so"));
+        dir.ok("ccache --print-stats | grep -P '^cache_miss\\t3'");
+        dir.ok(&format!("cd b; c++ -shared -Wl,-z,lazy {units} -lamdhip64 -o ../three.so"));
         assert_eq!(dir.versions("three.so"), [2; 3]);
         results.push(dir.loads_all_kernels("gfx1100", "three.so"));
     }
@@ -87,7 +88,9 @@ fn the_targets_of_find_hip_are_compressed_and_rebuilt() {
         );
         // FindHIP learns a unit's headers in one build, and hands them to CMake in the next.
         dir.ok(&format!(
-            "{run} cmake -B b -DHIP_ROOT_DIR=/usr -DCMAKE_CXX_COMPILER={HIP_CLANG} {options}; cmake --build b; cmake --build b"
+            "{run} cmake -B b -DHIP_ROOT_DIR=/usr -DCMAKE_CXX_COMPILER={HIP_CLANG} {options}
+            cmake --build b
+            cmake --build b"
         ));
         assert!(!dir.ok("cmake --build b").contains("Building"), "{options}");
         let before = dir.code("b/libk.so");

@@ -147,7 +147,10 @@ fn a_compiler_keeps_its_name_when_the_build_resolves_its_path() {
     let dir = Dir::new();
     dir.write("f.c", "int class;").ok("mkdir 'my tools'; cp $BIN/hipcc-guard 'my tools'");
     for guard in ["hipcc-guard", "'my tools/hipcc-guard'"] {
-        let build = "cc=$(readlink -f \"$(which clang-22)\"); \"$cc\" -c f.c; ln -sf \"$cc\" mine; ./mine $F -c k.hip";
+        let build = r#"cc=$(readlink -f "$(which clang-22)")
+            "$cc" -c f.c
+            ln -sf "$cc" mine
+            ./mine $F -c k.hip"#;
         dir.says(&format!("{guard} run -- bash -ec '{build}'"), 0, &["1  HIP compiles guarded"]);
     }
 }

@@ -104,7 +104,8 @@ fn a_build_is_known_from_any_folder_and_leaves_others_alone() {
     need!("clang++-22", "make");
     let (dir, other) = (with_rules(Dir::new(), "$$CC22"), with_rules(Dir::new(), "$$CC22"));
     let in_other = format!("hipcc-guard run make -C {}", other.path("").display());
-    dir.ok(&format!("mkdir sub; hipcc-guard run make; cd sub; {in_other}"));
+    dir.ok("mkdir sub; hipcc-guard run make");
+    dir.ok(&format!("cd sub; {in_other}"));
     // An older version of a header is an edit too.
     other.ok("echo >>device.h; touch -d '2 years ago' device.h");
     let date = || other.ok("stat -c %y k.o");

@@ -215,7 +215,7 @@ fn a_wheel_may_import_its_own_python() {
 #[test]
 fn the_manual_lists_the_system_libraries() {
     let read = |path: &str| fs::read_to_string(format!("{REPOSITORY}/{path}")).unwrap();
-    let (code, manual) = (read("src/release/libraries/system.rs"), read("docs/releasing.md"));
+    let (code, manual) = (read("src/release/system_libraries.rs"), read("docs/verify.md"));
     let between = |text: &str, start: &str, end: &str, quote: char| -> Vec<String> {
         let list = text.split_once(start).unwrap().1.split_once(end).unwrap().0;
         list.split(quote).skip(1).step_by(2).map(str::to_owned).collect()

@@ -3,7 +3,6 @@
 pub mod bundle;
 pub mod code;
 pub mod code_object;
-mod family;
 pub mod kernel_dir;
 pub mod kpack;
 pub mod rocm_support;

@@ -4,7 +4,6 @@ use std::fmt;
 
 use anyhow::{Result, bail, ensure};
 
-use super::family;
 use crate::support::phrases;
 
 /// The target of SPIR-V code, which the runtime compiles for whatever GPU it finds.
@@ -106,7 +105,7 @@ impl Target {
         ensure!(
             is_processor(processor) || processor == SPIRV,
             "'{text}' is no GPU architecture; expected one like gfx1100 or gfx90a:xnack+, or one of the families {}",
-            phrases::list(family::series())
+            phrases::list(family_series())
         );
         let mut target = Target { processor: processor.to_owned(), sramecc: None, xnack: None };
         for feature in parts {
@@ -126,7 +125,7 @@ impl Target {
     /// Reads a target id, or a family's name with any features after it.
     pub fn parse_members(text: &str) -> Result<Vec<Target>> {
         let (name, features) = text.split_at(text.find(':').unwrap_or(text.len()));
-        match &family::members(name)[..] {
+        match &family_members(name)[..] {
             [] => Ok(vec![Target::parse(text)?]),
             members => members.iter().map(|gpu| Target::parse(&format!("{gpu}{features}"))).collect(),
         }
@@ -178,4 +177,60 @@ impl fmt::Display for Target {
         }
         Ok(())
     }
+}
+
+// Names for families of GPUs, such as `gfx110X-dgpu`, have the members that ROCm's build system TheRock gives them.
+
+/// What a GPU is sold as.
+const DISCRETE: &str = "dgpu";
+const INTEGRATED: &str = "igpu";
+const DATA_CENTRE: &str = "dcgpu";
+
+/// The GPUs of one series that are of one kind.
+struct FamilyRow {
+    series: &'static str,
+    kind: &'static str,
+    gpus: &'static [&'static str],
+}
+
+const fn family(series: &'static str, kind: &'static str, gpus: &'static [&'static str]) -> FamilyRow {
+    FamilyRow { series, kind, gpus }
+}
+
+const FAMILIES: [FamilyRow; 15] = [
+    family("gfx900", DISCRETE, &["gfx900"]),
+    family("gfx906", DISCRETE, &["gfx906"]),
+    family("gfx908", DATA_CENTRE, &["gfx908"]),
+    family("gfx90a", DATA_CENTRE, &["gfx90a"]),
+    family("gfx90c", INTEGRATED, &["gfx90c"]),
+    family("gfx94X", DATA_CENTRE, &["gfx942"]),
+    family("gfx950", DATA_CENTRE, &["gfx950"]),
+    family("gfx101X", DISCRETE, &["gfx1010", "gfx1011", "gfx1012"]),
+    family("gfx103X", DISCRETE, &["gfx1030", "gfx1031", "gfx1032", "gfx1034"]),
+    family("gfx103X", INTEGRATED, &["gfx1033", "gfx1035", "gfx1036"]),
+    family("gfx110X", DISCRETE, &["gfx1100", "gfx1101", "gfx1102"]),
+    family("gfx110X", INTEGRATED, &["gfx1103"]),
+    family("gfx115X", INTEGRATED, &["gfx1150", "gfx1151", "gfx1152", "gfx1153"]),
+    family("gfx120X", DISCRETE, &["gfx1200", "gfx1201"]),
+    family("gfx125X", DATA_CENTRE, &["gfx1250"]),
+];
+
+/// The members of `SERIES`, `SERIES-all`, `SERIES-KIND` or `KIND-all`, in any letter case; none for any other name.
+pub fn family_members(name: &str) -> Vec<&'static str> {
+    let name = name.to_lowercase();
+    let (first, second) = name.split_once('-').unwrap_or((&name, "all"));
+    let is_named = |row: &&FamilyRow| match second {
+        "all" => row.series.eq_ignore_ascii_case(first) || row.kind == first,
+        kind => row.series.eq_ignore_ascii_case(first) && row.kind == kind,
+    };
+    let mut gpus: Vec<&str> = FAMILIES.iter().filter(is_named).flat_map(|row| row.gpus).copied().collect();
+    gpus.sort_by_key(|gpu| (gpu.len(), *gpu));
+    gpus
+}
+
+/// The series that have a name of their own, for a message.
+pub fn family_series() -> Vec<&'static str> {
+    let mut names: Vec<&str> = FAMILIES.iter().map(|row| row.series).filter(|name| name.ends_with('X')).collect();
+    names.dedup();
+    names
 }

@@ -3,7 +3,6 @@
 //! A view turns a result into a [`Document`] of typed blocks, and knows nothing of output formats. A renderer
 //! turns a document into one format, and knows nothing of GPU code.
 
-mod breakdown;
 pub mod document;
 pub mod gather;
 mod html;

@@ -9,8 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::positioned;
-use super::range::{BUFFER, Span};
+use super::{BUFFER, Span, write_all_at};
 use crate::support::atomic;
 
 /// The context for an error in writing a temporary file.
@@ -61,7 +60,7 @@ impl Spool {
         };
         let start = spooled.len;
         while !chunk.is_empty() {
-            positioned::write_all(&spooled.file, &chunk, spooled.len).context(NO_ROOM)?;
+            write_all_at(&spooled.file, &chunk, spooled.len).context(NO_ROOM)?;
             spooled.len += chunk.len() as u64;
             chunk.clear();
             input.by_ref().take(BUFFER as u64).read_to_end(&mut chunk)?;

@@ -70,7 +70,7 @@ impl Edits {
         Ok(())
     }
 
-    /// Mends a 32-bit field that holds a file offset.
+    /// Patches a 32-bit field that holds a file offset.
     pub fn follow_u32(&mut self, at: u64) -> Result<()> {
         self.put_u32(at, self.moved(self.source.u32(at, "an offset")?.into()))
     }

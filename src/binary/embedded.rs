@@ -15,6 +15,7 @@ use crate::gpu::bundle::compressed::COMPRESSED_MAGIC;
 use crate::gpu::bundle::plain::PLAIN_MAGIC;
 use crate::gpu::code::{Code, Visit};
 use crate::gpu::code_object::CodeObject;
+use crate::support::paths;
 use crate::support::span::Span;
 
 /// How a 64-bit little-endian ELF file for AMD's HSA runtime begins.
@@ -30,7 +31,7 @@ const RUNTIME_NAMES: [&str; 7] =
 
 /// Whether the file at this path is one of ROCm's own runtime libraries, under any version or wheel's suffix.
 pub fn is_runtime_library(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
+    let name = paths::name_of(path).to_ascii_lowercase();
     let name = name.strip_prefix("lib").unwrap_or(&name);
     RUNTIME_NAMES.iter().any(|start| name.starts_with(start))
 }

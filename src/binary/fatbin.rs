@@ -75,10 +75,6 @@ pub fn code_object_at(data: &Span) -> Result<(CodeObject, Span)> {
     Ok((object, stored))
 }
 
-// Follows the pointers in a binary as its loader or linker would.
-//
-// A program hands each bundle to the runtime through a 24-byte record: `FPIH`, 1, a pointer, unused.
-
 /// The bytes of a record that come before its pointer.
 pub const RECORD_START: [u8; 8] = *b"FPIH\x01\0\0\0";
 const RECORD_SIZE: u64 = 24;

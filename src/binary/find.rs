@@ -53,11 +53,6 @@ fn in_binary(binary: &Binary, visit: Visit) -> Result<()> {
     Ok(())
 }
 
-// Finds the GPU code of an ELF file whose section table is stripped.
-//
-// The [records](crate::binary::pointers) are looked for in the loaded data. One counts only if its pointer
-// leads to a bundle, so the same bytes in the runtime's own constants do not.
-
 const KPACK_RECORD_START: [u8; 8] = *b"HIPK\x01\0\0\0";
 
 /// What looks like a record in the loaded data.
@@ -68,7 +63,9 @@ struct Candidates {
     has_kpack: bool,
 }
 
-pub fn visit_without_section_table(file: &Elf, visit: Visit) -> Result<()> {
+/// In an ELF file whose section table is stripped, the [records](fatbin) are looked for in the loaded data. One counts
+/// only if its pointer leads to a bundle, so the same bytes in the runtime's own constants do not.
+fn visit_without_section_table(file: &Elf, visit: Visit) -> Result<()> {
     let candidates = find_candidates(file)?;
     let mut relocated = fatbin::relocated_by_loader(file, &candidates.pointers.keys().copied().collect())?;
     let mut targets_by_offset = BTreeMap::new();
@@ -115,7 +112,8 @@ fn find_candidates(file: &Elf) -> Result<Candidates> {
     Ok(found)
 }
 
-pub fn visit_sycl_images(binary: &Binary, sections: &[GpuSection], visit: Visit) -> Result<()> {
+/// A linked file's `.tgtimg` section lists the address and the unpacked size of each SYCL image.
+fn visit_sycl_images(binary: &Binary, sections: &[GpuSection], visit: Visit) -> Result<()> {
     for list in sections.iter().filter(|section| section.name == b".tgtimg") {
         let mut offsets = Vec::new();
         let mut sizes = Vec::new();
@@ -156,8 +154,8 @@ const MAX_STRINGS: u64 = 256;
 /// What errors call the record.
 const OFFLOAD_RECORD: &str = "an offloading record";
 
-/// Visits all such code of an object as one piece, if it has any.
-pub fn visit_unlinked(sections: &[GpuSection], visit: Visit) -> Result<()> {
+/// Visits the device code that only the link will pack, as from `-fgpu-rdc` and SYCL. It comes as one piece.
+fn visit_unlinked(sections: &[GpuSection], visit: Visit) -> Result<()> {
     let mut images: Vec<ArchSize> = Vec::new();
     for section in sections {
         // The old driver names a section after each bundle entry; the new one has its own records.

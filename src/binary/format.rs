@@ -122,7 +122,8 @@ pub fn starts_big_coff_object(head: &[u8]) -> bool {
     head.starts_with(&[0, 0, 0xFF, 0xFF]) && head.get(12..28) == Some(&ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID.0)
 }
 
-/// The bytes that one kind of container has at a fixed place.
+/// The bytes that one kind of container has at a fixed place. These containers are not opened, and reports name them as
+/// not checked.
 struct Magic {
     at: usize,
     magic: &'static [u8],
@@ -178,7 +179,7 @@ pub fn unopened_name(head: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// The name of the file system image that `data` is, for those that [`name`] cannot tell.
+/// The name of the file system image that `data` is, for those that [`unopened_name`] cannot tell.
 pub fn unopened_image_name(data: &Span) -> Result<Option<&'static str>> {
     for known in UNOPENED_IMAGES {
         if let Ok(place) = data.part(known.at as u64, known.magic.len() as u64, "a signature")

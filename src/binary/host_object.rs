@@ -1,6 +1,4 @@
-//! Puts a bundle into a host object that was compiled with an empty one.
-//!
-//! Everything that refers to the empty section refers to its start, so only the section's own header changes.
+//! The two patches that the wrapper makes to an object that clang has just written: a bundle, and a shared unit id.
 
 use std::mem::offset_of;
 
@@ -18,7 +16,10 @@ use super::{Binary, GpuSection};
 use crate::gpu::bundle::plain::ALIGNMENT;
 use crate::support::span::Span;
 
-/// The object with the bundle in it. A unit with no kernel and no device variable has no place for one, and stays as it is.
+/// Puts a bundle into a host object that was compiled with an empty one. A unit with no kernel and no device variable
+/// has no place for one, and stays as it is.
+///
+/// Everything that refers to the empty section refers to its start, so only the section's own header changes.
 pub fn embed(object: &Span, bundle: &Span) -> Result<Span> {
     let binary = Binary::read(Format::of_span(object)?, object)?;
     let sections = match &binary {
@@ -76,14 +77,13 @@ fn insert(edits: &mut Edits, at: u64, bundle: &Span) -> u64 {
     start
 }
 
-// Lets two objects with the same unit id be linked together.
-//
-// Without `-fgpu-rdc`, the only global symbol that holds the id is a marker that nothing refers to. In ELF it becomes
-// weak, and in COFF static. Either is a change of one byte.
-
 const MARKER: &[u8] = b"__hip_cuid_";
 
-/// The edited object; `None` if it has no such marker, or is of another format.
+/// Lets two objects with the same unit id be linked together. Returns the patched object; `None` if it has no marker,
+/// or is of another format.
+///
+/// Without `-fgpu-rdc`, the only global symbol that holds the id is a marker that nothing refers to. In ELF it becomes
+/// weak, and in COFF static. Either is a change of one byte.
 pub fn share_unit_id(object: &Span) -> Result<Option<Span>> {
     let edit = match Format::of_span(object)? {
         Format::Elf => marker_patch_in_elf(&Elf::read(object)?)?,

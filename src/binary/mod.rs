@@ -1,7 +1,7 @@
 //! Host binaries: ELF, PE and COFF files, and the sections in them that have to do with GPU code.
 //!
 //! [`find`] locates the GPU code of a file, [`rebuild`] replaces it, and [`proof`] checks the result. The `elf` and
-//! `coff` directories hold what each of those needs to know of one format.
+//! `coff` folders hold what each of those needs to know of one format.
 
 pub mod bitcode;
 mod coff;

@@ -182,7 +182,7 @@ impl Layouts {
 }
 
 /// Lays out each section of bundles. Refuses a binary in which a bundle could not be moved safely.
-pub fn for_binary(binary: &Binary, replaced: &Replaced, file_size: FileSize) -> Result<Layouts> {
+fn for_binary(binary: &Binary, replaced: &Replaced, file_size: FileSize) -> Result<Layouts> {
     let records = fatbin::registered(binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
     let targets: BTreeSet<u64> = records.iter().map(|record| record.target.origin()).collect();
     let mut sections: Vec<(GpuSection, Layout)> = Vec::new();

@@ -165,7 +165,7 @@ pub fn rebuild(data: &Span, changes: &[MemberChange], pass: Pass) -> Result<Span
 
 /// Checks that the result has the same headers, the old or the wanted contents, and indexes that lead to the same
 /// members.
-pub fn prove(before: &Span, after: &Span, changes: &[MemberChange]) -> Result<()> {
+fn prove(before: &Span, after: &Span, changes: &[MemberChange]) -> Result<()> {
     let (old, new) = (StaticLibrary::read(before)?, StaticLibrary::read(after)?);
     ensure!(old.members.len() == new.members.len(), "the number of members has changed");
     ensure!(old.targets() == new.targets(), "a symbol leads to another member");

@@ -39,7 +39,7 @@ pub struct Original<'a> {
     stamp: Option<Stamp>,
 }
 
-/// The date that a written file gets.
+/// The mtime that a written file gets.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mtime {
     Original,
@@ -66,17 +66,17 @@ impl<'a> Original<'a> {
         progress: &Progress,
     ) -> Result<Shrunk> {
         let job = ShrinkJob { options, threads, spool: &Spool::beside(near) };
-        let mut outcome = shrink::shrink_file(input, job, progress)?;
-        if outcome.data.is_some() {
+        let mut shrunk = shrink::shrink_file(input, job, progress)?;
+        if shrunk.data.is_some() {
             self.check_may_change(input, options).with_context(|| self.shown.to_owned())?;
         }
-        let SizeChange { old, new } = outcome.sizes(input.data.len());
-        if new > old && outcome.unpacked.is_some() {
+        let SizeChange { old, new } = shrunk.sizes(input.data.len());
+        if new > old && shrunk.unpacked.is_some() {
             let text = "the archive grows, because its own compressor gains less on compressed code; if only the \
                 download's size matters, ship the original";
-            outcome.stats.side_effects.about(self.shown, text);
+            shrunk.stats.side_effects.about(self.shown, text);
         }
-        Ok(outcome)
+        Ok(shrunk)
     }
 
     /// Refuses a change that would break something which lies outside the file's own bytes.
@@ -88,22 +88,22 @@ impl<'a> Original<'a> {
     }
 
     /// Writes new content, reads it back, and gives it what the original has. Returns what could not be given.
-    pub fn write_new(&self, content: &Span, output: &AtomicFile, date: Mtime) -> Result<Vec<LostAttribute>> {
+    pub fn write_new(&self, content: &Span, output: &AtomicFile, mtime: Mtime) -> Result<Vec<LostAttribute>> {
         write_durably(content, &output.file).with_context(|| atomic::cannot_write(output.destination()))?;
         if !Span::of_file(output.file.try_clone()?)?.equals(content)? {
             return Err(failed_proof(anyhow!("it does not read back as it was written")).context(self.shown.to_owned()));
         }
-        self.finish(output, date)
+        self.finish(output, mtime)
     }
 
     /// Writes its own content, and gives that what the original has. Returns what could not be given.
-    pub fn write_copy(&self, output: &AtomicFile, date: Mtime) -> Result<Vec<LostAttribute>> {
+    pub fn write_copy(&self, output: &AtomicFile, mtime: Mtime) -> Result<Vec<LostAttribute>> {
         let mut source = File::open(self.path).with_context(|| self.shown.to_owned())?;
         io::copy(&mut source, &mut &output.file).with_context(|| atomic::cannot_write(output.destination()))?;
-        self.finish(output, date)
+        self.finish(output, mtime)
     }
 
-    fn finish(&self, output: &AtomicFile, date: Mtime) -> Result<Vec<LostAttribute>> {
+    fn finish(&self, output: &AtomicFile, mtime: Mtime) -> Result<Vec<LostAttribute>> {
         let is_unchanged = Stamp::of(self.path).zip(self.stamp).is_some_and(|(now, then)| now.has_content_of(&then));
         ensure!(
             is_unchanged,
@@ -111,7 +111,7 @@ impl<'a> Original<'a> {
             self.shown
         );
         let give = || {
-            if date == Mtime::Original {
+            if mtime == Mtime::Original {
                 output.file.set_modified(self.metadata.modified()?)?;
             }
             attributes::copy(self.path, &self.metadata, &output.file)
@@ -120,9 +120,9 @@ impl<'a> Original<'a> {
     }
 
     /// The file that is to replace it, with all that it has; a refusal if anything would be lost.
-    pub fn replacement(&self, content: &Span, date: Mtime) -> Result<AtomicFile> {
+    pub fn replacement(&self, content: &Span, mtime: Mtime) -> Result<AtomicFile> {
         let output = AtomicFile::replacing(self.path)?;
-        match self.write_new(content, &output, date)?.first() {
+        match self.write_new(content, &output, mtime)?.first() {
             None => Ok(output),
             Some(loss) => {
                 let remedy = "run this as its owner or as root, or write a copy with -o";
@@ -146,8 +146,8 @@ fn write_durably(data: &Span, file: &File) -> io::Result<()> {
 }
 
 impl ShrinkSummary {
-    pub fn of(outcome: Shrunk, old_size: u64) -> ShrinkSummary {
-        ShrinkSummary { size: outcome.sizes(old_size), unpacked: outcome.unpacked, stats: outcome.stats }
+    pub fn of(shrunk: Shrunk, old_size: u64) -> ShrinkSummary {
+        ShrinkSummary { size: shrunk.sizes(old_size), unpacked: shrunk.unpacked, stats: shrunk.stats }
     }
 }
 
@@ -156,14 +156,14 @@ pub fn shrink_output(output: &Path, options: &ShrinkOptions) -> Result<ShrinkSta
     let path = dunce::canonicalize(output)?;
     let shown = os::show(output);
     let (original, input) = Original::open(&path, &shown)?;
-    let outcome = original.shrink(&input, &path, options, &Threads::new(options.zstd.threads), &Progress::hidden())?;
-    let replacement = outcome.data.map(|new| original.replacement(&new, Mtime::Now)).transpose()?;
+    let shrunk = original.shrink(&input, &path, options, &Threads::new(options.zstd.threads), &Progress::hidden())?;
+    let replacement = shrunk.data.map(|new| original.replacement(&new, Mtime::Now)).transpose()?;
     // Windows does not replace a file that is open.
     drop(input);
     if let Some(replacement) = replacement {
         replacement.commit(None)?;
     }
-    Ok(outcome.stats)
+    Ok(shrunk.stats)
 }
 
 /// Refuses to change the file at `path` if the debug file that `eu-strip -f` took out of it lies where debuggers look

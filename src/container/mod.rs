@@ -1,4 +1,4 @@
-//! Files that hold other files: directories, static libraries, zips, tars and compressed streams.
+//! Files that hold other files: folders, static libraries, zips, tars and compressed streams.
 //!
 //! The module of each format lists it, rebuilds it and checks the result. [`walk`] visits every file under a path, and
 //! [`shrink`] goes down through archives to the GPU code and puts them together again. This file has the terms that

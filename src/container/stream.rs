@@ -17,6 +17,7 @@ use crate::binary::refusals::failed_proof;
 use crate::gpu::bundle::compressed::ZSTD_MAGIC;
 use crate::gpu::bundle::write::Zstd;
 use crate::repack::ShrinkJob;
+use crate::support::paths;
 use crate::support::progress::Progress;
 use crate::support::span::{self, NO_ROOM, Span, Tap};
 
@@ -77,12 +78,9 @@ pub fn inner_path(path: &str) -> String {
 
 /// The file's name without its last extension.
 fn file_stem(path: &str) -> &str {
-    let name = path.rsplit_once('/').map_or(path, |(_, name)| name);
+    let name = paths::name_of(path);
     name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
-
-// Compresses new content the way that the old was, as far as the old stream tells. The result does not depend on
-// the number of threads.
 
 /// xz's own default.
 const XZ_PRESET: u32 = 6;
@@ -98,7 +96,8 @@ type Output = BufWriter<File>;
 /// Writes the content into an encoder.
 type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
-/// `content`, compressed like the stream `old`, and proved to unpack to it.
+/// `content`, compressed the way that `old` was as far as that tells, and proved to unpack to it. The result does not
+/// depend on the number of threads.
 pub fn rebuild(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progress: &Progress) -> Result<Span> {
     let new = compress_like(old, codec, content, job, progress)?;
     let prove = || {

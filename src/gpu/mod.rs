@@ -1,4 +1,4 @@
-//! GPU code by itself: bundles, code objects, targets, what each ROCm release loads, and directories of kernels.
+//! GPU code by itself: bundles, code objects, targets, what each ROCm release loads, and folders of kernels.
 
 pub mod bundle;
 pub mod code;

@@ -216,7 +216,7 @@ const FAMILIES: [FamilyRow; 15] = [
 ];
 
 /// The members of `SERIES`, `SERIES-all`, `SERIES-KIND` or `KIND-all`, in any letter case; none for any other name.
-pub fn family_members(name: &str) -> Vec<&'static str> {
+fn family_members(name: &str) -> Vec<&'static str> {
     let name = name.to_lowercase();
     let (first, second) = name.split_once('-').unwrap_or((&name, "all"));
     let is_named = |row: &&FamilyRow| match second {
@@ -229,7 +229,7 @@ pub fn family_members(name: &str) -> Vec<&'static str> {
 }
 
 /// The series that have a name of their own, for a message.
-pub fn family_series() -> Vec<&'static str> {
+fn family_series() -> Vec<&'static str> {
     let mut names: Vec<&str> = FAMILIES.iter().map(|row| row.series).filter(|name| name.ends_with('X')).collect();
     names.dedup();
     names

@@ -162,7 +162,7 @@ pub struct ArchContents {
     pub contents: Contents,
 }
 
-pub fn contents_of_bundle(bundle: &Bundle) -> Result<Vec<ArchContents>> {
+fn contents_of_bundle(bundle: &Bundle) -> Result<Vec<ArchContents>> {
     let mut found = Vec::new();
     // Each architecture has the same kernels, and demangling takes most of the time.
     let mut demangled = HashMap::new();
@@ -184,7 +184,7 @@ pub fn contents_of_bundle(bundle: &Bundle) -> Result<Vec<ArchContents>> {
     Ok(found)
 }
 
-pub fn contents_of_code_object(code: &Span) -> Result<Contents> {
+fn contents_of_code_object(code: &Span) -> Result<Contents> {
     measure(code, &mut HashMap::new())
 }
 

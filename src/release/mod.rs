@@ -1,4 +1,5 @@
-//! The one model of a release: [`scan`] reads files into the [`model`], and [`loader`] knows where libraries are found.
+//! The one model of a release: [`scan`] reads files into the [`model`], [`rollup`] sums its sizes by name, and
+//! [`tree`] and [`loader`] know what a loader will find in it.
 
 mod analysis;
 pub mod blas;

@@ -28,16 +28,16 @@ use crate::support::threads::Threads;
 
 /// Rewrites the GPU code of a file.
 pub fn shrink_binary(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
-    let outcome = match input.format {
+    let shrunk = match input.format {
         _ if input.role == Role::Untouchable => Ok(Shrunk::default()),
         Format::CodeObject => code_object::shrink_code_object(input, job, progress),
         _ => shrink_bundles(input, job, progress),
     };
-    let mut outcome = outcome.with_context(|| input.path.clone())?.if_worthwhile(input.data.len());
+    let mut shrunk = shrunk.with_context(|| input.path.clone())?.if_worthwhile(input.data.len());
     if input.role == Role::UnusedKernelFile {
-        outcome.stats.potential_savings = Tally::of_one(outcome.sizes(input.data.len()).new, Some(0));
+        shrunk.stats.potential_savings = Tally::of_one(shrunk.sizes(input.data.len()).new, Some(0));
     }
-    Ok(outcome)
+    Ok(shrunk)
 }
 
 /// Refuses at once what [`shrink_binary`] would refuse after minutes of compression. Says whether the file is sure to change.

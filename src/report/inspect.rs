@@ -216,12 +216,12 @@ struct BreakdownRow {
     extra: Option<u64>,
 }
 
-pub fn add_architectures(document: &mut Document, report: &Report, top: usize) {
+fn add_architectures(document: &mut Document, report: &Report, top: usize) {
     let table = Breakdown::of_unpacked("Architecture", report, rows_of(&Rollup::by_architecture(report)));
     Breakdown { rest_name: "(tables and padding)", ..table }.add_to(document, top);
 }
 
-pub fn add_breakdown(document: &mut Document, report: &Report, by: By, top: usize) {
+fn add_breakdown(document: &mut Document, report: &Report, by: By, top: usize) {
     let of_unpacked = |parts| Breakdown::of_unpacked(by.title(), report, parts);
     let table = match by {
         By::Kernel | By::Section => of_unpacked(rows_of(&Rollup::by(by, report))),

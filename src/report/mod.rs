@@ -1,6 +1,6 @@
 //! Reports as people read them.
 //!
-//! A view turns a result into a [`Document`] of typed blocks, and knows nothing of output formats. A renderer
+//! A view turns a result into a [`document`] of typed blocks, and knows nothing of output formats. A renderer
 //! turns a document into one format, and knows nothing of GPU code.
 
 pub mod document;

@@ -20,7 +20,7 @@ use crate::support::span::Span;
 /// The field of a section's header that holds its size in the file.
 const RAW_SIZE: u64 = offset_of!(ImageSectionHeader, size_of_raw_data) as u64;
 
-/// The file with these layouts in its sections, with every reference to them mended, and without its `signature`.
+/// The file with these layouts in its sections, with every reference to them patched, and without its `signature`.
 pub fn rebuild(file: &Coff, layouts: &Layouts, signature: &Span) -> Result<Span> {
     if file.machine != pe::IMAGE_FILE_MACHINE_AMD64 {
         return Err(not_understood("it is not for x86-64"));
@@ -57,7 +57,7 @@ pub fn rebuild(file: &Coff, layouts: &Layouts, signature: &Span) -> Result<Span>
     edits.apply()
 }
 
-/// Mends what refers to an object's bundles: the section's length, and relocations.
+/// Patches what refers to an object's bundles: the section's length, and relocations.
 fn repoint_in_object(
     file: &Coff,
     symbols: &[CoffSymbol],
@@ -134,7 +134,7 @@ fn resize_in_image(
     Ok(())
 }
 
-/// Mends what refers to an image's bundles or to file offsets: pointers, exports and debug entries.
+/// Patches what refers to an image's bundles or to file offsets: pointers, exports and debug entries.
 fn repoint_in_image(
     file: &Coff,
     image: &Image,

@@ -1,4 +1,7 @@
 //! Puts new bundles into an ELF object, library or program.
+//!
+//! A linked file loses the pages that this frees, while every address stays what it was. The segment that held them
+//! ends early, and what followed them gets a segment of its own.
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
@@ -22,7 +25,7 @@ use crate::support::span::Span;
 const DEBUG_FILE_NOTICE: &str = "its separate debug file still serves debuggers, but eu-unstrip can no longer join the \
                                  two; if you need that, shrink the file before it is stripped";
 
-/// The file with these layouts in its sections, with every reference to them mended, and without its `signature`.
+/// The file with these layouts in its sections, with every reference to them patched, and without its `signature`.
 /// Also returns what that has cost it.
 pub fn rebuild(
     file: &Elf,
@@ -79,7 +82,7 @@ fn nominal_offset(file: &Elf, section: &ElfSection) -> u64 {
     load.map_or(0, |load| load.offset + (section.address - load.address).min(load.file_size))
 }
 
-/// Mends symbols, and the addends of relocations.
+/// Patches symbols, and the addends of relocations.
 fn repoint_tables(file: &Elf, section: &GpuSection, layout: &Layout, edits: &mut Edits) -> Result<()> {
     let is_ours = |symbol: &ElfSymbol| symbol.section == Some(section.index);
     let mut tables: BTreeMap<usize, Vec<ElfSymbol>> = BTreeMap::new();
@@ -120,7 +123,7 @@ fn repoint_tables(file: &Elf, section: &GpuSection, layout: &Layout, edits: &mut
     Ok(())
 }
 
-/// Whether a relocation stays right when only its symbol is mended. A negative addend allows for the length of an
+/// Whether a relocation stays right when only its symbol is patched. A negative addend allows for the length of an
 /// instruction, unless it leads to another bundle.
 fn follows_symbol(symbol: &ElfSymbol, addend: u64, section: &GpuSection, layout: &Layout) -> bool {
     let target = section.offset_of(symbol.value.wrapping_add(addend));
@@ -128,7 +131,7 @@ fn follows_symbol(symbol: &ElfSymbol, addend: u64, section: &GpuSection, layout:
     !symbol.is_section && (addend == 0 || ((addend as i64) < 0 && !leads_to_bundle))
 }
 
-/// Mends the pointers whose address is stored in place: in records, and under packed relocations.
+/// Patches the pointers whose address is stored in place: in records, and under packed relocations.
 fn repoint_stored(
     file: &Elf,
     section: &GpuSection,
@@ -149,7 +152,7 @@ fn repoint_stored(
     Ok(())
 }
 
-/// Mends the pointer that `slot` begins with, if it leads into the section.
+/// Patches the pointer that `slot` begins with, if it leads into the section.
 fn repoint_slot(slot: Option<Span>, section: &GpuSection, layout: &Layout, edits: &mut Edits) -> Result<()> {
     let Some(slot) = slot else { return Ok(()) };
     if let Some(offset) = section.offset_of(slot.u64(0, "a pointer")?) {
@@ -157,10 +160,6 @@ fn repoint_slot(slot: Option<Span>, section: &GpuSection, layout: &Layout, edits
     }
     Ok(())
 }
-
-// Drops the freed pages from a linked ELF file while every address stays what it was.
-//
-// The segment that held them ends early, and what followed them gets a segment of its own.
 
 const PAGE: u64 = 4096;
 /// Linkers write about a dozen.
@@ -171,7 +170,7 @@ const NO_SPARE_ENTRY: &str = "it has no spare program header, so no page can be 
 
 /// What freeing a program header has meant for the rest of the file.
 #[derive(Default)]
-pub struct PhdrChange {
+struct PhdrChange {
     pub loss: Option<PhdrLoss>,
     padding: Option<Padding>,
 }
@@ -190,7 +189,7 @@ impl PhdrChange {
 }
 
 /// Gives a section its shorter content, and drops the whole pages that this frees.
-pub fn cut(
+fn cut(
     file: &Elf,
     section: &GpuSection,
     layout: &Layout,

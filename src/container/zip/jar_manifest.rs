@@ -7,16 +7,18 @@ use super::names::{self, Changed};
 /// The manifest without the digests of the changed members, which a signer adds again, and without the sections of
 /// the dropped ones. The rest stays byte for byte.
 pub fn update(text: &[u8], changed: &Changed) -> Vec<u8> {
-    let mut mended: Vec<u8> = Vec::new();
+    let mut updated: Vec<u8> = Vec::new();
     for section in attributes(text).split_inclusive(|attribute| attribute.trim_ascii().is_empty()) {
         let member = section.iter().find_map(|attribute| named_member(attribute));
         match member.and_then(|name| changed.get(&name)) {
-            None => mended.extend(section.concat()),
-            Some(Some(_)) => mended.extend(section.iter().filter(|attribute| !is_digest(attribute)).copied().flatten()),
+            None => updated.extend(section.concat()),
+            Some(Some(_)) => {
+                updated.extend(section.iter().filter(|attribute| !is_digest(attribute)).copied().flatten())
+            }
             Some(None) => {}
         }
     }
-    mended
+    updated
 }
 
 /// The lines with their endings, each together with those that continue it, which begin with a space.

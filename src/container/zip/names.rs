@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::Zip;
 use crate::support::span::Span;
 
-/// The members that change, by their [normal](normal) names, each with its new content or `None` if it is dropped.
+/// The members that change, by their [normal] names, each with its new content or `None` if it is dropped.
 pub type Changed<'a> = BTreeMap<Vec<u8>, Option<&'a Span>>;
 
 /// A name in the form in which a zip's and a RECORD's spellings of it agree.

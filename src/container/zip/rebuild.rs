@@ -43,10 +43,10 @@ pub struct ZipPlan {
 }
 
 /// A function that makes a list of members true again.
-type Mend = fn(&[u8], &Changed) -> Result<Vec<u8>>;
+type UpdateList = fn(&[u8], &Changed) -> Result<Vec<u8>>;
 
 impl ZipPlan {
-    /// Adds to these changes that signatures are dropped, and that the lists of members are mended.
+    /// Adds to these changes that signatures are dropped, and that the lists of members are updated.
     pub fn new(zip: &mut Zip, changes: &[MemberChange]) -> Result<ZipPlan> {
         let changes = changes.iter().map(|change| (change.position as usize, change.data.clone())).collect();
         let mut plan = ZipPlan { changes };
@@ -54,8 +54,8 @@ impl ZipPlan {
             plan.changes.insert(index, None);
         }
         // A RECORD lists the manifest too, so it comes last.
-        plan.mend_lists(zip, names::is_manifest, |text, changed| Ok(jar_manifest::update(text, changed)))?;
-        plan.mend_lists(zip, names::is_record, wheel_record::update)?;
+        plan.update_lists(zip, names::is_manifest, |text, changed| Ok(jar_manifest::update(text, changed)))?;
+        plan.update_lists(zip, names::is_record, wheel_record::update)?;
         Ok(plan)
     }
 
@@ -67,20 +67,20 @@ impl ZipPlan {
         matches!(self.changes.get(&index), Some(None))
     }
 
-    fn mend_lists(&mut self, zip: &mut Zip, is_list: fn(&[u8]) -> bool, mend: Mend) -> Result<()> {
+    fn update_lists(&mut self, zip: &mut Zip, is_list: fn(&[u8]) -> bool, update: UpdateList) -> Result<()> {
         let changed = self.by_name(zip);
-        let mut mended = Vec::new();
+        let mut updated = Vec::new();
         for index in 0..zip.archive.len() {
             let name = names::of_member(zip, index);
             if is_list(&name) && !self.changes.contains_key(&index) {
                 let old = read_list(zip, index).with_context(|| format!("{} cannot be read", os::lossless(&name)))?;
-                let new = mend(&old, &changed)?;
+                let new = update(&old, &changed)?;
                 if new != old {
-                    mended.push((index, Some(new.into())));
+                    updated.push((index, Some(new.into())));
                 }
             }
         }
-        self.changes.extend(mended);
+        self.changes.extend(updated);
         Ok(())
     }
 }
@@ -109,7 +109,7 @@ struct NewContent {
 }
 
 /// Writes the new zip to an empty temporary file.
-pub fn write(data: &Span, layout: &ZipLayout, plan: &ZipPlan, file: File) -> Result<Span> {
+fn write(data: &Span, layout: &ZipLayout, plan: &ZipPlan, file: File) -> Result<Span> {
     let mut writer = ZipCopier { data, output: BufWriter::new(file) };
     writer.zip(layout, plan).map_err(|error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {
         Some(io::ErrorKind::StorageFull) => {

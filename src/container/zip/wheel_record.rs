@@ -25,16 +25,16 @@ struct RecordRow<'a> {
 /// The RECORD with true rows for the changed members, and none for the dropped. The others stay byte for byte.
 pub fn update(text: &[u8], changed: &Changed) -> Result<Vec<u8>> {
     let mut rest = text.strip_prefix(BOM).unwrap_or(text);
-    let mut mended = text[..text.len() - rest.len()].to_vec();
+    let mut updated = text[..text.len() - rest.len()].to_vec();
     while !rest.is_empty() {
         let row = RecordRow::take(&mut rest);
         match changed.get(&names::normal(&row.unquoted_path())) {
-            None => mended.extend([row.path, row.facts, row.ending].concat()),
-            Some(Some(content)) => mended.extend([row.path, row.facts_of(content)?.as_bytes(), row.ending].concat()),
+            None => updated.extend([row.path, row.facts, row.ending].concat()),
+            Some(Some(content)) => updated.extend([row.path, row.facts_of(content)?.as_bytes(), row.ending].concat()),
             Some(None) => {}
         }
     }
-    Ok(mended)
+    Ok(updated)
 }
 
 /// The hash of `content` as a RECORD spells it, by the algorithm of `model` if that is one that wheels may use.

@@ -71,7 +71,7 @@ pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptio
     };
     let mut total = ShrinkSummary { stats, ..ShrinkSummary::default() };
     let result = worker.shrink_all(&roots, &mut total);
-    // In place, the folders get their dates back whatever has happened.
+    // In place, the folders get their mtimes back whatever has happened.
     let finished = worker.finish_folders(&mut total.stats);
     result.and(finished)?;
     if !total.stats.has_changes() {
@@ -259,8 +259,8 @@ impl Worker<'_> {
         }
     }
 
-    /// In place, gives the folder of a changed entry its date back at once, since a second run after a kill would not
-    /// know it. [`Worker::finish_folders`] reports where that fails.
+    /// In place, gives the folder of a changed entry its mtime back at once, since a second run after a kill would
+    /// not know it. [`Worker::finish_folders`] reports where that fails.
     fn restore_folder_mtime(&self, entry: &InputEntry) {
         if let (Sink::InPlace, Some(folder)) = (self.sink, self.overview.folder_of(entry)) {
             let _ = attributes::copy_date(&folder.on_disk.metadata, &folder.on_disk.path);

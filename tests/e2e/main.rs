@@ -40,6 +40,7 @@ mod shrink_release;
 mod split;
 mod split_caches;
 mod split_jobs;
+mod tools_agree;
 mod verify;
 mod verify_fail_closed;
 mod verify_limits;

@@ -17,10 +17,11 @@ use crate::formats::{self, Code, Format};
 use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
+use crate::wrapper::call::{Call, CallForm};
 use crate::wrapper::driver::Chain;
-use crate::wrapper::settings::Compress;
+use crate::wrapper::prepared::{Prepared, Purpose};
+use crate::wrapper::settings::{self, Compress};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe};
-use crate::wrapper::{Call, Form, Prepared, Purpose, settings};
 
 /// A kernel that needs no ROCm, with a header that only one architecture includes.
 const KERNEL: &str = r#"
@@ -57,7 +58,7 @@ enum Importance {
 }
 
 /// One line of the report.
-struct Finding {
+struct Diagnosis {
     name: &'static str,
     importance: Importance,
     /// What works, or what does not and what to change.
@@ -65,7 +66,7 @@ struct Finding {
 }
 
 /// The compiler under test, and a folder with the sources.
-struct Patient {
+struct Testbed {
     folder: TempDir,
     /// The guard's own.
     flags: Vec<OsString>,
@@ -78,7 +79,7 @@ pub fn run(args: &Args) -> Result<Status> {
 
     let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
     let (flags, words) = settings::split_leading_flags(&args.words);
-    let mut patient = Patient { folder, flags: flags.to_vec(), words: words.to_vec() };
+    let mut patient = Testbed { folder, flags: flags.to_vec(), words: words.to_vec() };
     for (name, text) in [("kernel.hip", KERNEL), ("real.hip", REAL_KERNEL), ("one-arch.h", "")] {
         fs::write(patient.path(name), text)?;
     }
@@ -87,7 +88,7 @@ pub fn run(args: &Args) -> Result<Status> {
         if importance == Essential && result.is_err() {
             status = Status::RuleBroken;
         }
-        output::print(Finding { name, importance, result }.line())
+        output::print(Diagnosis { name, importance, result }.line())
     };
     let env = Env::capture();
     let (compiler, compress, probe) = match patient.identify(&env) {
@@ -121,7 +122,7 @@ pub fn run(args: &Args) -> Result<Status> {
     Ok(status)
 }
 
-impl Finding {
+impl Diagnosis {
     fn line(self) -> String {
         let (state, text) = match (self.result, self.importance) {
             (Ok(text), _) => ("ok", text),
@@ -157,14 +158,14 @@ fn name_a_root(env: &Env) -> String {
     }
 }
 
-impl Patient {
+impl Testbed {
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
     /// What the guard learns about the compiler. This comes before any other check.
     fn identify(&self, env: &Env) -> Result<Prepared> {
-        let form = if self.words.is_empty() { Form::StandIn } else { Form::of_words(&self.words) };
+        let form = if self.words.is_empty() { CallForm::StandIn } else { CallForm::of_words(&self.words) };
         let words = [&self.flags[..], &self.words, &["-c".into(), "k.hip".into()]].concat();
         // SAFETY: nothing has been run yet, so there is one thread.
         let prepared = unsafe { Prepared::new(Call { form, words, env: env.clone() }, Purpose::Diagnose) }?;
@@ -175,7 +176,7 @@ impl Patient {
     }
 
     fn compile(&self, args: &[&[&str]], remedy: &str) -> Result<()> {
-        Patient::succeeds(self.guard(&self.words, args)?, remedy)
+        Testbed::succeeds(self.guard(&self.words, args)?, remedy)
     }
 
     /// Files are named by their full paths, so that a compiler's relative one still holds.
@@ -243,7 +244,7 @@ impl Patient {
     /// Compiles through a cache, edits a header that one GPU alone includes, and compiles again. The cache has the
     /// user's settings, since those decide what it sees.
     fn edit_through(&self, cache: &Path, compiler: &Chain) -> Result<String> {
-        let options = Chain::split(&self.words).filter(|_| Form::of_words(&self.words) == Form::Launcher);
+        let options = Chain::split(&self.words).filter(|_| CallForm::of_words(&self.words) == CallForm::Launcher);
         let options = options.map_or(&self.words[..], |(_, options)| options);
         let bare: Vec<OsString> = compiler.words().chain(options).cloned().collect();
         let cached = [&[cache.into()], &bare[..]].concat();
@@ -254,7 +255,7 @@ impl Patient {
             header.set_modified(SystemTime::now() - Duration::from_secs(3600 - u64::from(value)))?;
             let compile = self.guard(words, &[&["-xhip"], &WITHOUT_ROCM, &["-cuid=doctor", "-c", "-o", "cached.o"]])?;
             // An sccache server that this starts would outlive the doctor by ten minutes.
-            Patient::succeeds(compile.env("SCCACHE_IDLE_TIMEOUT", "30"), "build without this cache")?;
+            Testbed::succeeds(compile.env("SCCACHE_IDLE_TIMEOUT", "30"), "build without this cache")?;
             sound_bundle(&self.path("cached.o"))?.context("the output holds no GPU code")?.data.to_vec()
         };
         let is_fresh = code_for(1, &cached)? != code_for(2, &cached)?;

@@ -9,8 +9,11 @@ use super::status::Status;
 use super::subcommands;
 use crate::support::env::Env;
 use crate::support::os;
+use crate::wrapper::call::{Call, CallForm};
+use crate::wrapper::prepared::{Prepared, Purpose};
+use crate::wrapper::process::{self, CannotRun};
 use crate::wrapper::toolchain::mirror;
-use crate::wrapper::{self, Call, CannotRun, Form, Prepared, Purpose, cmake, settings};
+use crate::wrapper::{cmake, settings};
 
 /// The options that are the guard's own when they come first.
 const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
@@ -19,15 +22,15 @@ pub fn main() -> ! {
     let mut args = std::env::args_os();
     let name = args.next().unwrap_or_default();
     let mut words: Vec<OsString> = args.collect();
-    if words.first().is_some_and(|first| first == settings::RELAY_FLAG) {
+    if words.first().is_some_and(|first| first == settings::HANDOFF_FLAG) {
         words.remove(0);
-        wrap(Call { form: Form::Launcher, words, env: Env::capture() });
+        wrap(Call { form: CallForm::Launcher, words, env: Env::capture() });
     }
     let form = match &words[..] {
         [flag, shim, ..] if flag == mirror::SHIM_FLAG => {
             let shim = behind_link(shim);
             words.drain(..2);
-            Some(Form::Link(shim))
+            Some(CallForm::Link(shim))
         }
         _ => wrapper_form(&name, &words),
     };
@@ -38,19 +41,19 @@ pub fn main() -> ! {
 }
 
 /// How the wrapper is called; `None` for a subcommand.
-fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<Form> {
+fn wrapper_form(name: &OsStr, words: &[OsString]) -> Option<CallForm> {
     let program = os::program_name(name);
     if program.starts_with("hip-guard") {
-        return Some(Form::StandIn);
+        return Some(CallForm::StandIn);
     }
     if !program.starts_with("hipcc-guard") && !program.is_empty() {
-        return Some(Form::Link(name.to_owned()));
+        return Some(CallForm::Link(name.to_owned()));
     }
     let (flags, rest) = settings::split_leading_flags(words);
     let first = rest.first()?;
     // After one of the guard's flags, --version is a question for the compiler.
     let is_own_option = flags.is_empty() && OWN_OPTIONS.iter().any(|own| first == own);
-    if is_own_option || subcommands::is_name(first) { None } else { Some(Form::of_words(words)) }
+    if is_own_option || subcommands::is_name(first) { None } else { Some(CallForm::of_words(words)) }
 }
 
 /// The shim itself, to which a user's link may lead.
@@ -64,18 +67,18 @@ fn behind_link(called: &OsStr) -> OsString {
 }
 
 fn wrap(call: Call) -> ! {
-    if let Form::Link(shim) = &call.form
+    if let CallForm::Link(shim) = &call.form
         && let Some(ended) = cmake::run_behind_shim(shim, &call.words, &call.env)
     {
-        wrapper::exit_like(ended.unwrap_or_else(|error| Status::BadInput.fail(&error)));
+        process::exit_like(ended.unwrap_or_else(|error| Status::BadInput.fail(&error)));
     }
     let first_word =
-        settings::split_leading_flags(&call.words).1.first().filter(|_| call.form == Form::Launcher).cloned();
+        settings::split_leading_flags(&call.words).1.first().filter(|_| call.form == CallForm::Launcher).cloned();
     // SAFETY: the program has only just started, and has one thread.
     let prepared = unsafe { Prepared::new(call, Purpose::Run) }.unwrap_or_else(|error| Status::BadInput.fail(&error));
     match prepared.carry_out() {
-        Ok(status) => wrapper::exit_like(status),
-        Err(error) if error.is::<CannotRun>() => match first_word.and_then(|word| slip(&word)) {
+        Ok(status) => process::exit_like(status),
+        Err(error) if error.is::<CannotRun>() => match first_word.and_then(|word| typo(&word)) {
             Some(suggestion) => Status::BadInput.fail(&suggestion),
             None => Status::BadInput.fail(&error),
         },
@@ -84,7 +87,7 @@ fn wrap(call: Call) -> ! {
 }
 
 /// The error for a word that is no program, if it is close to a subcommand's name.
-fn slip(word: &OsStr) -> Option<Error> {
+fn typo(word: &OsStr) -> Option<Error> {
     let name = subcommands::similar_name(word).filter(|_| which::which(word).is_err())?;
     Some(anyhow!("'{}' is neither a subcommand nor a program; did you mean `hipcc-guard {name}`?", os::show(word)))
 }

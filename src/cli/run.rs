@@ -13,9 +13,9 @@ use crate::run::summary;
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{folders, message, os};
-use crate::wrapper::build_log;
-use crate::wrapper::settings::{self, Compress, Name, Settings};
-use crate::wrapper::{self, Surroundings, aftermath, ledger};
+use crate::wrapper::settings::{self, Compress, Setting, Settings};
+use crate::wrapper::surround::BuildEnv;
+use crate::wrapper::{aftermath, build_log, ledger, process};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +44,7 @@ pub fn run(args: &Args) -> Result<Status> {
     outputs::backdate(&find_stale());
 
     let report = scratch_path.join("record");
-    let surroundings = Surroundings {
+    let surroundings = BuildEnv {
         guard: &guard,
         home: home.as_ref().unwrap_or(&scratch_path),
         scratch: &scratch_path,
@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> Result<Status> {
     File::create(&report)?;
     // By the clock of the file systems, which lags behind the system's.
     let start = Stamp::of(&report).unwrap_or_default();
-    let status = wrapper::run_build(&program, arguments, &changes)?;
+    let status = process::run_build(&program, arguments, &changes)?;
 
     match stats::summarise(&report) {
         Ok((summary, damaged)) => {
@@ -90,9 +90,9 @@ pub fn run(args: &Args) -> Result<Status> {
         outputs::name_plain_code(&written.find_plain_code(), &here);
     }
     // A run around this one counts these commands too. If it has ended, its file is gone.
-    if let Some(outer) = env.path(&Name::Report.variable()) {
+    if let Some(outer) = env.path(&Setting::Report.variable()) {
         let _ = File::options().append(true).open(outer).and_then(|file| build_log::append(file, &fs::read(&report)?));
     }
     drop(scratch);
-    wrapper::exit_like(status)
+    process::exit_like(status)
 }

@@ -1,16 +1,17 @@
 //! Properties of the text that the wrapper reads.
 
-use crate::support::env::Env;
-use crate::support::os;
-use crate::wrapper::command::{Caller, Request};
-use crate::wrapper::depfile::{self, Reader, Style};
-use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Chain, Dialect, Invocation, Phase, Piece, Role};
-use crate::wrapper::plan::{self, Action, Step};
-use crate::wrapper::toolchain::Toolchain;
 use std::ffi::OsString;
 
 use bstr::ByteSlice;
+
+use crate::support::env::Env;
+use crate::support::os;
+use crate::wrapper::command::{Caller, Request};
+use crate::wrapper::depfile::{self, DepfileReader, RuleStyle};
+use crate::wrapper::driver::response::{self, Quoting};
+use crate::wrapper::driver::{ArgPiece, Chain, Dialect, Invocation, Phase, Role};
+use crate::wrapper::plan::{self, PlanAction, Step};
+use crate::wrapper::toolchain::Toolchain;
 
 /// Response files, depfiles, and command lines.
 pub fn check(bytes: &[u8]) {
@@ -20,7 +21,7 @@ pub fn check(bytes: &[u8]) {
         words.retain(|word| quoting == Quoting::Windows || !word.is_empty());
         assert_eq!(response::split(&response::join(words.iter().map(Vec::as_slice), quoting), quoting), words);
     }
-    let style = Style { targets: vec![b"t".to_vec()], phony: true, reader: Reader::MakeOrNinja };
+    let style = RuleStyle { targets: vec![b"t".to_vec()], phony: true, reader: DepfileReader::MakeOrNinja };
     depfile::render(&style, &depfile::parse(bytes).unwrap_or_default(), &[]);
 
     // Words that name files are left out, so that no file of the machine is read.
@@ -53,15 +54,15 @@ fn check_plan(request: &Request, given: &[OsString]) {
     let call = &request.invocation;
     let plan = plan::plan(request, &Toolchain::default());
     let stages = match &plan.action {
-        Action::Refuse(_) | Action::TurnAway { .. } => {
+        PlanAction::Refuse(_) | PlanAction::TurnAway { .. } => {
             panic!("nothing is known that could be a reason to refuse: {plan}")
         }
-        Action::Forward(command) => {
-            let is_whole = command.args.iter().map(Piece::word).eq(given.iter().map(Some));
+        PlanAction::Forward(command) => {
+            let is_whole = command.args.iter().map(ArgPiece::word).eq(given.iter().map(Some));
             assert!(is_whole || call.has(Role::GuardFlag), "a forwarded command is changed: {plan}");
             return;
         }
-        Action::Run(stages) => stages,
+        PlanAction::Run(stages) => stages,
     };
     assert!(plan::is_of_interest(request), "there are steps, and no supervisor to run them: {plan}");
     for step in stages.iter().flat_map(|stage| &stage.steps) {
@@ -70,7 +71,7 @@ fn check_plan(request: &Request, given: &[OsString]) {
             "it may remove what is no output: {plan}"
         );
         let Step::Compile(compile) = step else { continue };
-        let words: Vec<OsString> = compile.command.args.iter().filter_map(Piece::word).cloned().collect();
+        let words: Vec<OsString> = compile.command.args.iter().filter_map(ArgPiece::word).cloned().collect();
         let planned = Invocation::read(call.family, &words, &request.env);
         let inputs = |call: &Invocation| Vec::from_iter(call.inputs.iter().map(|one| (one.path.clone(), one.language)));
         assert_eq!(inputs(&planned), inputs(call), "{plan}");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::formats::plain_code::Findings;
 use crate::support::{message, os};
-use crate::wrapper::ledger;
+use crate::wrapper::ledger::StaleOutput;
 
 /// A list of files in a message is cut off after this many.
 const MAX_NAMED: usize = 20;
@@ -35,7 +35,7 @@ pub fn named_folders(command: &[OsString]) -> Vec<PathBuf> {
     (1..command.len()).filter_map(value_at).collect()
 }
 
-pub fn backdate(stale: &[ledger::Stale]) {
+pub fn backdate(stale: &[StaleOutput]) {
     let mut count = 0;
     for output in stale {
         match output.backdate() {
@@ -48,7 +48,7 @@ pub fn backdate(stale: &[ledger::Stale]) {
     }
 }
 
-pub fn name_stale(stale: &[ledger::Stale], here: &Path) {
+pub fn name_stale(stale: &[StaleOutput], here: &Path) {
     let shown = |path: &Path| os::show(path.strip_prefix(here).unwrap_or(path));
     let names = stale.iter().map(|it| format!("{} ({} has changed)", shown(&it.output), shown(&it.changed)));
     warn_of_each("these outputs are still stale; build them, or remove them", names.collect());

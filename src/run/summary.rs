@@ -9,7 +9,7 @@ use crate::release::views::stats::Summary;
 use crate::release::views::text;
 use crate::support::env::Env;
 use crate::support::{message, os};
-use crate::wrapper::cmake;
+use crate::wrapper::cmake::{self, CmakeCache};
 
 pub fn print(summary: &Summary, command: &[OsString], has_succeeded: bool, env: &Env) {
     if summary.commands > 0 {
@@ -57,6 +57,6 @@ fn likely_cause(command: &[OsString], has_succeeded: bool, commands_seen: u64, e
 /// A CMake build folder that the command names or runs in, and whose cache knows nothing of the guard.
 fn unguarded_cmake_folder(command: &[OsString]) -> Option<PathBuf> {
     let named = command[1..].iter().map(PathBuf::from).chain(named_folders(command));
-    let is_unguarded = |folder: &PathBuf| cmake::Cache::of(folder).is_some_and(|cache| !cache.names_guard("CMAKE_"));
+    let is_unguarded = |folder: &PathBuf| CmakeCache::of(folder).is_some_and(|cache| !cache.names_guard("CMAKE_"));
     named.filter(|folder| folder != Path::new("")).chain([PathBuf::from(".")]).find(is_unguarded)
 }

@@ -4,8 +4,8 @@ use crate::formats::runtime::Rocm;
 use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::command::{Caller, Request};
-use crate::wrapper::driver::{Chain, Invocation, LauncherKind, Piece};
-use crate::wrapper::plan::{self, Action, Plan, Step};
+use crate::wrapper::driver::{ArgPiece, Chain, Family, Invocation, LauncherKind, Role};
+use crate::wrapper::plan::{self, CompilePlan, Depfile, PlanAction, Step};
 use crate::wrapper::settings::{Deps, Settings};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe, Toolchain};
 
@@ -14,7 +14,7 @@ fn words(line: &str) -> Vec<OsString> {
 }
 
 /// The line may begin with `NAME=value` variables.
-fn plan_with(line: &str, probe: Probe) -> Plan {
+fn plan_with(line: &str, probe: Probe) -> CompilePlan {
     let variables: Vec<_> = line
         .split(' ')
         .map_while(|word| word.split_once('='))
@@ -168,7 +168,7 @@ fn links_depend_on_the_compilers_version() {
 #[test]
 fn an_old_runtime_is_refused_unless_compression_is_explicit() {
     let refuses = |line: &str, hip_version| {
-        matches!(plan_with(line, Probe { hip_version, ..clang(22) }).action, Action::Refuse(_))
+        matches!(plan_with(line, Probe { hip_version, ..clang(22) }).action, PlanAction::Refuse(_))
     };
     assert!(refuses("clang++ -c k.hip", Some(Rocm::new(6, 1))));
     assert!(!refuses("clang++ -c k.hip", Some(Rocm::new(6, 2))) && !refuses("clang++ -c k.hip", None));
@@ -182,8 +182,8 @@ fn an_old_runtime_is_refused_unless_compression_is_explicit() {
 #[test]
 fn depfiles_are_named_as_clang_names_them() {
     let depfiles = |line: &str| match plan_with(line, clang(22)).action {
-        Action::Run(stages) => {
-            let name = |file: &plan::Depfile| {
+        PlanAction::Run(stages) => {
+            let name = |file: &Depfile| {
                 format!(
                     "{}={}",
                     os::show(&file.path).replace('\\', "/"),
@@ -240,10 +240,10 @@ fn only_edited_response_files_are_rewritten() {
         os::concat("@", folder.path().join(name))
     };
     let args = [file("kept", "-DA"), file("edited", "-MD -DB -- k.hip"), "@missing".into()];
-    let call = Invocation::read(crate::wrapper::driver::Family::Clang, &args, &Env::default());
-    let pieces = call.edited(|arg| matches!(arg.role, crate::wrapper::driver::Role::WriteDeps(_)), &words("-new")).args;
+    let call = Invocation::read(Family::Clang, &args, &Env::default());
+    let pieces = call.edited(|arg| matches!(arg.role, Role::WriteDeps(_)), &words("-new")).args;
     let expected = args[..1].iter().cloned().chain(words("-DB -new -- k.hip @missing"));
-    assert_eq!(pieces, expected.map(Piece::Word).collect::<Vec<_>>());
+    assert_eq!(pieces, expected.map(ArgPiece::Word).collect::<Vec<_>>());
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use proptest::prelude::*;
 
 use crate::wrapper::assembly;
-use crate::wrapper::toolchain::preprocessed::{has_embed_directive, named_files};
+use crate::wrapper::toolchain::preprocessed::{has_embed_directive, marked_files};
 
 #[test]
 fn directives_are_told_from_names_that_only_look_like_them() {
@@ -16,11 +16,11 @@ fn directives_are_told_from_names_that_only_look_like_them() {
     for text in
         [r#"asm(".incbin \"a\"")"#, r#"asm(".INCBIN\t" NAME)"#, r#"".include " "\"a\"""#, r#"".include\t\"a\"""#]
     {
-        assert!(assembly::reads_file(text.as_bytes()), "{text}");
-        assert!(text.contains("NAME") || assembly::named_files(text.as_bytes()) == [b"a"], "{text}");
+        assert!(assembly::assembly_reads_file(text.as_bytes()), "{text}");
+        assert!(text.contains("NAME") || assembly::assembly_files(text.as_bytes()) == [b"a"], "{text}");
     }
     for text in ["set.include(x)", "o.include = \"a\"", "o.include_dirs", "a.include"] {
-        assert!(!assembly::reads_file(text.as_bytes()), "{text}");
+        assert!(!assembly::assembly_reads_file(text.as_bytes()), "{text}");
     }
 }
 
@@ -35,7 +35,7 @@ proptest! {
             _ => format!("\\{byte:03o}"),
         };
         let marker = format!("# 1 \"{}\" 3\n", name.bytes().map(escape).collect::<String>());
-        prop_assert_eq!(named_files(marker.repeat(2).as_bytes()), [PathBuf::from(name)]);
-        let _ = (named_files(&noise), has_embed_directive(&noise), assembly::named_files(&noise));
+        prop_assert_eq!(marked_files(marker.repeat(2).as_bytes()), [PathBuf::from(name)]);
+        let _ = (marked_files(&noise), has_embed_directive(&noise), assembly::assembly_files(&noise));
     }
 }

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use crate::wrapper::depfile::{self, Style};
+use crate::wrapper::depfile::{self, RuleStyle};
 use crate::wrapper::driver::response::{self, Quoting};
 
 fn strings(words: Vec<Vec<u8>>) -> Vec<String> {
@@ -56,7 +56,7 @@ fn rules_that_are_cut_short_or_printed_into_each_other_are_refused() {
 #[test]
 fn a_depfile_is_the_union_with_colons_escaped_but_not_drive_letters() {
     let rules = [vec![b"k.hip".to_vec(), b"C:\\inc\\a.h".to_vec()], vec![b"k.hip".to_vec(), b"x:y #$.h".to_vec()]];
-    let style = Style { targets: vec![b"k.o".to_vec()], phony: true, ..Style::default() };
+    let style = RuleStyle { targets: vec![b"k.o".to_vec()], phony: true, ..RuleStyle::default() };
     let text = String::from_utf8(depfile::render(&style, &rules, &[b"./k.hip".to_vec()])).unwrap();
     assert_eq!(text, "k.o: k.hip \\\n  C:\\inc\\a.h \\\n  x\\:y\\ \\#$$.h\nC:\\inc\\a.h:\nx\\:y\\ \\#$$.h:\n");
 }
@@ -82,7 +82,7 @@ proptest! {
     #[test]
     fn quoted_names_read_back(names in prop::collection::btree_set(r"[a-c $#\\é%=]{0,8}[a-c]", 1..5)) {
         let rules = vec![names.into_iter().map(String::into_bytes).collect::<Vec<_>>()];
-        let style = Style { targets: vec![depfile::PASS_TARGET.into()], ..Style::default() };
+        let style = RuleStyle { targets: vec![depfile::PASS_TARGET.into()], ..RuleStyle::default() };
         prop_assert_eq!(depfile::parse(&depfile::render(&style, &rules, &[])), Some(rules));
     }
 }

@@ -20,7 +20,7 @@ const SKIPPED: [&str; 5] = [".git", "sccache", "CompilerId", "CMakeDetermineComp
 
 /// The files that a build has written.
 #[derive(Default)]
-pub struct Written {
+pub struct WrittenFiles {
     /// Each with its size, in the order of their paths.
     pub files: Vec<(PathBuf, u64)>,
     /// The folders that were not searched to the end, each with the cause.
@@ -28,10 +28,10 @@ pub struct Written {
 }
 
 /// The files under `folders` that have changed since the file with the stamp `start` was made.
-pub fn find_written(folders: &[PathBuf], start: &Stamp, env: &Env) -> Written {
+pub fn find_written(folders: &[PathBuf], start: &Stamp, env: &Env) -> WrittenFiles {
     let caches = CACHE_VARIABLES.iter().filter_map(|name| dunce::canonicalize(env.path(name)?).ok());
     let left_out: Vec<PathBuf> = NO_FILES_OF_A_BUILD.iter().map(PathBuf::from).chain(caches).collect();
-    let mut written = Written::default();
+    let mut written = WrittenFiles::default();
     for folder in folders {
         let mut entries = WalkDir::new(folder).into_iter().filter_entry(|entry| may_hold_output(entry, &left_out));
         for entry in entries.by_ref().take(MAX_FILES).flatten().filter(|entry| entry.file_type().is_file()) {
@@ -49,7 +49,7 @@ pub fn find_written(folders: &[PathBuf], start: &Stamp, env: &Env) -> Written {
     written
 }
 
-impl Written {
+impl WrittenFiles {
     pub fn find_plain_code(self) -> Findings {
         let mut findings = plain_code::find(self.files.iter().map(|(path, _)| path.as_path()));
         findings.unread.extend(self.unread);

@@ -3,15 +3,15 @@
 use bstr::ByteSlice;
 
 /// Why a unit with such a directive is not cached.
-pub const HIDES_FILES: &str = "no cache can tell which file an `.incbin` or `.include` in assembly reads";
+pub const ASSEMBLY_HIDES_FILES: &str = "no cache can tell which file an `.incbin` or `.include` in assembly reads";
 
 /// Whether the text may have such a directive. One in a comment counts too.
-pub fn reads_file(text: &[u8]) -> bool {
+pub fn assembly_reads_file(text: &[u8]) -> bool {
     !after_directives(text).is_empty()
 }
 
 /// The names that stand right behind the directives. One that a macro supplies is not among them.
-pub fn named_files(text: &[u8]) -> Vec<&[u8]> {
+pub fn assembly_files(text: &[u8]) -> Vec<&[u8]> {
     fn name(mut rest: &[u8]) -> Option<&[u8]> {
         // Past blanks, escaped tabs, and the quotes between two string literals.
         while let [b' ' | b'\t' | b'"', after @ ..] | [b'\\', b't' | b'"', after @ ..] = rest {

@@ -8,9 +8,9 @@ use bstr::ByteSlice;
 
 use super::command::{Caller, Command, EnvChange, Request};
 use super::driver::{self, Chain, Invocation, Role, is_cache, is_guard};
-use super::settings::{self, Name, Settings};
+use super::settings::{self, Setting, Settings};
 use super::toolchain::hipcc;
-use super::toolchain::locate::{self, Mirrored};
+use super::toolchain::locate::{self, ShimTarget};
 use super::{callback, outer_cache};
 use crate::support::env::Env;
 use crate::support::os;
@@ -21,7 +21,7 @@ const MAX_DEPTH: u32 = 8;
 
 /// How the real compiler is named.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Form {
+pub enum CallForm {
     /// By the first words.
     Launcher,
     /// By a setting, or a search of ROCm's folders.
@@ -30,21 +30,21 @@ pub enum Form {
     Link(OsString),
 }
 
-impl Form {
+impl CallForm {
     /// Tells whether the words after the guard's flags begin with the compiler or with its arguments.
-    pub fn of_words(words: &[OsString]) -> Form {
+    pub fn of_words(words: &[OsString]) -> CallForm {
         let is_argument = |word: &OsString| {
             let is_cl_option = cfg!(windows) && os::bytes(word).starts_with(b"/") && !Path::new(word).is_file();
             matches!(os::bytes(word), [b'-' | b'@', ..]) || is_cl_option || driver::looks_like_input(word)
         };
         let (_, rest) = settings::split_leading_flags(words);
-        if rest.first().is_some_and(is_argument) { Form::StandIn } else { Form::Launcher }
+        if rest.first().is_some_and(is_argument) { CallForm::StandIn } else { CallForm::Launcher }
     }
 }
 
 /// The wrapper as it was started.
 pub struct Call {
-    pub form: Form,
+    pub form: CallForm,
     /// The arguments, without the program's own name.
     pub words: Vec<OsString>,
     pub env: Env,
@@ -52,7 +52,7 @@ pub struct Call {
 
 /// A call's words, sorted.
 #[derive(Default)]
-struct Parts<'a> {
+struct CallWords<'a> {
     flags: Vec<OsString>,
     launchers: Vec<OsString>,
     /// `None` if the guard has to find it.
@@ -62,14 +62,14 @@ struct Parts<'a> {
 }
 
 impl Call {
-    pub(super) fn into_request(self) -> Result<Request> {
+    pub fn into_request(self) -> Result<Request> {
         if let Some(restored) = callback::restore(&self.words, &self.env)? {
-            let call = Call { form: Form::Launcher, words: restored.words, env: restored.env };
+            let call = Call { form: CallForm::Launcher, words: restored.words, env: restored.env };
             let request = call.read(Caller::CcacheCallback, restored.changes)?;
             return Ok(Request { outer_cache: Some(restored.cache), ..request });
         }
-        if let Form::Link(link) = &self.form
-            && let Some(mirrored) = locate::behind_mirror(link, &self.env)?
+        if let CallForm::Link(link) = &self.form
+            && let Some(mirrored) = locate::target_of(link, &self.env)?
         {
             return self.in_front_of(&mirrored);
         }
@@ -77,7 +77,7 @@ impl Call {
     }
 
     /// A shim in a mirror is the guard in front of the real program.
-    fn in_front_of(self, Mirrored { mirror, program }: &Mirrored) -> Result<Request> {
+    fn in_front_of(self, ShimTarget { mirror, program }: &ShimTarget) -> Result<Request> {
         let depth = self.one_level_deeper()?;
         let real_folder = program.parent().unwrap_or(program);
         // hipcc makes some of its options from the folder that it finds clang in.
@@ -88,11 +88,11 @@ impl Call {
         let real = if is_cache(&real.compiler) { real } else { locate::resolve(real)? };
         let mut words: Vec<OsString> = real.words().cloned().collect();
         words.extend(self.words.iter().map(unmirrored));
-        Call { form: Form::Launcher, words, env: self.env }.read(Caller::User, vec![depth])
+        Call { form: CallForm::Launcher, words, env: self.env }.read(Caller::User, vec![depth])
     }
 
     fn read(self, caller: Caller, mut common_env: Vec<EnvChange>) -> Result<Request> {
-        let Parts { mut flags, launchers, compiler, launcher_args, args } = self.split()?;
+        let CallWords { mut flags, launchers, compiler, launcher_args, args } = self.split()?;
         let chain = match compiler {
             Some(compiler) => Chain { launchers, compiler, launcher_args },
             None => {
@@ -103,7 +103,7 @@ impl Call {
                 Chain { launchers: [launchers, real.launchers].concat(), compiler: real.compiler, launcher_args }
             }
         };
-        let chain = locate::unmirrored(chain, self.env.has(&Name::Report.variable()));
+        let chain = locate::without_shims(chain, self.env.has(&Setting::Report.variable()));
         let mut invocation = Invocation::read(chain.family(), args, &self.env);
         if hipcc::has_narrowed_listing(&invocation, &self.env) {
             invocation.disregard_host_only(&self.env);
@@ -115,10 +115,10 @@ impl Call {
         Ok(Request { chain, invocation, settings, env: self.env, common_env, caller, outer_cache, guard })
     }
 
-    fn split(&self) -> Result<Parts<'_>> {
+    fn split(&self) -> Result<CallWords<'_>> {
         let (leading, rest) = settings::split_leading_flags(&self.words);
-        let mut parts = Parts { flags: leading.to_vec(), args: rest, ..Parts::default() };
-        if self.form != Form::Launcher {
+        let mut parts = CallWords { flags: leading.to_vec(), args: rest, ..CallWords::default() };
+        if self.form != CallForm::Launcher {
             return Ok(parts);
         }
         let (chain, args) = Chain::split(rest).context("no compiler is given; see `hipcc-guard --help`")?;
@@ -154,7 +154,7 @@ impl Call {
         // Below another guard, the variable names the compiler that is now calling this link.
         let is_first_guard = !self.env.has(DEPTH_VARIABLE) && !self.env.has(Command::ACTIVE_VARIABLE);
         match &self.form {
-            Form::Link(link) if settings.compiler.is_none() || !(is_first_guard || names_compiler(flags)) => {
+            CallForm::Link(link) if settings.compiler.is_none() || !(is_first_guard || names_compiler(flags)) => {
                 locate::behind_link(Path::new(link).file_name().unwrap_or_default(), &self.env)
             }
             _ => locate::stand_in(&settings, &self.env),
@@ -163,5 +163,5 @@ impl Call {
 }
 
 fn names_compiler(flags: &[OsString]) -> bool {
-    flags.iter().filter_map(|flag| settings::split_flag(flag)).any(|(name, _)| name == Name::Compiler)
+    flags.iter().filter_map(|flag| settings::split_flag(flag)).any(|(name, _)| name == Setting::Compiler)
 }

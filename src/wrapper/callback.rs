@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 
 use super::command::{Caller, EnvChange, OuterCache, Request};
 use super::driver::response::{self, Quoting};
-use super::execute::Finished;
+use super::execute::Executed;
 use super::plan::ccache::{DEPEND_VARIABLE, DONE_BUT_NOT_TO_BE_STORED, HANDOVER_VARIABLE, SAVED_PREFIX};
 use super::plan::{is_key_option, not_cached};
 use super::{assembly, outer_cache, process};
@@ -78,15 +78,15 @@ fn saved_variables(env: &Env) -> Vec<EnvChange> {
 
 /// How a guard that ccache has called to compile must end. It keeps ccache from storing a result that its key does
 /// not answer for.
-pub fn final_status(request: &Request, finished: &Finished) -> ExitStatus {
+pub fn final_status(request: &Request, finished: &Executed) -> ExitStatus {
     if request.caller != Caller::CcacheCallback || !finished.status.success() {
         return finished.status;
     }
-    let has_directive = |path: &&PathBuf| fs::read(path).is_ok_and(|text| assembly::reads_file(&text));
+    let has_directive = |path: &&PathBuf| fs::read(path).is_ok_and(|text| assembly::assembly_reads_file(&text));
     let goes_by_depfile = request.outer_cache == Some(OuterCache::CcacheInDependMode);
     let with_directive = finished.inputs.files.iter().filter(|_| goes_by_depfile).find(has_directive);
     if let Some(file) = with_directive {
-        message::notice(format_args!("{}, in {}", not_cached(assembly::HIDES_FILES), os::show(file)));
+        message::notice(format_args!("{}, in {}", not_cached(assembly::ASSEMBLY_HIDES_FILES), os::show(file)));
     }
     if with_directive.is_some() || finished.inputs.saw_edit {
         process::status_of(DONE_BUT_NOT_TO_BE_STORED)

@@ -48,7 +48,7 @@ pub fn configures(args: &[OsString]) -> bool {
 
 /// Runs the real CMake in the place of this shim. `None` if the program is no shim of CMake.
 pub fn run_behind_shim(shim: &OsStr, args: &[OsString], env: &Env) -> Option<Result<ExitStatus>> {
-    let real = mirror::is_cmake(shim).then(|| locate::behind_mirror(shim, env).transpose())??;
+    let real = mirror::is_cmake(shim).then(|| locate::target_of(shim, env).transpose())??;
     Some(real.and_then(|real| {
         let mut process = std::process::Command::new(&real.program);
         process.args(args);
@@ -61,13 +61,13 @@ pub fn run_behind_shim(shim: &OsStr, args: &[OsString], env: &Env) -> Option<Res
 }
 
 /// A build folder's `CMakeCache.txt`.
-pub struct Cache(Vec<u8>);
+pub struct CmakeCache(Vec<u8>);
 
-impl Cache {
+impl CmakeCache {
     const FILE: &str = "CMakeCache.txt";
 
-    pub fn of(folder: &Path) -> Option<Cache> {
-        fs::read(folder.join(Cache::FILE)).ok().map(Cache)
+    pub fn of(folder: &Path) -> Option<CmakeCache> {
+        fs::read(folder.join(CmakeCache::FILE)).ok().map(CmakeCache)
     }
 
     /// Whether the guard's CMake files are in use, or the guard is a compiler or launcher whose name begins like this.
@@ -99,7 +99,9 @@ pub fn warn_if_hip_is_missed(request: &Request) {
         return;
     }
     let here = std::env::current_dir().unwrap_or_default();
-    let Some((folder, cache)) = here.ancestors().find_map(|folder| Some((folder, Cache::of(folder)?))) else { return };
+    let Some((folder, cache)) = here.ancestors().find_map(|folder| Some((folder, CmakeCache::of(folder)?))) else {
+        return;
+    };
     if cache.misses_hip() && is_the_unit_that_warns(folder, &here.join(output)) {
         message::warning(format_args!(
             "the HIP units of {} are not guarded, since CMake has the guard only for C or C++; \
@@ -113,7 +115,7 @@ pub fn warn_if_hip_is_missed(request: &Request) {
 fn is_the_unit_that_warns(build_folder: &Path, output: &Path) -> bool {
     let note: PathBuf = build_folder.join("CMakeFiles").join("hipcc-guard-warns");
     let date_of = |path: &Path| Stamp::of(path).map(|stamp| stamp.modified());
-    if date_of(&note) < date_of(&build_folder.join(Cache::FILE)) {
+    if date_of(&note) < date_of(&build_folder.join(CmakeCache::FILE)) {
         let _ = atomic::write(&note, os::bytes(output));
     }
     fs::read(&note).map_or(true, |name| name == os::bytes(output))

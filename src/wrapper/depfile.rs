@@ -9,21 +9,21 @@ use bstr::ByteSlice;
 pub const PASS_TARGET: &str = "hipcc-guard-pass";
 
 /// The name of a file or target, in whatever encoding the file system has.
-pub type Name = Vec<u8>;
+pub type DepName = Vec<u8>;
 
 /// Everything about a rule but its prerequisites.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Style {
+pub struct RuleStyle {
     /// Already quoted: `-MT` is written as given.
-    pub targets: Vec<Name>,
+    pub targets: Vec<DepName>,
     /// `-MP`: an empty rule for each header, so that make survives its deletion.
     pub phony: bool,
-    pub reader: Reader,
+    pub reader: DepfileReader,
 }
 
 /// The build tool that names are quoted for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Reader {
+pub enum DepfileReader {
     #[default]
     MakeOrNinja,
     /// `-MV`.
@@ -36,7 +36,7 @@ pub enum Reader {
 ///
 /// Other lines, such as a script's own messages, are passed over. `None` if the text is not whole
 /// rules: one is cut short, or jobs have printed into each other's.
-pub fn parse(output: &[u8]) -> Option<Vec<Vec<Name>>> {
+pub fn parse(output: &[u8]) -> Option<Vec<Vec<DepName>>> {
     let marker = format!("{PASS_TARGET}:");
     let mut rules = Vec::new();
     let mut rest = output;
@@ -56,7 +56,7 @@ pub fn parse(output: &[u8]) -> Option<Vec<Vec<Name>>> {
 }
 
 /// The prerequisites of all the rules in a depfile that clang or the guard has written, whatever their targets.
-pub fn prerequisites(mut text: &[u8]) -> Vec<Name> {
+pub fn prerequisites(mut text: &[u8]) -> Vec<DepName> {
     let mut names = Vec::new();
     while !text.is_empty() {
         let words = logical_line(&mut text).into_iter().skip_while(|word| !word.ends_with(b":")).skip(1);
@@ -66,22 +66,22 @@ pub fn prerequisites(mut text: &[u8]) -> Vec<Name> {
 }
 
 /// Takes the words of one line, continuations included, off the front of `rest`.
-fn logical_line(rest: &mut &[u8]) -> Vec<Name> {
+fn logical_line(rest: &mut &[u8]) -> Vec<DepName> {
     let mut words = Vec::new();
-    let mut word = Name::new();
+    let mut word = DepName::new();
     loop {
         let token = next_token(rest, &mut word);
-        if token != Token::Text && !word.is_empty() {
+        if token != DepToken::Text && !word.is_empty() {
             words.push(std::mem::take(&mut word));
         }
-        if token == Token::EndOfLine {
+        if token == DepToken::EndOfLine {
             return words;
         }
     }
 }
 
 #[derive(PartialEq)]
-enum Token {
+enum DepToken {
     Text,
     /// A blank, or a line continuation.
     Separator,
@@ -89,40 +89,40 @@ enum Token {
 }
 
 /// Takes a run of backslashes and the character after it off `rest`, and adds their text to `word`.
-fn next_token(rest: &mut &[u8], word: &mut Name) -> Token {
+fn next_token(rest: &mut &[u8], word: &mut DepName) -> DepToken {
     let slashes = rest.iter().take_while(|&&byte| byte == b'\\').count();
     let mut keep = |slashes: usize, text: &[u8]| {
         word.extend(std::iter::repeat_n(b'\\', slashes));
         word.extend_from_slice(text);
     };
-    let (token, after): (Token, &[u8]) = match &rest[slashes..] {
+    let (token, after): (DepToken, &[u8]) = match &rest[slashes..] {
         [b' ', after @ ..] if slashes % 2 == 1 => {
             keep(slashes / 2, b" ");
-            (Token::Text, after)
+            (DepToken::Text, after)
         }
         [b' ', after @ ..] => {
             keep(slashes, b"");
-            (Token::Separator, after)
+            (DepToken::Separator, after)
         }
         [b'#', after @ ..] => {
             keep(slashes.saturating_sub(1), b"#");
-            (Token::Text, after)
+            (DepToken::Text, after)
         }
         [b'$', b'$', after @ ..] => {
             keep(slashes, b"$");
-            (Token::Text, after)
+            (DepToken::Text, after)
         }
         [b'\r', b'\n', after @ ..] | [b'\n', after @ ..] => {
             keep(slashes.saturating_sub(1), b"");
-            (if slashes == 0 { Token::EndOfLine } else { Token::Separator }, after)
+            (if slashes == 0 { DepToken::EndOfLine } else { DepToken::Separator }, after)
         }
         [byte, after @ ..] => {
             keep(slashes, &[*byte]);
-            (Token::Text, after)
+            (DepToken::Text, after)
         }
         [] => {
             keep(slashes, b"");
-            (Token::EndOfLine, &[])
+            (DepToken::EndOfLine, &[])
         }
     };
     *rest = after;
@@ -130,19 +130,19 @@ fn next_token(rest: &mut &[u8], word: &mut Name) -> Token {
 }
 
 /// Every prerequisite once, in order of first appearance.
-pub fn union(rules: &[Vec<Name>]) -> Vec<&Name> {
-    let mut seen: HashSet<&Name> = HashSet::new();
+pub fn union(rules: &[Vec<DepName>]) -> Vec<&DepName> {
+    let mut seen: HashSet<&DepName> = HashSet::new();
     rules.iter().flatten().filter(|name| seen.insert(name)).collect()
 }
 
 /// One rule with the union of `rules`. `sources` get no phony rule, as in clang.
-pub fn render(style: &Style, rules: &[Vec<Name>], sources: &[Name]) -> Vec<u8> {
+pub fn render(style: &RuleStyle, rules: &[Vec<DepName>], sources: &[DepName]) -> Vec<u8> {
     let spell = |name: &[u8]| match style.reader {
-        Reader::MakeOrNinja => quote(name),
-        Reader::Nmake => nmake_quote(name),
-        Reader::Guard => quote_for(name, Reader::Guard),
+        DepfileReader::MakeOrNinja => quote(name),
+        DepfileReader::Nmake => nmake_quote(name),
+        DepfileReader::Guard => quote_for(name, DepfileReader::Guard),
     };
-    let names: Vec<&Name> = union(rules);
+    let names: Vec<&DepName> = union(rules);
     let mut text: Vec<u8> = style.targets.join(&b' ');
     text.push(b':');
     for (index, name) in names.iter().enumerate() {
@@ -168,16 +168,16 @@ fn without_dot(mut name: &[u8]) -> &[u8] {
 }
 
 /// Escapes a file name for make and ninja. Unlike clang it escapes `:`, except after a drive letter.
-pub fn quote(name: &[u8]) -> Name {
-    quote_for(name, Reader::MakeOrNinja)
+pub fn quote(name: &[u8]) -> DepName {
+    quote_for(name, DepfileReader::MakeOrNinja)
 }
 
-fn quote_for(name: &[u8], reader: Reader) -> Name {
+fn quote_for(name: &[u8], reader: DepfileReader) -> DepName {
     let has_drive: bool = matches!(name, [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic());
-    let mut quoted: Name = Vec::with_capacity(name.len());
+    let mut quoted: DepName = Vec::with_capacity(name.len());
     for (index, &byte) in name.iter().enumerate() {
         match byte {
-            b'\t' | b':' | b'|' | b';' if reader == Reader::Guard => {}
+            b'\t' | b':' | b'|' | b';' if reader == DepfileReader::Guard => {}
             b' ' | b'\t' => {
                 let slashes: usize = name[..index].iter().rev().take_while(|&&byte| byte == b'\\').count();
                 quoted.extend(std::iter::repeat_n(b'\\', slashes + 1));
@@ -194,6 +194,6 @@ fn quote_for(name: &[u8], reader: Reader) -> Name {
     quoted
 }
 
-fn nmake_quote(name: &[u8]) -> Name {
+fn nmake_quote(name: &[u8]) -> DepName {
     if name.iter().any(|byte| b" #${}^!".contains(byte)) { [b"\"", name, b"\""].concat() } else { name.to_vec() }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::command::{Caller, Request};
-use super::depfile::{self, Name, Style};
+use super::depfile::{self, DepName, RuleStyle};
 use super::driver::{Headers, Invocation};
 use super::process::{self, Supervisor};
 use super::toolchain::Toolchain;
@@ -80,10 +80,10 @@ fn note_for_rule(request: &Request, files: &[PathBuf]) -> Result<()> {
     };
     fs::create_dir_all(folder).with_context(|| atomic::cannot_write(folder))?;
     let lasting = files.iter().filter(|file| !is_generated_source(file, folder, &request.invocation));
-    let mut names: Vec<Name> = lasting.map(|file| os::bytes(file).to_vec()).collect();
+    let mut names: Vec<DepName> = lasting.map(|file| os::bytes(file).to_vec()).collect();
     // A rule whose depfile is empty would run in every build.
     names.extend(names.is_empty().then(|| os::bytes(&request.guard).to_vec()));
-    let style = Style { targets: vec![depfile::quote(os::bytes(output))], ..Style::default() };
+    let style = RuleStyle { targets: vec![depfile::quote(os::bytes(output))], ..RuleStyle::default() };
 
     let mut compile = Key::default();
     compile.add("folder", std::env::current_dir().unwrap_or_default());

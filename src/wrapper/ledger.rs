@@ -24,17 +24,17 @@ const FOLDER_FILE: &str = "folder";
 
 /// Paths are absolute, and are `OsString`s because those can be stored whatever their encoding.
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct LedgerEntry {
     output: OsString,
     /// The output as it was made.
-    made: Version,
+    made: FileVersion,
     /// The source first. The version is `None` for a file that was edited during the compile.
-    inputs: Vec<(OsString, Option<Version>)>,
+    inputs: Vec<(OsString, Option<FileVersion>)>,
 }
 
 /// A file as it was at one time.
 #[derive(Clone, Serialize, Deserialize)]
-struct Version {
+struct FileVersion {
     stamp: Stamp,
     digest: String,
 }
@@ -47,7 +47,7 @@ struct CurrentInputs {
 }
 
 /// An output that was made from another version of a file.
-pub struct Stale {
+pub struct StaleOutput {
     pub output: PathBuf,
     pub changed: PathBuf,
     /// A date before that of every input, and so of the one that its rule names.
@@ -77,11 +77,12 @@ pub fn open(home: &Path, folder: &Path) -> Result<PathBuf> {
 /// Notes that the compile which began at `started` has made `outputs` from `inputs`, whose paths are absolute.
 pub fn note(ledger: &Path, outputs: &[PathBuf], inputs: &[PathBuf], started: SystemTime) -> Result<()> {
     let during_compile = started..=SystemTime::now();
-    let version_of = |path: &Path| Version::of(path).filter(|it| !during_compile.contains(&it.stamp.modified()));
-    let inputs: Vec<(OsString, Option<Version>)> = inputs.iter().map(|path| (path.into(), version_of(path))).collect();
+    let version_of = |path: &Path| FileVersion::of(path).filter(|it| !during_compile.contains(&it.stamp.modified()));
+    let inputs: Vec<(OsString, Option<FileVersion>)> =
+        inputs.iter().map(|path| (path.into(), version_of(path))).collect();
     for output in outputs.iter().filter(|output| output.is_file()) {
-        let made = Version::of(output).with_context(|| format!("cannot read {}", os::show(output)))?;
-        Entry { output: dunce::canonicalize(output)?.into(), made, inputs: inputs.clone() }.store(ledger)?;
+        let made = FileVersion::of(output).with_context(|| format!("cannot read {}", os::show(output)))?;
+        LedgerEntry { output: dunce::canonicalize(output)?.into(), made, inputs: inputs.clone() }.store(ledger)?;
     }
     Ok(())
 }
@@ -90,13 +91,13 @@ pub fn note(ledger: &Path, outputs: &[PathBuf], inputs: &[PathBuf], started: Sys
 /// those of the `written` files, each given with its size, that have its content.
 pub fn follow_moves(ledger: &Path, written: &[(PathBuf, u64)]) -> Result<()> {
     let is_gone = |file: &PathBuf| read_output(file).is_some_and(|output| !output.exists());
-    let gone: Vec<Entry> = files_in(ledger).filter(is_gone).filter_map(|file| Entry::read(&file)).collect();
+    let gone: Vec<LedgerEntry> = files_in(ledger).filter(is_gone).filter_map(|file| LedgerEntry::read(&file)).collect();
     let sizes: HashSet<u64> = gone.iter().map(|entry| entry.made.stamp.size()).collect();
     for (path, _) in written.iter().filter(|(_, size)| sizes.contains(size)) {
-        if let Some(made) = Version::of(path)
+        if let Some(made) = FileVersion::of(path)
             && let Some(entry) = gone.iter().find(|entry| entry.made.digest == made.digest)
         {
-            Entry { output: path.into(), made, inputs: entry.inputs.clone() }.store(ledger)?;
+            LedgerEntry { output: path.into(), made, inputs: entry.inputs.clone() }.store(ledger)?;
         }
     }
     Ok(())
@@ -108,8 +109,8 @@ fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// The stale outputs of a build that is started in `folders[0]`, and writes under any of `folders`. Entries whose
 /// outputs are gone are dropped on the way.
-pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<Stale> {
-    let mut newest: HashMap<OsString, Entry> = HashMap::new();
+pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<StaleOutput> {
+    let mut newest: HashMap<OsString, LedgerEntry> = HashMap::new();
     for ledger in files_in(home) {
         let started_in = PathBuf::from(os::from_bytes(fs::read(ledger.join(FOLDER_FILE)).unwrap_or_default()));
         let is_own = folders.first() == Some(&started_in);
@@ -119,7 +120,7 @@ pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<Stale> {
                 forget_if_abandoned(&file, &output);
             } else if !output.exists() {
                 let _ = fs::remove_file(file);
-            } else if let Some(entry) = Entry::read(&file)
+            } else if let Some(entry) = LedgerEntry::read(&file)
                 && newest.get(&entry.output).is_none_or(|other| other.date() < entry.date())
             {
                 newest.insert(entry.output.clone(), entry);
@@ -127,7 +128,7 @@ pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<Stale> {
         }
     }
     let mut inputs = CurrentInputs::default();
-    let mut stale: Vec<Stale> = newest.values().filter_map(|entry| entry.staleness(&mut inputs)).collect();
+    let mut stale: Vec<StaleOutput> = newest.values().filter_map(|entry| entry.staleness(&mut inputs)).collect();
     stale.sort_by(|one, other| one.output.cmp(&other.output));
     stale
 }
@@ -149,9 +150,9 @@ fn forget_if_abandoned(entry: &Path, output: &Path) {
     }
 }
 
-impl Version {
-    fn of(path: &Path) -> Option<Version> {
-        Some(Version { stamp: Stamp::of(path)?, digest: digest_of(path)? })
+impl FileVersion {
+    fn of(path: &Path) -> Option<FileVersion> {
+        Some(FileVersion { stamp: Stamp::of(path)?, digest: digest_of(path)? })
     }
 }
 
@@ -161,7 +162,7 @@ impl CurrentInputs {
     }
 
     /// Only the content tells a faithful copy from an edit that keeps the size and the date.
-    fn is_still(&mut self, path: &OsString, then: &Version) -> bool {
+    fn is_still(&mut self, path: &OsString, then: &FileVersion) -> bool {
         let Some(now) = self.stamp(path).filter(|now| now.has_size_and_date_of(&then.stamp)) else { return false };
         // Elsewhere a stamp holds no more than the size and the date.
         if cfg!(unix) && now == then.stamp {
@@ -171,8 +172,8 @@ impl CurrentInputs {
     }
 }
 
-impl Entry {
-    fn read(file: &Path) -> Option<Entry> {
+impl LedgerEntry {
+    fn read(file: &Path) -> Option<LedgerEntry> {
         rmp_serde::from_slice(&fs::read(file).ok()?).ok()
     }
 
@@ -185,9 +186,9 @@ impl Entry {
         self.made.stamp.modified()
     }
 
-    fn staleness(&self, now: &mut CurrentInputs) -> Option<Stale> {
+    fn staleness(&self, now: &mut CurrentInputs) -> Option<StaleOutput> {
         let dated = Stamp::of(self.output.as_ref())?.modified();
-        let mut has_changed = |(path, then): &&(OsString, Option<Version>)| {
+        let mut has_changed = |(path, then): &&(OsString, Option<FileVersion>)| {
             let differs = !then.as_ref().is_some_and(|then| now.is_still(path, then));
             // An output that was written again without the guard has seen any edit before that.
             differs && (dated <= self.date() || now.stamp(path).is_some_and(|stamp| stamp.modified() > dated))
@@ -197,11 +198,11 @@ impl Entry {
         let changed = self.inputs.iter().skip(skips_source.into()).find(|input| has_changed(input))?;
         let oldest_input = self.inputs.iter().filter_map(|(path, _)| Some(now.stamp(path)?.modified())).min();
         let earlier_date = dated.min(oldest_input.unwrap_or(dated) - COARSEST_CLOCK).max(SystemTime::UNIX_EPOCH);
-        Some(Stale { output: (&self.output).into(), changed: (&changed.0).into(), earlier_date })
+        Some(StaleOutput { output: (&self.output).into(), changed: (&changed.0).into(), earlier_date })
     }
 }
 
-impl Stale {
+impl StaleOutput {
     /// Makes any build tool that goes by dates build the output again.
     pub fn backdate(&self) -> Result<()> {
         filetime::set_file_mtime(&self.output, self.earlier_date.into()).with_context(|| os::show(&self.output))

@@ -6,7 +6,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::support::{message, os};
 
-pub fn start(filter: Option<&str>) -> Result<()> {
+pub fn start_logging(filter: Option<&str>) -> Result<()> {
     let Some(filter) = filter else { return Ok(()) };
     let targets: Targets = filter
         .to_lowercase()

@@ -6,7 +6,7 @@
 pub mod aftermath;
 pub mod assembly;
 pub mod build_log;
-mod call;
+pub mod call;
 mod callback;
 pub mod cmake;
 pub mod command;
@@ -18,14 +18,9 @@ pub mod ledger;
 mod logging;
 mod outer_cache;
 pub mod plan;
-mod prepared;
-mod process;
+pub mod prepared;
+pub mod process;
 mod record;
 pub mod settings;
-mod surround;
+pub mod surround;
 pub mod toolchain;
-
-pub use self::call::{Call, Form};
-pub use self::prepared::{Prepared, Purpose};
-pub use self::process::{CannotRun, exit_like, run_build};
-pub use self::surround::Surroundings;

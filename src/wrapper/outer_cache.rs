@@ -7,16 +7,16 @@ use bstr::ByteSlice;
 
 use super::command::{Command, EnvChange, OuterCache};
 use super::driver::{Invocation, Phase, Role};
-use super::process::ancestors::{self, Ancestor, ancestors};
+use super::process::ancestors::{self, Ancestor};
 use crate::support::env::Env;
 use crate::support::os;
 
 /// ccache leaves this to the programs that it runs: a descriptor for messages that it shows, and does not store.
-pub const UNCACHED_STDERR_VARIABLE: &str = "UNCACHED_ERR_FD";
+const UNCACHED_STDERR_VARIABLE: &str = "UNCACHED_ERR_FD";
 
 /// This runs before every compile, so it looks at other processes only if it has a reason.
 pub fn find(call: &Invocation, env: &Env) -> Option<OuterCache> {
-    let ancestor_named = |name: &str| ancestors().find(|ancestor| os::program_name(&ancestor.program) == name);
+    let ancestor_named = |name: &str| ancestors::nearest().find(|ancestor| os::program_name(&ancestor.program) == name);
     if env.has(Command::ACTIVE_VARIABLE) || matches!(call.phase(), Phase::Query | Phase::ListDeps) {
         None
     } else if env.has(UNCACHED_STDERR_VARIABLE) {

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, bail};
 use super::call::Call;
 use super::command::{Caller, Request};
 use super::header_notes::{self, OwnDepfile};
-use super::plan::{self, Action, Plan};
+use super::plan::{self, CompilePlan, PlanAction};
 use super::process::{self, Permits, Supervisor};
 use super::record::{Decided, Recorder};
 use super::settings::Splitting;
 use super::toolchain::preprocessed::Preprocessed;
-use super::toolchain::{self, Toolchain, Workshop, locate};
+use super::toolchain::{self, SplitDir, Toolchain, locate};
 use super::{callback, cmake, execute, logging, outer_cache};
 use crate::support::{atomic, message};
 
@@ -22,7 +22,7 @@ use crate::support::{atomic, message};
 pub struct Prepared {
     pub request: Request,
     pub toolchain: Toolchain,
-    pub plan: Plan,
+    pub plan: CompilePlan,
     /// `None` if the command simply replaces the guard, which is then as quick as can be.
     supervisor: Option<Supervisor>,
     /// `None` unless this guard writes a line of a record.
@@ -47,7 +47,7 @@ impl Prepared {
     /// The process must have no other thread, because the supervisor forks.
     pub unsafe fn new(call: Call, purpose: Purpose) -> Result<Prepared> {
         let mut request = call.into_request()?;
-        logging::start(request.settings.log.as_deref())?;
+        logging::start_logging(request.settings.log.as_deref())?;
         let wants_jobserver = request.settings.split == Splitting::On;
         // SAFETY: the caller's promise is the one that is needed. Nothing above starts a thread or leaves a file open.
         let start_supervisor = || unsafe {
@@ -58,7 +58,7 @@ impl Prepared {
         let mut toolchain = Toolchain::default();
         let mut recorder = None;
         let mut own_depfile = None;
-        let plan = match plan::relay(&request) {
+        let plan = match plan::behind_launchers(&request) {
             Some(relay) if purpose == Purpose::Run => relay,
             relay => {
                 recorder = Recorder::of(&request).filter(|_| purpose == Purpose::Run);
@@ -76,9 +76,9 @@ impl Prepared {
             }
         };
         let needs_supervisor = match &plan.action {
-            Action::Forward(command) => process::needs_supervision(command),
-            Action::Run(_) => true,
-            Action::Refuse(_) | Action::TurnAway { .. } => false,
+            PlanAction::Forward(command) => process::needs_supervision(command),
+            PlanAction::Run(_) => true,
+            PlanAction::Refuse(_) | PlanAction::TurnAway { .. } => false,
         };
         if supervisor.is_none() && needs_supervisor {
             supervisor = Some(start_supervisor()?);
@@ -93,28 +93,29 @@ impl Prepared {
         cmake::warn_if_hip_is_missed(&self.request);
         let decided = Decided { request: &self.request, toolchain: &self.toolchain, plan: &self.plan };
         let mut recorder = self.recorder;
-        if let Some(recorder) = recorder.take_if(|_| matches!(self.plan.action, Action::Forward(_) | Action::Refuse(_)))
+        if let Some(recorder) =
+            recorder.take_if(|_| matches!(self.plan.action, PlanAction::Forward(_) | PlanAction::Refuse(_)))
         {
             recorder.note_unrun(decided);
         }
         match &self.plan.action {
-            Action::Forward(command) => {
+            PlanAction::Forward(command) => {
                 header_notes::note_forwarded(&self.request)?;
                 process::forward(self.supervisor, command)
             }
-            Action::Refuse(message) => {
+            PlanAction::Refuse(message) => {
                 // The user may be about to mend the installation in a way that no watched file shows.
                 toolchain::forget_probe(&self.request);
                 bail!("{message}")
             }
-            Action::TurnAway { notice, code, removes } => {
+            PlanAction::TurnAway { notice, code, removes } => {
                 for path in removes.iter().filter(|path| path.is_file()) {
                     fs::remove_file(path).with_context(|| atomic::cannot_write(path))?;
                 }
                 notice.iter().for_each(|notice| outer_cache::notice(notice, &self.request.env));
                 Ok(process::status_of(*code))
             }
-            Action::Run(stages) => {
+            PlanAction::Run(stages) => {
                 let started = SystemTime::now();
                 let supervisor = self.supervisor.context("a command that is only forwarded has no steps")?;
                 let on_outdated_probe = || toolchain::forget_probe(&self.request);
@@ -146,7 +147,7 @@ fn learn(request: &mut Request, purpose: Purpose, supervisor: &Supervisor) -> (T
     if plan::may_split(request, &toolchain) {
         let asks = purpose != Purpose::Run || !plan::leaves_split_to_callback(request, &toolchain);
         let question = asks.then(|| plan::split_question(request, &toolchain));
-        toolchain.workshop = Workshop::set_up(request, question.as_ref(), supervisor);
+        toolchain.workshop = SplitDir::set_up(request, question.as_ref(), supervisor);
     }
     let questions = plan::key_questions(request, &toolchain);
     toolchain.preprocessed = (!questions.is_empty()).then(|| Preprocessed::ask(&questions, request, supervisor));

@@ -10,15 +10,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tempfile::TempDir;
 
+use super::build_log::{self, Cache, Kind, Line, Outcome};
 use super::command::{EnvChange, Request};
 use super::driver::{Phase, Side};
-use super::execute::{self, Finished};
-use super::plan::{self, Action, Plan, Route, Stage, Step, Treatment};
+use super::execute::{self, Executed};
+use super::plan::{self, CompilePlan, PlanAction, Route, Stage, Step, Treatment};
 use super::process::{self, Supervisor};
-use super::settings::Name;
+use super::settings::Setting;
 use super::toolchain::{Identity, Toolchain};
 use crate::support::{message, os};
-use crate::wrapper::build_log::{self, Cache, Kind, Line, Outcome};
 
 const INBOX_FILE: &str = "record";
 /// From this version on, clang writes no depfile for a device-only compile.
@@ -39,7 +39,7 @@ pub struct Recorder {
 pub struct Decided<'a> {
     pub request: &'a Request,
     pub toolchain: &'a Toolchain,
-    pub plan: &'a Plan,
+    pub plan: &'a CompilePlan,
 }
 
 impl Recorder {
@@ -57,15 +57,15 @@ impl Recorder {
             process::temporary_folder(supervisor).filter(|inbox| File::create(inbox.path().join(INBOX_FILE)).is_ok());
         request.settings.record = None;
         request.settings.report = self.inbox.as_ref().map(|inbox| inbox.path().join(INBOX_FILE));
-        request.common_env.push(EnvChange::remove(Name::Record.variable()));
+        request.common_env.push(EnvChange::remove(Setting::Record.variable()));
         let report = request.settings.report.clone().map(PathBuf::into_os_string);
-        request.common_env.push(EnvChange { name: Name::Report.variable().into(), value: report });
+        request.common_env.push(EnvChange { name: Setting::Report.variable().into(), value: report });
     }
 
     /// Notes a command that is forwarded or refused. Nothing more will be known of it.
     pub fn note_unrun(self, decided: Decided) {
         let mut line = decided.line();
-        if let Action::Refuse(message) = &decided.plan.action {
+        if let PlanAction::Refuse(message) = &decided.plan.action {
             line.outcome = Outcome::Refused;
             line.reason = message.lines().next().map(|first| first.trim_end_matches('.').to_owned());
         }
@@ -73,7 +73,7 @@ impl Recorder {
     }
 
     /// Notes a command whose stages have run.
-    pub fn note_run(self, decided: Decided, stages: &[Stage], result: &Result<Finished>) {
+    pub fn note_run(self, decided: Decided, stages: &[Stage], result: &Result<Executed>) {
         let line = match result {
             Ok(finished) if finished.status.success() => {
                 let mut line = decided.line_of_success(stages, finished, self.lines_from_below());
@@ -147,7 +147,7 @@ impl Decided<'_> {
         }
     }
 
-    fn line_of_success(self, stages: &[Stage], finished: &Finished, below: Option<Vec<Line>>) -> Line {
+    fn line_of_success(self, stages: &[Stage], finished: &Executed, below: Option<Vec<Line>>) -> Line {
         let mut line = self.line();
         match (&self.plan.remarks.treatment, line.kind) {
             (Treatment::Compresses, kind) => {

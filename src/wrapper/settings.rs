@@ -14,13 +14,13 @@ use crate::support::os;
 
 const FLAG_PREFIX: &str = "--guard-";
 /// As the first argument: a guard is calling, and a compiler follows whatever this program is named.
-pub const RELAY_FLAG: &str = "--guard-relayed";
+pub const HANDOFF_FLAG: &str = "--guard-relayed";
 /// The levels that zstd has.
 pub const LEVELS: RangeInclusive<i32> = 1..=22;
 
 /// The name of one setting.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Name {
+pub enum Setting {
     Compiler,
     Rocm,
     Compress,
@@ -42,44 +42,45 @@ pub enum Name {
     Log,
 }
 
-impl Name {
-    const ALL: [Name; 15] = [
-        Name::Compiler,
-        Name::Rocm,
-        Name::Compress,
-        Name::Level,
-        Name::BundleVersion,
-        Name::Deps,
-        Name::Split,
-        Name::Jobs,
-        Name::Record,
-        Name::Report,
-        Name::Ledger,
-        Name::Links,
-        Name::RuleFolder,
-        Name::RuleOutput,
-        Name::Log,
+impl Setting {
+    const ALL: [Setting; 15] = [
+        Setting::Compiler,
+        Setting::Rocm,
+        Setting::Compress,
+        Setting::Level,
+        Setting::BundleVersion,
+        Setting::Deps,
+        Setting::Split,
+        Setting::Jobs,
+        Setting::Record,
+        Setting::Report,
+        Setting::Ledger,
+        Setting::Links,
+        Setting::RuleFolder,
+        Setting::RuleOutput,
+        Setting::Log,
     ];
 
-    const INTERNAL: [Name; 5] = [Name::Report, Name::Ledger, Name::Links, Name::RuleFolder, Name::RuleOutput];
+    const INTERNAL: [Setting; 5] =
+        [Setting::Report, Setting::Ledger, Setting::Links, Setting::RuleFolder, Setting::RuleOutput];
 
     fn text(self) -> &'static str {
         match self {
-            Name::Compiler => "compiler",
-            Name::Rocm => "rocm",
-            Name::Compress => "compress",
-            Name::Level => "level",
-            Name::BundleVersion => "bundle-version",
-            Name::Deps => "deps",
-            Name::Split => "split",
-            Name::Jobs => "jobs",
-            Name::Record => "record",
-            Name::Report => "report",
-            Name::Ledger => "ledger",
-            Name::Links => "links",
-            Name::RuleFolder => "rule-folder",
-            Name::RuleOutput => "rule-output",
-            Name::Log => "log",
+            Setting::Compiler => "compiler",
+            Setting::Rocm => "rocm",
+            Setting::Compress => "compress",
+            Setting::Level => "level",
+            Setting::BundleVersion => "bundle-version",
+            Setting::Deps => "deps",
+            Setting::Split => "split",
+            Setting::Jobs => "jobs",
+            Setting::Record => "record",
+            Setting::Report => "report",
+            Setting::Ledger => "ledger",
+            Setting::Links => "links",
+            Setting::RuleFolder => "rule-folder",
+            Setting::RuleOutput => "rule-output",
+            Setting::Log => "log",
         }
     }
 
@@ -123,27 +124,27 @@ pub enum Splitting {
 
 /// How many jobs of a split compile run at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Jobs {
+pub enum JobLimit {
     /// As many as the machine has room for.
     #[default]
     Auto,
     AtMost(NonZeroUsize),
 }
 
-impl Jobs {
+impl JobLimit {
     pub fn limit(self) -> Option<usize> {
         match self {
-            Jobs::Auto => None,
-            Jobs::AtMost(number) => Some(number.get()),
+            JobLimit::Auto => None,
+            JobLimit::AtMost(number) => Some(number.get()),
         }
     }
 }
 
-impl fmt::Display for Jobs {
+impl fmt::Display for JobLimit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Jobs::Auto => out.write_str("auto"),
-            Jobs::AtMost(number) => number.fmt(out),
+            JobLimit::Auto => out.write_str("auto"),
+            JobLimit::AtMost(number) => number.fmt(out),
         }
     }
 }
@@ -158,7 +159,7 @@ pub struct Settings {
     pub bundle_version: Option<BundleVersion>,
     pub deps: Deps,
     pub split: Splitting,
-    pub jobs: Jobs,
+    pub jobs: JobLimit,
     pub record: Option<PathBuf>,
     pub report: Option<PathBuf>,
     pub ledger: Option<PathBuf>,
@@ -175,14 +176,14 @@ impl Settings {
         let mut given = Vec::new();
         for flag in flags {
             let Some((name, value)) = split_flag(flag) else {
-                let known = Name::ALL.into_iter().filter(|name| !Name::INTERNAL.contains(name));
+                let known = Setting::ALL.into_iter().filter(|name| !Setting::INTERNAL.contains(name));
                 let known = known.map(|name| os::show(&name.flag(""))).collect::<Vec<_>>().join(" ");
                 bail!("unknown flag '{}'; the guard's flags are: {known}", os::show(flag));
             };
             settings.set(name, &value).with_context(|| os::show(flag))?;
             given.push(name);
         }
-        for name in Name::ALL.into_iter().filter(|name| !given.contains(name)) {
+        for name in Setting::ALL.into_iter().filter(|name| !given.contains(name)) {
             let variable = name.variable();
             if let Some(value) = env.get(&variable) {
                 settings.set(name, value).with_context(|| format!("{variable}={}", os::show(value)))?;
@@ -193,8 +194,8 @@ impl Settings {
 
     /// Flags that give another guard these decisions, whatever its environment says.
     pub fn pinned(&self) -> Vec<OsString> {
-        let split = Name::Split.flag(if self.split == Splitting::On { "on" } else { "off" });
-        [self.shaping_the_output(), vec![split, Name::Jobs.flag(self.jobs.to_string())]].concat()
+        let split = Setting::Split.flag(if self.split == Splitting::On { "on" } else { "off" });
+        [self.shaping_the_output(), vec![split, Setting::Jobs.flag(self.jobs.to_string())]].concat()
     }
 
     /// Flags that have another guard write its line where this one would; none if that is nowhere.
@@ -202,17 +203,17 @@ impl Settings {
         if self.record.is_none() && self.report.is_none() {
             return Vec::new();
         }
-        let flag = |name: Name, path: &Option<PathBuf>| name.flag(path.clone().unwrap_or_default());
-        vec![flag(Name::Record, &self.record), flag(Name::Report, &self.report)]
+        let flag = |name: Setting, path: &Option<PathBuf>| name.flag(path.clone().unwrap_or_default());
+        vec![flag(Setting::Record, &self.record), flag(Setting::Report, &self.report)]
     }
 
     /// Flags that hand to another guard what `run` or the CMake files want done about this command.
     pub fn for_the_build_tool(&self) -> Vec<OsString> {
         let paths = [
-            (Name::Ledger, &self.ledger),
-            (Name::Links, &self.links),
-            (Name::RuleFolder, &self.rule_folder),
-            (Name::RuleOutput, &self.rule_output),
+            (Setting::Ledger, &self.ledger),
+            (Setting::Links, &self.links),
+            (Setting::RuleFolder, &self.rule_folder),
+            (Setting::RuleOutput, &self.rule_output),
         ];
         paths.into_iter().filter_map(|(name, path)| Some(name.flag(path.as_ref()?))).collect()
     }
@@ -221,14 +222,14 @@ impl Settings {
     pub fn shaping_the_output(&self) -> Vec<OsString> {
         let or_auto = |value: Option<String>| value.unwrap_or_else(|| "auto".to_owned());
         vec![
-            Name::Compress.flag(match self.compress {
+            Setting::Compress.flag(match self.compress {
                 Compress::Auto => "auto",
                 Compress::On => "on",
                 Compress::Off => "off",
             }),
-            Name::Level.flag(or_auto(self.level.map(|level| level.to_string()))),
-            Name::BundleVersion.flag(or_auto(self.bundle_version.map(|version| version.to_string()))),
-            Name::Deps.flag(match self.deps {
+            Setting::Level.flag(or_auto(self.level.map(|level| level.to_string()))),
+            Setting::BundleVersion.flag(or_auto(self.bundle_version.map(|version| version.to_string()))),
+            Setting::Deps.flag(match self.deps {
                 Deps::All => "all",
                 Deps::DeviceOnly => "device-only",
                 Deps::Off => "off",
@@ -236,25 +237,25 @@ impl Settings {
         ]
     }
 
-    fn set(&mut self, name: Name, value: &OsStr) -> Result<()> {
+    fn set(&mut self, name: Setting, value: &OsStr) -> Result<()> {
         let word = value.to_string_lossy().trim().to_lowercase();
         let unless_empty = Some(value).filter(|value| !value.is_empty());
         match name {
-            Name::Compiler => self.compiler = unless_empty.map(OsStr::to_owned),
-            Name::Rocm => self.rocm = unless_empty.map(std::path::absolute).transpose()?,
-            Name::Record => self.record = unless_empty.map(std::path::absolute).transpose()?,
-            Name::Report => self.report = unless_empty.map(PathBuf::from),
-            Name::Ledger => self.ledger = unless_empty.map(PathBuf::from),
-            Name::Links => self.links = unless_empty.map(PathBuf::from),
-            Name::RuleFolder => self.rule_folder = unless_empty.map(PathBuf::from),
-            Name::RuleOutput => self.rule_output = unless_empty.map(PathBuf::from),
-            Name::Log => self.log = unless_empty.map(|value| value.to_string_lossy().trim().to_owned()),
-            Name::Compress => self.compress = parse_compress(&word)?,
-            Name::Level => self.level = parse_level(&word)?,
-            Name::BundleVersion => self.bundle_version = parse_bundle_version(&word)?,
-            Name::Deps => self.deps = parse_deps(&word)?,
-            Name::Split => self.split = parse_split(&word)?,
-            Name::Jobs => self.jobs = parse_jobs(&word)?,
+            Setting::Compiler => self.compiler = unless_empty.map(OsStr::to_owned),
+            Setting::Rocm => self.rocm = unless_empty.map(std::path::absolute).transpose()?,
+            Setting::Record => self.record = unless_empty.map(std::path::absolute).transpose()?,
+            Setting::Report => self.report = unless_empty.map(PathBuf::from),
+            Setting::Ledger => self.ledger = unless_empty.map(PathBuf::from),
+            Setting::Links => self.links = unless_empty.map(PathBuf::from),
+            Setting::RuleFolder => self.rule_folder = unless_empty.map(PathBuf::from),
+            Setting::RuleOutput => self.rule_output = unless_empty.map(PathBuf::from),
+            Setting::Log => self.log = unless_empty.map(|value| value.to_string_lossy().trim().to_owned()),
+            Setting::Compress => self.compress = parse_compress(&word)?,
+            Setting::Level => self.level = parse_level(&word)?,
+            Setting::BundleVersion => self.bundle_version = parse_bundle_version(&word)?,
+            Setting::Deps => self.deps = parse_deps(&word)?,
+            Setting::Split => self.split = parse_split(&word)?,
+            Setting::Jobs => self.jobs = parse_jobs(&word)?,
         }
         Ok(())
     }
@@ -276,10 +277,10 @@ fn parse_split(word: &str) -> Result<Splitting> {
     }
 }
 
-fn parse_jobs(word: &str) -> Result<Jobs> {
+fn parse_jobs(word: &str) -> Result<JobLimit> {
     match word.parse() {
-        Ok(number) => Ok(Jobs::AtMost(number)),
-        Err(_) if word == "auto" => Ok(Jobs::Auto),
+        Ok(number) => Ok(JobLimit::AtMost(number)),
+        Err(_) if word == "auto" => Ok(JobLimit::Auto),
         Err(_) => bail!("expected a number from 1, or auto"),
     }
 }
@@ -311,9 +312,9 @@ fn parse_deps(word: &str) -> Result<Deps> {
 }
 
 /// Splits `--guard-NAME=VALUE`, if NAME is a setting. MinGW's `--guard-cf` is not one.
-pub fn split_flag(flag: &OsStr) -> Option<(Name, OsString)> {
+pub fn split_flag(flag: &OsStr) -> Option<(Setting, OsString)> {
     let rest = os::bytes(flag).strip_prefix(FLAG_PREFIX.as_bytes())?;
-    Name::ALL.into_iter().find_map(|name| {
+    Setting::ALL.into_iter().find_map(|name| {
         let value = rest.strip_prefix(name.text().as_bytes())?.strip_prefix(b"=")?;
         Some((name, os::from_bytes(value)))
     })

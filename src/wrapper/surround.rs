@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use super::cmake;
 use super::command::EnvChange;
 use super::driver::is_guard;
-use super::settings::{self, Name, Settings};
+use super::settings::{self, Setting, Settings};
 use super::toolchain::hipcc::{self, CLANG_PATH_VARIABLE, OWNS_CLANG_PATH_VARIABLE};
-use super::toolchain::mirror::{self, Names};
+use super::toolchain::mirror::{self, ShimNames};
 use crate::support::env::Env;
 use crate::support::{message, os};
 
@@ -19,7 +19,7 @@ use crate::support::{message, os};
 const COMPILER_VARIABLES: [&str; 2] = ["HIPCXX", "CXX"];
 
 /// What a build is surrounded with.
-pub struct Surroundings<'a> {
+pub struct BuildEnv<'a> {
     pub guard: &'a Path,
     /// The lasting folder for mirrors.
     pub home: &'a Path,
@@ -38,7 +38,7 @@ pub struct Surroundings<'a> {
     pub has_warned: Once,
 }
 
-impl Surroundings<'_> {
+impl BuildEnv<'_> {
     /// Makes the mirrors, and returns the changes to the environment that lead to them.
     pub fn set_up(&self) -> Result<Vec<EnvChange>> {
         let settings = Settings::read(self.flags, self.env)?;
@@ -47,10 +47,10 @@ impl Surroundings<'_> {
             changes.push(EnvChange::set(name.variable(), value));
         }
         // The compiles run in other folders, so these go as absolute paths.
-        for (name, path) in [(Name::Rocm, settings.rocm.as_deref()), (Name::Record, settings.record.as_deref())] {
+        for (name, path) in [(Setting::Rocm, settings.rocm.as_deref()), (Setting::Record, settings.record.as_deref())] {
             changes.extend(path.map(|path| EnvChange::set(name.variable(), path)));
         }
-        changes.push(EnvChange::set(Name::Report.variable(), self.report));
+        changes.push(EnvChange::set(Setting::Report.variable(), self.report));
         changes.push(EnvChange::set("PATH", self.search_path()?));
         changes.extend(self.for_hipcc(&settings)?);
         for variable in COMPILER_VARIABLES {
@@ -59,7 +59,7 @@ impl Surroundings<'_> {
             }
         }
         changes.push(EnvChange::set(cmake::SCRIPT_VARIABLE, self.cmake_script));
-        changes.push(EnvChange { name: Name::Ledger.variable().into(), value: self.ledger.map(OsString::from) });
+        changes.push(EnvChange { name: Setting::Ledger.variable().into(), value: self.ledger.map(OsString::from) });
         Ok(changes)
     }
 
@@ -68,13 +68,13 @@ impl Surroundings<'_> {
         let path = mirror::seen_through(word.into());
         match (path.parent().filter(|folder| !folder.as_os_str().is_empty()), path.file_name()) {
             (Some(folder), Some(name)) if mirror::is_intercepted(name) && path.is_file() => {
-                Ok(self.mirror(&std::path::absolute(folder)?, Names::Existing)?.join(name).into())
+                Ok(self.mirror(&std::path::absolute(folder)?, ShimNames::Existing)?.join(name).into())
             }
             _ => Ok(word.to_owned()),
         }
     }
 
-    fn mirror(&self, real: &Path, names: Names) -> Result<PathBuf> {
+    fn mirror(&self, real: &Path, names: ShimNames) -> Result<PathBuf> {
         // With no home to write to, the mirror lasts only as long as this build.
         let for_now = |error: anyhow::Error| {
             self.has_warned.call_once(|| {
@@ -83,9 +83,9 @@ impl Surroundings<'_> {
                      HIPCC_GUARD_CACHE_DIR names another place"
                 ));
             });
-            mirror::make(self.scratch, self.guard, real, names)
+            mirror::make_shim_dir(self.scratch, self.guard, real, names)
         };
-        mirror::make(self.home, self.guard, real, names).or_else(for_now)
+        mirror::make_shim_dir(self.home, self.guard, real, names).or_else(for_now)
     }
 
     /// `PATH`, with a mirror just before each folder that has a clang, a cache or CMake. So every name finds what it found before.
@@ -99,7 +99,7 @@ impl Surroundings<'_> {
                 mirror::names_in(&folder).into_iter().filter(|name| mirror::is_intercepted(name)).collect();
             if folder.is_absolute() && mirror::real_folder(&folder).is_none() && !programs.iter().all(is_link_to_guard)
             {
-                folders.push(self.mirror(&folder, Names::Existing)?);
+                folders.push(self.mirror(&folder, ShimNames::Existing)?);
             }
             folders.push(folder);
         }
@@ -115,11 +115,11 @@ impl Surroundings<'_> {
             if mirror::real_folder(chosen).is_some() {
                 return Ok(Vec::new());
             }
-            let mirror = self.mirror(&std::path::absolute(chosen)?, Names::Existing)?;
+            let mirror = self.mirror(&std::path::absolute(chosen)?, ShimNames::Existing)?;
             return Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::remove(OWNS_CLANG_PATH_VARIABLE)]);
         }
         let usual = hipcc::usual_clang_folder(settings.rocm.as_deref(), self.env).unwrap_or_default();
-        let mirror = self.mirror(&usual, Names::All)?;
+        let mirror = self.mirror(&usual, ShimNames::All)?;
         Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::set(OWNS_CLANG_PATH_VARIABLE, "1")])
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::support::os;
 use crate::wrapper::driver::response::Quoting;
-use crate::wrapper::driver::{Chain, Piece};
+use crate::wrapper::driver::{ArgPiece, Chain};
 
 /// A change to the environment that a command inherits.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +45,7 @@ pub enum TemporaryFiles {
 #[derive(Clone, Debug)]
 pub struct Command {
     pub chain: Chain,
-    pub args: Vec<Piece>,
+    pub args: Vec<ArgPiece>,
     /// Applied in order, so the last change to a variable wins.
     pub env: Vec<EnvChange>,
     /// How the compiler reads a response file, should the arguments need one.
@@ -83,8 +83,8 @@ impl Display for Command {
             }
         }
         let args = self.args.iter().map(|piece| match piece {
-            Piece::Word(word) => os::show(word),
-            Piece::File(_) => "@EDITED-RESPONSE-FILE".to_owned(),
+            ArgPiece::Word(word) => os::show(word),
+            ArgPiece::File(_) => "@EDITED-RESPONSE-FILE".to_owned(),
         });
         let words: Vec<String> = self.chain.words().map(os::show).chain(args).map(quote_for_shell).collect();
         write!(out, "{}", words.join(" "))

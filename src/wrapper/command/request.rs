@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::description::{Command, EnvChange, TemporaryFiles};
 use crate::support::env::Env;
-use crate::wrapper::driver::{Arg, Chain, Input, Invocation, Phase, Piece};
-use crate::wrapper::settings::{Name, RELAY_FLAG, Settings};
+use crate::wrapper::driver::{Arg, ArgPiece, Chain, InputFile, Invocation, Phase};
+use crate::wrapper::settings::{HANDOFF_FLAG, Setting, Settings};
 
 /// Who started this guard.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +59,7 @@ impl Request {
             env,
             temporary_files: TemporaryFiles::AsUsual,
             quoting: self.invocation.line.quoting,
-            reads_stdin: self.invocation.inputs.iter().any(Input::is_stdin),
+            reads_stdin: self.invocation.inputs.iter().any(InputFile::is_stdin),
         }
     }
 
@@ -77,12 +77,12 @@ impl Request {
     /// The words that start another guard with these `decisions`, and with this one's ROCm, record and log. All are
     /// given as flags, since `env -i` would take variables away.
     pub fn second_guard(&self, decisions: &Settings) -> Vec<OsString> {
-        let mut words: Vec<OsString> = vec![self.guard.clone().into(), RELAY_FLAG.into()];
+        let mut words: Vec<OsString> = vec![self.guard.clone().into(), HANDOFF_FLAG.into()];
         words.extend(decisions.pinned());
-        words.extend(self.settings.rocm.iter().map(|root| Name::Rocm.flag(root)));
+        words.extend(self.settings.rocm.iter().map(|root| Setting::Rocm.flag(root)));
         words.extend(self.settings.recording());
         words.extend(decisions.for_the_build_tool());
-        words.extend(self.settings.log.iter().map(|filter| Name::Log.flag(filter)));
+        words.extend(self.settings.log.iter().map(|filter| Setting::Log.flag(filter)));
         words
     }
 
@@ -108,7 +108,7 @@ impl Request {
 
     /// A question to the compiler itself, in the environment of the user's command.
     pub fn query(&self, args: Vec<OsString>) -> Command {
-        let args = args.into_iter().map(Piece::Word).collect();
+        let args = args.into_iter().map(ArgPiece::Word).collect();
         let mut command = Command { args, reads_stdin: false, ..self.command(self.direct_chain(), |_| false, &[]) };
         command.mark_active();
         command

@@ -4,14 +4,14 @@ use std::ffi::OsString;
 
 use super::chain::Family;
 use super::invocation::Invocation;
-use super::line::{Piece, Remainder};
-use super::parse::{Arg, Origin};
+use super::line::{ArgPiece, Remainder};
+use super::parse::{Arg, ArgOrigin};
 use super::role::Role;
 use super::variables::Variable;
 
 /// A command's arguments after an edit.
 pub struct Edited {
-    pub args: Vec<Piece>,
+    pub args: Vec<ArgPiece>,
     /// The variables that have lost words, with their new values.
     pub variables: Vec<(Variable, OsString)>,
 }
@@ -25,7 +25,7 @@ impl Invocation {
     pub fn edited(&self, drop: impl Fn(&Arg) -> bool, added: &[OsString]) -> Edited {
         let mut front = Vec::new();
         let mut added = added.to_vec();
-        let config = self.remaining_words(Origin::Config, &drop);
+        let config = self.remaining_words(ArgOrigin::Config, &drop);
         let replaces_config = config.is_some();
         if let Some(words) = config {
             front.push("--no-default-config".into());
@@ -37,16 +37,17 @@ impl Invocation {
         let drop =
             |arg: &Arg| drop(arg) || arg.role == Role::GuardFlag || (replaces_config && arg.role == Role::Config);
 
-        let ends_options =
-            |arg: &&Arg| arg.origin == Origin::CommandLine && matches!(arg.role, Role::EndOfOptions | Role::LinkerRest);
+        let ends_options = |arg: &&Arg| {
+            arg.origin == ArgOrigin::CommandLine && matches!(arg.role, Role::EndOfOptions | Role::LinkerRest)
+        };
         let at = self.args.iter().find(ends_options).map_or(self.line.words.len(), |arg| arg.words.start);
         // hipcc treats a word in a file differently from one on the command line.
         let remainder = if self.family == Family::Hipcc { Remainder::StaysInFile } else { Remainder::MayInline };
-        let mut args: Vec<Piece> = front.into_iter().map(Piece::Word).collect();
-        args.extend(self.line.edited(&self.dropped(Origin::CommandLine, &drop), at, &added, remainder));
+        let mut args: Vec<ArgPiece> = front.into_iter().map(ArgPiece::Word).collect();
+        args.extend(self.line.edited(&self.dropped(ArgOrigin::CommandLine, &drop), at, &added, remainder));
 
         let new_value = |&variable: &Variable| {
-            let words = self.remaining_words(Origin::Variable(variable), &drop)?;
+            let words = self.remaining_words(ArgOrigin::Variable(variable), &drop)?;
             Some((variable, variable.join(&words)))
         };
         Edited { args, variables: self.variables.keys().filter_map(new_value).collect() }
@@ -59,7 +60,7 @@ impl Invocation {
     }
 
     /// For each word of one origin, whether it belongs to an argument that `drop` picks.
-    fn dropped(&self, origin: Origin, drop: &impl Fn(&Arg) -> bool) -> Vec<bool> {
+    fn dropped(&self, origin: ArgOrigin, drop: &impl Fn(&Arg) -> bool) -> Vec<bool> {
         let mut dropped = vec![false; self.words_of(origin).len()];
         for arg in self.args.iter().filter(|arg| arg.origin == origin && drop(arg)) {
             dropped[arg.words.clone()].fill(true);
@@ -68,7 +69,7 @@ impl Invocation {
     }
 
     /// The words of one origin that stay, or `None` if all do.
-    fn remaining_words(&self, origin: Origin, drop: &impl Fn(&Arg) -> bool) -> Option<Vec<OsString>> {
+    fn remaining_words(&self, origin: ArgOrigin, drop: &impl Fn(&Arg) -> bool) -> Option<Vec<OsString>> {
         let dropped = self.dropped(origin, drop);
         let kept = self.words_of(origin).iter().zip(&dropped).filter(|(_, is_dropped)| !**is_dropped);
         dropped.contains(&true).then(|| kept.map(|(word, _)| word.clone()).collect())

@@ -8,7 +8,7 @@ use super::chain::Family;
 use super::config::Config;
 use super::language::{self, Language};
 use super::line::{CommandLine, Unparsed};
-use super::parse::{self, Arg, Dialect, Origin};
+use super::parse::{self, Arg, ArgOrigin, Dialect};
 use super::response::Quoting;
 use super::role::{Phase, Role, Side, Switch};
 use super::variables::Variable;
@@ -17,14 +17,14 @@ use crate::support::os;
 
 /// A file that the command compiles or links.
 #[derive(Debug)]
-pub struct Input {
+pub struct InputFile {
     pub path: PathBuf,
     pub language: Language,
     /// The argument that names it.
     pub arg: Arg,
 }
 
-impl Input {
+impl InputFile {
     pub fn is_stdin(&self) -> bool {
         self.path == Path::new("-")
     }
@@ -41,7 +41,7 @@ pub struct Invocation {
     pub variables: BTreeMap<Variable, Vec<OsString>>,
     /// The options that matter to the guard, and the inputs, in the order in which clang sees them.
     pub args: Vec<Arg>,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<InputFile>,
     /// Why the command is not understood, if it is not. Its options and inputs then mean nothing.
     pub unparsed: Option<Unparsed>,
     /// The folder that the compiler runs in; empty for the guard's own.
@@ -144,7 +144,7 @@ impl Invocation {
             return;
         }
         self.inputs.clear();
-        self.args = match parse::parse(&self.line.words, self.dialect, Origin::CommandLine) {
+        self.args = match parse::parse(&self.line.words, self.dialect, ArgOrigin::CommandLine) {
             Ok(args) => args,
             Err(option) => {
                 self.unparsed = Some(Unparsed::Invalid(format!("{} lacks its value", os::show(&option))));
@@ -160,9 +160,9 @@ impl Invocation {
         };
         self.variables = variables.iter().map(|&variable| (variable, variable.words(env))).collect();
         let args_of = |origin| parse::parse(self.words_of(origin), self.dialect, origin).unwrap_or_default();
-        let before = [Origin::Config, Origin::Variable(Variable::ClBefore)].map(args_of).concat();
+        let before = [ArgOrigin::Config, ArgOrigin::Variable(Variable::ClBefore)].map(args_of).concat();
         let after = [Variable::ClAfter, Variable::HipccCompile, Variable::HipccLink]
-            .map(Origin::Variable)
+            .map(ArgOrigin::Variable)
             .map(args_of)
             .concat();
         self.args.splice(0..0, before);
@@ -172,11 +172,11 @@ impl Invocation {
     }
 
     /// All the words that reach clang by one way.
-    pub(super) fn words_of(&self, origin: Origin) -> &[OsString] {
+    pub fn words_of(&self, origin: ArgOrigin) -> &[OsString] {
         match origin {
-            Origin::CommandLine => &self.line.words,
-            Origin::Config => &self.config.words,
-            Origin::Variable(variable) => self.variables.get(&variable).map_or(&[], Vec::as_slice),
+            ArgOrigin::CommandLine => &self.line.words,
+            ArgOrigin::Config => &self.config.words,
+            ArgOrigin::Variable(variable) => self.variables.get(&variable).map_or(&[], Vec::as_slice),
         }
     }
 
@@ -185,7 +185,7 @@ impl Invocation {
         self.config.words.iter().chain(&self.line.words).chain(self.variables.values().flatten())
     }
 
-    fn find_inputs(&self, env: &Env) -> Vec<Input> {
+    fn find_inputs(&self, env: &Env) -> Vec<InputFile> {
         let all_host = self.has(Role::AllHost);
         let std_par = self.has(Role::StdPar);
         let hipcc_takes_cxx = env.text("HIP_COMPILE_CXX_AS_HIP") != Some("0")
@@ -201,13 +201,14 @@ impl Invocation {
             let language = match arg.role {
                 Role::Language if self.dialect == Dialect::Gnu => {
                     named = Language::named(&arg.value);
-                    hipcc_guesses &= arg.origin != Origin::CommandLine;
+                    hipcc_guesses &= arg.origin != ArgOrigin::CommandLine;
                     continue;
                 }
                 Role::HostSource => Language::Host,
                 Role::Input => {
                     // hipcc puts an -x before each source it sees, and it does not look into files.
-                    if hipcc_guesses && arg.origin == Origin::CommandLine && !self.line.is_from_file(arg.words.start) {
+                    if hipcc_guesses && arg.origin == ArgOrigin::CommandLine && !self.line.is_from_file(arg.words.start)
+                    {
                         named = match language::extension(&arg.value) {
                             b"hip" => Some(Language::Hip),
                             b"cpp" | b"cxx" | b"cc" | b"C" | b"cu" | b"cuh" if hipcc_takes_cxx => Some(Language::Hip),
@@ -222,7 +223,7 @@ impl Invocation {
                 }
                 _ => continue,
             };
-            inputs.push(Input { path: PathBuf::from(&arg.value), language, arg: arg.clone() });
+            inputs.push(InputFile { path: PathBuf::from(&arg.value), language, arg: arg.clone() });
         }
         inputs
     }

@@ -18,17 +18,17 @@ const INLINE_LIMIT: usize = if cfg!(windows) { 2_000 } else { 32_000 };
 
 /// One part of a command to run.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Piece {
+pub enum ArgPiece {
     Word(OsString),
     /// The text of a response file that is yet to be written.
     File(Arc<[u8]>),
 }
 
-impl Piece {
+impl ArgPiece {
     pub fn word(&self) -> Option<&OsString> {
         match self {
-            Piece::Word(word) => Some(word),
-            Piece::File(_) => None,
+            ArgPiece::Word(word) => Some(word),
+            ArgPiece::File(_) => None,
         }
     }
 }
@@ -60,7 +60,7 @@ pub enum Remainder {
 
 /// One argument as the guard received it.
 #[derive(Debug)]
-struct Given {
+struct GivenArg {
     text: OsString,
     /// The words that it expands to: itself, or the content of a response file.
     words: Range<usize>,
@@ -73,13 +73,13 @@ pub struct CommandLine {
     /// Every word, with the words of each response file in its place.
     pub words: Vec<OsString>,
     pub quoting: Quoting,
-    given: Vec<Given>,
+    given: Vec<GivenArg>,
 }
 
 impl CommandLine {
     /// Reads the response files among `args`, from `folder`. One that does not exist stays a word, as in clang.
     pub fn expand(args: &[OsString], quoting: Quoting, folder: &Path) -> Result<CommandLine, Unparsed> {
-        let mut reader = Reader {
+        let mut reader = ResponseReader {
             quoting,
             folder: folder.to_owned(),
             words: Vec::new(),
@@ -88,12 +88,12 @@ impl CommandLine {
             bytes_left: MAX_BYTES,
             consumed: false,
         };
-        let mut given: Vec<Given> = Vec::with_capacity(args.len());
+        let mut given: Vec<GivenArg> = Vec::with_capacity(args.len());
         for arg in args {
             let start: usize = reader.words.len();
             reader.push(arg.clone())?;
             let consumed: bool = std::mem::take(&mut reader.consumed);
-            given.push(Given { text: arg.clone(), words: start..reader.words.len(), consumed });
+            given.push(GivenArg { text: arg.clone(), words: start..reader.words.len(), consumed });
         }
         Ok(CommandLine { words: reader.words, quoting, given })
     }
@@ -101,7 +101,7 @@ impl CommandLine {
     /// The line as it was given, for a command that cannot be read.
     pub fn unexpanded(args: &[OsString]) -> CommandLine {
         let given =
-            |(index, arg): (usize, &OsString)| Given { text: arg.clone(), words: index..index + 1, consumed: false };
+            |(index, arg): (usize, &OsString)| GivenArg { text: arg.clone(), words: index..index + 1, consumed: false };
         CommandLine { words: args.to_vec(), quoting: Quoting::Gnu, given: args.iter().enumerate().map(given).collect() }
     }
 
@@ -127,11 +127,11 @@ impl CommandLine {
 
     /// The line without the words marked in `dropped`, and with `added` before word `at`.
     /// A response file that neither touches stays as it was given.
-    pub fn edited(&self, dropped: &[bool], at: usize, added: &[OsString], remainder: Remainder) -> Vec<Piece> {
+    pub fn edited(&self, dropped: &[bool], at: usize, added: &[OsString], remainder: Remainder) -> Vec<ArgPiece> {
         let remains = |range: Range<usize>| self.remains(range, dropped, remainder);
-        let mut to_add: Vec<Piece> = added.iter().cloned().map(Piece::Word).collect();
+        let mut to_add: Vec<ArgPiece> = added.iter().cloned().map(ArgPiece::Word).collect();
         let mut pieces = Vec::new();
-        for Given { text, words, consumed } in &self.given {
+        for GivenArg { text, words, consumed } in &self.given {
             if at <= words.start {
                 pieces.append(&mut to_add);
             }
@@ -142,7 +142,7 @@ impl CommandLine {
             } else if *consumed || dropped[words.clone()].contains(&true) {
                 pieces.extend(remains(words.clone()));
             } else {
-                pieces.push(Piece::Word(text.clone()));
+                pieces.push(ArgPiece::Word(text.clone()));
             }
         }
         pieces.append(&mut to_add);
@@ -150,19 +150,19 @@ impl CommandLine {
     }
 
     /// The words of `range` that are not dropped, as themselves or as a new response file.
-    fn remains(&self, range: Range<usize>, dropped: &[bool], remainder: Remainder) -> Vec<Piece> {
+    fn remains(&self, range: Range<usize>, dropped: &[bool], remainder: Remainder) -> Vec<ArgPiece> {
         let kept = range.filter(|&index| !dropped[index]).map(|index| &self.words[index]);
         let length: usize = kept.clone().map(|word| word.len() + 1).sum();
         if length == 0 || (remainder == Remainder::MayInline && length <= INLINE_LIMIT) {
-            kept.cloned().map(Piece::Word).collect()
+            kept.cloned().map(ArgPiece::Word).collect()
         } else {
-            vec![Piece::File(response::join(kept.map(os::bytes), self.quoting).into())]
+            vec![ArgPiece::File(response::join(kept.map(os::bytes), self.quoting).into())]
         }
     }
 }
 
 /// Expands response files, depth first.
-struct Reader {
+struct ResponseReader {
     folder: PathBuf,
     quoting: Quoting,
     words: Vec<OsString>,
@@ -174,7 +174,7 @@ struct Reader {
     consumed: bool,
 }
 
-impl Reader {
+impl ResponseReader {
     fn push(&mut self, word: OsString) -> Result<(), Unparsed> {
         let Some(name) = os::bytes(&word).strip_prefix(b"@") else {
             self.words.push(word);

@@ -3,9 +3,9 @@
 //! An option that is not here is one word, and is forwarded. The longest matching name wins.
 
 use self::Shape::*;
-use super::role::Role::{self, *};
+use super::role::Role::*;
 use super::role::Switch::{Off, On};
-use super::role::{Headers, Phase, Side};
+use super::role::{Headers, Phase, Role, Side};
 
 /// How an option is given its value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,10 +25,10 @@ enum Shape {
 }
 
 /// Each row is a role, a shape, and the names of the options that have both.
-type Table = &'static [(Role, Shape, &'static [&'static str])];
+type OptionTable = &'static [(Role, Shape, &'static [&'static str])];
 
 #[rustfmt::skip]
-const GNU: Table = &[
+const GNU: OptionTable = &[
     (EndOfOptions, Flag, &["--"]),
     (Output, Either, &["-o"]),
     (Output, Long, &["--output"]),
@@ -183,7 +183,7 @@ const GNU: Table = &[
 
 /// clang-cl's own options, without their `/` or `-`.
 #[rustfmt::skip]
-const CL: Table = &[
+const CL: OptionTable = &[
     (LinkerRest, Joined, &["link"]),
     (Output, Either, &["o"]),
     (ClOutput(Phase::Object), Joined, &["Fo"]),
@@ -215,7 +215,7 @@ const CL: Table = &[
 
 /// How one word begins an option.
 #[derive(Debug, PartialEq)]
-pub struct Match {
+pub struct OptionMatch {
     pub role: Role,
     /// Where a joined value starts in the word.
     pub value_at: usize,
@@ -224,12 +224,12 @@ pub struct Match {
 }
 
 /// Looks a word up among the options of the GNU-style driver.
-pub fn match_gnu(word: &[u8]) -> Option<Match> {
+pub fn match_gnu(word: &[u8]) -> Option<OptionMatch> {
     longest(GNU, word)
 }
 
 /// Looks a word up among clang-cl's own options, and then among the GNU-style ones that it takes too.
-pub fn match_cl(word: &[u8]) -> Option<Match> {
+pub fn match_cl(word: &[u8]) -> Option<OptionMatch> {
     match_own_cl(word).or_else(|| match_gnu(word).filter(|found| is_known_to_cl(word, found.role)))
 }
 
@@ -245,14 +245,14 @@ fn is_known_to_cl(word: &[u8], role: Role) -> bool {
     }
 }
 
-fn match_own_cl(word: &[u8]) -> Option<Match> {
+fn match_own_cl(word: &[u8]) -> Option<OptionMatch> {
     let name = word.strip_prefix(b"/").or(word.strip_prefix(b"-"))?;
     let found = longest(CL, name)?;
-    Some(Match { value_at: found.value_at + 1, ..found })
+    Some(OptionMatch { value_at: found.value_at + 1, ..found })
 }
 
-fn longest(table: Table, word: &[u8]) -> Option<Match> {
-    let mut best: Option<Match> = None;
+fn longest(table: OptionTable, word: &[u8]) -> Option<OptionMatch> {
+    let mut best: Option<OptionMatch> = None;
     let mut best_length = 0;
     for &(role, shape, names) in table {
         for name in names.iter().map(|name| name.as_bytes()) {
@@ -269,8 +269,8 @@ fn longest(table: Table, word: &[u8]) -> Option<Match> {
     best
 }
 
-fn match_name(word: &[u8], name: &[u8], role: Role, shape: Shape) -> Option<Match> {
-    let found = |value_at, following| Some(Match { role, value_at, following });
+fn match_name(word: &[u8], name: &[u8], role: Role, shape: Shape) -> Option<OptionMatch> {
+    let found = |value_at, following| Some(OptionMatch { role, value_at, following });
     match (shape, word.strip_prefix(name)?) {
         (Flag, []) | (Joined, _) | (Either, [_, ..]) => found(name.len(), 0),
         (Either | Long, []) | (JoinedAndSeparate, _) => found(word.len(), 1),

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::invocation::{Input, Invocation};
+use super::invocation::{InputFile, Invocation};
 use super::language::Language;
 use super::parse::Dialect;
 use super::role::{Phase, Role, Side};
@@ -27,7 +27,7 @@ impl Invocation {
     }
 
     /// Those of the [outputs](Invocation::outputs) that one source goes into.
-    pub fn outputs_from(&self, source: &Input) -> Vec<PathBuf> {
+    pub fn outputs_from(&self, source: &InputFile) -> Vec<PathBuf> {
         let all = self.outputs();
         match self.output_of(source).map(|output| self.resolve(output)) {
             Some(own) if all.contains(&own) => vec![own],
@@ -40,7 +40,7 @@ impl Invocation {
         self.phase() == Phase::Link && self.side() != Side::Device
     }
 
-    fn program_name(&self, first: &Input) -> PathBuf {
+    fn program_name(&self, first: &InputFile) -> PathBuf {
         match self.named_output(Phase::Link) {
             Some(name) if self.dialect == Dialect::Cl => cl_name(name, &first.path, ".exe"),
             Some(name) => name.into(),
@@ -49,7 +49,7 @@ impl Invocation {
         }
     }
 
-    fn output_of(&self, source: &Input) -> Option<PathBuf> {
+    fn output_of(&self, source: &InputFile) -> Option<PathBuf> {
         let phase: Phase = self.phase();
         match self.named_output(Phase::Object) {
             Some(name) if self.dialect == Dialect::Cl => Some(cl_name(name, &source.path, ".obj")),
@@ -71,7 +71,7 @@ impl Invocation {
     }
 
     /// The target of a source's rule when no `-MT` or `-MQ` names one.
-    pub fn default_dep_target(&self, source: &Input) -> PathBuf {
+    pub fn default_dep_target(&self, source: &InputFile) -> PathBuf {
         match self.named_output(Phase::Object) {
             // Under -M, the output is the rule itself.
             Some(_) if self.phase() == Phase::ListDeps => with_suffix(&source.path, ".o"),
@@ -82,7 +82,7 @@ impl Invocation {
     }
 
     /// Where `-MD` writes a source's rule when there is no `-MF`.
-    pub fn default_depfile(&self, source: &Input) -> PathBuf {
+    pub fn default_depfile(&self, source: &InputFile) -> PathBuf {
         match (self.dialect, self.value(Role::Output).map(Path::new)) {
             (Dialect::Gnu, Some(output)) => output.with_file_name(with_suffix(output, ".d")),
             _ => with_suffix(&source.path, ".d"),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bstr::ByteSlice;
 
 use super::language::looks_like_input;
-use super::options::{self, Match};
+use super::options::{self, OptionMatch};
 use super::role::{Headers, Role};
 use super::variables::Variable;
 use crate::support::os;
@@ -22,7 +22,7 @@ pub enum Dialect {
 
 /// The way by which an argument reaches clang.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
+pub enum ArgOrigin {
     /// The command line, or a response file on it.
     CommandLine,
     Config,
@@ -35,13 +35,13 @@ pub struct Arg {
     pub role: Role,
     /// The option's first value, or the input's name.
     pub value: OsString,
-    pub origin: Origin,
+    pub origin: ArgOrigin,
     /// Its place among the words of that origin.
     pub words: Range<usize>,
 }
 
 /// Options that mean nothing to the guard are left out. `Err` holds an option that lacks its value.
-pub fn parse(words: &[OsString], dialect: Dialect, origin: Origin) -> Result<Vec<Arg>, OsString> {
+pub fn parse(words: &[OsString], dialect: Dialect, origin: ArgOrigin) -> Result<Vec<Arg>, OsString> {
     let mut args = Vec::new();
     let mut index = 0;
     while index < words.len() {
@@ -71,14 +71,14 @@ pub fn parse(words: &[OsString], dialect: Dialect, origin: Origin) -> Result<Vec
 }
 
 /// The argument that starts at `index`, or `None` if the line ends before its value.
-fn read_one(words: &[OsString], index: usize, dialect: Dialect, origin: Origin) -> Option<Arg> {
+fn read_one(words: &[OsString], index: usize, dialect: Dialect, origin: ArgOrigin) -> Option<Arg> {
     let given = &words[index];
     let unwrapped = match dialect {
         Dialect::Cl => unwrap_clang(given),
         Dialect::Gnu => None,
     };
     let word = unwrapped.unwrap_or(os::bytes(given));
-    let found = if origin == Origin::CommandLine && settings::split_flag(given).is_some() {
+    let found = if origin == ArgOrigin::CommandLine && settings::split_flag(given).is_some() {
         whole_word(Role::GuardFlag)
     } else {
         classify(word, if unwrapped.is_some() { Dialect::Gnu } else { dialect })
@@ -92,8 +92,8 @@ fn read_one(words: &[OsString], index: usize, dialect: Dialect, origin: Origin) 
     Some(Arg { role: found.role, value: os::from_bytes(value), origin, words: index..end })
 }
 
-fn whole_word(role: Role) -> Match {
-    Match { role, value_at: 0, following: 0 }
+fn whole_word(role: Role) -> OptionMatch {
+    OptionMatch { role, value_at: 0, following: 0 }
 }
 
 impl Dialect {
@@ -108,7 +108,7 @@ fn unwrap_clang(word: &OsStr) -> Option<&[u8]> {
     os::bytes(word).strip_prefix(b"-clang:").or(os::bytes(word).strip_prefix(b"/clang:"))
 }
 
-fn classify(word: &[u8], dialect: Dialect) -> Match {
+fn classify(word: &[u8], dialect: Dialect) -> OptionMatch {
     let found = match (dialect, word) {
         (Dialect::Cl, _) => options::match_cl(word),
         (Dialect::Gnu, [b'-', ..]) => options::match_gnu(word),

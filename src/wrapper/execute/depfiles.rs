@@ -14,24 +14,24 @@ use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{message, os, output};
 use crate::wrapper::assembly;
 use crate::wrapper::command::Command;
-use crate::wrapper::depfile::{self, Name};
+use crate::wrapper::depfile::{self, DepName};
 use crate::wrapper::driver::Side;
-use crate::wrapper::plan::{Depfile, Listing, Source};
+use crate::wrapper::plan::{DepListing, DepSource, Depfile};
 use crate::wrapper::process::Spawner;
 
 /// For each rule of a depfile, the files that each of its jobs has read.
-type Jobs = Vec<Vec<Vec<Name>>>;
+type FilesByJob = Vec<Vec<Vec<DepName>>>;
 
 /// What the passes of one depfile have found, beside a compile.
 pub struct Scanned {
-    jobs: Jobs,
+    jobs: FilesByJob,
     started: SystemTime,
     snapshot: Snapshot,
 }
 
 impl Scanned {
     /// Notes the state of the files that these jobs have read since `started`.
-    pub fn of(file: &Depfile, jobs: Jobs, started: SystemTime) -> Scanned {
+    pub fn of(file: &Depfile, jobs: FilesByJob, started: SystemTime) -> Scanned {
         let names = jobs.iter().flat_map(|rule| depfile::union(rule));
         let paths = names.map(|name| file.folder.join(os::from_bytes(&name[..])));
         let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
@@ -41,7 +41,7 @@ impl Scanned {
 
 /// What a compile has read, as far as the passes tell.
 #[derive(Default)]
-pub struct Inputs {
+pub struct FilesRead {
     pub files: Vec<PathBuf>,
     /// Whether one of them was edited during the compile.
     pub saw_edit: bool,
@@ -76,11 +76,11 @@ pub fn scan(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
 }
 
 /// The files that assembly in these sources and headers reads, as far as their names are spelled out.
-fn assemblers_files(file: &Depfile, sources: &[&Name]) -> Vec<Name> {
+fn assemblers_files(file: &Depfile, sources: &[&DepName]) -> Vec<DepName> {
     let mut found = Vec::new();
     let paths = sources.iter().map(|name| file.folder.join(os::from_bytes(&name[..])));
     for text in paths.filter(|path| path.is_file()).filter_map(|path| fs::read(path).ok()) {
-        for name in assembly::named_files(&text).into_iter().map(os::from_bytes) {
+        for name in assembly::assembly_files(&text).into_iter().map(os::from_bytes) {
             let folders = [Path::new("")].into_iter().chain(file.include_folders.iter().map(PathBuf::as_path));
             let path = folders.map(|folder| folder.join(&name)).find(|path| file.folder.join(path).is_file());
             found.extend(path.map(|path| os::bytes(&path).to_vec()));
@@ -94,7 +94,7 @@ fn assemblers_files(file: &Depfile, sources: &[&Name]) -> Vec<Name> {
 /// If a file was edited meanwhile, each job of the compile may have read it as it was or as it is.
 /// The depfile then names what both versions include, and the outputs are dated from before the
 /// edit, so that the next build makes them again.
-pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spawner) -> Result<Inputs> {
+pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spawner) -> Result<FilesRead> {
     let Scanned { mut jobs, started, snapshot } = scanned;
     // The depfile must never be newer than the output.
     let mut date = started;
@@ -115,17 +115,17 @@ pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spaw
             dated.with_context(|| atomic::cannot_write(output))?;
         }
     }
-    store(&file.path, &render(file, &jobs), date)?;
-    Ok(Inputs { files: snapshot.paths().map(Path::to_owned).collect(), saw_edit: edited.is_some() })
+    store(&file.path, &render_rules(file, &jobs), date)?;
+    Ok(FilesRead { files: snapshot.paths().map(Path::to_owned).collect(), saw_edit: edited.is_some() })
 }
 
 /// Answers `-M`.
-pub fn list(listing: &Listing, spawner: &Spawner) -> Result<ExitStatus> {
-    let found: Result<Vec<Jobs>> = listing.depfiles.iter().map(|file| run_passes(file, spawner)).collect();
+pub fn list(listing: &DepListing, spawner: &Spawner) -> Result<ExitStatus> {
+    let found: Result<Vec<FilesByJob>> = listing.depfiles.iter().map(|file| run_passes(file, spawner)).collect();
     match found {
         Ok(found) if listing.side == Side::Device || found.iter().flatten().any(|rule| sides_differ(rule)) => {
             for (file, jobs) in listing.depfiles.iter().zip(found) {
-                store(&file.path, &render(file, &jobs), SystemTime::now())?;
+                store(&file.path, &render_rules(file, &jobs), SystemTime::now())?;
             }
             Ok(ExitStatus::default())
         }
@@ -139,22 +139,22 @@ pub fn list(listing: &Listing, spawner: &Spawner) -> Result<ExitStatus> {
 }
 
 /// Whether some architecture, or the host, includes a header that another does not.
-fn sides_differ(jobs: &[Vec<Name>]) -> bool {
+fn sides_differ(jobs: &[Vec<DepName>]) -> bool {
     let all = depfile::union(jobs).len();
     jobs.iter().any(|job| job.len() < all)
 }
 
-fn render(file: &Depfile, jobs: &Jobs) -> Vec<u8> {
+fn render_rules(file: &Depfile, jobs: &FilesByJob) -> Vec<u8> {
     let mut text = Vec::new();
     for (rule, jobs) in file.rules.iter().zip(jobs) {
-        let sources: Vec<Name> = rule.sources.iter().map(|source| source.name.clone()).collect();
+        let sources: Vec<DepName> = rule.sources.iter().map(|source| source.name.clone()).collect();
         text.extend(depfile::render(&rule.style, jobs, &sources));
     }
     text
 }
 
-fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<Jobs> {
-    let mut jobs = Jobs::new();
+fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<FilesByJob> {
+    let mut jobs = FilesByJob::new();
     for rule in &file.rules {
         let of_rule = jobs.push_mut(Vec::new());
         for source in &rule.sources {
@@ -170,7 +170,7 @@ fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<Jobs> {
 }
 
 /// The files that each job of the pass has read.
-fn run_pass(pass: &Command, source: &Source, spawner: &Spawner) -> Result<Vec<Vec<Name>>> {
+fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec<Vec<DepName>>> {
     const REMEDY: &str = "`hipcc-guard explain` shows the pass; --guard-deps=off leaves depfiles to the compiler";
     let Output { status, stdout, stderr } = spawner.capture(pass)?;
     if !status.success() {

@@ -16,7 +16,7 @@ use crate::support::{message, os};
 use crate::wrapper::plan::{BundleCheck, Check, Labels};
 
 /// Checks the GPU code in one output of a command, and mends it where that is possible.
-pub fn check(output: &Path, check: &Check) -> Result<()> {
+pub fn run(output: &Path, check: &Check) -> Result<()> {
     let name = os::show(output);
     let not_compressed = || {
         let remedy =
@@ -50,7 +50,7 @@ pub fn check(output: &Path, check: &Check) -> Result<()> {
 }
 
 /// Lets an object be linked with another that has the same unit id.
-pub fn share_unit_id(output: &Path) -> Result<()> {
+pub fn share(output: &Path) -> Result<()> {
     let edited = Span::open(output).and_then(|object| rewrite::share_unit_id(&object));
     let Some(edited) = edited.with_context(|| os::show(output))? else { return Ok(()) };
     let mut file = AtomicFile::create(output)?;

@@ -9,4 +9,4 @@ mod split;
 mod stages;
 
 pub use self::enforce::own_code_size;
-pub use self::stages::{Finished, run};
+pub use self::stages::{Executed, run};

@@ -16,12 +16,12 @@ use crate::support::atomic::{self, AtomicFile};
 use crate::support::os;
 use crate::support::span::Span;
 use crate::wrapper::depfile;
-use crate::wrapper::plan::{Part, Split};
+use crate::wrapper::plan::{SplitCompile, SplitPart};
 use crate::wrapper::process::{Permits, Spawner, Supervisor, runner};
 
 /// Returns the status of the part that failed first, or success once the output is written.
-pub fn run(split: &Split, spawner: &Spawner, supervisor: &Supervisor, permits: &Permits) -> Result<ExitStatus> {
-    let parts: Vec<(usize, &Part)> = split.parts().enumerate().collect();
+pub fn run(split: &SplitCompile, spawner: &Spawner, supervisor: &Supervisor, permits: &Permits) -> Result<ExitStatus> {
+    let parts: Vec<(usize, &SplitPart)> = split.parts().enumerate().collect();
     let first_failure: OnceLock<usize> = OnceLock::new();
     let limit = split.jobs.limit().unwrap_or(parts.len());
     let mut outcomes = runner::run_permitted(
@@ -54,7 +54,7 @@ pub fn run(split: &Split, spawner: &Spawner, supervisor: &Supervisor, permits: &
 }
 
 /// The driver's warnings once, and then what each part has said besides those.
-fn print_diagnostics<'a>(split: &Split, parts: impl Iterator<Item = &'a Part>) {
+fn print_diagnostics<'a>(split: &SplitCompile, parts: impl Iterator<Item = &'a SplitPart>) {
     let mut text = split.warnings.concat();
     for part in parts {
         let log = fs::read(&part.log).unwrap_or_default();
@@ -65,8 +65,8 @@ fn print_diagnostics<'a>(split: &Split, parts: impl Iterator<Item = &'a Part>) {
     let _ = io::stderr().write_all(&text);
 }
 
-fn assemble(split: &Split) -> Result<()> {
-    let open = |part: &Part| Span::open(&part.output).with_context(|| written_by_part(part));
+fn assemble(split: &SplitCompile) -> Result<()> {
+    let open = |part: &SplitPart| Span::open(&part.output).with_context(|| written_by_part(part));
     let mut code = vec![Span::zeros(0)];
     for device in &split.devices {
         code.push(open(device)?);
@@ -82,7 +82,7 @@ fn assemble(split: &Split) -> Result<()> {
 }
 
 /// What the parts' passes have found, as if one pass had run from `started` on.
-pub fn dependencies(split: &Split, started: SystemTime) -> Result<Scanned> {
+pub fn dependencies(split: &SplitCompile, started: SystemTime) -> Result<Scanned> {
     let file = split.depfile.as_ref().context("no depfile is asked for")?;
     let mut jobs = Vec::new();
     for part in split.parts() {
@@ -93,6 +93,6 @@ pub fn dependencies(split: &Split, started: SystemTime) -> Result<Scanned> {
     Ok(Scanned::of(file, vec![jobs], started))
 }
 
-fn written_by_part(part: &Part) -> String {
+fn written_by_part(part: &SplitPart) -> String {
     format!("cannot use {} of a split compile (--guard-split=off compiles it whole)", os::show(&part.output))
 }

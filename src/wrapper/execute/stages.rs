@@ -8,35 +8,35 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::depfiles::{self, HeaderCounts, Inputs, Scanned};
+use super::depfiles::{self, FilesRead, HeaderCounts, Scanned};
 use super::{compile, enforce, split};
 use crate::support::{atomic, message, os};
 use crate::wrapper::command::{Command, TemporaryFiles};
 use crate::wrapper::plan::{Check, Depfile, Stage, Step};
-use crate::wrapper::process::{Expected, Leftover, Permits, Spawner, Supervisor, runner};
+use crate::wrapper::process::{ExpectedOutput, Leftover, Permits, Spawner, Supervisor, runner};
 
 /// What the steps of one plan share.
 struct Execution<'a> {
     supervisor: &'a Supervisor,
     permits: &'a Permits<'a>,
     spawner: Spawner<'a>,
-    outputs: Vec<Expected>,
+    outputs: Vec<ExpectedOutput>,
     /// What the passes have found, by the path of their depfile.
     scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
     headers: Mutex<Option<HeaderCounts>>,
-    inputs: Mutex<Inputs>,
+    inputs: Mutex<FilesRead>,
     /// Whether ending a pass early would leave its temporary files behind.
     has_untidy_pass: bool,
     on_outdated_probe: &'a (dyn Fn() + Sync),
 }
 
 /// How the stages have ended.
-pub struct Finished {
+pub struct Executed {
     /// That of the first compile that failed, or success.
     pub status: ExitStatus,
     /// What the depfiles list; `None` if the guard wrote none.
     pub headers: Option<HeaderCounts>,
-    pub inputs: Inputs,
+    pub inputs: FilesRead,
 }
 
 /// `Err` is a failure of the guard's own.
@@ -46,10 +46,10 @@ pub fn run(
     supervisor: &Supervisor,
     permits: &Permits,
     on_outdated_probe: &(dyn Fn() + Sync),
-) -> Result<Finished> {
+) -> Result<Executed> {
     let steps = || stages.iter().flat_map(|stage| &stage.steps);
     let compiles = steps().filter(|step| matches!(step, Step::Compile(_) | Step::Split(_)));
-    let outputs: Vec<Expected> = compiles.flat_map(Step::outputs).map(|path| Expected::now(path)).collect();
+    let outputs: Vec<ExpectedOutput> = compiles.flat_map(Step::outputs).map(|path| ExpectedOutput::now(path)).collect();
     for output in &outputs {
         supervisor.remove_if_killed(&Leftover::Output(output.clone()));
     }
@@ -74,7 +74,7 @@ pub fn run(
     let inputs = std::mem::take(&mut *lock(&execution.inputs));
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
-    outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Finished { status, headers, inputs })
+    outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Executed { status, headers, inputs })
 }
 
 impl Execution<'_> {
@@ -87,7 +87,7 @@ impl Execution<'_> {
             } else {
                 self.outputs.iter().collect()
             };
-            self.supervisor.stop_all(|| unfinished.into_iter().for_each(Expected::remove_if_written));
+            self.supervisor.stop_all(|| unfinished.into_iter().for_each(ExpectedOutput::remove_if_written));
             return failure;
         }
         Ok(ExitStatus::default())
@@ -99,7 +99,7 @@ impl Execution<'_> {
     }
 
     /// Runs the remaining steps for the outputs that are there, and returns those for which one failed.
-    fn finish_what_was_written(&self, remaining: &[Stage]) -> Vec<&Expected> {
+    fn finish_what_was_written(&self, remaining: &[Stage]) -> Vec<&ExpectedOutput> {
         let mut unfinished = Vec::new();
         for step in remaining.iter().flat_map(|stage| &stage.steps) {
             let written = self.written_among(step.outputs());
@@ -110,7 +110,7 @@ impl Execution<'_> {
         unfinished
     }
 
-    fn written_among(&self, paths: &[PathBuf]) -> Vec<&Expected> {
+    fn written_among(&self, paths: &[PathBuf]) -> Vec<&ExpectedOutput> {
         let among = self.outputs.iter().filter(|output| paths.iter().any(|path| path == output.path()));
         among.filter(|output| output.is_written()).collect()
     }
@@ -151,9 +151,9 @@ impl Execution<'_> {
                     ));
                 }
             }
-            Step::Check { output, check } => enforce::check(output, check)?,
+            Step::Check { output, check } => enforce::run(output, check)?,
             Step::ShareUnitId(_) if self.written_among(step.outputs()).is_empty() => {}
-            Step::ShareUnitId(output) => enforce::share_unit_id(output)?,
+            Step::ShareUnitId(output) => enforce::share(output)?,
             Step::LookForPlainCode(output) => enforce::warn_of_plain_code(output),
             Step::Notice(notice) => message::notice(notice),
             Step::Append { file, text } => depfiles::append(file, text)?,
@@ -163,9 +163,9 @@ impl Execution<'_> {
 
     fn write_depfile(&self, file: &Depfile) -> Result<()> {
         let scanned = lock(&self.scans).remove(&file.path).context("its pass was not run")??;
-        let written: Vec<&Path> = self.written_among(&file.outputs).into_iter().map(Expected::path).collect();
+        let written: Vec<&Path> = self.written_among(&file.outputs).into_iter().map(ExpectedOutput::path).collect();
         lock(&self.headers).get_or_insert_default().add(file, &scanned);
-        let Inputs { files, saw_edit } = depfiles::write(file, scanned, &written, &self.spawner)?;
+        let FilesRead { files, saw_edit } = depfiles::write(file, scanned, &written, &self.spawner)?;
         let mut inputs = lock(&self.inputs);
         inputs.files.extend(files);
         inputs.saw_edit |= saw_edit;

@@ -7,10 +7,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::compress::{Compression, Concealment};
-use super::deps::{self, Pass};
+use super::compress::{CompressPlan, Concealment};
+use super::deps::{self, DepPass};
 use super::route::not_cached;
-use super::steps::{Action, Remarks, Stage, Step};
+use super::steps::{PlanAction, Remarks, Stage, Step};
 use super::{cache_key, compile, unit_id};
 use crate::wrapper::command::{Caller, OuterCache, Request};
 use crate::wrapper::driver::{Phase, Role};
@@ -24,7 +24,7 @@ const NO_DIRECT_MODE: &str = "\n# 1 \"/hipcc-guard/no/direct/mode\"\n";
 const SHARED_ID: &str = "a cache in front of the guard could give two such units one id, and they would not link";
 
 /// The answer to a cache's `-E`. `extra` are options that every run of the compiler needs.
-pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], remarks: &mut Remarks) -> Action {
+pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], remarks: &mut Remarks) -> PlanAction {
     remarks.reason("a cache is preprocessing: it gets the text of every side, and all else that shapes the object");
     let call = &request.invocation;
     let is_in_front = request.caller == Caller::User;
@@ -39,11 +39,11 @@ pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], rema
     match (request.outer_cache == Some(OuterCache::Sccache), sources) {
         (false, Ok(Some(sources))) => {
             let trailer = trailer(request, toolchain, Some(sources));
-            Action::Run(vec![append([&sources.text, trailer.as_bytes()].concat())])
+            PlanAction::Run(vec![append([&sources.text, trailer.as_bytes()].concat())])
         }
         // ccache then runs the compile without a key, and the compiler reports any error itself.
-        (false, Err(PREPROCESSING_FAILS)) => Action::TurnAway { notice: None, code: 1, removes: Vec::new() },
-        (false, Err(reason)) => Action::TurnAway { notice: Some(not_cached(reason)), code: 1, removes: Vec::new() },
+        (false, Err(PREPROCESSING_FAILS)) => PlanAction::TurnAway { notice: None, code: 1, removes: Vec::new() },
+        (false, Err(reason)) => PlanAction::TurnAway { notice: Some(not_cached(reason)), code: 1, removes: Vec::new() },
         // sccache also takes the diagnostics and the depfile from this run, and has no way to give up.
         (_, sources) => {
             let mut trailer = trailer(request, toolchain, sources.ok().flatten());
@@ -51,20 +51,20 @@ pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], rema
                 trailer += &format!("#pragma hipcc_guard never again {:?}\n", SystemTime::now());
             }
             let depfiles = match deps::decide(request, toolchain, remarks) {
-                Pass::Run(headers) => deps::depfiles(request, headers, extra),
-                Pass::Skip(_) | Pass::Impossible(_) => Vec::new(),
+                DepPass::Run(headers) => deps::plan_depfiles(request, headers, extra),
+                DepPass::Skip(_) | DepPass::Impossible(_) => Vec::new(),
             };
-            let as_text = Compression { concealment: Concealment::WithholdRequest, ..Compression::default() };
+            let as_text = CompressPlan { concealment: Concealment::WithholdRequest, ..CompressPlan::default() };
             let mut stages = compile::stages(request, toolchain, &as_text, depfiles, extra);
             stages.push(append(trailer.into_bytes()));
-            Action::Run(stages)
+            PlanAction::Run(stages)
         }
     }
 }
 
 /// What follows the preprocessed text.
 fn trailer(request: &Request, toolchain: &Toolchain, sources: Option<&Preprocessed>) -> String {
-    let mut key = cache_key::of_guarded_compile(request, toolchain);
+    let mut key = cache_key::guarded_compile_key(request, toolchain);
     match sources {
         Some(sources) if request.outer_cache == Some(OuterCache::Sccache) => {
             cache_key::add_sources(&mut key, sources, toolchain);
@@ -81,7 +81,7 @@ fn trailer(request: &Request, toolchain: &Toolchain, sources: Option<&Preprocess
 }
 
 /// Keeps a ccache that has made its key without the guard from storing anything.
-pub fn turn_away_if_blind(request: &Request) -> Option<Action> {
+pub fn turn_away_if_blind(request: &Request) -> Option<PlanAction> {
     let Some(OuterCache::BlindCcache(reason)) = request.outer_cache else { return None };
     let call = &request.invocation;
     let removes = compile::file_outputs(call);
@@ -90,10 +90,10 @@ pub fn turn_away_if_blind(request: &Request) -> Option<Action> {
         return None;
     }
     if !ancestors::ARE_KNOWN {
-        return Some(Action::Refuse(format!("{reason}, and would return stale objects; {REMEDY}")));
+        return Some(PlanAction::Refuse(format!("{reason}, and would return stale objects; {REMEDY}")));
     }
     // If its compiler succeeds and leaves no output, ccache runs the command again, and does not look at the result.
-    Some(Action::TurnAway { notice: Some(format!("{}; {REMEDY}", not_cached(reason))), code: 0, removes })
+    Some(PlanAction::TurnAway { notice: Some(format!("{}; {REMEDY}", not_cached(reason))), code: 0, removes })
 }
 
 /// Tells the user when a cache in front of the guard does not cache.

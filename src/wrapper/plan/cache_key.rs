@@ -25,12 +25,12 @@ pub fn is_key_option(word: &OsStr) -> bool {
     os::bytes(word).starts_with(KEY_OPTION.as_bytes())
 }
 
-pub fn option(key: Key, dialect: Dialect) -> OsString {
+pub fn key_option(key: Key, dialect: Dialect) -> OsString {
     dialect.spell_gnu(format!("{KEY_OPTION}{}", key.finish()))
 }
 
 /// What shapes the compiler's own output, besides its arguments and sources.
-fn of_compile(request: &Request, toolchain: &Toolchain) -> Key {
+fn compile_key(request: &Request, toolchain: &Toolchain) -> Key {
     let call = &request.invocation;
     let Toolchain { probe, unit, .. } = toolchain;
     let mut key = Key::default();
@@ -60,8 +60,8 @@ fn of_compile(request: &Request, toolchain: &Toolchain) -> Key {
 }
 
 /// For a cache that the guard cannot tell what the sources hold. It stores the compiler's own output.
-pub fn with_sources(request: &Request, toolchain: &Toolchain) -> Key {
-    let mut key = of_compile(request, toolchain);
+pub fn key_with_sources(request: &Request, toolchain: &Toolchain) -> Key {
+    let mut key = compile_key(request, toolchain);
     if let Some(Ok(preprocessed)) = &toolchain.preprocessed {
         add_sources(&mut key, preprocessed, toolchain);
     }
@@ -76,8 +76,8 @@ pub fn add_sources(key: &mut Key, preprocessed: &Preprocessed, toolchain: &Toolc
 }
 
 /// For a cache that stores what the guard makes of the compiler's output.
-pub fn of_guarded_compile(request: &Request, toolchain: &Toolchain) -> Key {
-    let mut key = of_compile(request, toolchain);
+pub fn guarded_compile_key(request: &Request, toolchain: &Toolchain) -> Key {
+    let mut key = compile_key(request, toolchain);
     key.add_each("setting", request.settings.shaping_the_output());
     // A split compile gives the unit another id.
     key.add_each("split", (request.settings.split == Splitting::On).then_some("on"));

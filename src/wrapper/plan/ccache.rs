@@ -9,16 +9,16 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::compress::{self, Compression};
-use super::deps::Pass;
+use super::compress::{self, CompressPlan};
+use super::deps::DepPass;
 use super::steps::{BundleCheck, Check, Compile, Labels, Remarks, Stage, Step};
 use super::{cache_key, compile, unit_id};
 use crate::support::os;
 use crate::wrapper::command::{EnvChange, Request};
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Arg, Headers, Input, Invocation, Phase, Role, quietly};
+use crate::wrapper::driver::{Arg, Headers, InputFile, Invocation, Phase, Role, quietly};
 use crate::wrapper::settings::Deps;
-use crate::wrapper::toolchain::{Toolchain, Workshop};
+use crate::wrapper::toolchain::{SplitDir, Toolchain};
 
 /// For the second guard: ccache's path, then the arguments that were kept from ccache.
 pub const HANDOVER_VARIABLE: &str = "HIPCC_GUARD_REENTRY";
@@ -38,10 +38,10 @@ const JOBSERVER_VARIABLES: [&str; 3] = ["CARGO_MAKEFLAGS", "MAKEFLAGS", "MFLAGS"
 pub fn stages(
     request: &Request,
     toolchain: &Toolchain,
-    compression: &Compression,
-    pass: Pass,
+    compression: &CompressPlan,
+    pass: DepPass,
     extra: &[OsString],
-    workshop: Option<&Workshop>,
+    workshop: Option<&SplitDir>,
     remarks: &mut Remarks,
 ) -> Vec<Stage> {
     let call = &request.invocation;
@@ -50,10 +50,10 @@ pub fn stages(
         None => "ccache: calls the guard back on a miss, with the guard's settings in its key".to_owned(),
     });
     let mut withheld = call.spelled(compress::is_compress_option);
-    let mut key = cache_key::of_guarded_compile(request, toolchain);
+    let mut key = cache_key::guarded_compile_key(request, toolchain);
     key.add_each("added", &compression.flags);
     key.add_each("withheld", &withheld);
-    let key = cache_key::option(key, call.dialect);
+    let key = cache_key::key_option(key, call.dialect);
     // ccache may respell paths, which would leave clang nothing else to tell the ids of two units apart by.
     withheld.extend(unit_id::must_be_unique(call).then(|| key.clone()));
 
@@ -68,10 +68,10 @@ pub fn stages(
     }
     // For a split compile, preprocessing for every GPU would cost more than fetching all the parts. Depend mode goes by
     // a depfile instead, which must then be the guard's and have the system's headers too.
-    let can_depend = request.settings.deps == Deps::All && pass != Pass::Run(Headers::User);
+    let can_depend = request.settings.deps == Deps::All && pass != DepPass::Run(Headers::User);
     let temporary = match workshop.filter(|_| can_depend && !request.env.has(NO_DEPEND_VARIABLE)) {
         Some(workshop) => {
-            if pass != Pass::Run(Headers::All) {
+            if pass != DepPass::Run(Headers::All) {
                 added.extend(["-MD".into(), "-MF".into(), workshop.file("whole.d").into()]);
             }
             vec![EnvChange::set(DEPEND_VARIABLE, "1")]
@@ -91,7 +91,7 @@ pub fn stages(
         other => other,
     };
     let outputs = compile::file_outputs(call);
-    let checks = compile::checks(check.as_ref(), &outputs);
+    let checks = compile::steps(check.as_ref(), &outputs);
     vec![
         Stage::in_turn(vec![Step::Compile(Compile {
             other_success: Some(DONE_BUT_NOT_TO_BE_STORED),
@@ -107,7 +107,7 @@ fn reason_not_to_store(call: &Invocation) -> Option<&'static str> {
         call.spelled(|arg| arg.role == Role::SideEffect).iter().any(|word| os::bytes(word).contains_str("save-temps"));
     if call.inputs.len() > 1 {
         Some("the command has several inputs")
-    } else if call.inputs.iter().any(Input::is_stdin) || call.outputs().iter().any(|path| path == Path::new("-")) {
+    } else if call.inputs.iter().any(InputFile::is_stdin) || call.outputs().iter().any(|path| path == Path::new("-")) {
         Some("the source or the output is a stream")
     } else if call.phase() == Phase::Link {
         Some("the command has no -c")
@@ -141,7 +141,7 @@ fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: V
 }
 
 /// What the second guard needs in order to split.
-fn split_variables(request: &Request, workshop: &Workshop) -> Vec<EnvChange> {
+fn split_variables(request: &Request, workshop: &SplitDir) -> Vec<EnvChange> {
     let mut changes = Vec::new();
     if !request.env.has("CCACHE_DISABLE") {
         let ccache = request.chain.launchers.iter().skip_while(|word| os::program_name(word) != "ccache");

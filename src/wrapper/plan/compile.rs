@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::compress::{self, Compression, Concealment};
+use super::compress::{self, CompressPlan, Concealment};
 use super::route::{self, Route};
 use super::steps::{Check, Compile, Depfile, Stage, Step};
 use super::{cache_key, clang_cl, unit_id};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, EnvChange, Request};
-use crate::wrapper::driver::{Arg, Invocation, Origin, Role, quietly};
+use crate::wrapper::driver::{Arg, ArgOrigin, Invocation, Role, quietly};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 /// The variables that keep a cache which a script hides from answering.
@@ -22,7 +22,7 @@ const AGAINST_HIDDEN_CACHES: [(&str, &str); 3] =
 pub fn stages(
     request: &Request,
     toolchain: &Toolchain,
-    compression: &Compression,
+    compression: &CompressPlan,
     depfiles: Vec<Depfile>,
     extra: &[OsString],
 ) -> Vec<Stage> {
@@ -33,9 +33,9 @@ pub fn stages(
         command.mark_active();
         outputs = file_outputs(call);
     }
-    let mut afterwards = checks(compression.check.as_ref(), &outputs);
+    let mut afterwards = steps(compression.check.as_ref(), &outputs);
     if request.outer_cache.is_some() || Route::of(request, toolchain) == Route::Opaque {
-        afterwards.extend(unit_id::sharing(call, &outputs));
+        afterwards.extend(unit_id::sharing_steps(call, &outputs));
     }
     if let Some(reason) = reason_for_no_key(toolchain).filter(|_| route::has_cache(request, toolchain)) {
         // Not beforehand, where it would stand before the error that has made preprocessing fail.
@@ -57,7 +57,7 @@ fn reason_for_no_key(toolchain: &Toolchain) -> Option<&'static str> {
 fn command(
     request: &Request,
     toolchain: &Toolchain,
-    compression: &Compression,
+    compression: &CompressPlan,
     depfiles: &[Depfile],
     extra: &[OsString],
 ) -> Command {
@@ -66,16 +66,16 @@ fn command(
     // Beside a depfile option, such a clang never calls `--offload-compress` unused. It must not begin to.
     let excuses_options = !depfiles.is_empty() && matches!(toolchain.probe.identity, Identity::Clang { major: 20.. });
     let is_excused = |arg: &Arg| {
-        excuses_options && !withholds && arg.origin == Origin::CommandLine && matches!(arg.role, Role::Compress(_))
+        excuses_options && !withholds && arg.origin == ArgOrigin::CommandLine && matches!(arg.role, Role::Compress(_))
     };
     let drop = |arg: &Arg| {
         (!depfiles.is_empty() && arg.role.is_about_depfile())
             || (withholds && compress::is_compress_option(arg))
             || is_excused(arg)
-            || clang_cl::is_replaced(call, arg)
+            || clang_cl::is_cl_output(call, arg)
     };
     let mut added =
-        [clang_cl::output_option(call), quietly(&[&call.spelled(is_excused), &compression.flags, extra].concat())]
+        [clang_cl::cl_output_option(call), quietly(&[&call.spelled(is_excused), &compression.flags, extra].concat())]
             .concat();
     let mut chain = request.chain.clone();
     let mut env = compression.env.clone();
@@ -88,7 +88,7 @@ fn command(
         chain = chain.without_caches();
         env.extend(AGAINST_HIDDEN_CACHES.map(|(name, value)| EnvChange::set(name, value)));
     } else if route == Route::Opaque && call.compiles_hip() && request.caller == Caller::User {
-        added.push(cache_key::option(cache_key::with_sources(request, toolchain), call.dialect));
+        added.push(cache_key::key_option(cache_key::key_with_sources(request, toolchain), call.dialect));
         if chain.launchers.iter().any(|word| os::program_name(word) == "sccache") {
             // Its preprocessor cache does not record every header of a HIP compile.
             env.push(EnvChange::set("SCCACHE_DIRECT", "false"));
@@ -100,7 +100,7 @@ fn command(
 }
 
 /// A step that checks each of the outputs, if there is something to check.
-pub fn checks(check: Option<&Check>, outputs: &[PathBuf]) -> Vec<Step> {
+pub fn steps(check: Option<&Check>, outputs: &[PathBuf]) -> Vec<Step> {
     let Some(check) = check else { return Vec::new() };
     outputs.iter().map(|output| Step::Check { output: output.clone(), check: check.clone() }).collect()
 }

@@ -27,7 +27,7 @@ pub const VARIABLES: [&str; 3] = [COMPRESS_VARIABLE, LEVEL_VARIABLE, VERSION_VAR
 
 /// What to add to a command, and what to expect of its output. The default adds and expects nothing.
 #[derive(Debug, Default)]
-pub struct Compression {
+pub struct CompressPlan {
     pub flags: Vec<OsString>,
     pub env: Vec<EnvChange>,
     pub check: Option<Check>,
@@ -46,7 +46,7 @@ pub enum Concealment {
 }
 
 /// A zstd level, and where it comes from.
-struct Level {
+struct ChosenLevel {
     value: i32,
     source: &'static str,
 }
@@ -57,12 +57,12 @@ pub fn is_compress_option(arg: &Arg) -> bool {
 
 /// Whether [`decide`] may act, for some compiler.
 pub fn may_apply(request: &Request) -> bool {
-    !matches!(packing::by_reading(&request.invocation, OffloadDriver::New), Packs::Nothing(_))
+    !matches!(packing::packs_by_reading(&request.invocation, OffloadDriver::New), Packs::Nothing(_))
         && opt_out(request).is_none()
 }
 
 /// `Err` is a refusal to run the command.
-pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Result<Compression, String> {
+pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Result<CompressPlan, String> {
     let packs = packing::packs(&request.invocation, toolchain);
     remarks.treatment = Treatment::Compresses;
     match (packs, opt_out(request)) {
@@ -70,7 +70,7 @@ pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -
             remarks.reason(format!("no compression: {reason}"));
             remarks.treatment = Treatment::Neither(reason.to_owned());
             let has_labels = packs == Packs::HipBundle && request.invocation.compiles_hip();
-            Ok(Compression { check: has_labels.then_some(Check::LabelsOnly), ..Compression::default() })
+            Ok(CompressPlan { check: has_labels.then_some(Check::LabelsOnly), ..CompressPlan::default() })
         }
         (Packs::SyclImages, None) => Ok(for_sycl(request, toolchain, remarks)),
         (Packs::HipBundle | Packs::UnreachableBundle, None) => {
@@ -114,18 +114,18 @@ fn is_for_spirv(request: &Request, toolchain: &Toolchain) -> bool {
         || toolchain.jobs.iter().flat_map(|jobs| jobs.device_targets()).any(|part| is_spirv_triple(&part))
 }
 
-fn level(request: &Request) -> Level {
+fn level(request: &Request) -> ChosenLevel {
     let call = &request.invocation;
     let given = call.value(Role::Level).and_then(OsStr::to_str).or(request.env.text(LEVEL_VARIABLE));
     let is_unoptimized = call.value(Role::Optimize).is_some_and(|level| level == "0" || level == "d");
     if let Some(value) = given.and_then(|text| text.parse::<i32>().ok()) {
-        Level { value: value.clamp(*LEVELS.start(), *LEVELS.end()), source: "as given to the compiler" }
+        ChosenLevel { value: value.clamp(*LEVELS.start(), *LEVELS.end()), source: "as given to the compiler" }
     } else if let Some(value) = request.settings.level {
-        Level { value, source: "the guard's level setting" }
+        ChosenLevel { value, source: "the guard's level setting" }
     } else if is_unoptimized || call.is_on(Role::Debug) {
-        Level { value: DEBUG_LEVEL, source: "the default for debug builds" }
+        ChosenLevel { value: DEBUG_LEVEL, source: "the default for debug builds" }
     } else {
-        Level { value: Zstd::RELEASE_LEVEL, source: "the default for optimized builds" }
+        ChosenLevel { value: Zstd::RELEASE_LEVEL, source: "the default for optimized builds" }
     }
 }
 
@@ -180,14 +180,14 @@ fn reason_to_do_it_afterwards(request: &Request, toolchain: &Toolchain, packs: P
     }
 }
 
-fn for_hip(request: &Request, toolchain: &Toolchain, packs: Packs, remarks: &mut Remarks) -> Compression {
+fn for_hip(request: &Request, toolchain: &Toolchain, packs: Packs, remarks: &mut Remarks) -> CompressPlan {
     let call = &request.invocation;
     let probe = &toolchain.probe;
-    let Level { value: level, source } = level(request);
+    let ChosenLevel { value: level, source } = level(request);
     let version = version(request);
     let linked = (call.links_host() || !call.compiles_hip()).then(|| link_inputs(call));
     let check = Check::Bundles(BundleCheck { level, version, labels: Labels::Check, linked });
-    let mut compression = Compression { check: Some(check), ..Compression::default() };
+    let mut compression = CompressPlan { check: Some(check), ..CompressPlan::default() };
     if writes_to_stream(call) {
         remarks.notice(
             "the output goes to a stream, so its GPU code is not checked; run `hipcc-guard verify` on the result",
@@ -225,17 +225,17 @@ fn for_hip(request: &Request, toolchain: &Toolchain, packs: Packs, remarks: &mut
     compression
 }
 
-fn for_sycl(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Compression {
+fn for_sycl(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> CompressPlan {
     let call = &request.invocation;
     if !toolchain.probe.compresses || call.is_on(Role::NewDriver) {
         let cause = if toolchain.probe.compresses { "under --offload-new-driver" } else { "with this compiler" };
         remarks.notice(format!("SYCL images cannot be compressed {cause}; --guard-compress=off accepts that"));
         remarks.treatment = Treatment::Neither(format!("SYCL images cannot be compressed {cause}"));
-        return Compression::default();
+        return CompressPlan::default();
     }
-    let Level { value: level, source } = level(request);
+    let ChosenLevel { value: level, source } = level(request);
     remarks.reason(format!("compression: level {level} ({source}); this step packs SYCL images"));
-    Compression {
+    CompressPlan {
         flags: missing_flags(call, Some(level)),
         env: Vec::new(),
         check: Some(Check::SyclImages),

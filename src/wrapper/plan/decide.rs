@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 
-use super::deps::{self, Pass};
+use super::deps::{self, DepPass};
 use super::route::{self, Route};
-use super::steps::{Action, Listing, Plan, Remarks, Stage, Step, Treatment};
-use super::{behind_cache, ccache, compile, compress, link, preprocess, split};
+use super::split::{self, SplitPlanner};
+use super::steps::{CompilePlan, DepListing, PlanAction, Remarks, Stage, Step, Treatment};
+use super::{behind_cache, ccache, compile, compress, link, preprocess};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, OuterCache, Request};
-use crate::wrapper::driver::{Family, Language, Origin, Phase, Role, Unparsed, quietly};
+use crate::wrapper::driver::{ArgOrigin, Family, Language, Phase, Role, Unparsed, quietly};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 const NOT_CLANG: &str = "the compiler is not clang";
@@ -39,7 +40,7 @@ pub fn leaves_split_to_callback(request: &Request, toolchain: &Toolchain) -> boo
 
 /// The command that lists the jobs which a split compile must stand in for.
 pub fn split_question(request: &Request, toolchain: &Toolchain) -> Command {
-    split::question(request, &locating_options(request, toolchain, &mut Remarks::default()))
+    split::job_list_command(request, &locating_options(request, toolchain, &mut Remarks::default()))
 }
 
 /// The commands whose output a cache's key needs; none if it needs no [text](Toolchain::preprocessed).
@@ -70,13 +71,13 @@ fn guards_clang(request: &Request, toolchain: &Toolchain) -> bool {
     may_act(request) && toolchain.probe.identity != Identity::Foreign
 }
 
-pub fn plan(request: &Request, toolchain: &Toolchain) -> Plan {
+pub fn plan(request: &Request, toolchain: &Toolchain) -> CompilePlan {
     let mut remarks = Remarks::default();
-    let action = link::with_look(request, decide(request, toolchain, &mut remarks));
-    Plan { action, remarks }
+    let action = link::with_link_check(request, decide(request, toolchain, &mut remarks));
+    CompilePlan { action, remarks }
 }
 
-fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Action {
+fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> PlanAction {
     let call = &request.invocation;
     if let Some(reason) = reason_to_stand_back(request) {
         return stand_back(request, reason, remarks);
@@ -96,29 +97,29 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
     }
     let compression = match compress::decide(request, toolchain, remarks) {
         Ok(compression) => compression,
-        Err(refusal) => return Action::Refuse(refusal),
+        Err(refusal) => return PlanAction::Refuse(refusal),
     };
     let pass = deps::decide(request, toolchain, remarks);
-    if let (Treatment::Neither(reason), Pass::Run(_)) = (&remarks.treatment, pass) {
+    if let (Treatment::Neither(reason), DepPass::Run(_)) = (&remarks.treatment, pass) {
         remarks.treatment = Treatment::WritesDepfileOnly(reason.clone());
     }
     if !call.compiles_hip() && compression.check.is_none() {
-        return Action::Forward(request.command(request.chain.clone(), |_| false, &quietly(&extra)));
+        return PlanAction::Forward(request.command(request.chain.clone(), |_| false, &quietly(&extra)));
     }
     let depfiles = || match pass {
-        Pass::Run(headers) => deps::depfiles(request, headers, &extra),
-        Pass::Skip(_) | Pass::Impossible(_) => Vec::new(),
+        DepPass::Run(headers) => deps::plan_depfiles(request, headers, &extra),
+        DepPass::Skip(_) | DepPass::Impossible(_) => Vec::new(),
     };
-    if call.phase() == Phase::ListDeps && matches!(pass, Pass::Run(_)) {
+    if call.phase() == Phase::ListDeps && matches!(pass, DepPass::Run(_)) {
         let bare = request.command(request.chain.clone(), |_| false, &quietly(&extra));
-        let listing = Listing { depfiles: depfiles(), bare, side: call.side() };
-        return Action::Run(vec![Stage::in_turn(vec![Step::List(listing)])]);
+        let listing = DepListing { depfiles: depfiles(), bare, side: call.side() };
+        return PlanAction::Run(vec![Stage::in_turn(vec![Step::List(listing)])]);
     }
     behind_cache::notice_if_uncached(request, toolchain, remarks);
     let workshop = split::decide(request, toolchain, pass, remarks);
     match Route::of(request, toolchain) {
         Route::Ccache if call.compiles_hip() => {
-            return Action::Run(ccache::stages(request, toolchain, &compression, pass, &extra, workshop, remarks));
+            return PlanAction::Run(ccache::stages(request, toolchain, &compression, pass, &extra, workshop, remarks));
         }
         Route::AroundCaches(reason) => remarks.notice(route::not_cached(reason)),
         Route::Direct | Route::Ccache | Route::Opaque => {}
@@ -126,10 +127,10 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Ac
     if let Some(workshop) = workshop
         && let Some(Ok(recipe)) = &workshop.recipe
     {
-        let parts = split::Parts { request, toolchain, workshop, recipe, pass };
-        return Action::Run(parts.stages(&compression, depfiles().pop()));
+        let parts = SplitPlanner { request, toolchain, workshop, recipe, pass };
+        return PlanAction::Run(parts.stages(&compression, depfiles().pop()));
     }
-    Action::Run(compile::stages(request, toolchain, &compression, depfiles(), &extra))
+    PlanAction::Run(compile::stages(request, toolchain, &compression, depfiles(), &extra))
 }
 
 /// A script of another name may well run hipcc, so only clang's own names count.
@@ -156,13 +157,13 @@ fn reason_to_stand_back(request: &Request) -> Option<&str> {
     }
 }
 
-fn stand_back(request: &Request, reason: &str, remarks: &mut Remarks) -> Action {
+fn stand_back(request: &Request, reason: &str, remarks: &mut Remarks) -> PlanAction {
     if let Some(Unparsed::OverLimits(_)) = request.invocation.unparsed {
         remarks.notice(format!("{reason}, so this command is not guarded"));
     }
     remarks.reason(format!("untouched: {reason}"));
     remarks.treatment = Treatment::StandsBack(reason.to_owned());
-    Action::Forward(request.untouched())
+    PlanAction::Forward(request.untouched())
 }
 
 /// The options that lead clang to the parts of ROCm that it would not find by itself.
@@ -170,7 +171,7 @@ fn locating_options(request: &Request, toolchain: &Toolchain, remarks: &mut Rema
     let mut options = Vec::new();
     let last_root = request.invocation.args.iter().rfind(|arg| arg.role == Role::RocmRoot);
     if let Some(root) = &request.settings.rocm
-        && last_root.is_some_and(|arg| arg.origin == Origin::Config)
+        && last_root.is_some_and(|arg| arg.origin == ArgOrigin::Config)
     {
         remarks.reason("ROCm root: the guard's setting is given as an option, to win over a configuration file's");
         options.push(os::concat("--rocm-path=", root));

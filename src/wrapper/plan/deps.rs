@@ -5,19 +5,19 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::preprocess::pass;
+use super::preprocess::depfile_pass;
 use super::route;
-use super::steps::{Depfile, Remarks, Rule, Source};
+use super::steps::{DepRule, DepSource, Depfile, Remarks};
 use crate::support::os;
 use crate::wrapper::command::Request;
-use crate::wrapper::depfile::{self, Reader, Style};
-use crate::wrapper::driver::{Dialect, Headers, Input, Invocation, Language, Phase, Role, Side};
+use crate::wrapper::depfile::{self, DepfileReader, RuleStyle};
+use crate::wrapper::driver::{Dialect, Headers, InputFile, Invocation, Language, Phase, Role, Side};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 /// Whether the guard finds the dependencies with a pass of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pass {
+pub enum DepPass {
     Run(Headers),
     /// clang's own answer stands, for this reason.
     Skip(&'static str),
@@ -25,25 +25,25 @@ pub enum Pass {
     Impossible(&'static str),
 }
 
-pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Pass {
+pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> DepPass {
     let pass = wanted(request, toolchain);
     match pass {
-        Pass::Run(_) => {
+        DepPass::Run(_) => {
             remarks.reason("depfile: from a -M pass, because clang omits headers that only the device side includes");
         }
-        Pass::Skip(reason) => remarks.reason(format!("no depfile pass: {reason}")),
-        Pass::Impossible(reason) => {
+        DepPass::Skip(reason) => remarks.reason(format!("no depfile pass: {reason}")),
+        DepPass::Impossible(reason) => {
             remarks.notice(format!("the depfile may lack device-only headers, because {reason}"))
         }
     }
     pass
 }
 
-fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
+fn wanted(request: &Request, toolchain: &Toolchain) -> DepPass {
     let call = &request.invocation;
     let (listed, written) = (asked(call, Role::ListDeps), asked(call, Role::WriteDeps));
     if listed.or(written).is_none() && !steers_cc1(call) && !hides_options(request, toolchain) {
-        return Pass::Skip("none is asked for");
+        return DepPass::Skip("none is asked for");
     }
     let is_read_by_guard = call.value(Role::DepTarget).is_some_and(|target| target == depfile::PASS_TARGET);
     let cache_loses_depfile = route::hides_depfile_options(call) && request.chain.has_cache();
@@ -52,11 +52,11 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> Pass {
     }
     match (listed, written) {
         (Some(_), None) if call.has(Role::Output) && call.inputs.len() > 1 => {
-            Pass::Skip("clang refuses one -o for several sources")
+            DepPass::Skip("clang refuses one -o for several sources")
         }
-        (Some(headers), None) => Pass::Run(headers),
-        (None, Some(headers)) if !call.has(Role::DepMissing) => Pass::Run(headers),
-        _ => Pass::Impossible("the depfile options are an unusual mix"),
+        (Some(headers), None) => DepPass::Run(headers),
+        (None, Some(headers)) if !call.has(Role::DepMissing) => DepPass::Run(headers),
+        _ => DepPass::Impossible("the depfile options are an unusual mix"),
     }
 }
 
@@ -81,25 +81,25 @@ fn hides_options(request: &Request, toolchain: &Toolchain) -> bool {
 }
 
 /// Why no pass is run, whichever depfile the command asks for. clang's own is no use if the guard `must_write_it`.
-fn obstacle(request: &Request, toolchain: &Toolchain, must_write_it: bool) -> Option<Pass> {
+fn obstacle(request: &Request, toolchain: &Toolchain, must_write_it: bool) -> Option<DepPass> {
     let call = &request.invocation;
     let has_hip_source = call.inputs.iter().any(|input| input.language == Language::Hip);
     Some(if !has_hip_source && toolchain.jobs.as_ref().is_some_and(|jobs| !jobs.hip_sources().is_empty()) {
-        Pass::Impossible("the compiler takes a HIP source that is not on its command line")
+        DepPass::Impossible("the compiler takes a HIP source that is not on its command line")
     } else if !has_hip_source {
-        Pass::Skip("no HIP source is preprocessed")
+        DepPass::Skip("no HIP source is preprocessed")
     } else if request.settings.deps == Deps::Off {
-        Pass::Skip("the guard's deps setting is off")
+        DepPass::Skip("the guard's deps setting is off")
     } else if call.side() == Side::Host && call.inputs.len() == 1 && !must_write_it {
-        Pass::Skip("clang's own is complete for a host-only compile")
+        DepPass::Skip("clang's own is complete for a host-only compile")
     } else if request.settings.deps == Deps::DeviceOnly && call.side() != Side::Device {
-        Pass::Skip("the guard's deps setting is device-only")
+        DepPass::Skip("the guard's deps setting is device-only")
     } else if hides_options(request, toolchain) {
-        Pass::Impossible("its options reach the compiler in a way that the guard cannot edit")
+        DepPass::Impossible("its options reach the compiler in a way that the guard cannot edit")
     } else if steers_cc1(call) {
-        Pass::Impossible("the command steers cc1's depfile itself")
+        DepPass::Impossible("the command steers cc1's depfile itself")
     } else if toolchain.has_piped_source {
-        Pass::Impossible("a source is a pipe, which can be read only once")
+        DepPass::Impossible("a source is a pipe, which can be read only once")
     } else {
         return None;
     })
@@ -129,7 +129,7 @@ pub fn options_for_own_depfile(dialect: Dialect, headers: Headers, path: &Path) 
 }
 
 /// Sources that share a depfile and its targets share a rule. `extra` are options that every pass needs.
-pub fn depfiles(request: &Request, headers: Headers, extra: &[OsString]) -> Vec<Depfile> {
+pub fn plan_depfiles(request: &Request, headers: Headers, extra: &[OsString]) -> Vec<Depfile> {
     let call = &request.invocation;
     let mut depfiles: Vec<Depfile> = Vec::new();
     for source in call.inputs.iter().filter(|input| matches!(input.language, Language::Hip | Language::Host)) {
@@ -148,19 +148,19 @@ pub fn depfiles(request: &Request, headers: Headers, extra: &[OsString]) -> Vec<
         let style = style(call, source);
         let rule = match file.rules.iter().position(|rule| rule.style == style) {
             Some(index) => &mut file.rules[index],
-            None => file.rules.push_mut(Rule { style, sources: Vec::new() }),
+            None => file.rules.push_mut(DepRule { style, sources: Vec::new() }),
         };
-        let mut passes = vec![pass(request, source, headers, extra)];
+        let mut passes = vec![depfile_pass(request, source, headers, extra)];
         // Only a command's first job gets to read its standard input, and that may be either side's.
         if source.is_stdin() && source.language == Language::Hip && call.side() == Side::Both {
-            passes.push(pass(request, source, headers, &[extra, &["--cuda-host-only".into()]].concat()));
+            passes.push(depfile_pass(request, source, headers, &[extra, &["--cuda-host-only".into()]].concat()));
         }
-        rule.sources.push(Source { name: os::bytes(&source.path).to_vec(), language: source.language, passes });
+        rule.sources.push(DepSource { name: os::bytes(&source.path).to_vec(), language: source.language, passes });
     }
     depfiles
 }
 
-fn destination(call: &Invocation, source: &Input) -> PathBuf {
+fn destination(call: &Invocation, source: &InputFile) -> PathBuf {
     call.resolve(match call.value(Role::DepFile) {
         Some(path) => PathBuf::from(path),
         None if call.phase() == Phase::ListDeps => {
@@ -170,7 +170,7 @@ fn destination(call: &Invocation, source: &Input) -> PathBuf {
     })
 }
 
-fn style(call: &Invocation, source: &Input) -> Style {
+fn style(call: &Invocation, source: &InputFile) -> RuleStyle {
     let mut targets = Vec::new();
     for arg in &call.args {
         match arg.role {
@@ -184,11 +184,11 @@ fn style(call: &Invocation, source: &Input) -> Style {
     }
     targets.extend(call.values(Role::DepExtraTarget).map(|target| os::bytes(target).to_vec()));
     let reader = if targets == [depfile::PASS_TARGET.as_bytes()] {
-        Reader::Guard
+        DepfileReader::Guard
     } else if call.has(Role::DepNmake) {
-        Reader::Nmake
+        DepfileReader::Nmake
     } else {
-        Reader::MakeOrNinja
+        DepfileReader::MakeOrNinja
     };
-    Style { targets, phony: call.has(Role::DepPhony), reader }
+    RuleStyle { targets, phony: call.has(Role::DepPhony), reader }
 }

@@ -2,18 +2,20 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::steps::{Action, BundleCheck, Check, Depfile, Plan, Step};
+use super::steps::{BundleCheck, Check, CompilePlan, Depfile, PlanAction, Step};
 use crate::support::os;
 
-impl Display for Plan {
+impl Display for CompilePlan {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match &self.action {
-            Action::Forward(command) => writeln!(out, "forward: {command}")?,
-            Action::Refuse(message) => writeln!(out, "refuse:  {message}")?,
-            Action::TurnAway { notice, .. } => {
+            PlanAction::Forward(command) => writeln!(out, "forward: {command}")?,
+            PlanAction::Refuse(message) => writeln!(out, "refuse:  {message}")?,
+            PlanAction::TurnAway { notice, .. } => {
                 writeln!(out, "end:     {}", notice.as_deref().unwrap_or("ccache gives up"))?
             }
-            Action::Run(stages) => stages.iter().flat_map(|stage| &stage.steps).try_for_each(|step| step.fmt(out))?,
+            PlanAction::Run(stages) => {
+                stages.iter().flat_map(|stage| &stage.steps).try_for_each(|step| step.fmt(out))?
+            }
         }
         for reason in &self.remarks.reasons {
             writeln!(out, "why:     {reason}")?;

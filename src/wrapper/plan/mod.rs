@@ -23,9 +23,9 @@ pub use self::decide::{
     is_of_interest, key_questions, lacks_depfile, leaves_split_to_callback, may_act, may_split, plan, split_question,
 };
 pub use self::deps::{options_for_own_depfile, written_depfiles};
-pub use self::relay::relay;
+pub use self::relay::behind_launchers;
 pub use self::route::{Route, has_cache, not_cached};
 pub use self::steps::{
-    Action, BundleCheck, Check, Compile, Depfile, Labels, LinkInputs, Listing, Part, Plan, Source, Split, Stage, Step,
-    Treatment,
+    BundleCheck, Check, Compile, CompilePlan, DepListing, DepSource, Depfile, Labels, LinkInputs, PlanAction,
+    SplitCompile, SplitPart, Stage, Step, Treatment,
 };

@@ -32,7 +32,7 @@ pub fn chosen_driver(call: &Invocation) -> Option<OffloadDriver> {
 
 /// What the command packs. Where clang's own list of jobs contradicts the guard's reading, the list is right.
 pub fn packs(call: &Invocation, toolchain: &Toolchain) -> Packs {
-    let read = by_reading(call, toolchain.probe.default_driver);
+    let read = packs_by_reading(call, toolchain.probe.default_driver);
     match (read, toolchain.jobs.as_ref().map(|jobs| jobs.may_pack_bundle())) {
         (Packs::HipBundle, Some(false)) => Packs::Nothing("the compiler says that it will write no bundle"),
         (Packs::Nothing(_), Some(true)) if !call.is_on(Role::Sycl) && !call.is_off(Role::BundleOutput) => {
@@ -43,7 +43,7 @@ pub fn packs(call: &Invocation, toolchain: &Toolchain) -> Packs {
 }
 
 /// What the command packs, with a compiler whose driver is `default` unless the command says otherwise.
-pub fn by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
+pub fn packs_by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
     let rdc = call.is_on(Role::Rdc);
     let device_only = call.side() == Side::Device;
     if call.phase() < Phase::Object || call.has(Role::EmitLlvm) {

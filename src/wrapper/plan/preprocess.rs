@@ -6,7 +6,7 @@ use super::compress;
 use crate::support::os;
 use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile;
-use crate::wrapper::driver::{Arg, Dialect, Headers, Input, Invocation, Language, Role, Side, looks_like_input};
+use crate::wrapper::driver::{Arg, Dialect, Headers, InputFile, Invocation, Language, Role, Side, looks_like_input};
 
 /// Variables that make clang write logs, which the pass would write a second time.
 const LOGGING_VARIABLES: [&str; 6] = [
@@ -22,12 +22,12 @@ const LOGGING_VARIABLES: [&str; 6] = [
 const QUIET: [&str; 3] = ["-w", "-Qunused-arguments", "-fno-crash-diagnostics"];
 
 /// The compile for one source, with every job's rule on stdout.
-pub fn pass(request: &Request, source: &Input, headers: Headers, extra: &[OsString]) -> Command {
-    preprocessing(request, source, &pass_options(&request.invocation, source, headers), extra)
+pub fn depfile_pass(request: &Request, source: &InputFile, headers: Headers, extra: &[OsString]) -> Command {
+    preprocessing(request, source, &depfile_pass_options(&request.invocation, source, headers), extra)
 }
 
 /// The commands that print a source's preprocessed text for the host, and for every GPU.
-pub fn text_of_each_side(request: &Request, source: &Input, extra: &[OsString]) -> Vec<Command> {
+pub fn text_of_each_side(request: &Request, source: &InputFile, extra: &[OsString]) -> Vec<Command> {
     let side = request.invocation.side();
     let wanted = [Side::Host, Side::Device].into_iter().filter(|&one| side == one || side == Side::Both);
     wanted.map(|one| preprocessing(request, source, &[&["-E", side_option(one)], &QUIET[..]].concat(), extra)).collect()
@@ -42,7 +42,7 @@ fn side_option(side: Side) -> &'static str {
 }
 
 /// The compile for one source, cut down to what these options ask of the preprocessor.
-fn preprocessing(request: &Request, source: &Input, options: &[&str], extra: &[OsString]) -> Command {
+fn preprocessing(request: &Request, source: &InputFile, options: &[&str], extra: &[OsString]) -> Command {
     let call = &request.invocation;
     // A word that reads as a linker's input stays. It does no harm, and may be the value of an unknown option.
     let is_source = |arg: &Arg| call.inputs.iter().any(|input| input.arg == *arg && input.language != Language::Other);
@@ -66,7 +66,7 @@ fn preprocessing(request: &Request, source: &Input, options: &[&str], extra: &[O
     command
 }
 
-fn pass_options(call: &Invocation, source: &Input, headers: Headers) -> Vec<&'static str> {
+fn depfile_pass_options(call: &Invocation, source: &InputFile, headers: Headers) -> Vec<&'static str> {
     let list = match (call.dialect, headers) {
         (Dialect::Gnu, Headers::All) => "-M",
         (Dialect::Gnu, Headers::User) => "-MM",

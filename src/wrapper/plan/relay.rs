@@ -2,24 +2,28 @@
 //!
 //! A second guard there has the compile's own folder and environment, so it needs to guess neither.
 
-use super::steps::{Action, Plan, Remarks};
+use super::steps::{CompilePlan, PlanAction, Remarks};
 use crate::wrapper::command::{Command, EnvChange, Request};
 use crate::wrapper::driver::Family;
 
-const REASON: &str = "a launcher changes the folder or the environment, so the guard moves behind it and decides there";
+const MOVES_BEHIND_LAUNCHERS: &str =
+    "a launcher changes the folder or the environment, so the guard moves behind it and decides there";
 
 /// The plan to leave the command to a second guard behind its launchers, if they call for that.
-pub fn relay(request: &Request) -> Option<Plan> {
+pub fn behind_launchers(request: &Request) -> Option<CompilePlan> {
     // Whether the command can be read is for the second guard to say.
     if request.is_below_another_guard() || request.invocation.family == Family::Foreign {
         return None;
     }
-    let action = Action::Forward(command(request)?);
-    Some(Plan { action, remarks: Remarks { reasons: vec![REASON.to_owned()], ..Remarks::default() } })
+    let action = PlanAction::Forward(with_second_guard(request)?);
+    Some(CompilePlan {
+        action,
+        remarks: Remarks { reasons: vec![MOVES_BEHIND_LAUNCHERS.to_owned()], ..Remarks::default() },
+    })
 }
 
 /// The user's command with a second guard after those launchers, if it has any.
-fn command(request: &Request) -> Option<Command> {
+fn with_second_guard(request: &Request) -> Option<Command> {
     let at = request.chain.end_of_context_changes()?;
     let mut command = request.untouched();
     command.chain.launchers.splice(at..at, request.second_guard(&request.settings));

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::clang_cl;
 use crate::support::os;
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Dialect, Invocation, LauncherKind, Origin, Phase, Role};
+use crate::wrapper::driver::{ArgOrigin, Dialect, Invocation, LauncherKind, Phase, Role};
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +29,7 @@ impl Route {
         let edits = os::bytes(request.env.get(OVERRIDE_VARIABLE).unwrap_or_default());
         match request.chain.launcher_kind() {
             _ if !is_cacheable(call) => Route::Direct,
-            _ if has_cache && clang_cl::must_avoid_caches(call) => Route::AroundCaches(
+            _ if has_cache && clang_cl::cl_must_avoid_caches(call) => Route::AroundCaches(
                 "a cache would give clang-cl /Fo, with which it puts one GPU's code under every label",
             ),
             _ if has_cache && edits.contains_str("--offload-compress") => Route::AroundCaches(
@@ -61,7 +61,7 @@ pub fn not_cached(reason: &str) -> String {
 /// only behind `-clang:`.
 pub fn hides_depfile_options(call: &Invocation) -> bool {
     call.dialect == Dialect::Cl
-        || call.args.iter().any(|arg| arg.role.is_about_depfile() && arg.origin != Origin::CommandLine)
+        || call.args.iter().any(|arg| arg.role.is_about_depfile() && arg.origin != ArgOrigin::CommandLine)
 }
 
 /// Whether an `-Xarch_` option would not survive a cache. ccache 4.14 drops those for one GPU, and ccache 4.7 moves a

@@ -8,17 +8,17 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use super::ccache::CACHE_FOR_PARTS_VARIABLE;
-use super::compress::{self, Compression};
-use super::deps::{self, Pass};
+use super::compress::{self, CompressPlan};
+use super::deps::{self, DepPass};
 use super::route::Route;
-use super::steps::{Depfile, Part, Remarks, Split, Stage, Step};
+use super::steps::{Depfile, Remarks, SplitCompile, SplitPart, Stage, Step};
 use super::{clang_cl, compile, unit_id};
 use crate::support::os;
 use crate::wrapper::command::{Caller, Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::driver::response::{self, Quoting};
 use crate::wrapper::driver::{Arg, Chain, Family, Language, LauncherKind, Phase, Role, Side, quietly};
 use crate::wrapper::settings::{Compress, Settings, Splitting};
-use crate::wrapper::toolchain::{Identity, OVERRIDE_VARIABLE, Recipe, Toolchain, Workshop};
+use crate::wrapper::toolchain::{DriverJobs, Identity, OVERRIDE_VARIABLE, SplitDir, Toolchain};
 
 /// The host's code is the same for every list of GPUs. Its job always names this one, so that a cache sees that too.
 const ARCH_FOR_THE_HOST: &str = "gfx906";
@@ -64,12 +64,12 @@ fn reason_by_reading(request: &Request, toolchain: &Toolchain) -> Option<&'stati
 }
 
 /// The command that lists the jobs of the whole compile. `extra` are options that every run of the compiler needs.
-pub fn question(request: &Request, extra: &[OsString]) -> Command {
+pub fn job_list_command(request: &Request, extra: &[OsString]) -> Command {
     let call = &request.invocation;
     let drop = |arg: &Arg| {
-        arg.role.is_about_depfile() || compress::is_compress_option(arg) || clang_cl::is_replaced(call, arg)
+        arg.role.is_about_depfile() || compress::is_compress_option(arg) || clang_cl::is_cl_output(call, arg)
     };
-    let added = [clang_cl::output_option(call), quietly(extra), vec!["-###".into()]].concat();
+    let added = [clang_cl::cl_output_option(call), quietly(extra), vec!["-###".into()]].concat();
     let mut command = request.command(request.direct_chain(), drop, &added);
     command.mark_active();
     command
@@ -79,9 +79,9 @@ pub fn question(request: &Request, extra: &[OsString]) -> Command {
 pub fn decide<'a>(
     request: &Request,
     toolchain: &'a Toolchain,
-    pass: Pass,
+    pass: DepPass,
     remarks: &mut Remarks,
-) -> Option<&'a Workshop> {
+) -> Option<&'a SplitDir> {
     if request.settings.split == Splitting::Off {
         return None;
     }
@@ -97,15 +97,15 @@ pub fn decide<'a>(
     }
 }
 
-fn workshop<'a>(request: &Request, toolchain: &'a Toolchain, pass: Pass) -> Result<&'a Workshop, &'static str> {
+fn workshop<'a>(request: &Request, toolchain: &'a Toolchain, pass: DepPass) -> Result<&'a SplitDir, &'static str> {
     let call = &request.invocation;
     if let Some(reason) = reason_by_reading(request, toolchain) {
         return Err(reason);
     }
     match pass {
-        Pass::Run(_) => {}
-        Pass::Skip(_) if !call.args.iter().any(|arg| arg.role.is_about_depfile()) => {}
-        Pass::Skip(_) | Pass::Impossible(_) => return Err("the depfile is left to clang"),
+        DepPass::Run(_) => {}
+        DepPass::Skip(_) if !call.args.iter().any(|arg| arg.role.is_about_depfile()) => {}
+        DepPass::Skip(_) | DepPass::Impossible(_) => return Err("the depfile is left to clang"),
     }
     let workshop = toolchain.workshop.as_ref().ok_or("no temporary folder can be made")?;
     if let Some(recipe) = &workshop.recipe {
@@ -119,24 +119,24 @@ fn workshop<'a>(request: &Request, toolchain: &'a Toolchain, pass: Pass) -> Resu
 }
 
 /// All that the parts of one compile are made from.
-pub struct Parts<'a> {
+pub struct SplitPlanner<'a> {
     pub request: &'a Request,
     pub toolchain: &'a Toolchain,
-    pub workshop: &'a Workshop,
-    pub recipe: &'a Recipe,
-    pub pass: Pass,
+    pub workshop: &'a SplitDir,
+    pub recipe: &'a DriverJobs,
+    pub pass: DepPass,
 }
 
-impl Parts<'_> {
+impl SplitPlanner<'_> {
     /// The parts and their assembly; then the check of the output, which also compresses it, and the depfile.
-    pub fn stages(&self, compression: &Compression, depfile: Option<Depfile>) -> Vec<Stage> {
+    pub fn stages(&self, compression: &CompressPlan, depfile: Option<Depfile>) -> Vec<Stage> {
         let outputs = compile::file_outputs(&self.request.invocation);
         let depfile = depfile.map(Arc::new);
-        let mut afterwards = compile::checks(compression.check.as_ref(), &outputs);
-        afterwards.extend(unit_id::sharing(&self.request.invocation, &outputs));
+        let mut afterwards = compile::steps(compression.check.as_ref(), &outputs);
+        afterwards.extend(unit_id::sharing_steps(&self.request.invocation, &outputs));
         afterwards.extend(depfile.clone().map(Step::WriteDepfile));
         let devices = self.recipe.archs.iter().enumerate().map(|(index, arch)| self.device(index, arch));
-        let split = Split {
+        let split = SplitCompile {
             devices: devices.collect(),
             host: self.host(),
             entry_ids: self.recipe.entry_ids.clone(),
@@ -148,13 +148,13 @@ impl Parts<'_> {
         vec![Stage::in_turn(vec![Step::Split(Box::new(split))]), Stage::in_turn(afterwards)]
     }
 
-    fn device(&self, index: usize, arch: &str) -> Part {
+    fn device(&self, index: usize, arch: &str) -> SplitPart {
         let options = self.gnu_options(&["--cuda-device-only", "--no-gpu-bundle-output"]);
         self.part(&index.to_string(), Some(arch), options)
     }
 
     /// It embeds an empty file, in whose place the bundle is put afterwards.
-    fn host(&self) -> Option<Part> {
+    fn host(&self) -> Option<SplitPart> {
         let host = self.recipe.host.as_ref()?;
         let mut for_cc1 = vec!["-fcuda-include-gpubinary".into(), self.recipe.null_device.clone()];
         // clang 19 does not pass the id on to a host-only job.
@@ -167,8 +167,8 @@ impl Parts<'_> {
     }
 
     /// The user's command for one GPU or the host, with nothing left in it that tells of the others.
-    fn part(&self, name: &str, arch: Option<&str>, mut added: Vec<OsString>) -> Part {
-        let Parts { request, workshop, .. } = self;
+    fn part(&self, name: &str, arch: Option<&str>, mut added: Vec<OsString>) -> SplitPart {
+        let SplitPlanner { request, workshop, .. } = self;
         let call = &request.invocation;
         let output = workshop.file(&format!("{name}.o"));
         let own_prefix = format!("-Xarch_{}", arch.unwrap_or_default());
@@ -184,7 +184,7 @@ impl Parts<'_> {
         added.extend(["-Qunused-arguments", "-c", "-o"].map(OsString::from));
         added.push(output.clone().into());
         let mut depfile = None;
-        if let Pass::Run(headers) = self.pass {
+        if let DepPass::Run(headers) = self.pass {
             let path = depfile.insert(workshop.file(&format!("{name}.d")));
             added.extend(deps::options_for_own_depfile(call.dialect, headers, path));
         }
@@ -205,7 +205,7 @@ impl Parts<'_> {
         if request.chain.launcher_kind() != LauncherKind::Opaque {
             command.temporary_files = TemporaryFiles::WithTheGuards;
         }
-        Part { command, output, depfile, log: workshop.file(&format!("{name}.log")) }
+        SplitPart { command, output, depfile, log: workshop.file(&format!("{name}.log")) }
     }
 
     /// A second guard, and behind it the user's launchers and compiler.

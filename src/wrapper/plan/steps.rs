@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use crate::formats::bundle::BundleVersion;
 use crate::wrapper::command::Command;
-use crate::wrapper::depfile::{Name, Style};
+use crate::wrapper::depfile::{DepName, RuleStyle};
 use crate::wrapper::driver::{Language, Side};
-use crate::wrapper::settings::Jobs;
+use crate::wrapper::settings::JobLimit;
 
 #[derive(Debug)]
-pub struct Plan {
-    pub action: Action,
+pub struct CompilePlan {
+    pub action: PlanAction,
     pub remarks: Remarks,
 }
 
@@ -53,7 +53,7 @@ impl Remarks {
 }
 
 #[derive(Debug)]
-pub enum Action {
+pub enum PlanAction {
     /// Run the command in the guard's place.
     Forward(Command),
     /// Stop, with this message.
@@ -82,11 +82,11 @@ impl Stage {
 #[derive(Debug)]
 pub enum Step {
     Compile(Compile),
-    Split(Box<Split>),
+    Split(Box<SplitCompile>),
     /// Run the `-M` passes of a depfile. What they find, or their failure, waits for the next kind of step.
     Scan(Arc<Depfile>),
     WriteDepfile(Arc<Depfile>),
-    List(Listing),
+    List(DepListing),
     /// Read an output, and compress whatever the compiler left plain.
     Check {
         output: PathBuf,
@@ -148,31 +148,31 @@ impl Compile {
 
 /// One compile as several jobs, whose results make a plain bundle, or an object that holds one.
 #[derive(Debug)]
-pub struct Split {
+pub struct SplitCompile {
     /// In the order of the bundle.
-    pub devices: Vec<Part>,
+    pub devices: Vec<SplitPart>,
     /// `None` for a device-only compile.
-    pub host: Option<Part>,
+    pub host: Option<SplitPart>,
     /// The ids in the bundle's table: the host's, and then one for each device.
     pub entry_ids: Vec<Vec<u8>>,
     /// What the driver says about the whole command, line by line.
     pub warnings: Vec<Vec<u8>>,
-    pub jobs: Jobs,
+    pub jobs: JobLimit,
     pub output: PathBuf,
     /// The depfile that waits for what the parts' passes find.
     pub depfile: Option<Arc<Depfile>>,
 }
 
-impl Split {
+impl SplitCompile {
     /// In the order in which clang would run them.
-    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub fn parts(&self) -> impl Iterator<Item = &SplitPart> {
         self.devices.iter().chain(&self.host)
     }
 }
 
 /// One job of a split compile, and the temporary files that it writes.
 #[derive(Debug)]
-pub struct Part {
+pub struct SplitPart {
     pub command: Command,
     pub output: PathBuf,
     pub depfile: Option<PathBuf>,
@@ -184,7 +184,7 @@ pub struct Part {
 pub struct Depfile {
     /// Where it goes; `-` is stdout.
     pub path: PathBuf,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<DepRule>,
     /// The outputs whose dependencies it lists.
     pub outputs: Vec<PathBuf>,
     /// The folder that the names in it are relative to.
@@ -201,21 +201,21 @@ impl Depfile {
 
 /// One rule: the union of what its sources include.
 #[derive(Debug)]
-pub struct Rule {
-    pub style: Style,
-    pub sources: Vec<Source>,
+pub struct DepRule {
+    pub style: RuleStyle,
+    pub sources: Vec<DepSource>,
 }
 
 #[derive(Debug)]
-pub struct Source {
-    pub name: Name,
+pub struct DepSource {
+    pub name: DepName,
     pub language: Language,
     pub passes: Vec<Command>,
 }
 
 /// The answer to `-M`: the passes' rules, or the user's own command if that would say the same.
 #[derive(Debug)]
-pub struct Listing {
+pub struct DepListing {
     pub depfiles: Vec<Depfile>,
     pub bare: Command,
     /// What is compiled. For the device side alone, clang 22 lists nothing.

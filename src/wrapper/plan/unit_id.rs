@@ -20,7 +20,7 @@ pub fn must_be_unique(call: &Invocation) -> bool {
 }
 
 /// The steps that let these outputs be linked with others of the same id.
-pub fn sharing(call: &Invocation, outputs: &[PathBuf]) -> Vec<Step> {
+pub fn sharing_steps(call: &Invocation, outputs: &[PathBuf]) -> Vec<Step> {
     let has_symbol = call.compiles_hip() && call.phase() == Phase::Object && call.side() == Side::Both;
     if !has_symbol || call.has(Role::UnitId) || must_be_unique(call) {
         return Vec::new();

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 
 use crate::support::os;
 
-/// Whether this system has [`ancestors`].
+/// Whether this system tells of the [`nearest`] ones.
 pub const ARE_KNOWN: bool = cfg!(target_os = "linux");
 /// Enough for a cache that runs a script that runs hipcc, which runs clang through a shell.
 const MAX_GENERATIONS: usize = 4;
@@ -20,8 +20,8 @@ pub struct Ancestor {
     pub folder: PathBuf,
 }
 
-/// The nearest ones, from the parent upwards. It ends at one that belongs to another user.
-pub fn ancestors() -> impl Iterator<Item = Ancestor> {
+/// The nearest ancestors, from the parent upwards. It ends at one that belongs to another user.
+pub fn nearest() -> impl Iterator<Item = Ancestor> {
     let mut process = ARE_KNOWN.then(|| PathBuf::from("/proc/self"));
     let next = move || {
         let parent = parent_of(&process.take()?)?;

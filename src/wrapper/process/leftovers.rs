@@ -12,14 +12,14 @@ use crate::support::stamp::Stamp;
 ///
 /// The path is an `OsString` because that can be sent to the watchdog whatever its encoding.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Expected {
+pub struct ExpectedOutput {
     path: OsString,
     before: Option<Stamp>,
 }
 
-impl Expected {
-    pub fn now(path: &Path) -> Expected {
-        Expected { path: path.into(), before: Stamp::of(path) }
+impl ExpectedOutput {
+    pub fn now(path: &Path) -> ExpectedOutput {
+        ExpectedOutput { path: path.into(), before: Stamp::of(path) }
     }
 
     pub fn path(&self) -> &Path {
@@ -42,7 +42,7 @@ impl Expected {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Leftover {
     /// A file that a build tool could take for up to date.
-    Output(Expected),
+    Output(ExpectedOutput),
     /// The guard's own temporary folder.
     Scratch(OsString),
     /// A jobserver's token, which must go back unless a [`Leftover::TokenReturned`] follows.

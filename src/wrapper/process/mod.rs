@@ -14,7 +14,7 @@ mod spawner;
 mod platform;
 
 pub use self::build::run_build;
-pub use self::leftovers::{Expected, Leftover};
+pub use self::leftovers::{ExpectedOutput, Leftover};
 pub use self::permits::{Permits, inherited_jobserver};
 pub use self::platform::{Supervisor, die_with_parent, exit_like};
 pub use self::spawner::{CannotRun, NO_PROCESS, Spawner, ask, capture, forward, needs_supervision, temporary_folder};

@@ -9,28 +9,28 @@ use std::thread::{self, JoinHandle};
 use bstr::ByteSlice;
 
 /// The end of a command whose stderr was relayed.
-pub struct Watched {
+pub struct WatchedRun {
     pub status: ExitStatus,
     /// The phrases that were on its stderr.
     pub seen: Vec<&'static str>,
 }
 
-pub struct Relay {
+pub struct StderrWatcher {
     thread: JoinHandle<Vec<&'static str>>,
     pipe: PipeWriter,
     /// Set once the compiler has ended, when a zero byte in the pipe marks the end.
     finishing: Arc<AtomicBool>,
 }
 
-impl Relay {
+impl StderrWatcher {
     /// Starts relaying, and also returns the end of the pipe that the compiler writes to.
-    pub fn start(phrases: &'static [&'static str]) -> io::Result<(Relay, PipeWriter)> {
+    pub fn start(phrases: &'static [&'static str]) -> io::Result<(StderrWatcher, PipeWriter)> {
         let (reader, pipe) = io::pipe()?;
         let compilers_end = pipe.try_clone()?;
         let finishing = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&finishing);
-        let thread = thread::Builder::new().spawn(move || copy(reader, phrases, &flag))?;
-        Ok((Relay { thread, pipe, finishing }, compilers_end))
+        let thread = thread::Builder::new().spawn(move || copy_stderr(reader, phrases, &flag))?;
+        Ok((StderrWatcher { thread, pipe, finishing }, compilers_end))
     }
 
     /// The phrases that were seen. A daemon that the compiler started may keep the pipe open for
@@ -44,7 +44,7 @@ impl Relay {
     }
 }
 
-fn copy(mut reader: PipeReader, phrases: &[&'static str], finishing: &AtomicBool) -> Vec<&'static str> {
+fn copy_stderr(mut reader: PipeReader, phrases: &[&'static str], finishing: &AtomicBool) -> Vec<&'static str> {
     let mut buffer = [0; 8192];
     // A phrase may straddle two reads.
     let overlap = phrases.iter().map(|phrase| phrase.len()).max().unwrap_or(0);

@@ -14,10 +14,10 @@ use tempfile::TempDir;
 use super::argv;
 use super::leftovers::Leftover;
 use super::platform::{self, Supervisor};
-use super::relay::{Relay, Watched};
+use super::relay::{StderrWatcher, WatchedRun};
 use crate::support::{atomic, os};
 use crate::wrapper::command::{Command, EnvChange, TemporaryFiles};
-use crate::wrapper::driver::Piece;
+use crate::wrapper::driver::ArgPiece;
 
 /// The context of an error for want of resources.
 pub const NO_PROCESS: &str = "cannot start a process (run fewer jobs at once, or raise `ulimit -u`)";
@@ -42,7 +42,7 @@ impl<'a> Spawner<'a> {
             1 => io::stdin().is_terminal(),
             _ => true,
         };
-        let needs_folder = saves_stdin || commands.iter().any(|command| argv::needs_files(command));
+        let needs_folder = saves_stdin || commands.iter().any(|command| argv::needs_response_files(command));
         if needs_folder || commands.iter().any(|command| command.temporary_files == TemporaryFiles::WithTheGuards) {
             match scratch_folder(fallback) {
                 Ok(folder) => {
@@ -67,13 +67,13 @@ impl<'a> Spawner<'a> {
     }
 
     /// Also looks for `phrases` on stderr. A terminal is not watched, to keep clang's colours.
-    pub fn run_watching(&self, command: &Command, phrases: &'static [&'static str]) -> Result<Watched> {
-        let relay = if io::stderr().is_terminal() { None } else { Relay::start(phrases).ok() };
-        let Some((relay, pipe)) = relay else { return Ok(Watched { status: self.run(command)?, seen: Vec::new() }) };
+    pub fn run_watching(&self, command: &Command, phrases: &'static [&'static str]) -> Result<WatchedRun> {
+        let relay = if io::stderr().is_terminal() { None } else { StderrWatcher::start(phrases).ok() };
+        let Some((relay, pipe)) = relay else { return Ok(WatchedRun { status: self.run(command)?, seen: Vec::new() }) };
         let mut process = self.process(command)?;
         process.stderr(pipe);
         let status = self.wait(command, process)?.status;
-        Ok(Watched { status, seen: relay.finish() })
+        Ok(WatchedRun { status, seen: relay.finish() })
     }
 
     /// Runs a command with its stderr in a new file. Unlike a pipe, that cannot be held open by a server that it starts.
@@ -100,10 +100,10 @@ impl<'a> Spawner<'a> {
 
     fn process(&self, command: &Command) -> Result<Process> {
         let mut words: Vec<OsString> = command.chain.words().cloned().collect();
-        for piece in argv::fitted(command) {
+        for piece in argv::fitted_args(command) {
             words.push(match piece {
-                Piece::Word(word) => word,
-                Piece::File(text) => os::concat("@", self.write_response_file(&text)?),
+                ArgPiece::Word(word) => word,
+                ArgPiece::File(text) => os::concat("@", self.write_response_file(&text)?),
             });
         }
         let mut process = process_of(&words, &command.env);
@@ -158,7 +158,7 @@ pub fn ask(supervisor: &Supervisor, command: &Command) -> Vec<u8> {
 
 /// Whether [`forward`] needs a supervisor, because there are temporary files to remove afterwards.
 pub fn needs_supervision(command: &Command) -> bool {
-    argv::needs_files(command)
+    argv::needs_response_files(command)
 }
 
 /// Runs a command in the guard's place. It returns only on Windows, which cannot replace a process,
@@ -169,7 +169,7 @@ pub fn forward(supervisor: Option<Supervisor>, command: &Command) -> Result<Exit
     {
         return Spawner::new(supervisor, &[command], Path::new("."))?.run(command);
     }
-    let words: Vec<OsString> = argv::words(command).cloned().collect();
+    let words: Vec<OsString> = argv::plain_words(command).cloned().collect();
     Supervisor::hand_over(supervisor, process_of(&words, &command.env)).map_err(|error| explain_failure(error, command))
 }
 

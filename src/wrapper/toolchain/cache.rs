@@ -12,11 +12,11 @@ use crate::support::key::Key;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::command::{Command, Request};
-use crate::wrapper::driver::{Config, Piece, Role};
+use crate::wrapper::driver::{ArgPiece, Config, Role};
 use crate::wrapper::process::Supervisor;
 
 /// Variables that steer clang's or hipcc's search for the installation.
-const VARIABLES: [&str; 14] = [
+const SEARCH_VARIABLES: [&str; 14] = [
     "PATH",
     "ROCM_PATH",
     "HIP_PATH",
@@ -37,37 +37,38 @@ const ROOT_FILES: [&str; 3] = ["share/hip/version", "bin/.hipVersion", "amdgcn/b
 
 /// What the file that remembers a probe holds.
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct StoredProbe {
     probe: Probe,
-    watched: Vec<Watched>,
+    watched: Vec<WatchedFile>,
 }
 
 /// A file that a probe depends on, as it was then. One that was absent must still be.
 #[derive(Serialize, Deserialize)]
-struct Watched {
+struct WatchedFile {
     path: PathBuf,
     stamp: Option<Stamp>,
 }
 
-impl Watched {
-    fn now(path: PathBuf) -> Watched {
-        Watched { stamp: Stamp::of(&path), path }
+impl WatchedFile {
+    fn now(path: PathBuf) -> WatchedFile {
+        WatchedFile { stamp: Stamp::of(&path), path }
     }
 }
 
 /// Recalls the probe for this request, or runs it. A cache that cannot be read or written only costs time.
-pub fn probe(request: &Request, search: &Search, supervisor: &Supervisor) -> Probe {
+pub fn recall_or_run(request: &Request, search: &Search, supervisor: &Supervisor) -> Probe {
     let command = probe::command(request);
     let file = file_for(request, &command);
     if let Some(probe) = file.as_deref().and_then(load) {
         return probe;
     }
     // Stamped before the run, so that a change during it is seen afterwards.
-    let mut watched: Vec<Watched> = inputs_known_before(request, search).into_iter().map(Watched::now).collect();
+    let mut watched: Vec<WatchedFile> =
+        inputs_known_before(request, search).into_iter().map(WatchedFile::now).collect();
     let probe = probe::run(request, &command, supervisor);
     tracing::debug!(?probe, "probed {}", os::show(&request.chain.compiler));
-    watched.extend(inputs_reported(request, &probe).into_iter().map(Watched::now));
-    let entry = Entry { probe, watched };
+    watched.extend(inputs_reported(request, &probe).into_iter().map(WatchedFile::now));
+    let entry = StoredProbe { probe, watched };
     if let Some(file) = &file
         && entry.probe.is_lasting
         && let Err(error) = store(file, &entry)
@@ -78,7 +79,7 @@ pub fn probe(request: &Request, search: &Search, supervisor: &Supervisor) -> Pro
 }
 
 /// Drops the remembered probe for this request, so that the next command asks again.
-pub fn forget(request: &Request) {
+pub fn forget_probe(request: &Request) {
     if let Some(file) = file_for(request, &probe::command(request)) {
         let _ = fs::remove_file(file);
     }
@@ -108,12 +109,12 @@ fn files_of_root(root: &Path) -> [PathBuf; 3] {
 }
 
 fn load(file: &Path) -> Option<Probe> {
-    let entry: Entry = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+    let entry: StoredProbe = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
     let is_current = entry.watched.iter().all(|watched| Stamp::of(&watched.path) == watched.stamp);
     is_current.then_some(entry.probe)
 }
 
-fn store(file: &Path, entry: &Entry) -> anyhow::Result<()> {
+fn store(file: &Path, entry: &StoredProbe) -> anyhow::Result<()> {
     fs::create_dir_all(atomic::folder_of(file))?;
     atomic::write(file, &serde_json::to_vec(entry)?)
 }
@@ -122,8 +123,8 @@ fn file_for(request: &Request, command: &Command) -> Option<PathBuf> {
     let mut key = Key::default();
     key.add("guard", env!("CARGO_PKG_VERSION"));
     key.add_each("program", command.chain.words());
-    key.add_each("argument", command.args.iter().filter_map(Piece::word));
+    key.add_each("argument", command.args.iter().filter_map(ArgPiece::word));
     key.add_each("rocm", &request.settings.rocm);
-    key.add_variables(&request.env, &VARIABLES);
+    key.add_variables(&request.env, &SEARCH_VARIABLES);
     Some(folders::cache(&request.env)?.join(format!("probe-{}.json", key.finish())))
 }

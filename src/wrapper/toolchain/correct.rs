@@ -2,21 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use super::jobs::Jobs;
+use super::jobs::JobList;
 use super::probe::{Identity, Probe};
 use super::suspicion::{self, OVERRIDE_VARIABLE};
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Config, Dialect, Input, Invocation, Language, Phase, Role, Side};
+use crate::wrapper::driver::{Config, Dialect, InputFile, Invocation, Language, Phase, Role, Side};
 use crate::wrapper::process::Supervisor;
 
 /// Adds the options of the configuration files. Then, if the reading could still be wrong, asks for
 /// the command's jobs, goes by them, and returns them.
-pub fn reading(request: &mut Request, probe: &Probe, supervisor: &Supervisor) -> Option<Jobs> {
+pub fn correct_reading(request: &mut Request, probe: &Probe, supervisor: &Supervisor) -> Option<JobList> {
     let config = Config::read(&config_files(&request.invocation, probe));
     request.invocation.configure(config, &request.env);
-    let doubt = doubt(request, probe).filter(|_| request.invocation.unparsed.is_none())?;
+    let doubt = needs_job_list(request, probe).filter(|_| request.invocation.unparsed.is_none())?;
     tracing::debug!("asking the compiler for its jobs, because {doubt}");
-    let jobs = Jobs::ask(request, supervisor)?;
+    let jobs = JobList::ask(request, supervisor)?;
     let call = &mut request.invocation;
     if let Some(folder) = jobs.folder()
         && !call.has(Role::WorkingDirectory)
@@ -27,7 +27,7 @@ pub fn reading(request: &mut Request, probe: &Probe, supervisor: &Supervisor) ->
     call.take_as_hip(&jobs.hip_sources());
     if has_doubtful_input(call) && jobs.are_accepted() {
         let sources = jobs.hip_sources();
-        let is_value = |input: &&Input| {
+        let is_value = |input: &&InputFile| {
             is_missing(input, call) || (input.language == Language::Hip && !sources.contains(&input.path))
         };
         let values: Vec<PathBuf> = call.inputs.iter().filter(is_value).map(|input| input.path.clone()).collect();
@@ -50,7 +50,7 @@ fn config_files(call: &Invocation, probe: &Probe) -> Vec<PathBuf> {
 }
 
 /// Why the reading could be wrong. Asking takes about 30 ms, so the usual commands must raise no doubt.
-fn doubt(request: &Request, probe: &Probe) -> Option<&'static str> {
+fn needs_job_list(request: &Request, probe: &Probe) -> Option<&'static str> {
     let call = &request.invocation;
     let is_cached = probe.finds_cache_in(request);
     let has_host_source = call.inputs.iter().any(|input| input.language.is_host());
@@ -80,7 +80,7 @@ fn has_doubtful_input(call: &Invocation) -> bool {
     call.compiles_hip() && call.inputs.len() > 1 && is_wrong()
 }
 
-fn is_missing(input: &Input, call: &Invocation) -> bool {
+fn is_missing(input: &InputFile, call: &Invocation) -> bool {
     !input.is_stdin() && !call.resolve(&input.path).exists()
 }
 

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::jobs::Jobs;
+use super::jobs::JobList;
 use super::preprocessed::Preprocessed;
 use super::probe::Probe;
 use super::rocm::{self, Search, THEROCK_DEVICE_LIBS};
 use super::unit::Unit;
-use super::workshop::Workshop;
+use super::workshop::SplitDir;
 use super::{cache, correct};
 use crate::support::os;
 use crate::support::stamp::Stamp;
@@ -21,7 +21,7 @@ use crate::wrapper::process::Supervisor;
 pub struct Toolchain {
     pub probe: Probe,
     /// The command's own jobs, if there was a reason to ask for them.
-    pub jobs: Option<Jobs>,
+    pub jobs: Option<JobList>,
     /// Learned only if a cache may be at work.
     pub unit: Unit,
     /// Device libraries that the command needs, and that clang does not find by itself.
@@ -32,14 +32,14 @@ pub struct Toolchain {
     /// Learned only if a cache needs it. `Err` says why no key can be made from it.
     pub preprocessed: Option<Result<Preprocessed, &'static str>>,
     /// Set up only for a command that may be split.
-    pub workshop: Option<Workshop>,
+    pub workshop: Option<SplitDir>,
 }
 
 impl Toolchain {
     /// Also corrects the request's reading of its command.
     pub fn learn(request: &mut Request, supervisor: &Supervisor) -> Toolchain {
-        let probe = cache::probe(request, &rocm_search(request), supervisor);
-        let jobs = correct::reading(request, &probe, supervisor);
+        let probe = cache::recall_or_run(request, &rocm_search(request), supervisor);
+        let jobs = correct::correct_reading(request, &probe, supervisor);
         let call = &request.invocation;
         let lacks_device_libs = probe.lacks_device_libs && needs_device_libs(request);
         Toolchain {

@@ -13,7 +13,7 @@ use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::command::Command;
 use crate::wrapper::driver::{Family, Invocation, Phase, Side};
-use crate::wrapper::process::ancestors::{self, Ancestor, ancestors};
+use crate::wrapper::process::ancestors::{self, Ancestor};
 
 pub const CLANG_PATH_VARIABLE: &str = "HIP_CLANG_PATH";
 /// Set by `run` if `HIP_CLANG_PATH` is its own and not the user's.
@@ -49,7 +49,7 @@ pub fn callers_clang_folder(mirror: &Path, env: &Env) -> Option<PathBuf> {
 
 /// The folder of clang according to the `hipconfig` beside a program, such as hipcc. It has hipcc's own rules, which
 /// distributions change. It takes 50 ms, so its answer is remembered.
-pub(super) fn ask_hipconfig(program: &Path, env: &Env) -> Option<PathBuf> {
+pub fn ask_hipconfig(program: &Path, env: &Env) -> Option<PathBuf> {
     let program = dunce::canonicalize(which::which(program).ok()?).ok()?;
     let hipconfig = which::which(program.with_file_name("hipconfig")).ok()?;
     let mut key = Key::default();
@@ -84,7 +84,7 @@ struct CallingHipcc {
 impl CallingHipcc {
     /// The hipcc among this process's nearest ancestors, which may be Perl's script. `None` unless the system tells.
     fn find() -> Option<CallingHipcc> {
-        ancestors().find_map(|Ancestor { program, args, folder }| {
+        ancestors::nearest().find_map(|Ancestor { program, args, folder }| {
             let script = args.iter().find(|word| !os::bytes(word).starts_with(b"-")).map(|word| folder.join(word));
             let is_hipcc = |path: &PathBuf| Family::of(path.as_os_str()) == Some(Family::Hipcc) && path.is_file();
             Some(CallingHipcc { path: [program].into_iter().chain(script).find(is_hipcc)?, args })

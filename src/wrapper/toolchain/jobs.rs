@@ -15,21 +15,21 @@ use crate::wrapper::process::{self, Supervisor};
 const NEW_DRIVER_TOOLS: [&str; 3] = ["clang-linker-wrapper", "clang-offload-packager", "llvm-offload-binary"];
 
 #[derive(Debug, Default)]
-pub struct Jobs {
-    jobs: Vec<Job>,
+pub struct JobList {
+    jobs: Vec<ListedJob>,
     /// Whether the driver has also reported an error.
     has_error: bool,
 }
 
 #[derive(Debug)]
-pub(super) struct Job {
+pub struct ListedJob {
     /// Without folder or extension.
     pub program: String,
     path: PathBuf,
     args: Vec<Vec<u8>>,
 }
 
-impl Job {
+impl ListedJob {
     pub fn has(&self, option: &str) -> bool {
         self.args.iter().any(|arg| arg == option.as_bytes())
     }
@@ -60,27 +60,27 @@ impl Job {
     }
 }
 
-impl Jobs {
+impl JobList {
     /// Asks about the user's own command. `None` if the compiler lists no job.
-    pub fn ask(request: &Request, supervisor: &Supervisor) -> Option<Jobs> {
+    pub fn ask(request: &Request, supervisor: &Supervisor) -> Option<JobList> {
         let drop = |arg: &Arg| matches!(arg.role, Role::SideEffect | Role::CompilationDir);
         let mut command = request.command(request.direct_chain(), drop, &["-###".into()]);
         command.reads_stdin = false;
         command.mark_active();
-        Jobs::read(&process::ask(supervisor, &command))
+        JobList::read(&process::ask(supervisor, &command))
     }
 
     /// Each job is a line that begins with a blank, and has every word in double quotes.
-    pub fn read(output: &[u8]) -> Option<Jobs> {
+    pub fn read(output: &[u8]) -> Option<JobList> {
         let mut jobs = Vec::new();
         for line in output.lines().filter(|line| line.starts_with(b" \"")) {
             let mut words = response::split(line, Quoting::Gnu).into_iter();
             if let Some(path) = words.next().map(os::from_bytes) {
-                jobs.push(Job { program: os::program_name(&path), path: path.into(), args: words.collect() });
+                jobs.push(ListedJob { program: os::program_name(&path), path: path.into(), args: words.collect() });
             }
         }
         let has_error = output.lines().any(|line| !line.starts_with(b" \"") && line.contains_str("error: "));
-        if jobs.is_empty() { None } else { Some(Jobs { jobs, has_error }) }
+        if jobs.is_empty() { None } else { Some(JobList { jobs, has_error }) }
     }
 
     /// Whether the driver has found no fault with the command.
@@ -101,7 +101,7 @@ impl Jobs {
     /// The options of every compile, without those that name a temporary file or the working folder, or derive from them.
     pub fn lasting_options(&self) -> impl Iterator<Item = &[u8]> {
         const FLEETING: [&str; 3] = ["-cuid=", "-fdebug-compilation-dir=", "-fcoverage-compilation-dir="];
-        let outputs: Vec<&[u8]> = self.jobs.iter().filter_map(Job::output).collect();
+        let outputs: Vec<&[u8]> = self.jobs.iter().filter_map(ListedJob::output).collect();
         let options = self.jobs.iter().filter(|job| job.has("-cc1")).flat_map(|job| &job.args).map(Vec::as_slice);
         options.filter(move |option| {
             !FLEETING.iter().any(|start| option.starts_with(start.as_bytes()))
@@ -109,7 +109,7 @@ impl Jobs {
         })
     }
 
-    pub(super) fn all(&self) -> &[Job] {
+    pub fn all(&self) -> &[ListedJob] {
         &self.jobs
     }
 
@@ -150,7 +150,7 @@ impl Jobs {
 
     /// Whether some job may pack finished HIP code into a bundle.
     pub fn may_pack_bundle(&self) -> bool {
-        let bundles = |job: &Job| {
+        let bundles = |job: &ListedJob| {
             let has_empty_host = job.joined("-input=").any(|input| input == b"/dev/null" || input == b"nul");
             job.program.starts_with("clang-offload-bundler") && has_empty_host && !job.has("-unbundle")
         };

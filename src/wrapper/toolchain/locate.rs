@@ -82,7 +82,7 @@ fn from_setting(setting: &OsStr) -> Result<Chain> {
 }
 
 /// What a shim in a [mirror] stands for.
-pub struct Mirrored {
+pub struct ShimTarget {
     /// The mirror's `bin`.
     pub mirror: PathBuf,
     /// The real compiler, cache or CMake.
@@ -90,7 +90,7 @@ pub struct Mirrored {
 }
 
 /// The program behind the shim that was called, by its path or its bare name; `None` unless that is in a mirror.
-pub fn behind_mirror(link: &OsStr, env: &Env) -> Result<Option<Mirrored>> {
+pub fn target_of(link: &OsStr, env: &Env) -> Result<Option<ShimTarget>> {
     let path = mirror::path_of(link);
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     let Some(usual) = mirror::real_folder(folder) else { return Ok(None) };
@@ -99,12 +99,12 @@ pub fn behind_mirror(link: &OsStr, env: &Env) -> Result<Option<Mirrored>> {
         let remedy = "configure the build again, or set HIP_CLANG_PATH to the folder of your clang";
         bail!("{} stands in for {}, which is not there; {remedy}", os::show(&path), os::show(&program));
     }
-    Ok(Some(Mirrored { mirror: folder.to_owned(), program }))
+    Ok(Some(ShimTarget { mirror: folder.to_owned(), program }))
 }
 
 /// The chain with the real compiler and cache in place of a mirror's, so that no second guard gets between them.
 /// Bare names are looked up only `in_run`, and not behind a launcher that may change `PATH`.
-pub fn unmirrored(chain: Chain, in_run: bool) -> Chain {
+pub fn without_shims(chain: Chain, in_run: bool) -> Chain {
     let looks_up = in_run && chain.direct().launchers.is_empty();
     let real = |word: OsString| {
         let path = if looks_up { mirror::path_of(&word) } else { PathBuf::from(&word) };

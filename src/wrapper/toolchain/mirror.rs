@@ -33,7 +33,7 @@ const VERSIONS: std::ops::RangeInclusive<u32> = 13..=32;
 
 /// Which compilers a mirror has.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Names {
+pub enum ShimNames {
     /// Those that the real folder has.
     Existing,
     /// Also any that the hipcc of another installation may ask for.
@@ -83,18 +83,18 @@ pub fn path_of(program: &OsStr) -> PathBuf {
 }
 
 /// Makes or renews, under `home`, the mirror of the folder `real`, and returns its `bin`. It writes nothing if all is in place.
-pub fn make(home: &Path, guard: &Path, real: &Path, names: Names) -> Result<PathBuf> {
+pub fn make_shim_dir(home: &Path, guard: &Path, real: &Path, names: ShimNames) -> Result<PathBuf> {
     let mut key = Key::default();
     key.add("guard", guard);
     key.add("real", real);
-    key.add("names", if names == Names::All { "all" } else { "existing" });
+    key.add("names", if names == ShimNames::All { "all" } else { "existing" });
     let root = home.join(format!("{FOLDER_PREFIX}{}", key.finish()));
     let bin = root.join("bin");
     fs::create_dir_all(&bin).with_context(|| atomic::cannot_write(&bin))?;
     atomic::update(&root.join(REAL_FOLDER_FILE), os::bytes(real))?;
 
     let mut programs = names_in(real);
-    if names == Names::All && cfg!(unix) {
+    if names == ShimNames::All && cfg!(unix) {
         programs.extend(["clang", "clang++"].map(OsString::from));
         programs.extend(
             VERSIONS.flat_map(|version| [format!("clang-{version}"), format!("clang++-{version}")]).map(OsString::from),
@@ -106,15 +106,15 @@ pub fn make(home: &Path, guard: &Path, real: &Path, names: Names) -> Result<Path
     }
     for name in &programs {
         if is_intercepted(name) {
-            shim(guard, &bin.join(name))?;
+            write_shim(guard, &bin.join(name))?;
         } else if TOOLS.iter().any(|start| os::bytes(name).starts_with(start.as_bytes())) {
-            link(&real.join(name), &bin.join(name))?;
+            write_link(&real.join(name), &bin.join(name))?;
         }
     }
     for name in NEIGHBOURS {
         let neighbour = real.join("..").join(name);
         if neighbour.is_absolute() && neighbour.is_dir() {
-            link(&neighbour, &root.join(name))?;
+            write_link(&neighbour, &root.join(name))?;
         }
     }
     Ok(bin)
@@ -126,13 +126,13 @@ pub fn names_in(folder: &Path) -> Vec<OsString> {
 }
 
 #[cfg(unix)]
-fn link(target: &Path, path: &Path) -> Result<()> {
+fn write_link(target: &Path, path: &Path) -> Result<()> {
     if fs::read_link(path).is_ok_and(|old| old == target) { Ok(()) } else { atomic::link(target, path) }
 }
 
 /// A script whose interpreter is the guard. A link would not do: a build that resolves it would lose the program's name.
 #[cfg(unix)]
-fn shim(guard: &Path, path: &Path) -> Result<()> {
+fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     use std::io::Write;
     use std::os::unix::fs::PermissionsExt;
 
@@ -156,12 +156,12 @@ fn shim(guard: &Path, path: &Path) -> Result<()> {
 
 /// Few users may make links here, and hipcc runs only the compiler.
 #[cfg(not(unix))]
-fn link(_target: &Path, _path: &Path) -> Result<()> {
+fn write_link(_target: &Path, _path: &Path) -> Result<()> {
     Ok(())
 }
 
 /// A copy of the guard, which knows by its name what it stands for.
 #[cfg(not(unix))]
-fn shim(guard: &Path, path: &Path) -> Result<()> {
+fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     atomic::update(path, &fs::read(guard).with_context(|| os::show(guard))?)
 }

@@ -16,9 +16,9 @@ mod suspicion;
 mod unit;
 mod workshop;
 
-pub use self::cache::forget as forget_probe;
+pub use self::cache::forget_probe;
 pub use self::facts::Toolchain;
 pub use self::probe::{Identity, OffloadDriver, Probe};
-pub use self::recipe::Recipe;
+pub use self::recipe::DriverJobs;
 pub use self::suspicion::{OVERRIDE_VARIABLE, may_hide_hip};
-pub use self::workshop::Workshop;
+pub use self::workshop::SplitDir;

@@ -41,13 +41,13 @@ impl Preprocessed {
         for output in outputs {
             text.extend(output.filter(|output| output.status.success()).ok_or(PREPROCESSING_FAILS)?.stdout);
         }
-        if assembly::reads_file(&text) {
-            return Err(assembly::HIDES_FILES);
+        if assembly::assembly_reads_file(&text) {
+            return Err(assembly::ASSEMBLY_HIDES_FILES);
         }
         let call = &request.invocation;
         let mut layout = records_positions(call, &text).then(Key::default);
         let mut embeds = false;
-        for file in named_files(&text).into_iter().map(|name| call.resolve(name)).filter(|path| path.is_file()) {
+        for file in marked_files(&text).into_iter().map(|name| call.resolve(name)).filter(|path| path.is_file()) {
             let content = fs::read(file).or(Err(PREPROCESSING_FAILS))?;
             embeds |= has_embed_directive(&content);
             layout.iter_mut().for_each(|key| key.add_bytes("file", &content));
@@ -66,7 +66,7 @@ fn records_positions(call: &Invocation, text: &[u8]) -> bool {
 }
 
 /// The files in the line markers, such as `# 1 "dir/a.h" 1`, in order of first appearance.
-pub fn named_files(text: &[u8]) -> Vec<PathBuf> {
+pub fn marked_files(text: &[u8]) -> Vec<PathBuf> {
     let mut seen: BTreeSet<&[u8]> = BTreeSet::new();
     let markers = text.lines().filter(|line| line.starts_with(b"# ") || line.starts_with(b"#line "));
     let names = markers.filter_map(|line| Some(line.split_once_str("\"")?.1.rsplit_once_str("\"")?.0));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
-use super::jobs::Jobs;
+use super::jobs::JobList;
 use super::mirror;
 use super::script::Script;
 use crate::formats::runtime::Rocm;
@@ -16,7 +16,7 @@ use crate::support::os;
 use crate::support::span::Span;
 use crate::wrapper::command::{Command, EnvChange, Request};
 use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Arg, Family, LauncherKind, Origin, Piece, Role};
+use crate::wrapper::driver::{Arg, ArgOrigin, ArgPiece, Family, LauncherKind, Role};
 use crate::wrapper::process::{self, Supervisor};
 
 /// The compression flags.
@@ -114,7 +114,7 @@ impl Probe {
         };
         let installation = after("Found HIP installation: ").and_then(|rest| rest.rsplit_once(", version "));
         let (hip_root, hip_version) = installation.unzip();
-        let is_new_driver = match Jobs::read(raw) {
+        let is_new_driver = match JobList::read(raw) {
             Some(jobs) => jobs.use_new_driver(),
             None => matches!(identity, Identity::Clang { major: 23.. }),
         };
@@ -148,7 +148,7 @@ pub fn command(request: &Request) -> Command {
     let call = &request.invocation;
     let chooses_installation = |arg: &Arg| {
         use Role::*;
-        arg.origin == Origin::CommandLine
+        arg.origin == ArgOrigin::CommandLine
             && matches!(arg.role, RocmRoot | DeviceLibPath | Config | Locates | WorkingDirectory)
     };
     // It comes first, to win over a configuration file and lose to the user's own option.
@@ -177,7 +177,7 @@ pub fn run(request: &Request, command: &Command, supervisor: &Supervisor) -> Pro
     if !probe.compresses {
         // After an unknown argument the driver reports nothing about its installation.
         let mut plain = command.clone();
-        plain.args.retain(|piece| !FLAGS.iter().any(|flag| *piece == Piece::Word(flag.into())));
+        plain.args.retain(|piece| !FLAGS.iter().any(|flag| *piece == ArgPiece::Word(flag.into())));
         output = process::ask(supervisor, &plain);
         probe = Probe { compresses: false, ..Probe::read(&output) };
     } else if request.invocation.is_on(Role::Sycl) && probe.identity != Identity::Unknown {
@@ -187,7 +187,7 @@ pub fn run(request: &Request, command: &Command, supervisor: &Supervisor) -> Pro
     let compiler = which::which(&command.chain.compiler).unwrap_or_default();
     let script = Script::read(&compiler);
     probe.hides_cache |= script.as_ref().is_some_and(Script::names_silent_cache);
-    if let Some(jobs) = Jobs::read(&output) {
+    if let Some(jobs) = JobList::read(&output) {
         let meant = request.invocation.resolve(".");
         probe.changes_folder =
             jobs.folder().is_some_and(|folder| !same_file::is_same_file(folder, meant).unwrap_or(false));
@@ -228,14 +228,14 @@ fn run_by_hipcc(output: &[u8]) -> Option<PathBuf> {
 }
 
 /// Whether the program is the clang that has listed these jobs, or was built to lie beside it, as amdclang++ is.
-fn is_part_of_clang(program: &Path, jobs: &Jobs) -> bool {
+fn is_part_of_clang(program: &Path, jobs: &JobList) -> bool {
     let folder_of = |path: &Path| Some(dunce::canonicalize(path).ok()?.parent()?.to_owned());
     let is_beside_clang = jobs.clang().and_then(folder_of).is_some_and(|folder| Some(folder) == folder_of(program));
     is_beside_clang && Script::read(program).is_none()
 }
 
 /// It is the same on every machine with the same toolchain. It has the jobs' options if something `may_add_options`.
-fn digest(jobs: &Jobs, may_add_options: bool) -> String {
+fn digest(jobs: &JobList, may_add_options: bool) -> String {
     /// A program may have hundreds of megabytes. Its layout and build id are in this much of its start.
     const PROGRAM_HEAD: u64 = 64 << 10;
     let mut digest = Key::default();

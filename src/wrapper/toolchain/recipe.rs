@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use bstr::ByteSlice;
 
-use super::jobs::{Job, Jobs};
+use super::jobs::{JobList, ListedJob};
 use crate::formats::bundle::target::{self, Target};
 use crate::support::os;
 
@@ -21,7 +21,7 @@ const TIED_TO_THE_WHOLE: [&str; 8] = [
 ];
 
 #[derive(Debug)]
-pub struct Recipe {
+pub struct DriverJobs {
     /// The ids in the bundle's table, in order. The first is the host's, whose entry is empty.
     pub entry_ids: Vec<Vec<u8>>,
     /// The target id of each entry after the first, as clang spells it.
@@ -42,19 +42,19 @@ pub struct HostJob {
     pub object_name: Option<OsString>,
 }
 
-impl Recipe {
+impl DriverJobs {
     /// Reads the answer to `-###`. `Err` says why these jobs cannot be run apart.
-    pub fn read(output: &[u8]) -> Result<Recipe, &'static str> {
+    pub fn read(output: &[u8]) -> Result<DriverJobs, &'static str> {
         const UNKNOWN_SHAPE: &str = "the compiler's jobs are not a compile and a link for each GPU, and then a bundle";
         let messages = || output.lines_with_terminator().filter(|line| !line.starts_with(b" \""));
         if messages().any(|line| line.contains_str("error: ")) {
             return Err("the compiler rejects the command");
         }
-        let jobs = Jobs::read(output).ok_or("the compiler lists no jobs")?;
+        let jobs = JobList::read(output).ok_or("the compiler lists no jobs")?;
         if jobs.use_new_driver() {
             return Err("the new offload driver links the GPU code itself");
         }
-        let is_bundler = |job: &Job| job.program.starts_with("clang-offload-bundler");
+        let is_bundler = |job: &ListedJob| job.program.starts_with("clang-offload-bundler");
         let at = jobs.all().iter().position(is_bundler).ok_or(UNKNOWN_SHAPE)?;
         let (devices, bundler) = (&jobs.all()[..at], &jobs.all()[at]);
         let host = match &jobs.all()[at + 1..] {
@@ -65,7 +65,7 @@ impl Recipe {
         let ids = bundler.joined("-targets=").next().ok_or(UNKNOWN_SHAPE)?;
         let entry_ids: Vec<Vec<u8>> = ids.split_str(",").map(as_in_table).collect();
         let archs: Vec<String> = entry_ids[1..].iter().map(|id| target::arch_of_id(&id.to_str_lossy())).collect();
-        let is_compile_and_link = |pair: &[Job]| pair[0].has("-fcuda-is-device") && pair[1].has("-flavor");
+        let is_compile_and_link = |pair: &[ListedJob]| pair[0].has("-fcuda-is-device") && pair[1].has("-flavor");
         let is_usual = entry_ids[0].starts_with(b"host-")
             && bundler.has("-bundle-align=4096")
             && archs.iter().all(|arch| Target::parse(arch).is_ok() && !target::is_spirv(arch))
@@ -74,7 +74,8 @@ impl Recipe {
         if !is_usual || archs.is_empty() {
             return Err(UNKNOWN_SHAPE);
         }
-        let has_tied_option = |job: &Job| TIED_TO_THE_WHOLE.iter().any(|option| job.joined(option).next().is_some());
+        let has_tied_option =
+            |job: &ListedJob| TIED_TO_THE_WHOLE.iter().any(|option| job.joined(option).next().is_some());
         if jobs.all().iter().any(has_tied_option) {
             return Err("an option records the command, or writes a file beside the output");
         }
@@ -84,11 +85,11 @@ impl Recipe {
         if host.is_some_and(|host| host.has("-aux-target-cpu")) {
             return Err("this compiler tells the host's job about a GPU");
         }
-        let object_name = |host: &Job| {
+        let object_name = |host: &ListedJob| {
             let name = host.joined("-object-file-name=").next()?;
             Some(os::concat("-object-file-name=", os::from_bytes(name)))
         };
-        Ok(Recipe {
+        Ok(DriverJobs {
             null_device: os::from_bytes(bundler.joined("-input=").next().ok_or(UNKNOWN_SHAPE)?),
             unit_id: devices[0].joined("-cuid=").next_back().map(os::from_bytes),
             host: host.map(|host| HostJob { object_name: object_name(host) }),

@@ -12,7 +12,7 @@ use crate::support::os;
 /// Where TheRock keeps the device libraries, under the root. clang does not always look there.
 pub const THEROCK_DEVICE_LIBS: &str = "lib/llvm/amdgcn/bitcode";
 /// Where a root may have its compiler.
-pub(super) const COMPILER_FOLDERS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
+pub const COMPILER_FOLDERS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
 /// A folder that nobody has named counts as a root if it holds one of these.
 const MARKS: [&str; 4] = ["lib/cmake/hip", "lib64/cmake/hip", "share/hip", THEROCK_DEVICE_LIBS];
 /// Where distributions install ROCm.
@@ -50,13 +50,13 @@ impl Search<'_> {
 }
 
 /// The folder of a root that holds clang.
-pub(super) fn clang_folder(root: &Path) -> Option<PathBuf> {
+pub fn clang_folder(root: &Path) -> Option<PathBuf> {
     let has_clang = |folder: &PathBuf| mirror::names_in(folder).iter().any(|name| mirror::is_compiler(name));
     COMPILER_FOLDERS.iter().filter_map(|folder| std::path::absolute(root.join(folder)).ok()).find(has_clang)
 }
 
 /// The device libraries that Debian and Fedora keep among a clang's own files. It finds those only if it is told no root.
-pub(super) fn device_libs_of_clang(clang: &Path) -> Option<PathBuf> {
+pub fn device_libs_of_clang(clang: &Path) -> Option<PathBuf> {
     let versions = fs::read_dir(dunce::canonicalize(clang).ok()?.parent()?.parent()?.join("lib/clang")).ok()?;
     let resource_folders = versions.flatten().map(|entry| entry.path());
     let mut folders =
@@ -64,12 +64,12 @@ pub(super) fn device_libs_of_clang(clang: &Path) -> Option<PathBuf> {
     folders.find(|folder| holds_device_libs(folder))
 }
 
-pub(super) fn holds_device_libs(folder: &Path) -> bool {
+pub fn holds_device_libs(folder: &Path) -> bool {
     folder.join("ocml.bc").is_file()
 }
 
 /// A program is in `ROOT/bin`, `ROOT/llvm/bin` or `ROOT/lib/llvm/bin`, or is a link to one there.
-pub(super) fn folders_around(program: PathBuf) -> Vec<PathBuf> {
+pub fn folders_around(program: PathBuf) -> Vec<PathBuf> {
     let target = dunce::canonicalize(&program).unwrap_or_default();
     let mut folders = Vec::new();
     for path in [program, target] {

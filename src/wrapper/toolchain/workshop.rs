@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
-use super::recipe::Recipe;
+use super::recipe::DriverJobs;
 use super::unit::Unit;
 use crate::support::key::Key;
 use crate::support::os;
@@ -17,11 +17,11 @@ use crate::wrapper::driver::Invocation;
 use crate::wrapper::process::{self, Supervisor};
 
 #[derive(Debug)]
-pub struct Workshop {
+pub struct SplitDir {
     /// Where the parts are written. It is removed when this is dropped.
     folder: TempDir,
     /// `None` if the compiler was not asked, because a cache may have the whole result.
-    pub recipe: Option<Result<Recipe, &'static str>>,
+    pub recipe: Option<Result<DriverJobs, &'static str>>,
     /// An id for the unit that is the same for any list of GPUs, and in any checkout. Empty without a recipe.
     pub unit_id: String,
     /// Whether clang would colour its diagnostics, if it had the guard's stderr.
@@ -29,15 +29,15 @@ pub struct Workshop {
     pub has_jobserver: bool,
 }
 
-impl Workshop {
+impl SplitDir {
     /// `question` is the command that lists the jobs. `None` if no temporary folder can be made.
-    pub fn set_up(request: &Request, question: Option<&Command>, supervisor: &Supervisor) -> Option<Workshop> {
+    pub fn set_up(request: &Request, question: Option<&Command>, supervisor: &Supervisor) -> Option<SplitDir> {
         let folder = process::temporary_folder(supervisor)?;
         let is_plain_terminal = request.env.has("NO_COLOR") || request.env.text("TERM") == Some("dumb");
-        Some(Workshop {
+        Some(SplitDir {
             folder,
-            recipe: question.map(|command| Recipe::read(&process::ask(supervisor, command))),
-            unit_id: question.map(|_| unit_id(request)).unwrap_or_default(),
+            recipe: question.map(|command| DriverJobs::read(&process::ask(supervisor, command))),
+            unit_id: question.map(|_| for_split(request)).unwrap_or_default(),
             shows_colour: io::stderr().is_terminal() && !is_plain_terminal,
             has_jobserver: supervisor.jobserver().is_some(),
         })
@@ -49,7 +49,7 @@ impl Workshop {
 }
 
 /// Two units that are linked together need different ids, so it digests all that usually tells them apart.
-fn unit_id(request: &Request) -> String {
+fn for_split(request: &Request) -> String {
     let call = &request.invocation;
     let unit = Unit::of(request, None);
     let mut key = Key::default();

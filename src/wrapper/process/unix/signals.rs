@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 use libc::c_int;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
@@ -43,10 +44,10 @@ impl Forwarder {
             unsafe { low_level::register(signal.as_raw(), move || shared.handle(signal))? };
         }
         // A parent that ignores this one would keep the guard from waiting for its own children.
-        set_action(libc::SIGCHLD, Action::Default);
+        set_action(libc::SIGCHLD, Disposition::Default);
         if io::stderr().is_terminal() || io::stdout().is_terminal() {
             // The group is not the terminal's foreground one, and must still be able to print.
-            set_action(libc::SIGTTOU, Action::Ignore);
+            set_action(libc::SIGTTOU, Disposition::Ignore);
         }
         Ok(forwarder)
     }
@@ -80,15 +81,15 @@ impl Forwarder {
     }
 }
 
-enum Action {
+enum Disposition {
     Default,
     Ignore,
 }
 
-fn set_action(signal: c_int, action: Action) {
+fn set_action(signal: c_int, action: Disposition) {
     let action = match action {
-        Action::Default => libc::SIG_DFL,
-        Action::Ignore => libc::SIG_IGN,
+        Disposition::Default => libc::SIG_DFL,
+        Disposition::Ignore => libc::SIG_IGN,
     };
     // SAFETY: neither action runs any code.
     unsafe { libc::signal(signal, action) };
@@ -107,7 +108,7 @@ fn is_ignored(signal: Signal) -> bool {
 pub fn die_by(signal: c_int) -> ! {
     // A core file should be the compiler's and not ours.
     let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    set_action(signal, Action::Default);
+    set_action(signal, Disposition::Default);
     // SAFETY: a zeroed set is the empty one, and the call is async-signal-safe.
     unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
     let _ = low_level::raise(signal);

@@ -6,10 +6,10 @@ use bstr::ByteSlice;
 
 use crate::support::env::Env;
 use crate::support::os;
+use crate::wrapper::args::response::{self, ArgPiece, Quoting};
+use crate::wrapper::args::{Chain, Dialect, Invocation, Phase, Role};
 use crate::wrapper::command::{Caller, Request};
 use crate::wrapper::depfile::{self, DepfileReader, RuleStyle};
-use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{ArgPiece, Chain, Dialect, Invocation, Phase, Role};
 use crate::wrapper::plan::{self, PlanAction, Step};
 use crate::wrapper::toolchain::Toolchain;
 

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
+use crate::wrapper::args::response::{self, Quoting};
 use crate::wrapper::depfile::{self, RuleStyle};
-use crate::wrapper::driver::response::{self, Quoting};
 
 fn strings(words: Vec<Vec<u8>>) -> Vec<String> {
     words.into_iter().map(|word| String::from_utf8(word).unwrap()).collect()

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 
+use super::args::{self, Chain, Invocation, Role, is_cache, is_guard};
 use super::command::{Caller, Command, EnvChange, Request};
-use super::driver::{self, Chain, Invocation, Role, is_cache, is_guard};
 use super::settings::{self, Setting, Settings};
 use super::toolchain::hipcc;
 use super::toolchain::locate::{self, ShimTarget};
@@ -35,7 +35,7 @@ impl CallForm {
     pub fn of_words(words: &[OsString]) -> CallForm {
         let is_argument = |word: &OsString| {
             let is_cl_option = cfg!(windows) && os::bytes(word).starts_with(b"/") && !Path::new(word).is_file();
-            matches!(os::bytes(word), [b'-' | b'@', ..]) || is_cl_option || driver::looks_like_input(word)
+            matches!(os::bytes(word), [b'-' | b'@', ..]) || is_cl_option || args::looks_like_input(word)
         };
         let (_, rest) = settings::split_leading_flags(words);
         if rest.first().is_some_and(is_argument) { CallForm::StandIn } else { CallForm::Launcher }

@@ -9,8 +9,8 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
+use super::args::response::{self, Quoting};
 use super::command::{Caller, EnvChange, OuterCache, Request};
-use super::driver::response::{self, Quoting};
 use super::execute::Executed;
 use super::plan::ccache::{DEPEND_VARIABLE, DONE_BUT_NOT_TO_BE_STORED, HANDOVER_VARIABLE, SAVED_PREFIX};
 use super::plan::{is_key_option, not_cached};

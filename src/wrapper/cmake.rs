@@ -8,8 +8,8 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
+use super::args::{Phase, is_guard};
 use super::command::{Caller, Request};
-use super::driver::{Phase, is_guard};
 use super::process::Supervisor;
 use super::toolchain::{locate, mirror};
 use crate::support::env::Env;

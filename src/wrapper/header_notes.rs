@@ -9,9 +9,9 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+use super::args::{Headers, Invocation};
 use super::command::{Caller, Request};
 use super::depfile::{self, DepName, RuleStyle};
-use super::driver::{Headers, Invocation};
 use super::process::{self, Supervisor};
 use super::toolchain::Toolchain;
 use super::{ledger, plan};

@@ -4,6 +4,7 @@
 //! `plan`, `execute`. The files beside them join those together, or are used by all.
 
 pub mod aftermath;
+pub mod args;
 pub mod assembly;
 pub mod build_log;
 pub mod call;
@@ -11,7 +12,6 @@ mod callback;
 pub mod cmake;
 pub mod command;
 pub mod depfile;
-pub mod driver;
 mod execute;
 mod header_notes;
 pub mod ledger;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
+use super::args::{Invocation, Phase, Role};
 use super::command::{Command, EnvChange, OuterCache};
-use super::driver::{Invocation, Phase, Role};
 use super::process::ancestors::{self, Ancestor};
 use crate::support::env::Env;
 use crate::support::os;

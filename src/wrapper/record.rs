@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tempfile::TempDir;
 
+use super::args::{Phase, Side};
 use super::build_log::{self, Cache, Kind, Line, Outcome};
 use super::command::{EnvChange, Request};
-use super::driver::{Phase, Side};
 use super::execute::{self, Executed};
 use super::plan::{self, CompilePlan, PlanAction, Route, Stage, Step, Treatment};
 use super::process::{self, Supervisor};

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::fmt::{self, Display, Formatter};
 
 use crate::support::os;
-use crate::wrapper::driver::response::Quoting;
-use crate::wrapper::driver::{ArgPiece, Chain};
+use crate::wrapper::args::Chain;
+use crate::wrapper::args::response::{ArgPiece, Quoting};
 
 /// A change to the environment that a command inherits.
 #[derive(Clone, Debug, PartialEq)]

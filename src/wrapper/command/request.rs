@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use super::description::{Command, EnvChange, TemporaryFiles};
 use crate::support::env::Env;
-use crate::wrapper::driver::{Arg, ArgPiece, Chain, InputFile, Invocation, Phase};
+use crate::wrapper::args::response::ArgPiece;
+use crate::wrapper::args::{Arg, Chain, InputFile, Invocation, Phase};
 use crate::wrapper::settings::{HANDOFF_FLAG, Setting, Settings};
 
 /// Who started this guard.

@@ -12,10 +12,10 @@ use super::edits::Snapshot;
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{message, os, output};
+use crate::wrapper::args::Side;
 use crate::wrapper::assembly;
 use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{self, DepName};
-use crate::wrapper::driver::Side;
 use crate::wrapper::plan::{DepListing, DepSource, Depfile};
 use crate::wrapper::process::Spawner;
 

@@ -14,9 +14,9 @@ use super::deps::DepPass;
 use super::steps::{BundleCheck, Check, Compile, Labels, Remarks, Stage, Step};
 use super::{cache_key, compile, unit_id};
 use crate::support::os;
+use crate::wrapper::args::response::{self, Quoting};
+use crate::wrapper::args::{Arg, Headers, InputFile, Invocation, Phase, Role, quietly};
 use crate::wrapper::command::{EnvChange, Request};
-use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Arg, Headers, InputFile, Invocation, Phase, Role, quietly};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{SplitDir, Toolchain};
 

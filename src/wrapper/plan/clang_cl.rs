@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 
-use crate::wrapper::driver::{Arg, Dialect, Invocation, Phase, Role, Side};
+use crate::wrapper::args::{Arg, Dialect, Invocation, Phase, Role, Side};
 
 /// Whether clang-cl would compile GPU code into a named binary.
 fn has_cl_output_bug(call: &Invocation) -> bool {

@@ -11,8 +11,8 @@ use super::steps::{BundleCheck, Check, Labels, LinkInputs, Remarks, Treatment};
 use crate::formats::bundle::{BundleVersion, Zstd, target};
 use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::support::os;
+use crate::wrapper::args::{Arg, Invocation, Phase, Role, Side, Switch};
 use crate::wrapper::command::{Command, EnvChange, Request};
-use crate::wrapper::driver::{Arg, Invocation, Phase, Role, Side, Switch};
 use crate::wrapper::settings::{Compress, LEVELS};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Toolchain};
 

@@ -8,8 +8,9 @@ use super::split::{self, SplitPlanner};
 use super::steps::{CompilePlan, DepListing, PlanAction, Remarks, Stage, Step, Treatment};
 use super::{behind_cache, ccache, compile, compress, link, preprocess};
 use crate::support::os;
+use crate::wrapper::args::response::Unparsed;
+use crate::wrapper::args::{ArgOrigin, Family, Language, Phase, Role, quietly};
 use crate::wrapper::command::{Caller, Command, OuterCache, Request};
-use crate::wrapper::driver::{ArgOrigin, Family, Language, Phase, Role, Unparsed, quietly};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 const NOT_CLANG: &str = "the compiler is not clang";

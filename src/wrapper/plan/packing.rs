@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use crate::support::os;
-use crate::wrapper::driver::{Family, Invocation, Phase, Role, Side, Switch};
+use crate::wrapper::args::{Family, Invocation, Phase, Role, Side, Switch};
 use crate::wrapper::toolchain::{OffloadDriver, Toolchain};
 
 /// The option by which the host's job is handed a bundle, before clang 24 and from then on.

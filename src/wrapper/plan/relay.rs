@@ -3,8 +3,8 @@
 //! A second guard there has the compile's own folder and environment, so it needs to guess neither.
 
 use super::steps::{CompilePlan, PlanAction, Remarks};
+use crate::wrapper::args::Family;
 use crate::wrapper::command::{Command, EnvChange, Request};
-use crate::wrapper::driver::Family;
 
 const MOVES_BEHIND_LAUNCHERS: &str =
     "a launcher changes the folder or the environment, so the guard moves behind it and decides there";

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::formats::bundle::BundleVersion;
+use crate::wrapper::args::{Language, Side};
 use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{DepName, RuleStyle};
-use crate::wrapper::driver::{Language, Side};
 use crate::wrapper::settings::JobLimit;
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use super::steps::Step;
-use crate::wrapper::driver::{Invocation, Phase, Role, Side};
+use crate::wrapper::args::{Invocation, Phase, Role, Side};
 
 /// Whether two units of this kind cannot be linked if they have one id, whatever is done to them afterwards.
 pub fn must_be_unique(call: &Invocation) -> bool {

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 
 use super::platform;
 use crate::support::os;
+use crate::wrapper::args::Family;
+use crate::wrapper::args::response::{self, ArgPiece};
 use crate::wrapper::command::Command;
-use crate::wrapper::driver::{ArgPiece, Family, response};
 
 /// The programs and the arguments that are plain words.
 pub fn plain_words(command: &Command) -> impl Iterator<Item = &OsString> {

@@ -16,8 +16,8 @@ use super::leftovers::Leftover;
 use super::platform::{self, Supervisor};
 use super::relay::{StderrWatcher, WatchedRun};
 use crate::support::{atomic, os};
+use crate::wrapper::args::response::ArgPiece;
 use crate::wrapper::command::{Command, EnvChange, TemporaryFiles};
-use crate::wrapper::driver::ArgPiece;
 
 /// The context of an error for want of resources.
 pub const NO_PROCESS: &str = "cannot start a process (run fewer jobs at once, or raise `ulimit -u`)";

@@ -24,7 +24,7 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::leftovers::Leftover;
-use crate::wrapper::driver::Chain;
+use crate::wrapper::args::Chain;
 
 /// How many processes of the job are ended at a time.
 const MAX_PROCESSES: usize = 1024;

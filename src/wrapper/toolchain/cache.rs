@@ -11,8 +11,9 @@ use super::rocm::Search;
 use crate::support::key::Key;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
+use crate::wrapper::args::response::ArgPiece;
+use crate::wrapper::args::{Config, Role};
 use crate::wrapper::command::{Command, Request};
-use crate::wrapper::driver::{ArgPiece, Config, Role};
 use crate::wrapper::process::Supervisor;
 
 /// Variables that steer clang's or hipcc's search for the installation.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::jobs::JobList;
 use super::probe::{Identity, Probe};
 use super::suspicion::{self, OVERRIDE_VARIABLE};
+use crate::wrapper::args::{Config, Dialect, InputFile, Invocation, Language, Phase, Role, Side};
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Config, Dialect, InputFile, Invocation, Language, Phase, Role, Side};
 use crate::wrapper::process::Supervisor;
 
 /// Adds the options of the configuration files. Then, if the reading could still be wrong, asks for

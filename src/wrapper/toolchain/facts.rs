@@ -12,8 +12,8 @@ use super::workshop::SplitDir;
 use super::{cache, correct};
 use crate::support::os;
 use crate::support::stamp::Stamp;
+use crate::wrapper::args::{Family, Invocation, Language, Role, Side};
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Family, Invocation, Language, Role, Side};
 use crate::wrapper::process::Supervisor;
 
 /// The default is what holds for a command that is only forwarded, about which nothing is learned.

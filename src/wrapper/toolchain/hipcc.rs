@@ -11,8 +11,8 @@ use crate::support::env::Env;
 use crate::support::key::Key;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
+use crate::wrapper::args::{Family, Invocation, Phase, Side};
 use crate::wrapper::command::Command;
-use crate::wrapper::driver::{Family, Invocation, Phase, Side};
 use crate::wrapper::process::ancestors::{self, Ancestor};
 
 pub const CLANG_PATH_VARIABLE: &str = "HIP_CLANG_PATH";

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use crate::support::os;
+use crate::wrapper::args::response::{self, Quoting};
+use crate::wrapper::args::{Arg, Role};
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Arg, Role};
 use crate::wrapper::process::{self, Supervisor};
 
 /// The programs that only clang's new offload driver runs.

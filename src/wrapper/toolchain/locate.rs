@@ -12,7 +12,7 @@ use super::{hipcc, mirror};
 use crate::support::env::Env;
 use crate::support::os;
 use crate::support::span::Span;
-use crate::wrapper::driver::{Chain, is_cache, is_guard};
+use crate::wrapper::args::{Chain, is_cache, is_guard};
 use crate::wrapper::settings::Settings;
 
 /// What the compiler in a ROCm root is called.

@@ -11,9 +11,9 @@ use bstr::ByteSlice;
 
 use crate::support::key::Key;
 use crate::support::os;
+use crate::wrapper::args::Invocation;
 use crate::wrapper::assembly;
 use crate::wrapper::command::{Command, Request};
-use crate::wrapper::driver::Invocation;
 use crate::wrapper::process::{self, Supervisor, runner};
 
 pub const PREPROCESSING_FAILS: &str = "the source cannot be preprocessed for each side";

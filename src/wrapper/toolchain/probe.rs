@@ -14,9 +14,9 @@ use crate::formats::runtime::Rocm;
 use crate::support::key::Key;
 use crate::support::os;
 use crate::support::span::Span;
+use crate::wrapper::args::response::{self, ArgPiece, Quoting};
+use crate::wrapper::args::{Arg, ArgOrigin, Family, LauncherKind, Role};
 use crate::wrapper::command::{Command, EnvChange, Request};
-use crate::wrapper::driver::response::{self, Quoting};
-use crate::wrapper::driver::{Arg, ArgOrigin, ArgPiece, Family, LauncherKind, Role};
 use crate::wrapper::process::{self, Supervisor};
 
 /// The compression flags.

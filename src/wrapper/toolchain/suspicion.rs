@@ -10,8 +10,8 @@ use bstr::ByteSlice;
 
 use super::script::Script;
 use crate::support::os;
+use crate::wrapper::args::{Config, Family, Language, Role};
 use crate::wrapper::command::Request;
-use crate::wrapper::driver::{Config, Family, Language, Role};
 
 /// The variable through which anyone can edit clang's command line.
 pub const OVERRIDE_VARIABLE: &str = "CCC_OVERRIDE_OPTIONS";

@@ -12,8 +12,8 @@ use super::recipe::DriverJobs;
 use super::unit::Unit;
 use crate::support::key::Key;
 use crate::support::os;
+use crate::wrapper::args::Invocation;
 use crate::wrapper::command::{Command, Request};
-use crate::wrapper::driver::Invocation;
 use crate::wrapper::process::{self, Supervisor};
 
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 
 pub use self::signals::{die_with_parent, exit_like};
 pub use self::supervisor::Supervisor;
-use crate::wrapper::driver::Chain;
+use crate::wrapper::args::Chain;
 
 /// The name to start a program by. The system searches `PATH` itself.
 pub fn program(name: &OsStr) -> OsString {

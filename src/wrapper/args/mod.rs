@@ -1,34 +1,24 @@
-//! A parsed compiler command, and the questions the plan asks of it.
+//! A compiler's arguments as clang would read them: an [`Invocation`], the questions that a plan asks of it, the names of
+//! its outputs, and the edits that make another command of it.
+
+mod chain;
+mod config;
+mod options;
+mod parse;
+pub mod response;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::chain::Family;
-use super::config::Config;
-use super::language::{self, Language};
-use super::line::{CommandLine, Unparsed};
-use super::parse::{self, Arg, ArgOrigin, Dialect};
-use super::response::Quoting;
-use super::role::{Phase, Role, Side, Switch};
-use super::variables::Variable;
+pub use self::chain::{Chain, Family, LauncherKind, is_cache, is_guard};
+pub use self::config::Config;
+pub use self::options::{Headers, Phase, Role, Side, Switch};
+use self::parse::Variable;
+pub use self::parse::{Arg, ArgOrigin, Dialect, Language, looks_like_input};
+use self::response::{ArgPiece, CommandLine, Quoting, Remainder, Unparsed};
 use crate::support::env::Env;
 use crate::support::os;
-
-/// A file that the command compiles or links.
-#[derive(Debug)]
-pub struct InputFile {
-    pub path: PathBuf,
-    pub language: Language,
-    /// The argument that names it.
-    pub arg: Arg,
-}
-
-impl InputFile {
-    pub fn is_stdin(&self) -> bool {
-        self.path == Path::new("-")
-    }
-}
 
 /// The compiler's arguments, as clang would read them.
 #[derive(Debug)]
@@ -50,6 +40,21 @@ pub struct Invocation {
     pub known_outputs: Option<Vec<PathBuf>>,
     /// See [`Invocation::disregard_host_only`].
     disregards_host_only: bool,
+}
+
+/// A file that the command compiles or links.
+#[derive(Debug)]
+pub struct InputFile {
+    pub path: PathBuf,
+    pub language: Language,
+    /// The argument that names it.
+    pub arg: Arg,
+}
+
+impl InputFile {
+    pub fn is_stdin(&self) -> bool {
+        self.path == Path::new("-")
+    }
 }
 
 impl Invocation {
@@ -209,7 +214,7 @@ impl Invocation {
                     // hipcc puts an -x before each source it sees, and it does not look into files.
                     if hipcc_guesses && arg.origin == ArgOrigin::CommandLine && !self.line.is_from_file(arg.words.start)
                     {
-                        named = match language::extension(&arg.value) {
+                        named = match parse::extension(&arg.value) {
                             b"hip" => Some(Language::Hip),
                             b"cpp" | b"cxx" | b"cc" | b"C" | b"cu" | b"cuh" if hipcc_takes_cxx => Some(Language::Hip),
                             _ => None,
@@ -288,5 +293,177 @@ impl Invocation {
             return path.as_ref().to_owned();
         }
         self.folder.join(self.value(Role::WorkingDirectory).unwrap_or_default()).join(path)
+    }
+
+    /// The command without the guard's flags and the arguments that `drop` picks, and with `added`
+    /// as its last options.
+    ///
+    /// A configuration file cannot be edited. If one holds an argument that must go, clang is told
+    /// to read none, and gets all their other options on the command line.
+    pub fn edited(&self, drop: impl Fn(&Arg) -> bool, added: &[OsString]) -> Edited {
+        let mut front = Vec::new();
+        let mut added = added.to_vec();
+        let config = self.remaining_words(ArgOrigin::Config, &drop);
+        let replaces_config = config.is_some();
+        if let Some(words) = config {
+            front.push("--no-default-config".into());
+            front.extend(quietly(&words));
+            if self.links_host() {
+                added.extend(quietly(&self.config.link_words));
+            }
+        }
+        let drop =
+            |arg: &Arg| drop(arg) || arg.role == Role::GuardFlag || (replaces_config && arg.role == Role::Config);
+
+        let ends_options = |arg: &&Arg| {
+            arg.origin == ArgOrigin::CommandLine && matches!(arg.role, Role::EndOfOptions | Role::LinkerRest)
+        };
+        let at = self.args.iter().find(ends_options).map_or(self.line.words.len(), |arg| arg.words.start);
+        // hipcc treats a word in a file differently from one on the command line.
+        let remainder = if self.family == Family::Hipcc { Remainder::StaysInFile } else { Remainder::MayInline };
+        let mut args: Vec<ArgPiece> = front.into_iter().map(ArgPiece::Word).collect();
+        args.extend(self.line.edited(&self.dropped(ArgOrigin::CommandLine, &drop), at, &added, remainder));
+
+        let new_value = |&variable: &Variable| {
+            let words = self.remaining_words(ArgOrigin::Variable(variable), &drop)?;
+            Some((variable, variable.join(&words)))
+        };
+        Edited { args, variables: self.variables.keys().filter_map(new_value).collect() }
+    }
+
+    /// The words of the arguments that `pick` chooses, as they were spelled.
+    pub fn spelled(&self, pick: impl Fn(&Arg) -> bool) -> Vec<OsString> {
+        let picked = self.args.iter().filter(|arg| pick(arg));
+        picked.flat_map(|arg| self.words_of(arg.origin)[arg.words.clone()].iter().cloned()).collect()
+    }
+
+    /// For each word of one origin, whether it belongs to an argument that `drop` picks.
+    fn dropped(&self, origin: ArgOrigin, drop: &impl Fn(&Arg) -> bool) -> Vec<bool> {
+        let mut dropped = vec![false; self.words_of(origin).len()];
+        for arg in self.args.iter().filter(|arg| arg.origin == origin && drop(arg)) {
+            dropped[arg.words.clone()].fill(true);
+        }
+        dropped
+    }
+
+    /// The words of one origin that stay, or `None` if all do.
+    fn remaining_words(&self, origin: ArgOrigin, drop: &impl Fn(&Arg) -> bool) -> Option<Vec<OsString>> {
+        let dropped = self.dropped(origin, drop);
+        let kept = self.words_of(origin).iter().zip(&dropped).filter(|(_, is_dropped)| !**is_dropped);
+        dropped.contains(&true).then(|| kept.map(|(word, _)| word.clone()).collect())
+    }
+}
+
+/// A command's arguments after an edit.
+pub struct Edited {
+    pub args: Vec<ArgPiece>,
+    /// The variables that have lost words, with their new values.
+    pub variables: Vec<(Variable, OsString)>,
+}
+
+/// Wraps options so that clang cannot warn that they are unused.
+pub fn quietly(options: &[OsString]) -> Vec<OsString> {
+    if options.is_empty() {
+        return Vec::new();
+    }
+    [&["--start-no-unused-arguments".into()], options, &["--end-no-unused-arguments".into()]].concat()
+}
+
+impl Invocation {
+    /// The files that the command writes from its sources, or by linking.
+    pub fn outputs(&self) -> Vec<PathBuf> {
+        let mut outputs: Vec<PathBuf> = match &self.known_outputs {
+            Some(known) => known.clone(),
+            None if self.links_host() => {
+                self.inputs.first().map(|first| self.program_name(first)).into_iter().collect()
+            }
+            None => {
+                let sources = self.inputs.iter().filter(|input| input.language != Language::Other);
+                sources.filter_map(|source| self.output_of(source)).collect()
+            }
+        };
+        outputs.dedup();
+        outputs.into_iter().map(|path| self.resolve(path)).collect()
+    }
+
+    /// Those of the [outputs](Invocation::outputs) that one source goes into.
+    pub fn outputs_from(&self, source: &InputFile) -> Vec<PathBuf> {
+        let all = self.outputs();
+        match self.output_of(source).map(|output| self.resolve(output)) {
+            Some(own) if all.contains(&own) => vec![own],
+            _ => all,
+        }
+    }
+
+    /// Whether the command ends by running the host's linker.
+    pub fn links_host(&self) -> bool {
+        self.phase() == Phase::Link && self.side() != Side::Device
+    }
+
+    fn program_name(&self, first: &InputFile) -> PathBuf {
+        match self.named_output(Phase::Link) {
+            Some(name) if self.dialect == Dialect::Cl => cl_name(name, &first.path, ".exe"),
+            Some(name) => name.into(),
+            None if self.dialect == Dialect::Cl => with_suffix(&first.path, ".exe"),
+            None => if cfg!(windows) { "a.exe" } else { "a.out" }.into(),
+        }
+    }
+
+    fn output_of(&self, source: &InputFile) -> Option<PathBuf> {
+        let phase: Phase = self.phase();
+        match self.named_output(Phase::Object) {
+            Some(name) if self.dialect == Dialect::Cl => Some(cl_name(name, &source.path, ".obj")),
+            Some(name) => Some(name.into()),
+            None if phase < Phase::Object || self.has(Role::EmitLlvm) => None,
+            None if self.side() == Side::Device && source.language.is_hip() => {
+                let mut name: OsString = source.path.file_name()?.to_owned();
+                name.push("-hip-amdgcn-amd-amdhsa.hipfb");
+                Some(name.into())
+            }
+            None => Some(with_suffix(&source.path, if self.dialect == Dialect::Cl { ".obj" } else { ".o" })),
+        }
+    }
+
+    /// The name that the command gives to the output of a phase.
+    pub fn named_output(&self, phase: Phase) -> Option<&OsStr> {
+        let named = self.args.iter().rev().find(|arg| arg.role == Role::Output || arg.role == Role::ClOutput(phase));
+        named.map(|arg| &*arg.value)
+    }
+
+    /// The target of a source's rule when no `-MT` or `-MQ` names one.
+    pub fn default_dep_target(&self, source: &InputFile) -> PathBuf {
+        match self.named_output(Phase::Object) {
+            // Under -M, the output is the rule itself.
+            Some(_) if self.phase() == Phase::ListDeps => with_suffix(&source.path, ".o"),
+            Some(name) if self.dialect == Dialect::Cl => cl_name(name, &source.path, ".obj"),
+            Some(name) => name.into(),
+            None => with_suffix(&source.path, ".o"),
+        }
+    }
+
+    /// Where `-MD` writes a source's rule when there is no `-MF`.
+    pub fn default_depfile(&self, source: &InputFile) -> PathBuf {
+        match (self.dialect, self.value(Role::Output).map(Path::new)) {
+            (Dialect::Gnu, Some(output)) => output.with_file_name(with_suffix(output, ".d")),
+            _ => with_suffix(&source.path, ".d"),
+        }
+    }
+}
+
+/// The file name without folder and last extension, and with `suffix`.
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let name: &[u8] = os::bytes(path.file_name().unwrap_or_default());
+    let stem: &[u8] = &name[..name.iter().rposition(|&byte| byte == b'.').unwrap_or(name.len())];
+    os::from_bytes([stem, suffix.as_bytes()].concat()).into()
+}
+
+/// clang-cl takes a folder, or a name with or without its extension.
+fn cl_name(given: &OsStr, source: &Path, suffix: &str) -> PathBuf {
+    let path = PathBuf::from(given);
+    match os::bytes(given).last() {
+        None => with_suffix(source, suffix),
+        Some(&last) if std::path::is_separator(last.into()) => path.join(with_suffix(source, suffix)),
+        Some(_) if path.extension().is_none() && !os::is_stream(&path) => path.with_extension(&suffix[1..]),
+        Some(_) => path,
     }
 }

@@ -2,9 +2,37 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::language::looks_like_input;
-use super::launchers::{self, Effect, Launcher, is_assignment, is_option};
+use super::parse::looks_like_input;
 use crate::support::os;
+
+const CACHES: [&str; 6] = ["ccache", "sccache", "buildcache", "cachepot", "distcc", "icecc"];
+const SCHEDULERS: [&str; 7] = ["nice", "ionice", "time", "timeout", "taskset", "chrt", "stdbuf"];
+
+/// What a launcher does with the command that follows it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// Runs it once, unchanged, as `nice` does.
+    Schedules,
+    /// Runs it in another folder or environment, as `env` does.
+    ChangesContext,
+    /// Is needed to run it at all, as `wine` is.
+    Emulates,
+    /// May preprocess it, or answer it without running it.
+    Caches,
+    /// Runs it and other tools beside it, as CMake does for clang-tidy.
+    Observes,
+    Unknown,
+}
+
+/// The words of a command up to the compiler's arguments.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Chain {
+    /// Every word before the compiler.
+    pub launchers: Vec<OsString>,
+    pub compiler: OsString,
+    /// Words after the compiler that an unknown launcher may take for itself, as Kokkos' takes two more compilers.
+    pub launcher_args: Vec<OsString>,
+}
 
 /// The kind of compiler, by its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,16 +56,6 @@ pub enum LauncherKind {
     Opaque,
 }
 
-/// The words of a command up to the compiler's arguments.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Chain {
-    /// Every word before the compiler.
-    pub launchers: Vec<OsString>,
-    pub compiler: OsString,
-    /// Words after the compiler that an unknown launcher may take for itself, as Kokkos' takes two more compilers.
-    pub launcher_args: Vec<OsString>,
-}
-
 impl Chain {
     /// A compiler with no launcher.
     pub fn bare(compiler: impl Into<OsString>) -> Chain {
@@ -51,7 +69,7 @@ impl Chain {
 
     /// Splits a command into its chain and the compiler's arguments.
     pub fn split(words: &[OsString]) -> Option<(Chain, &[OsString])> {
-        let known = launchers::read(words).take_while(|launcher| launcher.effect != Effect::Unknown);
+        let known = read_launchers(words).take_while(|launcher| launcher.effect != Effect::Unknown);
         let start: usize = known.map(|launcher| launcher.words.len()).sum();
         let at = match (named_compiler(&words[start..]), words.get(start)) {
             (Some(index), _) => start + index,
@@ -81,7 +99,7 @@ impl Chain {
         };
         let calls_back =
             |words: &[OsString]| os::program_name(&words[0]) == "ccache" && !words.iter().any(overrides_variable);
-        match &launchers::read(&self.launchers).skip_while(is_harmless).collect::<Vec<_>>()[..] {
+        match &read_launchers(&self.launchers).skip_while(is_harmless).collect::<Vec<_>>()[..] {
             [] => LauncherKind::Transparent,
             [only] if calls_back(only.words) => LauncherKind::Ccache,
             _ => LauncherKind::Opaque,
@@ -92,7 +110,7 @@ impl Chain {
     /// any that the guard does not know, since they may change the folder or the environment.
     pub fn direct(&self) -> Chain {
         let is_needed = |effect| matches!(effect, Effect::ChangesContext | Effect::Emulates | Effect::Unknown);
-        if launchers::read(&self.launchers).any(|launcher| is_needed(launcher.effect)) {
+        if read_launchers(&self.launchers).any(|launcher| is_needed(launcher.effect)) {
             // What looks like an unknown launcher may be the argument of a scheduler, so those stay too.
             self.without(&[Effect::Caches, Effect::Observes])
         } else {
@@ -101,7 +119,7 @@ impl Chain {
     }
 
     pub fn has_cache(&self) -> bool {
-        self.launchers.iter().any(|word| launchers::is_cache(word))
+        self.launchers.iter().any(|word| is_cache(word))
     }
 
     pub fn without_caches(&self) -> Chain {
@@ -109,7 +127,7 @@ impl Chain {
     }
 
     fn without(&self, effects: &[Effect]) -> Chain {
-        let kept = launchers::read(&self.launchers).filter(|launcher| !effects.contains(&launcher.effect));
+        let kept = read_launchers(&self.launchers).filter(|launcher| !effects.contains(&launcher.effect));
         self.behind(kept.flat_map(|launcher| launcher.words).cloned().collect())
     }
 
@@ -118,7 +136,7 @@ impl Chain {
     pub fn end_of_context_changes(&self) -> Option<usize> {
         let mut length = 0;
         let mut end = None;
-        for launcher in launchers::read(&self.launchers) {
+        for launcher in read_launchers(&self.launchers) {
             length += launcher.words.len();
             match launcher.effect {
                 Effect::ChangesContext => end = Some(length),
@@ -186,4 +204,78 @@ impl Family {
             None
         }
     }
+}
+
+/// One launcher with its own arguments. Each word of an unknown one counts as a launcher by itself.
+pub struct Launcher<'a> {
+    pub effect: Effect,
+    pub words: &'a [OsString],
+}
+
+/// Reads all of `words` as launchers.
+fn read_launchers(mut words: &[OsString]) -> impl Iterator<Item = Launcher<'_>> {
+    std::iter::from_fn(move || {
+        let (program, args) = words.split_first()?;
+        let (effect, own_args) = classify(program, args);
+        let (own, rest) = words.split_at(words.len().min(1 + own_args));
+        words = rest;
+        Some(Launcher { effect, words: own })
+    })
+}
+
+/// A program's effect, and how many of `args` are its own.
+fn classify(program: &OsStr, args: &[OsString]) -> (Effect, usize) {
+    let leading = |is_own: fn(&OsStr) -> bool| args.iter().take_while(|word| is_own(word)).count();
+    let arg = |index: usize| args.get(index).map(os::bytes).unwrap_or_default();
+    let up_to_dashes = || args.iter().position(|word| word == "--").map(|at| (Effect::Observes, at + 1));
+    let name = os::program_name(program);
+    let known = match (name.as_str(), arg(0), arg(1)) {
+        (name, ..) if CACHES.contains(&name) => Some((Effect::Caches, leading(is_assignment))),
+        (name, ..) if SCHEDULERS.contains(&name) => Some((Effect::Schedules, leading(is_option_or_number))),
+        ("wine", ..) => Some((Effect::Emulates, 0)),
+        ("env", ..) => env_arguments(args).map(|count| (Effect::ChangesContext, count)),
+        ("cmake", b"-E", b"env") => env_arguments(&args[2..]).map(|count| (Effect::ChangesContext, 2 + count)),
+        ("cmake", b"-E", b"chdir") => Some((Effect::ChangesContext, 3)),
+        ("cmake", b"-E", b"time") => Some((Effect::Schedules, 2)),
+        ("cmake" | "ctest", ..) => up_to_dashes(),
+        _ => None,
+    };
+    known.unwrap_or((Effect::Unknown, 0))
+}
+
+/// How many words are the options and assignments of `env` or `cmake -E env`. `None` if the command
+/// itself may be hidden in one of them.
+fn env_arguments(args: &[OsString]) -> Option<usize> {
+    let mut count = 0;
+    while let Some(word) = args.get(count) {
+        count += match os::bytes(word) {
+            b"-u" | b"-C" | b"--unset" | b"--chdir" | b"--modify" => 2,
+            bytes if bytes.starts_with(b"-S") || bytes.starts_with(b"--split") => return None,
+            _ if is_option(word) || is_assignment(word) => 1,
+            _ => break,
+        };
+    }
+    Some(count)
+}
+
+pub fn is_guard(program: &OsStr) -> bool {
+    matches!(&*os::program_name(program), "hipcc-guard" | "hip-guard")
+}
+
+pub fn is_cache(program: &OsStr) -> bool {
+    CACHES.contains(&&*os::program_name(program))
+}
+
+fn is_option(word: &OsStr) -> bool {
+    os::bytes(word).starts_with(b"-")
+}
+
+fn is_option_or_number(word: &OsStr) -> bool {
+    is_option(word) || os::bytes(word).first().is_some_and(u8::is_ascii_digit)
+}
+
+/// Whether the word is `NAME=value`, as `env` and ccache take it.
+fn is_assignment(word: &OsStr) -> bool {
+    let name = os::bytes(word).iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
+    name > 0 && os::bytes(word).get(name) == Some(&b'=')
 }

@@ -1,4 +1,4 @@
-//! A command line with its response files expanded, which remembers how it was given.
+//! Response files: a command line that has them expanded and remembers how it was given, and LLVM's two quoting styles.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::response::{self, Quoting};
 use crate::support::{os, text};
 
 const MAX_DEPTH: usize = 100;
@@ -15,58 +14,6 @@ const MAX_FILES: usize = 100_000;
 const MAX_BYTES: u64 = 64 << 20;
 /// What is left of an edited response file goes into a new one if it is longer than this.
 const INLINE_LIMIT: usize = if cfg!(windows) { 2_000 } else { 32_000 };
-
-/// One part of a command to run.
-#[derive(Clone, Debug, PartialEq)]
-pub enum ArgPiece {
-    Word(OsString),
-    /// The text of a response file that is yet to be written.
-    File(Arc<[u8]>),
-}
-
-impl ArgPiece {
-    pub fn word(&self) -> Option<&OsString> {
-        match self {
-            ArgPiece::Word(word) => Some(word),
-            ArgPiece::File(_) => None,
-        }
-    }
-}
-
-/// Why the guard cannot read a command.
-#[derive(Debug, PartialEq)]
-pub enum Unparsed {
-    /// The compiler refuses it too, in its own words.
-    Invalid(String),
-    /// The compiler may accept it, but it is past the guard's limits.
-    OverLimits(String),
-}
-
-impl Unparsed {
-    pub fn cause(&self) -> &str {
-        match self {
-            Unparsed::Invalid(cause) | Unparsed::OverLimits(cause) => cause,
-        }
-    }
-}
-
-/// Where the remaining words of an edited response file may go.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Remainder {
-    /// On the command line, if they are few.
-    MayInline,
-    StaysInFile,
-}
-
-/// One argument as the guard received it.
-#[derive(Debug)]
-struct GivenArg {
-    text: OsString,
-    /// The words that it expands to: itself, or the content of a response file.
-    words: Range<usize>,
-    /// Reading it emptied a pipe, so the compiler cannot read it again.
-    consumed: bool,
-}
 
 #[derive(Debug)]
 pub struct CommandLine {
@@ -156,9 +103,61 @@ impl CommandLine {
         if length == 0 || (remainder == Remainder::MayInline && length <= INLINE_LIMIT) {
             kept.cloned().map(ArgPiece::Word).collect()
         } else {
-            vec![ArgPiece::File(response::join(kept.map(os::bytes), self.quoting).into())]
+            vec![ArgPiece::File(join(kept.map(os::bytes), self.quoting).into())]
         }
     }
+}
+
+/// One part of a command to run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ArgPiece {
+    Word(OsString),
+    /// The text of a response file that is yet to be written.
+    File(Arc<[u8]>),
+}
+
+impl ArgPiece {
+    pub fn word(&self) -> Option<&OsString> {
+        match self {
+            ArgPiece::Word(word) => Some(word),
+            ArgPiece::File(_) => None,
+        }
+    }
+}
+
+/// Why the guard cannot read a command.
+#[derive(Debug, PartialEq)]
+pub enum Unparsed {
+    /// The compiler refuses it too, in its own words.
+    Invalid(String),
+    /// The compiler may accept it, but it is past the guard's limits.
+    OverLimits(String),
+}
+
+impl Unparsed {
+    pub fn cause(&self) -> &str {
+        match self {
+            Unparsed::Invalid(cause) | Unparsed::OverLimits(cause) => cause,
+        }
+    }
+}
+
+/// Where the remaining words of an edited response file may go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remainder {
+    /// On the command line, if they are few.
+    MayInline,
+    StaysInFile,
+}
+
+/// One argument as the guard received it.
+#[derive(Debug)]
+struct GivenArg {
+    text: OsString,
+    /// The words that it expands to: itself, or the content of a response file.
+    words: Range<usize>,
+    /// Reading it emptied a pipe, so the compiler cannot read it again.
+    consumed: bool,
 }
 
 /// Expands response files, depth first.
@@ -200,7 +199,7 @@ impl ResponseReader {
         }
         self.bytes_left -= raw.len() as u64;
         let content = text::decode(raw).ok_or_else(|| Unparsed::Invalid(about("is invalid UTF-16")))?;
-        let words: Vec<Vec<u8>> = response::split(&content, self.quoting);
+        let words: Vec<Vec<u8>> = split(&content, self.quoting);
         drop(content);
         self.open.push(path);
         for word in words {
@@ -217,4 +216,125 @@ impl ResponseReader {
         file.take(self.bytes_left + 1).read_to_end(&mut raw)?;
         Ok(raw)
     }
+}
+
+/// The rules by which text is cut into words. LLVM chooses by
+/// the driver's mode and `--rsp-quoting`, not by host or target.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Quoting {
+    #[default]
+    Gnu,
+    Windows,
+}
+
+/// The words of a response file that is already decoded.
+pub fn split(text: &[u8], quoting: Quoting) -> Vec<Vec<u8>> {
+    match quoting {
+        Quoting::Gnu => split_gnu(text),
+        Quoting::Windows => split_windows(text),
+    }
+}
+
+fn is_blank(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
+}
+
+/// A backslash escapes any byte, also inside quotes.
+fn split_gnu(text: &[u8]) -> Vec<Vec<u8>> {
+    let mut words: Vec<Vec<u8>> = Vec::new();
+    let mut word: Vec<u8> = Vec::new();
+    let mut quote: Option<u8> = None;
+    let mut bytes = text.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => word.push(bytes.next().unwrap_or(b'\\')),
+            _ if quote == Some(byte) => quote = None,
+            _ if quote.is_some() => word.push(byte),
+            b'"' | b'\'' => quote = Some(byte),
+            _ if !is_blank(byte) => word.push(byte),
+            _ if !word.is_empty() => words.push(std::mem::take(&mut word)),
+            _ => {}
+        }
+    }
+    if !word.is_empty() {
+        words.push(word);
+    }
+    // LLVM hands arguments on as C strings.
+    for word in &mut words {
+        word.truncate(word.iter().position(|&byte| byte == 0).unwrap_or(word.len()));
+    }
+    words
+}
+
+/// Backslashes are text, unless a quote follows them.
+fn split_windows(mut text: &[u8]) -> Vec<Vec<u8>> {
+    let mut words: Vec<Vec<u8>> = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut quoted: bool = false;
+    while let Some(&byte) = text.first() {
+        let mut length: usize = 1;
+        if !quoted && (is_blank(byte) || byte == 0) {
+            words.extend(word.take());
+        } else {
+            let word: &mut Vec<u8> = word.get_or_insert_default();
+            match text {
+                [b'\\', ..] => {
+                    length = text.iter().take_while(|&&byte| byte == b'\\').count();
+                    let before_quote: bool = text.get(length) == Some(&b'"');
+                    word.extend(std::iter::repeat_n(b'\\', if before_quote { length / 2 } else { length }));
+                    if before_quote && length % 2 == 1 {
+                        word.push(b'"');
+                        length += 1;
+                    }
+                }
+                [b'"', b'"', ..] if quoted => {
+                    word.push(b'"');
+                    length = 2;
+                }
+                [b'"', ..] => quoted = !quoted,
+                _ => word.push(byte),
+            }
+        }
+        text = &text[length..];
+    }
+    words.extend(word);
+    words
+}
+
+/// The inverse of [`split`]. GNU rules cannot spell an empty word.
+pub fn join<'a>(words: impl IntoIterator<Item = &'a [u8]>, quoting: Quoting) -> Vec<u8> {
+    // The leading blank keeps a first word from passing for a byte order mark.
+    let mut text: Vec<u8> = vec![b' '];
+    for word in words {
+        match quoting {
+            Quoting::Gnu => quote_gnu(word, &mut text),
+            Quoting::Windows => quote_windows(word, &mut text),
+        }
+        // Not a newline: under Windows rules that would end the arguments of /link.
+        text.push(b' ');
+    }
+    text
+}
+
+fn quote_gnu(word: &[u8], text: &mut Vec<u8>) {
+    for &byte in word {
+        if is_blank(byte) || b"\\\"'".contains(&byte) {
+            text.push(b'\\');
+        }
+        text.push(byte);
+    }
+}
+
+fn quote_windows(word: &[u8], text: &mut Vec<u8>) {
+    let mut slashes: usize = 0;
+    text.push(b'"');
+    for &byte in word {
+        if byte == b'"' {
+            text.extend(std::iter::repeat_n(b'\\', slashes + 1));
+        }
+        slashes = if byte == b'\\' { slashes + 1 } else { 0 };
+        text.push(byte);
+    }
+    text.extend(std::iter::repeat_n(b'\\', slashes));
+    text.push(b'"');
 }

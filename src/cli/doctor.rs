@@ -18,8 +18,8 @@ use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
 use crate::wrapper::args::Chain;
-use crate::wrapper::call::{Call, CallForm};
 use crate::wrapper::prepared::{Prepared, Purpose};
+use crate::wrapper::request::{Call, CallForm};
 use crate::wrapper::settings::{self, Compress};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe};
 

@@ -9,9 +9,9 @@ use super::status::Status;
 use super::subcommands;
 use crate::support::env::Env;
 use crate::support::os;
-use crate::wrapper::call::{Call, CallForm};
 use crate::wrapper::prepared::{Prepared, Purpose};
 use crate::wrapper::process::{self, CannotRun};
+use crate::wrapper::request::{Call, CallForm};
 use crate::wrapper::toolchain::mirror;
 use crate::wrapper::{cmake, settings};
 

@@ -8,9 +8,9 @@ use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
 use crate::wrapper::args::{Chain, Dialect, Invocation, Phase, Role};
-use crate::wrapper::command::{Caller, Request};
 use crate::wrapper::depfile::{self, DepfileReader, RuleStyle};
 use crate::wrapper::plan::{self, PlanAction, Step};
+use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::toolchain::Toolchain;
 
 /// Response files, depfiles, and command lines.

@@ -5,8 +5,8 @@ use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::response::ArgPiece;
 use crate::wrapper::args::{Chain, Family, Invocation, LauncherKind, Role};
-use crate::wrapper::command::{Caller, Request};
 use crate::wrapper::plan::{self, CompilePlan, Depfile, PlanAction, Step};
+use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Deps, Settings};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe, Toolchain};
 

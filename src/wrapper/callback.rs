@@ -10,11 +10,12 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
 use super::args::response::{self, Quoting};
-use super::command::{Caller, EnvChange, OuterCache, Request};
 use super::execute::Executed;
 use super::plan::ccache::{DEPEND_VARIABLE, DONE_BUT_NOT_TO_BE_STORED, HANDOVER_VARIABLE, SAVED_PREFIX};
 use super::plan::{is_key_option, not_cached};
-use super::{assembly, outer_cache, process};
+use super::process::{self, EnvChange};
+use super::request::{Caller, OuterCache, Request};
+use super::{assembly, outer_cache};
 use crate::support::env::Env;
 use crate::support::{message, os};
 

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
 use super::args::{Phase, is_guard};
-use super::command::{Caller, Request};
 use super::process::Supervisor;
+use super::request::{Caller, Request};
 use super::toolchain::{locate, mirror};
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;

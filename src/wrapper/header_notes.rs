@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::args::{Headers, Invocation};
-use super::command::{Caller, Request};
 use super::depfile::{self, DepName, RuleStyle};
 use super::process::{self, Supervisor};
+use super::request::{Caller, Request};
 use super::toolchain::Toolchain;
 use super::{ledger, plan};
 use crate::support::key::Key;

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 
 use super::args::{Invocation, Phase, Role};
-use super::command::{Command, EnvChange, OuterCache};
 use super::process::ancestors::{self, Ancestor};
+use super::process::{Command, EnvChange};
+use super::request::OuterCache;
 use crate::support::env::Env;
 use crate::support::os;
 

@@ -6,12 +6,12 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
-use super::call::Call;
-use super::command::{Caller, Request};
 use super::header_notes::{self, OwnDepfile};
 use super::plan::{self, CompilePlan, PlanAction};
-use super::process::{self, Permits, Supervisor};
+use super::process::pool::{self, Permits};
+use super::process::{self, Supervisor};
 use super::record::{Decided, Recorder};
+use super::request::{Call, Caller, Request};
 use super::settings::Splitting;
 use super::toolchain::preprocessed::Preprocessed;
 use super::toolchain::{self, SplitDir, Toolchain, locate};
@@ -51,7 +51,7 @@ impl Prepared {
         let wants_jobserver = request.settings.split == Splitting::On;
         // SAFETY: the caller's promise is the one that is needed. Nothing above starts a thread or leaves a file open.
         let start_supervisor = || unsafe {
-            let jobserver = if wants_jobserver { process::inherited_jobserver() } else { None };
+            let jobserver = if wants_jobserver { pool::inherited_jobserver() } else { None };
             Supervisor::start(jobserver).context(process::NO_PROCESS)
         };
         let mut supervisor = None;

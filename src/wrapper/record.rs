@@ -12,10 +12,10 @@ use tempfile::TempDir;
 
 use super::args::{Phase, Side};
 use super::build_log::{self, Cache, Kind, Line, Outcome};
-use super::command::{EnvChange, Request};
 use super::execute::{self, Executed};
 use super::plan::{self, CompilePlan, PlanAction, Route, Stage, Step, Treatment};
-use super::process::{self, Supervisor};
+use super::process::{self, EnvChange, Supervisor};
+use super::request::Request;
 use super::settings::Setting;
 use super::toolchain::{Identity, Toolchain};
 use crate::support::{message, os};

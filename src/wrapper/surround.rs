@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::args::is_guard;
 use super::cmake;
-use super::command::EnvChange;
+use super::process::EnvChange;
 use super::settings::{self, Setting, Settings};
 use super::toolchain::hipcc::{self, CLANG_PATH_VARIABLE, OWNS_CLANG_PATH_VARIABLE};
 use super::toolchain::mirror::{self, ShimNames};

@@ -14,10 +14,9 @@ use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{message, os, output};
 use crate::wrapper::args::Side;
 use crate::wrapper::assembly;
-use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{self, DepName};
 use crate::wrapper::plan::{DepListing, DepSource, Depfile};
-use crate::wrapper::process::Spawner;
+use crate::wrapper::process::{Command, Spawner};
 
 /// For each rule of a depfile, the files that each of its jobs has read.
 type FilesByJob = Vec<Vec<Vec<DepName>>>;

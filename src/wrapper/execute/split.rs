@@ -17,14 +17,15 @@ use crate::support::os;
 use crate::support::span::Span;
 use crate::wrapper::depfile;
 use crate::wrapper::plan::{SplitCompile, SplitPart};
-use crate::wrapper::process::{Permits, Spawner, Supervisor, runner};
+use crate::wrapper::process::pool::{self, Permits};
+use crate::wrapper::process::{Spawner, Supervisor};
 
 /// Returns the status of the part that failed first, or success once the output is written.
 pub fn run(split: &SplitCompile, spawner: &Spawner, supervisor: &Supervisor, permits: &Permits) -> Result<ExitStatus> {
     let parts: Vec<(usize, &SplitPart)> = split.parts().enumerate().collect();
     let first_failure: OnceLock<usize> = OnceLock::new();
     let limit = split.jobs.limit().unwrap_or(parts.len());
-    let mut outcomes = runner::run_permitted(
+    let mut outcomes = pool::run_permitted(
         &parts,
         limit,
         || permits.try_take(split.jobs.limit().is_some()),

@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use super::depfiles::{self, FilesRead, HeaderCounts, Scanned};
 use super::{compile, enforce, split};
 use crate::support::{atomic, message, os};
-use crate::wrapper::command::{Command, TemporaryFiles};
 use crate::wrapper::plan::{Check, Depfile, Stage, Step};
-use crate::wrapper::process::{ExpectedOutput, Leftover, Permits, Spawner, Supervisor, runner};
+use crate::wrapper::process::pool::{self, Permits};
+use crate::wrapper::process::{Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
 
 /// What the steps of one plan share.
 struct Execution<'a> {
@@ -80,7 +80,7 @@ pub fn run(
 impl Execution<'_> {
     fn run_stages(&self, stages: &[Stage]) -> Result<ExitStatus> {
         for (index, stage) in stages.iter().enumerate() {
-            let outcomes = runner::run_all(&stage.steps, stage.at_once, |step| self.run_step(step));
+            let outcomes = pool::run_all(&stage.steps, stage.at_once, |step| self.run_step(step));
             let Some(failure) = outcomes.into_iter().find(|outcome| !is_success(outcome)) else { continue };
             let unfinished = if self.may_leave_good_outputs(&failure) {
                 self.finish_what_was_written(&stages[index + 1..])

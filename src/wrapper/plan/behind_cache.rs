@@ -13,8 +13,8 @@ use super::route::not_cached;
 use super::steps::{PlanAction, Remarks, Stage, Step};
 use super::{cache_key, compile, unit_id};
 use crate::wrapper::args::{Phase, Role};
-use crate::wrapper::command::{Caller, OuterCache, Request};
 use crate::wrapper::process::ancestors;
+use crate::wrapper::request::{Caller, OuterCache, Request};
 use crate::wrapper::toolchain::Toolchain;
 use crate::wrapper::toolchain::preprocessed::{PREPROCESSING_FAILS, Preprocessed};
 

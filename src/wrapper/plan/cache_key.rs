@@ -13,7 +13,7 @@ use super::{compress, unit_id};
 use crate::support::key::Key;
 use crate::support::os;
 use crate::wrapper::args::{Dialect, Role};
-use crate::wrapper::command::Request;
+use crate::wrapper::request::Request;
 use crate::wrapper::settings::Splitting;
 use crate::wrapper::toolchain::preprocessed::Preprocessed;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};

@@ -16,7 +16,8 @@ use super::{cache_key, compile, unit_id};
 use crate::support::os;
 use crate::wrapper::args::response::{self, Quoting};
 use crate::wrapper::args::{Arg, Headers, InputFile, Invocation, Phase, Role, quietly};
-use crate::wrapper::command::{EnvChange, Request};
+use crate::wrapper::process::EnvChange;
+use crate::wrapper::request::Request;
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{SplitDir, Toolchain};
 

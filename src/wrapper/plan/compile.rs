@@ -10,7 +10,8 @@ use super::steps::{Check, Compile, Depfile, Stage, Step};
 use super::{cache_key, clang_cl, unit_id};
 use crate::support::os;
 use crate::wrapper::args::{Arg, ArgOrigin, Invocation, Role, quietly};
-use crate::wrapper::command::{Caller, Command, EnvChange, Request};
+use crate::wrapper::process::{Command, EnvChange};
+use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 /// The variables that keep a cache which a script hides from answering.

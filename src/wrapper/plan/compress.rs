@@ -12,7 +12,8 @@ use crate::formats::bundle::{BundleVersion, Zstd, target};
 use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::support::os;
 use crate::wrapper::args::{Arg, Invocation, Phase, Role, Side, Switch};
-use crate::wrapper::command::{Command, EnvChange, Request};
+use crate::wrapper::process::{Command, EnvChange};
+use crate::wrapper::request::Request;
 use crate::wrapper::settings::{Compress, LEVELS};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Toolchain};
 

@@ -10,7 +10,8 @@ use super::{behind_cache, ccache, compile, compress, link, preprocess};
 use crate::support::os;
 use crate::wrapper::args::response::Unparsed;
 use crate::wrapper::args::{ArgOrigin, Family, Language, Phase, Role, quietly};
-use crate::wrapper::command::{Caller, Command, OuterCache, Request};
+use crate::wrapper::process::Command;
+use crate::wrapper::request::{Caller, OuterCache, Request};
 use crate::wrapper::toolchain::{Identity, Toolchain};
 
 const NOT_CLANG: &str = "the compiler is not clang";

@@ -10,8 +10,8 @@ use super::route;
 use super::steps::{DepRule, DepSource, Depfile, Remarks};
 use crate::support::os;
 use crate::wrapper::args::{Dialect, Headers, InputFile, Invocation, Language, Phase, Role, Side};
-use crate::wrapper::command::Request;
 use crate::wrapper::depfile::{self, DepfileReader, RuleStyle};
+use crate::wrapper::request::Request;
 use crate::wrapper::settings::Deps;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 

@@ -2,7 +2,7 @@
 
 use super::steps::{Compile, PlanAction, Stage, Step};
 use crate::support::os;
-use crate::wrapper::command::Request;
+use crate::wrapper::request::Request;
 use crate::wrapper::settings::Compress;
 
 /// Adds the look to a command that would only be forwarded. A device link has a check of its own.

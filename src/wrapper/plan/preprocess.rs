@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use super::compress;
 use crate::support::os;
 use crate::wrapper::args::{Arg, Dialect, Headers, InputFile, Invocation, Language, Role, Side, looks_like_input};
-use crate::wrapper::command::{Command, EnvChange, Request, TemporaryFiles};
 use crate::wrapper::depfile;
+use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
+use crate::wrapper::request::Request;
 
 /// Variables that make clang write logs, which the pass would write a second time.
 const LOGGING_VARIABLES: [&str; 6] = [

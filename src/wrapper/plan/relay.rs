@@ -4,7 +4,8 @@
 
 use super::steps::{CompilePlan, PlanAction, Remarks};
 use crate::wrapper::args::Family;
-use crate::wrapper::command::{Command, EnvChange, Request};
+use crate::wrapper::process::{Command, EnvChange};
+use crate::wrapper::request::Request;
 
 const MOVES_BEHIND_LAUNCHERS: &str =
     "a launcher changes the folder or the environment, so the guard moves behind it and decides there";

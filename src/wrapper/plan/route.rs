@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::clang_cl;
 use crate::support::os;
 use crate::wrapper::args::{ArgOrigin, Dialect, Invocation, LauncherKind, Phase, Role};
-use crate::wrapper::command::Request;
+use crate::wrapper::request::Request;
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -16,7 +16,8 @@ use super::{clang_cl, compile, unit_id};
 use crate::support::os;
 use crate::wrapper::args::response::{self, Quoting};
 use crate::wrapper::args::{Arg, Chain, Family, Language, LauncherKind, Phase, Role, Side, quietly};
-use crate::wrapper::command::{Caller, Command, EnvChange, Request, TemporaryFiles};
+use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
+use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Compress, Settings, Splitting};
 use crate::wrapper::toolchain::{DriverJobs, Identity, OVERRIDE_VARIABLE, SplitDir, Toolchain};
 

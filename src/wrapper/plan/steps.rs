@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::formats::bundle::BundleVersion;
 use crate::wrapper::args::{Language, Side};
-use crate::wrapper::command::Command;
 use crate::wrapper::depfile::{DepName, RuleStyle};
+use crate::wrapper::process::Command;
 use crate::wrapper::settings::JobLimit;
 
 #[derive(Debug)]

@@ -6,9 +6,9 @@ use std::process::{Child, Command as Process, ExitStatus};
 
 use anyhow::{Context, Result};
 
+use super::command::EnvChange;
 use super::platform;
 use crate::support::os;
-use crate::wrapper::command::EnvChange;
 
 /// Runs `program` with the guard's own streams and descriptors, such as a jobserver's.
 pub fn run_build(program: &OsString, args: &[OsString], env: &[EnvChange]) -> Result<ExitStatus> {

@@ -13,8 +13,8 @@ use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::args::response::ArgPiece;
 use crate::wrapper::args::{Config, Role};
-use crate::wrapper::command::{Command, Request};
-use crate::wrapper::process::Supervisor;
+use crate::wrapper::process::{Command, Supervisor};
+use crate::wrapper::request::Request;
 
 /// Variables that steer clang's or hipcc's search for the installation.
 const SEARCH_VARIABLES: [&str; 14] = [

@@ -6,8 +6,8 @@ use super::jobs::JobList;
 use super::probe::{Identity, Probe};
 use super::suspicion::{self, OVERRIDE_VARIABLE};
 use crate::wrapper::args::{Config, Dialect, InputFile, Invocation, Language, Phase, Role, Side};
-use crate::wrapper::command::Request;
 use crate::wrapper::process::Supervisor;
+use crate::wrapper::request::Request;
 
 /// Adds the options of the configuration files. Then, if the reading could still be wrong, asks for
 /// the command's jobs, goes by them, and returns them.

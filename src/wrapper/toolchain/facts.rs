@@ -13,8 +13,8 @@ use super::{cache, correct};
 use crate::support::os;
 use crate::support::stamp::Stamp;
 use crate::wrapper::args::{Family, Invocation, Language, Role, Side};
-use crate::wrapper::command::Request;
 use crate::wrapper::process::Supervisor;
+use crate::wrapper::request::Request;
 
 /// The default is what holds for a command that is only forwarded, about which nothing is learned.
 #[derive(Debug, Default)]

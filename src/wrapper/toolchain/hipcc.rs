@@ -12,7 +12,7 @@ use crate::support::key::Key;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::args::{Family, Invocation, Phase, Side};
-use crate::wrapper::command::Command;
+use crate::wrapper::process::Command;
 use crate::wrapper::process::ancestors::{self, Ancestor};
 
 pub const CLANG_PATH_VARIABLE: &str = "HIP_CLANG_PATH";

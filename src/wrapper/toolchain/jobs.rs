@@ -8,8 +8,8 @@ use bstr::ByteSlice;
 use crate::support::os;
 use crate::wrapper::args::response::{self, Quoting};
 use crate::wrapper::args::{Arg, Role};
-use crate::wrapper::command::Request;
 use crate::wrapper::process::{self, Supervisor};
+use crate::wrapper::request::Request;
 
 /// The programs that only clang's new offload driver runs.
 const NEW_DRIVER_TOOLS: [&str; 3] = ["clang-linker-wrapper", "clang-offload-packager", "llvm-offload-binary"];

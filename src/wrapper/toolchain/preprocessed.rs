@@ -13,8 +13,8 @@ use crate::support::key::Key;
 use crate::support::os;
 use crate::wrapper::args::Invocation;
 use crate::wrapper::assembly;
-use crate::wrapper::command::{Command, Request};
-use crate::wrapper::process::{self, Supervisor, runner};
+use crate::wrapper::process::{self, Command, Supervisor, pool};
+use crate::wrapper::request::Request;
 
 pub const PREPROCESSING_FAILS: &str = "the source cannot be preprocessed for each side";
 
@@ -34,8 +34,7 @@ pub struct Preprocessed {
 impl Preprocessed {
     /// Runs the commands, each of which prints the text of some sides. `Err` says why no key can be made.
     pub fn ask(commands: &[Command], request: &Request, supervisor: &Supervisor) -> Result<Preprocessed, &'static str> {
-        let outputs =
-            runner::run_all(commands, request.cores_granted(), |command| process::capture(supervisor, command));
+        let outputs = pool::run_all(commands, request.cores_granted(), |command| process::capture(supervisor, command));
         supervisor.die_if_signalled();
         let mut text = Vec::new();
         for output in outputs {

@@ -16,8 +16,8 @@ use crate::support::os;
 use crate::support::span::Span;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
 use crate::wrapper::args::{Arg, ArgOrigin, Family, LauncherKind, Role};
-use crate::wrapper::command::{Command, EnvChange, Request};
-use crate::wrapper::process::{self, Supervisor};
+use crate::wrapper::process::{self, Command, EnvChange, Supervisor};
+use crate::wrapper::request::Request;
 
 /// The compression flags.
 /// A compiler that lacks the second writes bundles of version 1, which no runtime loads.

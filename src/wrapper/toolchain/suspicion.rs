@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use super::script::Script;
 use crate::support::os;
 use crate::wrapper::args::{Config, Family, Language, Role};
-use crate::wrapper::command::Request;
+use crate::wrapper::request::Request;
 
 /// The variable through which anyone can edit clang's command line.
 pub const OVERRIDE_VARIABLE: &str = "CCC_OVERRIDE_OPTIONS";

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use crate::support::key::Key;
 use crate::support::os;
 use crate::wrapper::args::{Arg, Invocation, Phase, Role};
-use crate::wrapper::command::Request;
+use crate::wrapper::request::Request;
 
 /// The options whose value is a header. What that holds is in the preprocessed text, or is the cache's own business.
 const INCLUDING_OPTIONS: [&str; 4] = ["-include", "--include", "-imacros", "-include-pch"];

@@ -13,8 +13,8 @@ use super::unit::Unit;
 use crate::support::key::Key;
 use crate::support::os;
 use crate::wrapper::args::Invocation;
-use crate::wrapper::command::{Command, Request};
-use crate::wrapper::process::{self, Supervisor};
+use crate::wrapper::process::{self, Command, Supervisor};
+use crate::wrapper::request::Request;
 
 #[derive(Debug)]
 pub struct SplitDir {

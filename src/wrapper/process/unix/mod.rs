@@ -1,14 +1,116 @@
 //! Processes and signals on Unix. docs/design.md explains the watchdog.
+//!
+//! clang's driver leaves `cc1` running when it is killed. So every process that the guard starts is kept in one group, and
+//! signals go to the whole group.
 
-mod signals;
-mod supervisor;
 mod watchdog;
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{ExitStatus, Output};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
-pub use self::signals::{die_with_parent, exit_like};
-pub use self::supervisor::Supervisor;
+use libc::c_int;
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use signal_hook::low_level;
+
+use self::watchdog::Watchdog;
+use super::leftovers::Leftover;
 use crate::wrapper::args::Chain;
+
+/// A guard has one, made before any thread. Dropping it ends whatever is still running.
+pub struct Supervisor {
+    watchdog: Watchdog,
+    signals: Arc<Forwarder>,
+    cancelled: AtomicBool,
+    jobserver: Option<jobserver::Client>,
+}
+
+impl Supervisor {
+    /// # Safety
+    ///
+    /// The process must have no other thread, because this forks.
+    pub unsafe fn start(jobserver: Option<jobserver::Client>) -> io::Result<Supervisor> {
+        // SAFETY: the caller's promise is the one that is needed.
+        let watchdog = unsafe { Watchdog::start(jobserver.as_ref())? };
+        let signals = Forwarder::install(watchdog.group)?;
+        // Orphans become the guard's children, so that it can wait for them.
+        #[cfg(target_os = "linux")]
+        let _ = process::set_child_subreaper(Some(process::getpid()));
+        Ok(Supervisor { watchdog, signals, cancelled: AtomicBool::new(false), jobserver })
+    }
+
+    /// The build tool's jobserver, if the guard was started with one.
+    pub fn jobserver(&self) -> Option<&jobserver::Client> {
+        self.jobserver.as_ref()
+    }
+
+    /// Has the watchdog remove something, should the guard die.
+    pub fn remove_if_killed(&self, leftover: &Leftover) {
+        self.watchdog.tell(leftover);
+    }
+
+    /// Runs a process in the group, and waits for it.
+    pub fn run(&self, mut process: std::process::Command) -> io::Result<Output> {
+        process.process_group(self.watchdog.group.as_raw_pid());
+        self.signals.while_waiting(|| {
+            let child = process.spawn()?;
+            // It holds the guard's copy of any pipe that the child writes to.
+            drop(process);
+            // A signal that came while the process was starting has missed it.
+            let missed = if self.cancelled.load(SeqCst) { Some(Signal::TERM) } else { self.signals.received() };
+            if let Some(signal) = missed {
+                let _ = process::kill_process(Pid::from_child(&child), signal);
+            }
+            child.wait_with_output()
+        })
+    }
+
+    /// Asks whatever is running to end, and anything that starts later too.
+    pub fn cancel(&self) {
+        self.signals.defer();
+        self.cancelled.store(true, SeqCst);
+        let _ = process::kill_process_group(self.watchdog.group, Signal::TERM);
+    }
+
+    /// Ends every process, and then runs `clean_up`. No signal cuts that short, and nothing can be run after it.
+    pub fn stop_all(&self, clean_up: impl FnOnce()) {
+        self.signals.while_waiting(|| {
+            self.watchdog.leave_group();
+            watchdog::end_group(self.watchdog.group);
+            clean_up();
+        });
+    }
+
+    /// Whether a fatal signal has come while a process was running.
+    pub fn is_signalled(&self) -> bool {
+        self.signals.received().is_some()
+    }
+
+    /// Ends the guard by a signal that came while a process was running, if one did.
+    pub fn die_if_signalled(&self) {
+        if let Some(signal) = self.signals.received() {
+            die_by(signal.as_raw());
+        }
+    }
+
+    /// Replaces the guard with `process`. It returns only if that fails.
+    pub fn hand_over(supervisor: Option<Supervisor>, mut process: std::process::Command) -> io::Result<ExitStatus> {
+        drop(supervisor);
+        Err(process.exec())
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.stop_all(|| ());
+        #[cfg(target_os = "linux")]
+        let _ = process::set_child_subreaper(None);
+    }
+}
 
 /// The name to start a program by. The system searches `PATH` itself.
 pub fn program(name: &OsStr) -> OsString {
@@ -18,4 +120,122 @@ pub fn program(name: &OsStr) -> OsString {
 /// The longest command line. What reached the guard fits, and edited response files are kept short.
 pub fn line_limit(_chain: &Chain) -> usize {
     usize::MAX
+}
+
+/// The signals that end a build, and the two that suspend and resume it.
+const FORWARDED: [Signal; 9] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::ALARM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::TSTP,
+    Signal::CONT,
+];
+
+/// What the signal handlers share with the rest of the guard.
+pub struct Forwarder {
+    group: Pid,
+    /// How many processes the guard is waiting for.
+    running: AtomicUsize,
+    /// The last fatal signal that came while one was running, or zero.
+    received: AtomicI32,
+}
+
+impl Forwarder {
+    /// From now on, signals go to `group` too.
+    pub fn install(group: Pid) -> io::Result<Arc<Forwarder>> {
+        let forwarder = Arc::new(Forwarder { group, running: AtomicUsize::new(0), received: AtomicI32::new(0) });
+        // Under nohup, or in a script's background job, an ignored signal stays ignored.
+        for signal in FORWARDED.into_iter().filter(|signal| !is_ignored(*signal)) {
+            let shared = Arc::clone(&forwarder);
+            // SAFETY: `handle` touches only atomics, and makes only async-signal-safe calls.
+            unsafe { low_level::register(signal.as_raw(), move || shared.handle(signal))? };
+        }
+        // A parent that ignores this one would keep the guard from waiting for its own children.
+        set_action(libc::SIGCHLD, Disposition::Default);
+        if io::stderr().is_terminal() || io::stdout().is_terminal() {
+            // The group is not the terminal's foreground one, and must still be able to print.
+            set_action(libc::SIGTTOU, Disposition::Ignore);
+        }
+        Ok(forwarder)
+    }
+
+    /// While `wait` runs, a fatal signal is passed on and noted, and the compiler decides the outcome.
+    /// At any other time it ends the guard at once.
+    pub fn while_waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.running.fetch_add(1, SeqCst);
+        let result = wait();
+        self.running.fetch_sub(1, SeqCst);
+        result
+    }
+
+    /// From now on a fatal signal is only passed on and noted, because the guard is about to end anyway.
+    pub fn defer(&self) {
+        self.running.fetch_add(1, SeqCst);
+    }
+
+    pub fn received(&self) -> Option<Signal> {
+        Signal::from_named_raw(self.received.load(SeqCst))
+    }
+
+    fn handle(&self, signal: Signal) {
+        let _ = process::kill_process_group(self.group, signal);
+        match signal {
+            Signal::CONT => {}
+            Signal::TSTP => _ = process::kill_process(process::getpid(), Signal::STOP),
+            _ if self.running.load(SeqCst) > 0 => self.received.store(signal.as_raw(), SeqCst),
+            _ => die_by(signal.as_raw()),
+        }
+    }
+}
+
+enum Disposition {
+    Default,
+    Ignore,
+}
+
+fn set_action(signal: c_int, action: Disposition) {
+    let action = match action {
+        Disposition::Default => libc::SIG_DFL,
+        Disposition::Ignore => libc::SIG_IGN,
+    };
+    // SAFETY: neither action runs any code.
+    unsafe { libc::signal(signal, action) };
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: with no new action the call only fills in `current`, for which zero is a valid start.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut current);
+        current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Ends the guard by a signal. It is safe to call from a handler.
+fn die_by(signal: c_int) -> ! {
+    // A core file should be the compiler's and not ours.
+    let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    set_action(signal, Disposition::Default);
+    // SAFETY: a zeroed set is the empty one, and the call is async-signal-safe.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
+    let _ = low_level::raise(signal);
+    low_level::exit(128 + signal)
+}
+
+/// Ends the guard the way the compiler ended.
+pub fn exit_like(status: ExitStatus) -> ! {
+    match status.signal() {
+        Some(signal) => die_by(signal),
+        None => std::process::exit(status.code().unwrap_or(1)),
+    }
+}
+
+/// Asks for SIGTERM when the parent dies. For a guard run by ccache, which cannot pass on a SIGKILL.
+pub fn die_with_parent() {
+    #[cfg(target_os = "linux")]
+    let _ = process::set_parent_process_death_signal(Some(Signal::TERM));
 }

@@ -7,13 +7,14 @@ use anyhow::{Error, anyhow};
 
 use super::status::Status;
 use super::subcommands;
+use crate::run::shims;
 use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::prepared::{Prepared, Purpose};
 use crate::wrapper::process::{self, CannotRun};
 use crate::wrapper::request::{Call, CallForm};
-use crate::wrapper::toolchain::mirror;
-use crate::wrapper::{cmake, settings};
+use crate::wrapper::settings;
+use crate::wrapper::toolchain::shim_dir;
 
 /// The options that are the guard's own when they come first.
 const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
@@ -27,7 +28,7 @@ pub fn main() -> ! {
         wrap(Call { form: CallForm::Launcher, words, env: Env::capture() });
     }
     let form = match &words[..] {
-        [flag, shim, ..] if flag == mirror::SHIM_FLAG => {
+        [flag, shim, ..] if flag == shim_dir::SHIM_FLAG => {
             let shim = behind_link(shim);
             words.drain(..2);
             Some(CallForm::Link(shim))
@@ -68,7 +69,7 @@ fn behind_link(called: &OsStr) -> OsString {
 
 fn wrap(call: Call) -> ! {
     if let CallForm::Link(shim) = &call.form
-        && let Some(ended) = cmake::run_behind_shim(shim, &call.words, &call.env)
+        && let Some(ended) = shims::run_behind_shim(shim, &call.words, &call.env)
     {
         process::exit_like(ended.unwrap_or_else(|error| Status::BadInput.fail(&error)));
     }

@@ -8,14 +8,14 @@ use anyhow::{Context, Result};
 
 use super::status::Status;
 use super::{cmake_dir, stats};
+use crate::run::build_env::BuildEnv;
 use crate::run::outputs::{self, build_folders};
-use crate::run::summary;
+use crate::run::{self, summary};
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{folders, message, os};
 use crate::wrapper::settings::{self, Compress, Setting, Settings};
-use crate::wrapper::surround::BuildEnv;
-use crate::wrapper::{aftermath, build_log, ledger, process};
+use crate::wrapper::{build_log, ledger, process};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> Result<Status> {
     File::create(&report)?;
     // By the clock of the file systems, which lags behind the system's.
     let start = Stamp::of(&report).unwrap_or_default();
-    let status = process::run_build(&program, arguments, &changes)?;
+    let status = run::run_build(&program, arguments, &changes)?;
 
     match stats::summarise(&report) {
         Ok((summary, damaged)) => {
@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> Result<Status> {
         }
         Err(error) => message::warning(format_args!("there is no summary: {}: {error:#}", os::show(&report))),
     }
-    let written = aftermath::find_written(&build_folders(&here, command), &start, &env);
+    let written = outputs::find_written(&build_folders(&here, command), &start, &env);
     if let Ok(own_ledger) = &own_ledger
         && let Err(error) = ledger::follow_moves(own_ledger, &written.files)
     {

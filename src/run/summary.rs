@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::outputs::named_folders;
+use super::shims;
 use crate::release::views::stats::Summary;
 use crate::release::views::text;
 use crate::support::env::Env;
 use crate::support::{message, os};
-use crate::wrapper::cmake::{self, CmakeCache};
+use crate::wrapper::cmake::CmakeCache;
 
 pub fn print(summary: &Summary, command: &[OsString], has_succeeded: bool, env: &Env) {
     if summary.commands > 0 {
@@ -30,7 +31,7 @@ pub fn print(summary: &Summary, command: &[OsString], has_succeeded: bool, env: 
 
 fn only_configures(command: &[OsString]) -> bool {
     match os::program_name(&command[0]).as_str() {
-        "cmake" => cmake::configures(&command[1..]),
+        "cmake" => shims::configures(&command[1..]),
         "meson" => command.iter().any(|word| word == "setup"),
         _ => false,
     }

@@ -3,7 +3,6 @@
 //! Its parts import only from those before them: `driver`, `command`, `process`, `toolchain`,
 //! `plan`, `execute`. The files beside them join those together, or are used by all.
 
-pub mod aftermath;
 pub mod args;
 pub mod assembly;
 pub mod build_log;
@@ -21,5 +20,4 @@ pub mod process;
 mod record;
 pub mod request;
 pub mod settings;
-pub mod surround;
 pub mod toolchain;

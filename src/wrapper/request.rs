@@ -10,8 +10,8 @@ use super::args::response::ArgPiece;
 use super::args::{self, Arg, Chain, InputFile, Invocation, Phase, Role, is_cache, is_guard};
 use super::process::{Command, EnvChange, TemporaryFiles};
 use super::settings::{self, HANDOFF_FLAG, Setting, Settings};
-use super::toolchain::hipcc;
-use super::toolchain::locate::{self, ShimTarget};
+use super::toolchain::shim_dir::{self, ShimTarget};
+use super::toolchain::{hipcc, locate};
 use super::{callback, outer_cache};
 use crate::support::env::Env;
 use crate::support::os;
@@ -95,7 +95,7 @@ impl Call {
             return Ok(Request { outer_cache: Some(restored.cache), ..request });
         }
         if let CallForm::Link(link) = &self.form
-            && let Some(mirrored) = locate::target_of(link, &self.env)?
+            && let Some(mirrored) = shim_dir::target_of(link, &self.env)?
         {
             return self.in_front_of(&mirrored);
         }
@@ -129,7 +129,7 @@ impl Call {
                 Chain { launchers: [launchers, real.launchers].concat(), compiler: real.compiler, launcher_args }
             }
         };
-        let chain = locate::without_shims(chain, self.env.has(&Setting::Report.variable()));
+        let chain = shim_dir::without_shims(chain, self.env.has(&Setting::Report.variable()));
         let mut invocation = Invocation::read(chain.family(), args, &self.env);
         if hipcc::has_narrowed_listing(&invocation, &self.env) {
             invocation.disregard_host_only(&self.env);

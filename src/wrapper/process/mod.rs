@@ -2,7 +2,6 @@
 //! files and standard input.
 
 pub mod ancestors;
-mod build;
 mod command;
 mod leftovers;
 pub mod pool;
@@ -25,10 +24,9 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
-pub use self::build::run_build;
 pub use self::command::{Command, EnvChange, TemporaryFiles};
 pub use self::leftovers::{ExpectedOutput, Leftover};
-pub use self::platform::{Supervisor, die_with_parent, exit_like};
+pub use self::platform::{Supervisor, die_with_parent, exit_like, program};
 use super::args::response::ArgPiece;
 use crate::support::{atomic, os};
 

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command as Process, Stdio};
 
-use super::mirror;
 use super::rocm::{self, Search};
+use super::shim_dir;
 use crate::support::env::Env;
 use crate::support::key::Key;
 use crate::support::stamp::Stamp;
@@ -100,6 +100,6 @@ pub fn has_narrowed_listing(call: &Invocation, env: &Env) -> bool {
     match CallingHipcc::find() {
         Some(hipcc) => Invocation::read(Family::Hipcc, &hipcc.args, env).side() != Side::Host,
         // If that is wrong, the listing only has more headers than it needs.
-        None => !ancestors::ARE_KNOWN && env.path(CLANG_PATH_VARIABLE).and_then(mirror::real_folder).is_some(),
+        None => !ancestors::ARE_KNOWN && env.path(CLANG_PATH_VARIABLE).and_then(shim_dir::real_folder).is_some(),
     }
 }

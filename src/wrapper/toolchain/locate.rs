@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::rocm::{self, COMPILER_FOLDERS, Search};
-use super::{hipcc, mirror};
+use super::{hipcc, shim_dir};
 use crate::support::env::Env;
 use crate::support::os;
 use crate::support::span::Span;
@@ -81,40 +81,6 @@ fn from_setting(setting: &OsStr) -> Result<Chain> {
     }
 }
 
-/// What a shim in a [mirror] stands for.
-pub struct ShimTarget {
-    /// The mirror's `bin`.
-    pub mirror: PathBuf,
-    /// The real compiler, cache or CMake.
-    pub program: PathBuf,
-}
-
-/// The program behind the shim that was called, by its path or its bare name; `None` unless that is in a mirror.
-pub fn target_of(link: &OsStr, env: &Env) -> Result<Option<ShimTarget>> {
-    let path = mirror::path_of(link);
-    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
-    let Some(usual) = mirror::real_folder(folder) else { return Ok(None) };
-    let program = hipcc::callers_clang_folder(folder, env).unwrap_or(usual).join(name);
-    if !program.is_absolute() || which::which(&program).is_err() {
-        let remedy = "configure the build again, or set HIP_CLANG_PATH to the folder of your clang";
-        bail!("{} stands in for {}, which is not there; {remedy}", os::show(&path), os::show(&program));
-    }
-    Ok(Some(ShimTarget { mirror: folder.to_owned(), program }))
-}
-
-/// The chain with the real compiler and cache in place of a mirror's, so that no second guard gets between them.
-/// Bare names are looked up only `in_run`, and not behind a launcher that may change `PATH`.
-pub fn without_shims(chain: Chain, in_run: bool) -> Chain {
-    let looks_up = in_run && chain.direct().launchers.is_empty();
-    let real = |word: OsString| {
-        let path = if looks_up { mirror::path_of(&word) } else { PathBuf::from(&word) };
-        let real = mirror::seen_through(path.clone());
-        if real == path { word } else { real.into() }
-    };
-    let launchers = chain.launchers.into_iter().map(|word| if is_cache(&word) { real(word) } else { word });
-    Chain { launchers: launchers.collect(), compiler: real(chain.compiler), ..chain }
-}
-
 /// The next program on `PATH` with the name of a link to the guard.
 pub fn behind_link(name: &OsStr, env: &Env) -> Result<Chain> {
     let mut found: Vec<PathBuf> = candidates(name);
@@ -156,7 +122,7 @@ pub fn resolve(chain: Chain) -> Result<Chain> {
 /// Every program that the name may mean: itself if it is a path, or those on `PATH` in order. A mirror is
 /// seen through.
 fn candidates(name: &OsStr) -> Vec<PathBuf> {
-    which::which_all(name).map(|found| found.map(mirror::seen_through).collect()).unwrap_or_default()
+    which::which_all(name).map(|found| found.map(shim_dir::seen_through).collect()).unwrap_or_default()
 }
 
 /// The first true compiler, behind the first cache that masquerades as one.
@@ -180,7 +146,7 @@ fn cache_behind(link: &Path) -> Option<PathBuf> {
 fn is_this_program(path: &Path) -> bool {
     let size = |path: &Path| fs::metadata(path).map(|file| file.len()).ok();
     let is_copy = |own: PathBuf| size(&own) == size(path) && same_start(&own, path);
-    dunce::canonicalize(path).is_ok_and(|target| is_guard(target.as_os_str()) || mirror::is_shim(&target))
+    dunce::canonicalize(path).is_ok_and(|target| is_guard(target.as_os_str()) || shim_dir::is_shim(&target))
         || std::env::current_exe().is_ok_and(is_copy)
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use bstr::ByteSlice;
 
-use super::jobs::{JobList, ListedJob};
+use super::job_list::{JobList, ListedJob};
 use crate::formats::bundle::target::{self, Target};
 use crate::support::os;
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::iter;
 use std::path::{Path, PathBuf};
 
-use super::mirror;
+use super::shim_dir;
 use crate::support::env::Env;
 use crate::support::os;
 
@@ -51,7 +51,7 @@ impl Search<'_> {
 
 /// The folder of a root that holds clang.
 pub fn clang_folder(root: &Path) -> Option<PathBuf> {
-    let has_clang = |folder: &PathBuf| mirror::names_in(folder).iter().any(|name| mirror::is_compiler(name));
+    let has_clang = |folder: &PathBuf| shim_dir::names_in(folder).iter().any(|name| shim_dir::is_compiler(name));
     COMPILER_FOLDERS.iter().filter_map(|folder| std::path::absolute(root.join(folder)).ok()).find(has_clang)
 }
 

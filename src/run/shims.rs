@@ -1,28 +1,19 @@
-//! A mirror stands in for a folder of programs: its compilers, caches and CMake are shims that start the guard, and LLVM's
-//! other programs are links to the real ones. `run` puts mirrors on `PATH` and into `HIP_CLANG_PATH`.
-//!
-//!     links-KEY/real-folder    the path of the folder that it stands for
-//!     links-KEY/bin/           the programs
-//!     links-KEY/lib, …         links to what lies beside the real folder, since hipcc looks in `../lib`
-//!
-//! A build tool may remember a compiler's path, so mirrors stay, and need no variable in order to work.
+//! Makes the [shim directories](crate::wrapper::toolchain::shim_dir) that lead a build to the guard, and stands in for CMake
+//! when its shim is called.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
 
+use crate::support::env::Env;
 use crate::support::key::Key;
 use crate::support::{atomic, os};
+use crate::wrapper::process::Supervisor;
+use crate::wrapper::toolchain::shim_dir::{self, FOLDER_PREFIX, REAL_FOLDER_FILE, SHIM_FLAG};
 
-/// As the guard's first argument: a shim has started it, and the shim's path follows.
-pub const SHIM_FLAG: &str = "--guard-shim";
-const FOLDER_PREFIX: &str = "links-";
-const REAL_FOLDER_FILE: &str = "real-folder";
-const COMPILERS: [&str; 6] = ["clang", "clang++", "clang-cl", "amdclang", "amdclang++", "amdclang-cl"];
-/// A cache in front of hipcc would answer from an earlier, unguarded build. So the guard goes in front of it.
-const CACHES: [&str; 2] = ["ccache", "sccache"];
 /// How the names of the programs begin that are looked for beside clang or CMake. Others are left out, since on `PATH`
 /// they would hide the real ones.
 const TOOLS: [&str; 11] =
@@ -30,6 +21,24 @@ const TOOLS: [&str; 11] =
 const NEIGHBOURS: [&str; 5] = ["amdgcn", "include", "lib", "lib64", "share"];
 /// Debian's and Ubuntu's hipcc runs `clang++-N`.
 const VERSIONS: std::ops::RangeInclusive<u32> = 13..=32;
+/// Set by `run`: the script that a configure gets with `-C`. Unlike a toolchain file or a launcher, there may be any
+/// number of those, so it takes no place that the project could want.
+pub const SCRIPT_VARIABLE: &str = "HIPCC_GUARD_CMAKE_SCRIPT";
+/// How the arguments begin with which `cmake` does something other than configure.
+const OTHER_MODES: [&str; 12] = [
+    "--build",
+    "--install",
+    "--workflow",
+    "--open",
+    "--find-package",
+    "--help",
+    "-help",
+    "--version",
+    "-version",
+    "--list-presets",
+    "--system-information",
+    "--print-config-dir",
+];
 
 /// Which compilers a mirror has.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,48 +47,6 @@ pub enum ShimNames {
     Existing,
     /// Also any that the hipcc of another installation may ask for.
     All,
-}
-
-/// Whether a file's name is that of a clang, with or without a version.
-pub fn is_compiler(name: &OsStr) -> bool {
-    let name = os::program_name(name);
-    let unversioned = name.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
-    COMPILERS.contains(&name.as_str()) || unversioned.strip_suffix('-').is_some_and(|stem| COMPILERS.contains(&stem))
-}
-
-/// Whether a mirror has a shim under this name.
-pub fn is_intercepted(name: &OsStr) -> bool {
-    is_compiler(name) || is_cmake(name) || CACHES.contains(&os::program_name(name).as_str())
-}
-
-pub fn is_cmake(program: &OsStr) -> bool {
-    os::program_name(program) == "cmake"
-}
-
-pub fn is_shim(program: &Path) -> bool {
-    is_intercepted(program.as_os_str()) && program.parent().and_then(real_folder).is_some()
-}
-
-/// The folder that `folder` stands for, if it is a mirror's `bin`. It is empty if there was none to be found.
-pub fn real_folder(folder: &Path) -> Option<PathBuf> {
-    let root = folder
-        .parent()
-        .filter(|root| os::bytes(root.file_name().unwrap_or_default()).starts_with(FOLDER_PREFIX.as_bytes()))?;
-    Some(os::from_bytes(fs::read(root.join(REAL_FOLDER_FILE)).ok()?).into())
-}
-
-/// The real program behind one in a mirror; any other path as it is.
-pub fn seen_through(program: PathBuf) -> PathBuf {
-    match (program.parent().and_then(real_folder), program.file_name()) {
-        (Some(real), Some(name)) if real.join(name).is_absolute() && real.join(name).exists() => real.join(name),
-        _ => program,
-    }
-}
-
-/// The path of a program that is called by a path or a bare name.
-pub fn path_of(program: &OsStr) -> PathBuf {
-    let path = Path::new(program);
-    if path.components().count() > 1 { path.to_owned() } else { which::which(program).unwrap_or_default() }
 }
 
 /// Makes or renews, under `home`, the mirror of the folder `real`, and returns its `bin`. It writes nothing if all is in place.
@@ -93,19 +60,19 @@ pub fn make_shim_dir(home: &Path, guard: &Path, real: &Path, names: ShimNames) -
     fs::create_dir_all(&bin).with_context(|| atomic::cannot_write(&bin))?;
     atomic::update(&root.join(REAL_FOLDER_FILE), os::bytes(real))?;
 
-    let mut programs = names_in(real);
+    let mut programs = shim_dir::names_in(real);
     if names == ShimNames::All && cfg!(unix) {
         programs.extend(["clang", "clang++"].map(OsString::from));
         programs.extend(
             VERSIONS.flat_map(|version| [format!("clang-{version}"), format!("clang++-{version}")]).map(OsString::from),
         );
     }
-    for gone in names_in(&bin).iter().filter(|name| !programs.contains(name) && !atomic::is_temporary(name)) {
+    for gone in shim_dir::names_in(&bin).iter().filter(|name| !programs.contains(name) && !atomic::is_temporary(name)) {
         // Another run may have removed it just now.
         let _ = fs::remove_file(bin.join(gone));
     }
     for name in &programs {
-        if is_intercepted(name) {
+        if shim_dir::is_intercepted(name) {
             write_shim(guard, &bin.join(name))?;
         } else if TOOLS.iter().any(|start| os::bytes(name).starts_with(start.as_bytes())) {
             write_link(&real.join(name), &bin.join(name))?;
@@ -120,14 +87,15 @@ pub fn make_shim_dir(home: &Path, guard: &Path, real: &Path, names: ShimNames) -
     Ok(bin)
 }
 
-/// The names in a folder; none if it cannot be read.
-pub fn names_in(folder: &Path) -> Vec<OsString> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
-}
-
 #[cfg(unix)]
 fn write_link(target: &Path, path: &Path) -> Result<()> {
     if fs::read_link(path).is_ok_and(|old| old == target) { Ok(()) } else { atomic::link(target, path) }
+}
+
+/// Few users may make links here, and hipcc runs only the compiler.
+#[cfg(not(unix))]
+fn write_link(_target: &Path, _path: &Path) -> Result<()> {
+    Ok(())
 }
 
 /// A script whose interpreter is the guard. A link would not do: a build that resolves it would lose the program's name.
@@ -154,14 +122,33 @@ fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     file.commit(Some(fs::Permissions::from_mode(0o755)))
 }
 
-/// Few users may make links here, and hipcc runs only the compiler.
-#[cfg(not(unix))]
-fn write_link(_target: &Path, _path: &Path) -> Result<()> {
-    Ok(())
-}
-
 /// A copy of the guard, which knows by its name what it stands for.
 #[cfg(not(unix))]
 fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     atomic::update(path, &fs::read(guard).with_context(|| os::show(guard))?)
+}
+
+/// Runs the real CMake in the place of this shim. `None` if the program is no shim of CMake.
+pub fn run_behind_shim(shim: &OsStr, args: &[OsString], env: &Env) -> Option<Result<ExitStatus>> {
+    let real = shim_dir::is_cmake(shim).then(|| shim_dir::target_of(shim, env).transpose())??;
+    Some(real.and_then(|real| {
+        let mut process = std::process::Command::new(&real.program);
+        process.args(args);
+        if let Some(script) = env.get(SCRIPT_VARIABLE).filter(|_| configures(args)) {
+            // Last, so that the script sees every variable that the command sets.
+            process.arg("-C").arg(script);
+        }
+        Supervisor::hand_over(None, process).with_context(|| format!("cannot run {}", os::show(&real.program)))
+    }))
+}
+
+/// Whether `cmake` with these arguments configures a project.
+pub fn configures(args: &[OsString]) -> bool {
+    let is_other_mode = |word: &OsString| match os::bytes(word) {
+        b"-E" | b"-N" | b"-h" | b"-H" | b"/?" | b"/V" | [b'-', b'P', ..] => true,
+        word => {
+            OTHER_MODES.iter().any(|mode| word.starts_with(mode.as_bytes())) && !word.starts_with(b"--install-prefix")
+        }
+    };
+    !args.is_empty() && !args.iter().any(is_other_mode)
 }

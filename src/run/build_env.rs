@@ -6,14 +6,14 @@ use std::sync::Once;
 
 use anyhow::{Context, Result};
 
-use super::args::is_guard;
-use super::cmake;
-use super::process::EnvChange;
-use super::settings::{self, Setting, Settings};
-use super::toolchain::hipcc::{self, CLANG_PATH_VARIABLE, OWNS_CLANG_PATH_VARIABLE};
-use super::toolchain::mirror::{self, ShimNames};
+use super::shims::{self, ShimNames};
 use crate::support::env::Env;
 use crate::support::{message, os};
+use crate::wrapper::args::is_guard;
+use crate::wrapper::process::EnvChange;
+use crate::wrapper::settings::{self, Setting, Settings};
+use crate::wrapper::toolchain::hipcc::{self, CLANG_PATH_VARIABLE, OWNS_CLANG_PATH_VARIABLE};
+use crate::wrapper::toolchain::shim_dir;
 
 /// The variables in which a user may name a HIP compiler by its path.
 const COMPILER_VARIABLES: [&str; 2] = ["HIPCXX", "CXX"];
@@ -58,16 +58,16 @@ impl BuildEnv<'_> {
                 changes.push(EnvChange::set(variable, self.in_mirror(compiler)?));
             }
         }
-        changes.push(EnvChange::set(cmake::SCRIPT_VARIABLE, self.cmake_script));
+        changes.push(EnvChange::set(shims::SCRIPT_VARIABLE, self.cmake_script));
         changes.push(EnvChange { name: Setting::Ledger.variable().into(), value: self.ledger.map(OsString::from) });
         Ok(changes)
     }
 
     /// The shim that stands in for a clang, a cache or a CMake which is named by its path; any other word as it is.
     pub fn in_mirror(&self, word: &OsStr) -> Result<OsString> {
-        let path = mirror::seen_through(word.into());
+        let path = shim_dir::seen_through(word.into());
         match (path.parent().filter(|folder| !folder.as_os_str().is_empty()), path.file_name()) {
-            (Some(folder), Some(name)) if mirror::is_intercepted(name) && path.is_file() => {
+            (Some(folder), Some(name)) if shim_dir::is_intercepted(name) && path.is_file() => {
                 Ok(self.mirror(&std::path::absolute(folder)?, ShimNames::Existing)?.join(name).into())
             }
             _ => Ok(word.to_owned()),
@@ -83,9 +83,9 @@ impl BuildEnv<'_> {
                      HIPCC_GUARD_CACHE_DIR names another place"
                 ));
             });
-            mirror::make_shim_dir(self.scratch, self.guard, real, names)
+            shims::make_shim_dir(self.scratch, self.guard, real, names)
         };
-        mirror::make_shim_dir(self.home, self.guard, real, names).or_else(for_now)
+        shims::make_shim_dir(self.home, self.guard, real, names).or_else(for_now)
     }
 
     /// `PATH`, with a mirror just before each folder that has a clang, a cache or CMake. So every name finds what it found before.
@@ -96,8 +96,10 @@ impl BuildEnv<'_> {
                 dunce::canonicalize(folder.join(name)).is_ok_and(|target| is_guard(target.as_os_str()))
             };
             let programs: Vec<OsString> =
-                mirror::names_in(&folder).into_iter().filter(|name| mirror::is_intercepted(name)).collect();
-            if folder.is_absolute() && mirror::real_folder(&folder).is_none() && !programs.iter().all(is_link_to_guard)
+                shim_dir::names_in(&folder).into_iter().filter(|name| shim_dir::is_intercepted(name)).collect();
+            if folder.is_absolute()
+                && shim_dir::real_folder(&folder).is_none()
+                && !programs.iter().all(is_link_to_guard)
             {
                 folders.push(self.mirror(&folder, ShimNames::Existing)?);
             }
@@ -112,7 +114,7 @@ impl BuildEnv<'_> {
     fn for_hipcc(&self, settings: &Settings) -> Result<Vec<EnvChange>> {
         if let Some(chosen) = self.env.path(CLANG_PATH_VARIABLE) {
             // Inside another run, hipcc is led to the guard already.
-            if mirror::real_folder(chosen).is_some() {
+            if shim_dir::real_folder(chosen).is_some() {
                 return Ok(Vec::new());
             }
             let mirror = self.mirror(&std::path::absolute(chosen)?, ShimNames::Existing)?;

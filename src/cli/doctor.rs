@@ -18,10 +18,10 @@ use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
 use crate::wrapper::args::Chain;
-use crate::wrapper::prepared::{Prepared, Purpose};
 use crate::wrapper::request::{Call, CallForm};
 use crate::wrapper::settings::{self, Compress};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe};
+use crate::wrapper::{Prepared, Purpose};
 
 /// A kernel that needs no ROCm, with a header that only one architecture includes.
 const KERNEL: &str = r#"

@@ -10,11 +10,10 @@ use super::subcommands;
 use crate::run::shims;
 use crate::support::env::Env;
 use crate::support::os;
-use crate::wrapper::prepared::{Prepared, Purpose};
 use crate::wrapper::process::{self, CannotRun};
 use crate::wrapper::request::{Call, CallForm};
-use crate::wrapper::settings;
 use crate::wrapper::toolchain::shim_dir;
+use crate::wrapper::{Prepared, Purpose, settings};
 
 /// The options that are the guard's own when they come first.
 const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];

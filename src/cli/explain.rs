@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::status::Status;
 use crate::support::env::Env;
 use crate::support::output;
-use crate::wrapper::prepared::{Prepared, Purpose};
 use crate::wrapper::request::{Call, CallForm};
+use crate::wrapper::{Prepared, Purpose};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -14,8 +14,9 @@ use crate::run::{self, summary};
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{folders, message, os};
+use crate::wrapper::depfile::ledger;
 use crate::wrapper::settings::{self, Compress, Setting, Settings};
-use crate::wrapper::{build_log, ledger, process};
+use crate::wrapper::{build_log, process};
 
 #[derive(clap::Args)]
 pub struct Args {

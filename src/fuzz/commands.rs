@@ -8,7 +8,7 @@ use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
 use crate::wrapper::args::{Chain, Dialect, Invocation, Phase, Role};
-use crate::wrapper::depfile::{self, DepfileReader, RuleStyle};
+use crate::wrapper::depfile::syntax::{self, DepfileReader, RuleStyle};
 use crate::wrapper::plan::{self, PlanAction, Step};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::toolchain::Toolchain;
@@ -22,7 +22,7 @@ pub fn check(bytes: &[u8]) {
         assert_eq!(response::split(&response::join(words.iter().map(Vec::as_slice), quoting), quoting), words);
     }
     let style = RuleStyle { targets: vec![b"t".to_vec()], phony: true, reader: DepfileReader::MakeOrNinja };
-    depfile::render(&style, &depfile::parse(bytes).unwrap_or_default(), &[]);
+    syntax::render(&style, &syntax::parse(bytes).unwrap_or_default(), &[]);
 
     // Words that name files are left out, so that no file of the machine is read.
     let reads_file =

@@ -10,7 +10,7 @@ use crate::formats::plain_code::{self, Findings};
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{message, os};
-use crate::wrapper::ledger::StaleOutput;
+use crate::wrapper::depfile::ledger::StaleOutput;
 
 /// Far more files than any source tree with its builds has.
 const MAX_FILES: usize = 5_000_000;

@@ -2,8 +2,7 @@ use std::path::PathBuf;
 
 use proptest::prelude::*;
 
-use crate::wrapper::assembly;
-use crate::wrapper::toolchain::preprocessed::{has_embed_directive, marked_files};
+use crate::wrapper::preprocess::{self, has_embed_directive, marked_files};
 
 #[test]
 fn directives_are_told_from_names_that_only_look_like_them() {
@@ -16,11 +15,11 @@ fn directives_are_told_from_names_that_only_look_like_them() {
     for text in
         [r#"asm(".incbin \"a\"")"#, r#"asm(".INCBIN\t" NAME)"#, r#"".include " "\"a\"""#, r#"".include\t\"a\"""#]
     {
-        assert!(assembly::assembly_reads_file(text.as_bytes()), "{text}");
-        assert!(text.contains("NAME") || assembly::assembly_files(text.as_bytes()) == [b"a"], "{text}");
+        assert!(preprocess::assembly_reads_file(text.as_bytes()), "{text}");
+        assert!(text.contains("NAME") || preprocess::assembly_files(text.as_bytes()) == [b"a"], "{text}");
     }
     for text in ["set.include(x)", "o.include = \"a\"", "o.include_dirs", "a.include"] {
-        assert!(!assembly::assembly_reads_file(text.as_bytes()), "{text}");
+        assert!(!preprocess::assembly_reads_file(text.as_bytes()), "{text}");
     }
 }
 
@@ -36,6 +35,6 @@ proptest! {
         };
         let marker = format!("# 1 \"{}\" 3\n", name.bytes().map(escape).collect::<String>());
         prop_assert_eq!(marked_files(marker.repeat(2).as_bytes()), [PathBuf::from(name)]);
-        let _ = (marked_files(&noise), has_embed_directive(&noise), assembly::assembly_files(&noise));
+        let _ = (marked_files(&noise), has_embed_directive(&noise), preprocess::assembly_files(&noise));
     }
 }

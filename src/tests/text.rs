@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use crate::wrapper::args::response::{self, Quoting};
-use crate::wrapper::depfile::{self, RuleStyle};
+use crate::wrapper::depfile::syntax::{self, RuleStyle};
 
 fn strings(words: Vec<Vec<u8>>) -> Vec<String> {
     words.into_iter().map(|word| String::from_utf8(word).unwrap()).collect()
@@ -37,27 +37,27 @@ fn response_files_are_decoded() {
 #[test]
 fn rules_are_read_among_clangs_other_output() {
     let output = b"k.o hipcc-guard-pass: k.hip a\\ b.h \\\r\n  C:\\x\\#1.h $$.h\r\n\n# comment: x\nhipcc-guard-pass: k.hip a:b.h\n";
-    let rules: Vec<_> = depfile::parse(output).unwrap().into_iter().map(strings).collect();
+    let rules: Vec<_> = syntax::parse(output).unwrap().into_iter().map(strings).collect();
     assert_eq!(rules, [vec!["k.hip", "a b.h", "C:\\x#1.h", "$.h"], vec!["k.hip", "a:b.h"]]);
 }
 
 #[test]
 fn rules_that_are_cut_short_or_printed_into_each_other_are_refused() {
     let rule = "k.o hipcc-guard-pass: k.hip a.h \\\n  b.h c.h \\\n  d.h\n";
-    assert_eq!(depfile::parse(rule.repeat(2).as_bytes()).unwrap().len(), 2);
+    assert_eq!(syntax::parse(rule.repeat(2).as_bytes()).unwrap().len(), 2);
     for cut in rule.find(':').unwrap() + 1..rule.len() {
         let (start, end) = rule.split_at(cut);
-        assert_eq!(depfile::parse(start.as_bytes()), None, "{start}");
-        assert_eq!(depfile::parse([start, rule, end].concat().as_bytes()), None, "{start}");
+        assert_eq!(syntax::parse(start.as_bytes()), None, "{start}");
+        assert_eq!(syntax::parse([start, rule, end].concat().as_bytes()), None, "{start}");
     }
-    assert_eq!(depfile::parse(format!("{rule}  e.h\n").as_bytes()), None);
+    assert_eq!(syntax::parse(format!("{rule}  e.h\n").as_bytes()), None);
 }
 
 #[test]
 fn a_depfile_is_the_union_with_colons_escaped_but_not_drive_letters() {
     let rules = [vec![b"k.hip".to_vec(), b"C:\\inc\\a.h".to_vec()], vec![b"k.hip".to_vec(), b"x:y #$.h".to_vec()]];
     let style = RuleStyle { targets: vec![b"k.o".to_vec()], phony: true, ..RuleStyle::default() };
-    let text = String::from_utf8(depfile::render(&style, &rules, &[b"./k.hip".to_vec()])).unwrap();
+    let text = String::from_utf8(syntax::render(&style, &rules, &[b"./k.hip".to_vec()])).unwrap();
     assert_eq!(text, "k.o: k.hip \\\n  C:\\inc\\a.h \\\n  x\\:y\\ \\#$$.h\nC:\\inc\\a.h:\nx\\:y\\ \\#$$.h:\n");
 }
 
@@ -82,7 +82,7 @@ proptest! {
     #[test]
     fn quoted_names_read_back(names in prop::collection::btree_set(r"[a-c $#\\é%=]{0,8}[a-c]", 1..5)) {
         let rules = vec![names.into_iter().map(String::into_bytes).collect::<Vec<_>>()];
-        let style = RuleStyle { targets: vec![depfile::PASS_TARGET.into()], ..RuleStyle::default() };
-        prop_assert_eq!(depfile::parse(&depfile::render(&style, &rules, &[])), Some(rules));
+        let style = RuleStyle { targets: vec![syntax::PASS_TARGET.into()], ..RuleStyle::default() };
+        prop_assert_eq!(syntax::parse(&syntax::render(&style, &rules, &[])), Some(rules));
     }
 }

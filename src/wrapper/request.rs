@@ -8,11 +8,12 @@ use bstr::ByteSlice;
 
 use super::args::response::ArgPiece;
 use super::args::{self, Arg, Chain, InputFile, Invocation, Phase, Role, is_cache, is_guard};
+use super::cache::ccache;
+use super::cache::outer::{self, OuterCache};
 use super::process::{Command, EnvChange, TemporaryFiles};
 use super::settings::{self, HANDOFF_FLAG, Setting, Settings};
 use super::toolchain::shim_dir::{self, ShimTarget};
 use super::toolchain::{hipcc, locate};
-use super::{callback, outer_cache};
 use crate::support::env::Env;
 use crate::support::os;
 
@@ -75,21 +76,9 @@ pub enum Caller {
     CcacheCallback,
 }
 
-/// A cache that has started this guard in place of a compiler, and will store what it writes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OuterCache {
-    /// It first asks for the preprocessed text, and makes its key from that.
-    Ccache,
-    /// In depend mode, ccache goes by the files that the depfile lists.
-    CcacheInDependMode,
-    /// ccache has made its key without the guard, for this reason, and so must store nothing.
-    BlindCcache(&'static str),
-    Sccache,
-}
-
 impl Call {
     pub fn into_request(self) -> Result<Request> {
-        if let Some(restored) = callback::restore(&self.words, &self.env)? {
+        if let Some(restored) = ccache::restore(&self.words, &self.env)? {
             let call = Call { form: CallForm::Launcher, words: restored.words, env: restored.env };
             let request = call.read(Caller::CcacheCallback, restored.changes)?;
             return Ok(Request { outer_cache: Some(restored.cache), ..request });
@@ -134,7 +123,7 @@ impl Call {
         if hipcc::has_narrowed_listing(&invocation, &self.env) {
             invocation.disregard_host_only(&self.env);
         }
-        let outer_cache = if caller == Caller::User { outer_cache::find(&invocation, &self.env) } else { None };
+        let outer_cache = if caller == Caller::User { outer::find(&invocation, &self.env) } else { None };
         flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
         let settings = Settings::read(&flags, &self.env)?;
         let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());

@@ -6,11 +6,13 @@ use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::formats::bundle::BundleVersion;
 use crate::support::env::Env;
-use crate::support::os;
+use crate::support::{message, os};
 
 const FLAG_PREFIX: &str = "--guard-";
 /// As the first argument: a guard is calling, and a compiler follows whatever this program is named.
@@ -324,4 +326,25 @@ pub fn split_flag(flag: &OsStr) -> Option<(Setting, OsString)> {
 pub fn split_leading_flags(words: &[OsString]) -> (&[OsString], &[OsString]) {
     let count = words.iter().take_while(|word| os::bytes(word).starts_with(FLAG_PREFIX.as_bytes())).count();
     words.split_at(count)
+}
+
+pub fn start_logging(filter: Option<&str>) -> Result<()> {
+    let Some(filter) = filter else { return Ok(()) };
+    let targets: Targets = filter
+        .to_lowercase()
+        .parse()
+        .map_err(|error| anyhow!("bad log filter '{filter}' ({error}); try info or debug"))?;
+    // Any word that is no level is taken for the name of a module.
+    let is_own = |(target, _): (&str, _)| target.starts_with(env!("CARGO_CRATE_NAME"));
+    if targets.default_level().is_none() && !targets.iter().any(is_own) {
+        message::warning(format_args!(
+            "the log setting '{}' is ignored: it takes info or debug, and logs to stderr. \
+             For a file that says what was done, give --guard-record=FILE",
+            os::printable(filter.as_bytes())
+        ));
+    }
+    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time();
+    // `doctor` plans more than once in one process.
+    let _ = tracing_subscriber::registry().with(layer).with(targets).try_init();
+    Ok(())
 }

@@ -3,29 +3,23 @@
 pub mod hipcc;
 mod job_list;
 pub mod locate;
-pub mod preprocessed;
 mod probe;
-mod recipe;
 pub mod rocm;
 mod script;
 pub mod shim_dir;
-mod unit;
-mod workshop;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::job_list::JobList;
-pub use self::job_list::{OVERRIDE_VARIABLE, may_hide_hip};
-use self::preprocessed::Preprocessed;
+pub use self::job_list::{JobList, ListedJob, OVERRIDE_VARIABLE, may_hide_hip};
 pub use self::probe::{Identity, OffloadDriver, Probe, forget_probe};
-pub use self::recipe::DriverJobs;
 use self::rocm::{Search, THEROCK_DEVICE_LIBS};
-use self::unit::Unit;
-pub use self::workshop::SplitDir;
 use super::args::{Family, Invocation, Language, Role, Side};
+use super::cache::key::Unit;
+use super::preprocess::Preprocessed;
 use super::process::Supervisor;
 use super::request::Request;
+use super::split::SplitDir;
 use crate::support::os;
 use crate::support::stamp::Stamp;
 

@@ -12,8 +12,10 @@ use tempfile::TempDir;
 
 use super::args::{Phase, Side};
 use super::build_log::{self, Cache, Kind, Line, Outcome};
-use super::execute::{self, Executed};
-use super::plan::{self, CompilePlan, PlanAction, Route, Stage, Step, Treatment};
+use super::cache::{self, Route};
+use super::check;
+use super::execute::Executed;
+use super::plan::{CompilePlan, PlanAction, Stage, Step, Treatment};
 use super::process::{self, EnvChange, Supervisor};
 use super::request::Request;
 use super::settings::Setting;
@@ -79,7 +81,7 @@ impl Recorder {
                 let mut line = decided.line_of_success(stages, finished, self.lines_from_below());
                 for step in stages.iter().flat_map(|stage| &stage.steps) {
                     if let Step::Check { output, check } = step {
-                        let size = execute::own_code_size(output, check);
+                        let size = check::own_code_size(output, check);
                         line.code_before += size.unpacked;
                         line.code_after += size.stored;
                     }
@@ -178,7 +180,7 @@ impl Decided<'_> {
             Step::Split(split) => Some(split),
             _ => None,
         });
-        let has_cache = plan::has_cache(self.request, self.toolchain);
+        let has_cache = cache::has_cache(self.request, self.toolchain);
         match (split, Route::of(self.request, self.toolchain), below) {
             (_, Route::Ccache, Some(below)) => take_from_callback(&mut line, below),
             (Some(split), _, below) => {

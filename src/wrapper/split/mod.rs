@@ -2,27 +2,109 @@
 //!
 //! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile does.
 
+mod driver_jobs;
+
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::fs;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
+use anyhow::{Context, Result};
 use bstr::ByteSlice;
+use tempfile::TempDir;
 
-use super::ccache::CACHE_FOR_PARTS_VARIABLE;
+use self::driver_jobs::DriverJobs;
+use super::args::response::{self, Quoting};
+use super::args::{Arg, Chain, Family, Language, LauncherKind, Phase, Role, Side, quietly};
+use super::cache::Route;
+use super::cache::ccache::CACHE_FOR_PARTS_VARIABLE;
 use super::compress::{self, CompressPlan};
-use super::deps::{self, DepPass};
-use super::route::Route;
-use super::steps::{Depfile, Remarks, SplitCompile, SplitPart, Stage, Step};
-use super::{clang_cl, compile, unit_id};
+use super::depfile::scan::Scanned;
+use super::depfile::{self, DepPass, Depfile, syntax};
+use super::plan::{Remarks, Stage, Step};
+use super::process::pool::{self, Permits};
+use super::process::{self, Command, EnvChange, Spawner, Supervisor, TemporaryFiles};
+use super::request::{Caller, Request};
+use super::settings::{Compress, JobLimit, Settings, Splitting};
+use super::toolchain::{Identity, OVERRIDE_VARIABLE, Toolchain};
+use super::{check, compile, unit_id};
+use crate::formats::bundle;
+use crate::rewrite;
+use crate::support::atomic::{self, AtomicFile};
 use crate::support::os;
-use crate::wrapper::args::response::{self, Quoting};
-use crate::wrapper::args::{Arg, Chain, Family, Language, LauncherKind, Phase, Role, Side, quietly};
-use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
-use crate::wrapper::request::{Caller, Request};
-use crate::wrapper::settings::{Compress, Settings, Splitting};
-use crate::wrapper::toolchain::{DriverJobs, Identity, OVERRIDE_VARIABLE, SplitDir, Toolchain};
+use crate::support::span::Span;
 
 /// The host's code is the same for every list of GPUs. Its job always names this one, so that a cache sees that too.
 const ARCH_FOR_THE_HOST: &str = "gfx906";
+
+/// One compile as several jobs, whose results make a plain bundle, or an object that holds one.
+#[derive(Debug)]
+pub struct SplitCompile {
+    /// In the order of the bundle.
+    pub devices: Vec<SplitPart>,
+    /// `None` for a device-only compile.
+    pub host: Option<SplitPart>,
+    /// The ids in the bundle's table: the host's, and then one for each device.
+    pub entry_ids: Vec<Vec<u8>>,
+    /// What the driver says about the whole command, line by line.
+    pub warnings: Vec<Vec<u8>>,
+    pub jobs: JobLimit,
+    pub output: PathBuf,
+    /// The depfile that waits for what the parts' passes find.
+    pub depfile: Option<Arc<Depfile>>,
+}
+
+impl SplitCompile {
+    /// In the order in which clang would run them.
+    pub fn parts(&self) -> impl Iterator<Item = &SplitPart> {
+        self.devices.iter().chain(&self.host)
+    }
+}
+
+/// One job of a split compile, and the temporary files that it writes.
+#[derive(Debug)]
+pub struct SplitPart {
+    pub command: Command,
+    pub output: PathBuf,
+    pub depfile: Option<PathBuf>,
+    /// Takes its diagnostics.
+    pub log: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct SplitDir {
+    /// Where the parts are written. It is removed when this is dropped.
+    folder: TempDir,
+    /// `None` if the compiler was not asked, because a cache may have the whole result.
+    pub recipe: Option<Result<DriverJobs, &'static str>>,
+    /// An id for the unit that is the same for any list of GPUs, and in any checkout. Empty without a recipe.
+    pub unit_id: String,
+    /// Whether clang would colour its diagnostics, if it had the guard's stderr.
+    pub shows_colour: bool,
+    pub has_jobserver: bool,
+}
+
+impl SplitDir {
+    /// `question` is the command that lists the jobs. `None` if no temporary folder can be made.
+    pub fn set_up(request: &Request, question: Option<&Command>, supervisor: &Supervisor) -> Option<SplitDir> {
+        let folder = process::temporary_folder(supervisor)?;
+        let is_plain_terminal = request.env.has("NO_COLOR") || request.env.text("TERM") == Some("dumb");
+        Some(SplitDir {
+            folder,
+            recipe: question.map(|command| DriverJobs::read(&process::ask(supervisor, command))),
+            unit_id: question.map(|_| unit_id::for_split(request)).unwrap_or_default(),
+            shows_colour: io::stderr().is_terminal() && !is_plain_terminal,
+            has_jobserver: supervisor.jobserver().is_some(),
+        })
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
 
 /// Whether the command may be split, as far as can be told without asking the compiler.
 pub fn is_candidate(request: &Request, toolchain: &Toolchain) -> bool {
@@ -68,9 +150,9 @@ fn reason_by_reading(request: &Request, toolchain: &Toolchain) -> Option<&'stati
 pub fn job_list_command(request: &Request, extra: &[OsString]) -> Command {
     let call = &request.invocation;
     let drop = |arg: &Arg| {
-        arg.role.is_about_depfile() || compress::is_compress_option(arg) || clang_cl::is_cl_output(call, arg)
+        arg.role.is_about_depfile() || compress::is_compress_option(arg) || compile::is_cl_output(call, arg)
     };
-    let added = [clang_cl::cl_output_option(call), quietly(extra), vec!["-###".into()]].concat();
+    let added = [compile::cl_output_option(call), quietly(extra), vec!["-###".into()]].concat();
     let mut command = request.command(request.direct_chain(), drop, &added);
     command.mark_active();
     command
@@ -86,7 +168,7 @@ pub fn decide<'a>(
     if request.settings.split == Splitting::Off {
         return None;
     }
-    match workshop(request, toolchain, pass) {
+    match usable_dir(request, toolchain, pass) {
         Ok(workshop) => {
             remarks.reason("split: each GPU's code, and any for the host, is compiled and cached by itself");
             Some(workshop)
@@ -98,7 +180,7 @@ pub fn decide<'a>(
     }
 }
 
-fn workshop<'a>(request: &Request, toolchain: &'a Toolchain, pass: DepPass) -> Result<&'a SplitDir, &'static str> {
+fn usable_dir<'a>(request: &Request, toolchain: &'a Toolchain, pass: DepPass) -> Result<&'a SplitDir, &'static str> {
     let call = &request.invocation;
     if let Some(reason) = reason_by_reading(request, toolchain) {
         return Err(reason);
@@ -133,7 +215,7 @@ impl SplitPlanner<'_> {
     pub fn stages(&self, compression: &CompressPlan, depfile: Option<Depfile>) -> Vec<Stage> {
         let outputs = compile::file_outputs(&self.request.invocation);
         let depfile = depfile.map(Arc::new);
-        let mut afterwards = compile::steps(compression.check.as_ref(), &outputs);
+        let mut afterwards = check::steps(compression.check.as_ref(), &outputs);
         afterwards.extend(unit_id::sharing_steps(&self.request.invocation, &outputs));
         afterwards.extend(depfile.clone().map(Step::WriteDepfile));
         let devices = self.recipe.archs.iter().enumerate().map(|(index, arch)| self.device(index, arch));
@@ -187,7 +269,7 @@ impl SplitPlanner<'_> {
         let mut depfile = None;
         if let DepPass::Run(headers) = self.pass {
             let path = depfile.insert(workshop.file(&format!("{name}.d")));
-            added.extend(deps::options_for_own_depfile(call.dialect, headers, path));
+            added.extend(depfile::options_for_own_depfile(call.dialect, headers, path));
         }
         let is_about_colour =
             |word: &OsString| os::bytes(word).starts_with(b"-f") && os::bytes(word).contains_str("color");
@@ -249,4 +331,82 @@ impl SplitPlanner<'_> {
 /// the front, where it is cancelled. Its other name stays in place.
 fn only_arch(arch: &str) -> [OsString; 3] {
     ["--no-offload-arch=all".into(), os::concat("--offload-arch=", arch), os::concat("--cuda-gpu-arch=", arch)]
+}
+
+/// Returns the status of the part that failed first, or success once the output is written.
+pub fn run(split: &SplitCompile, spawner: &Spawner, supervisor: &Supervisor, permits: &Permits) -> Result<ExitStatus> {
+    let parts: Vec<(usize, &SplitPart)> = split.parts().enumerate().collect();
+    let first_failure: OnceLock<usize> = OnceLock::new();
+    let limit = split.jobs.limit().unwrap_or(parts.len());
+    let mut outcomes = pool::run_permitted(
+        &parts,
+        limit,
+        || permits.try_take(split.jobs.limit().is_some()),
+        |&(index, part)| {
+            if first_failure.get().is_some() {
+                return None;
+            }
+            let outcome = spawner.run_logged(&part.command, &part.log);
+            if !outcome.as_ref().is_ok_and(ExitStatus::success) && first_failure.set(index).is_ok() {
+                supervisor.cancel();
+            }
+            Some(outcome)
+        },
+    );
+    let failed = first_failure.get().copied();
+    let has_succeeded = |index: usize| matches!(&outcomes[index], Some(Ok(status)) if status.success());
+    // clang would have stopped at the failure. What was ended early may stop in the middle of a message.
+    let is_heard =
+        |index: usize| failed.is_none_or(|failed| index == failed || (index < failed && has_succeeded(index)));
+    print_diagnostics(split, parts.iter().filter(|(index, _)| is_heard(*index)).map(|(_, part)| *part));
+    let Some(failed) = failed else { return assemble(split).map(|()| ExitStatus::default()) };
+    if failed == split.devices.len() && !supervisor.is_signalled() {
+        // clang removes an older object when the job that would have replaced it fails.
+        let _ = fs::remove_file(&split.output);
+    }
+    outcomes.swap_remove(failed).context("a part was not run")?
+}
+
+/// The driver's warnings once, and then what each part has said besides those.
+fn print_diagnostics<'a>(split: &SplitCompile, parts: impl Iterator<Item = &'a SplitPart>) {
+    let mut text = split.warnings.concat();
+    for part in parts {
+        let log = fs::read(&part.log).unwrap_or_default();
+        text.extend(
+            log.lines_with_terminator().filter(|line| !split.warnings.iter().any(|seen| seen == line)).flatten(),
+        );
+    }
+    let _ = io::stderr().write_all(&text);
+}
+
+fn assemble(split: &SplitCompile) -> Result<()> {
+    let open = |part: &SplitPart| Span::open(&part.output).with_context(|| written_by_part(part));
+    let mut code = vec![Span::zeros(0)];
+    for device in &split.devices {
+        code.push(open(device)?);
+    }
+    let bundle = bundle::assemble(split.entry_ids.iter().cloned().zip(code).collect());
+    let content = match &split.host {
+        Some(host) => rewrite::embed(&open(host)?, &bundle).with_context(|| written_by_part(host))?,
+        None => bundle,
+    };
+    let mut output = AtomicFile::create(&split.output)?;
+    content.write_to(&mut output.file).with_context(|| atomic::cannot_write(&split.output))?;
+    output.commit(None)
+}
+
+/// What the parts' passes have found, as if one pass had run from `started` on.
+pub fn dependencies(split: &SplitCompile, started: SystemTime) -> Result<Scanned> {
+    let file = split.depfile.as_ref().context("no depfile is asked for")?;
+    let mut jobs = Vec::new();
+    for part in split.parts() {
+        let text = part.depfile.as_ref().and_then(|path| fs::read(path).ok());
+        let rules = text.and_then(|text| syntax::parse(&text)).filter(|rules| !rules.is_empty());
+        jobs.extend(rules.context("a part has left no whole rule").with_context(|| written_by_part(part))?);
+    }
+    Ok(Scanned::of(file, vec![jobs], started))
+}
+
+fn written_by_part(part: &SplitPart) -> String {
+    format!("cannot use {} of a split compile (--guard-split=off compiles it whole)", os::show(&part.output))
 }

@@ -1,5 +1,4 @@
-//! Standing behind a cache, which runs the guard in place of the compiler: as in `ccache hip-guard`, or in ccache's
-//! call back.
+//! Standing behind a cache, which runs the guard in place of the compiler: as in `ccache hip-guard`, or in ccache's call back.
 //!
 //! A cache makes its key from the compiler's `-E`. The guard answers that with all that shapes the object.
 
@@ -7,21 +6,75 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::compress::{CompressPlan, Concealment};
-use super::deps::{self, DepPass};
-use super::route::not_cached;
-use super::steps::{PlanAction, Remarks, Stage, Step};
-use super::{cache_key, compile, unit_id};
-use crate::wrapper::args::{Phase, Role};
-use crate::wrapper::process::ancestors;
-use crate::wrapper::request::{Caller, OuterCache, Request};
-use crate::wrapper::toolchain::Toolchain;
-use crate::wrapper::toolchain::preprocessed::{PREPROCESSING_FAILS, Preprocessed};
+use bstr::ByteSlice;
 
+use super::{ccache, key, not_cached};
+use crate::support::env::Env;
+use crate::support::os;
+use crate::wrapper::args::{Invocation, Phase, Role};
+use crate::wrapper::compress::{CompressPlan, Concealment};
+use crate::wrapper::depfile::{self, DepPass};
+use crate::wrapper::plan::{PlanAction, Remarks, Stage, Step};
+use crate::wrapper::preprocess::{PREPROCESSING_FAILS, Preprocessed};
+use crate::wrapper::process::Command;
+use crate::wrapper::process::ancestors::{self, Ancestor};
+use crate::wrapper::request::{Caller, Request};
+use crate::wrapper::toolchain::Toolchain;
+use crate::wrapper::{compile, unit_id};
+
+/// ccache leaves this to the programs that it runs: a descriptor for messages that it shows, and does not store.
+const UNCACHED_STDERR_VARIABLE: &str = "UNCACHED_ERR_FD";
 const REMEDY: &str = "put the guard first, as in `hipcc-guard ccache clang++`, or use its CMake toolchain file";
 /// A line marker for a file that is not there. A cache that cannot hash each file preprocesses every time.
 const NO_DIRECT_MODE: &str = "\n# 1 \"/hipcc-guard/no/direct/mode\"\n";
 const SHARED_ID: &str = "a cache in front of the guard could give two such units one id, and they would not link";
+
+/// A cache that has started this guard in place of a compiler, and will store what it writes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OuterCache {
+    /// It first asks for the preprocessed text, and makes its key from that.
+    Ccache,
+    /// In depend mode, ccache goes by the files that the depfile lists.
+    CcacheInDependMode,
+    /// ccache has made its key without the guard, for this reason, and so must store nothing.
+    BlindCcache(&'static str),
+    Sccache,
+}
+
+/// This runs before every compile, so it looks at other processes only if it has a reason.
+pub fn find(call: &Invocation, env: &Env) -> Option<OuterCache> {
+    let ancestor_named = |name: &str| ancestors::nearest().find(|ancestor| os::program_name(&ancestor.program) == name);
+    if env.has(Command::ACTIVE_VARIABLE) || matches!(call.phase(), Phase::Query | Phase::ListDeps) {
+        None
+    } else if env.has(UNCACHED_STDERR_VARIABLE) {
+        // When ccache 4.7 gives up, it replaces itself with its command and leaves the variable set.
+        let unseen = || Ancestor { program: "ccache".into(), args: Vec::new(), folder: PathBuf::new() };
+        let ccache = if ancestors::ARE_KNOWN { ancestor_named("ccache")? } else { unseen() };
+        let blindness = if call.phase() > Phase::Preprocess { blindness(&ccache, call) } else { None };
+        Some(blindness.map_or(OuterCache::Ccache, OuterCache::BlindCcache))
+    } else if call.phase() == Phase::Preprocess || call.compiles_hip() {
+        ancestor_named("sccache").map(|_| OuterCache::Sccache)
+    } else {
+        None
+    }
+}
+
+/// Why this ccache has not asked the guard for the text that its key is made from.
+fn blindness(ccache: &Ancestor, call: &Invocation) -> Option<&'static str> {
+    let setting = |name: &str| {
+        let given =
+            ccache.args.iter().rev().find_map(|word| os::bytes(word).strip_prefix(format!("{name}=").as_bytes()));
+        given.map_or_else(|| ccache::ccache_setting(ccache.program.as_os_str(), name, &[]), <[u8]>::to_vec)
+    };
+    let writes_depfile = call.args.iter().any(|arg| matches!(arg.role, Role::WriteDeps(_)));
+    if setting("prefix_command").contains_str("-guard") {
+        call.compiles_hip().then_some("with the guard as its prefix, ccache does not see all that the compile reads")
+    } else if writes_depfile && setting("depend_mode") == b"true" {
+        Some("in depend mode, ccache sees neither the real compiler nor the guard's settings")
+    } else {
+        None
+    }
+}
 
 /// The answer to a cache's `-E`. `extra` are options that every run of the compiler needs.
 pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], remarks: &mut Remarks) -> PlanAction {
@@ -50,8 +103,8 @@ pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], rema
             if sources.is_err() {
                 trailer += &format!("#pragma hipcc_guard never again {:?}\n", SystemTime::now());
             }
-            let depfiles = match deps::decide(request, toolchain, remarks) {
-                DepPass::Run(headers) => deps::plan_depfiles(request, headers, extra),
+            let depfiles = match depfile::decide(request, toolchain, remarks) {
+                DepPass::Run(headers) => depfile::plan_depfiles(request, headers, extra),
                 DepPass::Skip(_) | DepPass::Impossible(_) => Vec::new(),
             };
             let as_text = CompressPlan { concealment: Concealment::WithholdRequest, ..CompressPlan::default() };
@@ -64,10 +117,10 @@ pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], rema
 
 /// What follows the preprocessed text.
 fn trailer(request: &Request, toolchain: &Toolchain, sources: Option<&Preprocessed>) -> String {
-    let mut key = cache_key::guarded_compile_key(request, toolchain);
+    let mut key = key::guarded_compile_key(request, toolchain);
     match sources {
         Some(sources) if request.outer_cache == Some(OuterCache::Sccache) => {
-            cache_key::add_sources(&mut key, sources, toolchain);
+            key::add_sources(&mut key, sources, toolchain);
         }
         _ => key.add_each("layout", sources.and_then(|sources| sources.layout.as_ref())),
     }
@@ -115,4 +168,17 @@ pub fn notice_if_uncached(request: &Request, toolchain: &Toolchain, remarks: &mu
         (Some(OuterCache::Sccache), Some(Err(reason))) => remarks.notice(not_cached(reason)),
         _ => {}
     }
+}
+
+/// Prints a notice that the user sees, although ccache will drop this guard's stderr.
+pub fn notice(text: &str, env: &Env) {
+    #[cfg(unix)]
+    if let Some(descriptor @ 0..) = env.text(UNCACHED_STDERR_VARIABLE).and_then(|number| number.parse().ok()) {
+        let line = crate::support::message::notice_line(text);
+        // SAFETY: the buffer is valid for its length. A descriptor that is not open only makes the call fail.
+        unsafe { libc::write(descriptor, line.as_ptr().cast(), line.len()) };
+        return;
+    }
+    let _ = env;
+    crate::support::message::notice(text);
 }

@@ -9,14 +9,15 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::args::{Headers, Invocation};
-use super::depfile::{self, DepName, RuleStyle};
-use super::process::{self, Supervisor};
-use super::request::{Caller, Request};
-use super::toolchain::Toolchain;
-use super::{ledger, plan};
+use super::syntax::{self, DepName, RuleStyle};
+use super::{ledger, options_for_own_depfile, written_depfiles};
 use crate::support::key::Key;
 use crate::support::{atomic, message, os};
+use crate::wrapper::args::{Headers, Invocation};
+use crate::wrapper::plan;
+use crate::wrapper::process::{self, Supervisor};
+use crate::wrapper::request::{Caller, Request};
+use crate::wrapper::toolchain::Toolchain;
 
 /// In a rule's folder: its depfile, which is all the other files there, one for each compile.
 const RULE_DEPFILE: &str = "rule.d";
@@ -34,7 +35,7 @@ pub fn ask_for_depfile(request: &mut Request, toolchain: &Toolchain, supervisor:
         return None;
     }
     let folder = process::temporary_folder(supervisor)?;
-    let options = plan::options_for_own_depfile(request.invocation.dialect, Headers::All, &folder.path().join("own.d"));
+    let options = options_for_own_depfile(request.invocation.dialect, Headers::All, &folder.path().join("own.d"));
     request.invocation.prepend(&options, &request.env);
     Some(OwnDepfile { _folder: folder })
 }
@@ -64,8 +65,8 @@ fn files_read(request: &Request) -> Result<Vec<PathBuf>> {
     let call = &request.invocation;
     let mut files = Vec::new();
     // clang alone may have written none, and the guard has then said so.
-    for text in plan::written_depfiles(call).into_iter().filter_map(|path| fs::read(path).ok()) {
-        for name in depfile::prerequisites(&text) {
+    for text in written_depfiles(call).into_iter().filter_map(|path| fs::read(path).ok()) {
+        for name in syntax::prerequisites(&text) {
             files.push(std::path::absolute(call.resolve(os::from_bytes(name)))?);
         }
     }
@@ -83,22 +84,22 @@ fn note_for_rule(request: &Request, files: &[PathBuf]) -> Result<()> {
     let mut names: Vec<DepName> = lasting.map(|file| os::bytes(file).to_vec()).collect();
     // A rule whose depfile is empty would run in every build.
     names.extend(names.is_empty().then(|| os::bytes(&request.guard).to_vec()));
-    let style = RuleStyle { targets: vec![depfile::quote(os::bytes(output))], ..RuleStyle::default() };
+    let style = RuleStyle { targets: vec![syntax::quote(os::bytes(output))], ..RuleStyle::default() };
 
     let mut compile = Key::default();
     compile.add("folder", std::env::current_dir().unwrap_or_default());
     compile.add_each("input", request.invocation.inputs.iter().map(|input| &input.path));
     compile.add_each("output", request.invocation.outputs());
-    atomic::write(&folder.join(compile.finish()), &depfile::render(&style, &[names], &[]))?;
+    atomic::write(&folder.join(compile.finish()), &syntax::render(&style, &[names], &[]))?;
 
     let mut of_each_compile = Vec::new();
     for entry in fs::read_dir(folder).with_context(|| os::show(folder))?.flatten() {
         if entry.file_name() != RULE_DEPFILE && !atomic::is_temporary(&entry.file_name()) {
             of_each_compile
-                .push(depfile::prerequisites(&fs::read(entry.path()).with_context(|| os::show(&entry.path()))?));
+                .push(syntax::prerequisites(&fs::read(entry.path()).with_context(|| os::show(&entry.path()))?));
         }
     }
-    atomic::write(&folder.join(RULE_DEPFILE), &depfile::render(&style, &of_each_compile, &[]))
+    atomic::write(&folder.join(RULE_DEPFILE), &syntax::render(&style, &of_each_compile, &[]))
 }
 
 /// Whether the file is a source in CMake's binary folder. The rule may have made it, and may remove it again. If

@@ -1,11 +1,9 @@
-//! Moves the guard behind launchers such as `env` and `cmake -E chdir`.
-//!
-//! A second guard there has the compile's own folder and environment, so it needs to guess neither.
+//! What one guard hands to another.
 
-use super::steps::{CompilePlan, PlanAction, Remarks};
-use crate::wrapper::args::Family;
-use crate::wrapper::process::{Command, EnvChange};
-use crate::wrapper::request::Request;
+use super::args::Family;
+use super::plan::{CompilePlan, PlanAction, Remarks};
+use super::process::{Command, EnvChange};
+use super::request::Request;
 
 const MOVES_BEHIND_LAUNCHERS: &str =
     "a launcher changes the folder or the environment, so the guard moves behind it and decides there";

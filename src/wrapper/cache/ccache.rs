@@ -1,37 +1,48 @@
-//! Standing in front of ccache. docs/design.md explains the call back.
+//! Standing in front of ccache, and both ends of its call back. docs/design.md explains that.
 //!
 //! The guard has ccache call a second guard wherever it would run the compiler. That one preprocesses for every side,
 //! so that ccache knows all that the unit reads. After a miss it compiles, so that ccache stores the compressed object
 //! and the complete depfile, and a hit runs neither the pass nor zstd.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
+use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
-use super::compress::{self, CompressPlan};
-use super::deps::DepPass;
-use super::steps::{BundleCheck, Check, Compile, Labels, Remarks, Stage, Step};
-use super::{cache_key, compile, unit_id};
-use crate::support::os;
+use super::key::{self, is_key_option};
+use super::not_cached;
+use super::outer::OuterCache;
+use crate::support::env::Env;
+use crate::support::{message, os};
 use crate::wrapper::args::response::{self, Quoting};
 use crate::wrapper::args::{Arg, Headers, InputFile, Invocation, Phase, Role, quietly};
-use crate::wrapper::process::EnvChange;
-use crate::wrapper::request::Request;
+use crate::wrapper::check::{self, BundleCheck, Check, Labels};
+use crate::wrapper::compile::{self, Compile};
+use crate::wrapper::compress::{self, CompressPlan};
+use crate::wrapper::depfile::DepPass;
+use crate::wrapper::execute::Executed;
+use crate::wrapper::plan::{Remarks, Stage, Step};
+use crate::wrapper::process::{self, EnvChange};
+use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::Deps;
-use crate::wrapper::toolchain::{SplitDir, Toolchain};
+use crate::wrapper::split::SplitDir;
+use crate::wrapper::toolchain::Toolchain;
+use crate::wrapper::{preprocess, unit_id};
 
 /// For the second guard: ccache's path, then the arguments that were kept from ccache.
-pub const HANDOVER_VARIABLE: &str = "HIPCC_GUARD_REENTRY";
+const HANDOVER_VARIABLE: &str = "HIPCC_GUARD_REENTRY";
 /// Before the name of a variable that the second guard must put back; empty if it was unset.
-pub const SAVED_PREFIX: &str = "HIPCC_GUARD_SAVED_";
+const SAVED_PREFIX: &str = "HIPCC_GUARD_SAVED_";
 /// For the second guard, if it splits the compile: ccache and its own options, to put before each part.
 pub const CACHE_FOR_PARTS_VARIABLE: &str = "HIPCC_GUARD_CACHE_FOR_PARTS";
 /// Set if ccache goes by the depfile, and does not preprocess.
-pub const DEPEND_VARIABLE: &str = "CCACHE_DEPEND";
+const DEPEND_VARIABLE: &str = "CCACHE_DEPEND";
 const NO_DEPEND_VARIABLE: &str = "CCACHE_NODEPEND";
 /// The status by which the second guard tells the first that all is well, and tells ccache that the compile failed.
-pub const DONE_BUT_NOT_TO_BE_STORED: u8 = 113;
+const DONE_BUT_NOT_TO_BE_STORED: u8 = 113;
 /// The variables through which a build tool names its jobserver.
 const JOBSERVER_VARIABLES: [&str; 3] = ["CARGO_MAKEFLAGS", "MAKEFLAGS", "MFLAGS"];
 
@@ -51,10 +62,10 @@ pub fn stages(
         None => "ccache: calls the guard back on a miss, with the guard's settings in its key".to_owned(),
     });
     let mut withheld = call.spelled(compress::is_compress_option);
-    let mut key = cache_key::guarded_compile_key(request, toolchain);
+    let mut key = key::guarded_compile_key(request, toolchain);
     key.add_each("added", &compression.flags);
     key.add_each("withheld", &withheld);
-    let key = cache_key::key_option(key, call.dialect);
+    let key = key::key_option(key, call.dialect);
     // ccache may respell paths, which would leave clang nothing else to tell the ids of two units apart by.
     withheld.extend(unit_id::must_be_unique(call).then(|| key.clone()));
 
@@ -92,7 +103,7 @@ pub fn stages(
         other => other,
     };
     let outputs = compile::file_outputs(call);
-    let checks = compile::steps(check.as_ref(), &outputs);
+    let checks = check::steps(check.as_ref(), &outputs);
     vec![
         Stage::in_turn(vec![Step::Compile(Compile {
             other_success: Some(DONE_BUT_NOT_TO_BE_STORED),
@@ -168,4 +179,90 @@ fn prefixes(guard: &Path, request: &Request) -> Vec<EnvChange> {
         return [set_both(name), vec![EnvChange::set("PATH", path)]].concat();
     }
     set_both(guard.as_os_str())
+}
+
+pub struct Restored {
+    /// The user's own prefix, the compiler and its arguments.
+    pub words: Vec<OsString>,
+    /// The environment as the first guard had it.
+    pub env: Env,
+    /// What turns this process's environment into that one.
+    pub changes: Vec<EnvChange>,
+    pub cache: OuterCache,
+}
+
+/// `None` unless ccache is calling back.
+pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
+    let Some(handover) = env.get(HANDOVER_VARIABLE) else { return Ok(None) };
+    // On Windows, ccache may have moved the key into a response file.
+    let may_hold_key = |word: &OsString| is_key_option(word) || (cfg!(windows) && os::bytes(word).starts_with(b"@"));
+    if !words.iter().any(may_hold_key) {
+        return Ok(None);
+    }
+    process::die_with_parent();
+    let changes = saved_variables(env);
+    let mut handed = response::split(os::bytes(handover), Quoting::Gnu).into_iter().map(os::from_bytes);
+    let ccache = handed.next().context("HIPCC_GUARD_REENTRY is the guard's own variable; unset it")?;
+
+    // The guard has taken the place of the user's own prefix, such as distcc.
+    let setting = if words.iter().any(|word| word == "-E") { "prefix_command_cpp" } else { "prefix_command" };
+    let prefix = ccache_setting(&ccache, setting, &changes);
+    let mut restored: Vec<OsString> =
+        prefix.fields_with(|letter| letter.is_ascii_whitespace()).map(os::from_bytes).collect();
+    let end_of_options = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    let (options, inputs) = words.split_at(end_of_options);
+    restored.extend(options.iter().filter(|word| !is_key_option(word)).cloned());
+    restored.extend(handed);
+    restored.extend_from_slice(inputs);
+
+    let cache = if env.has(DEPEND_VARIABLE) { OuterCache::CcacheInDependMode } else { OuterCache::Ccache };
+    let mut env = env.clone();
+    for change in &changes {
+        env.0.retain(|(name, _)| *name != change.name);
+        if let Some(value) = &change.value {
+            env.0.push((change.name.clone(), value.clone()));
+        }
+    }
+    Ok(Some(Restored { words: restored, env, changes, cache }))
+}
+
+/// Puts back each variable that the first guard changed for ccache, and removes its messages.
+fn saved_variables(env: &Env) -> Vec<EnvChange> {
+    let mut changes = vec![EnvChange::remove(HANDOVER_VARIABLE)];
+    for (name, value) in &env.0 {
+        if let Some(original @ [_, ..]) = os::bytes(name).strip_prefix(SAVED_PREFIX.as_bytes()) {
+            let value = if value.is_empty() { None } else { Some(value.clone()) };
+            changes.push(EnvChange { name: os::from_bytes(original), value });
+            changes.push(EnvChange::remove(name));
+        }
+    }
+    changes
+}
+
+/// How a guard that ccache has called to compile must end. It keeps ccache from storing a result that its key does
+/// not answer for.
+pub fn final_status(request: &Request, finished: &Executed) -> ExitStatus {
+    if request.caller != Caller::CcacheCallback || !finished.status.success() {
+        return finished.status;
+    }
+    let has_directive = |path: &&PathBuf| fs::read(path).is_ok_and(|text| preprocess::assembly_reads_file(&text));
+    let goes_by_depfile = request.outer_cache == Some(OuterCache::CcacheInDependMode);
+    let with_directive = finished.inputs.files.iter().filter(|_| goes_by_depfile).find(has_directive);
+    if let Some(file) = with_directive {
+        message::notice(format_args!("{}, in {}", not_cached(preprocess::ASSEMBLY_HIDES_FILES), os::show(file)));
+    }
+    if with_directive.is_some() || finished.inputs.saw_edit {
+        process::status_of(DONE_BUT_NOT_TO_BE_STORED)
+    } else {
+        finished.status
+    }
+}
+
+/// One setting of a ccache, from its variables or its files, after these changes to the environment.
+pub fn ccache_setting(ccache: &OsStr, name: &str, changes: &[EnvChange]) -> Vec<u8> {
+    // Not through duct, whose threads would come before the supervisor.
+    let mut question = std::process::Command::new(ccache);
+    question.args(["--get-config", name]);
+    EnvChange::apply_all(changes, &mut question);
+    question.output().map(|output| output.stdout.trim_ascii().to_vec()).unwrap_or_default()
 }

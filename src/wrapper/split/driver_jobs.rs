@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use bstr::ByteSlice;
 
-use super::job_list::{JobList, ListedJob};
 use crate::formats::bundle::target::{self, Target};
 use crate::support::os;
+use crate::wrapper::toolchain::{JobList, ListedJob};
 
 /// Options of cc1 that name the output or the whole command, or write a file beside the output.
 const TIED_TO_THE_WHOLE: [&str; 8] = [

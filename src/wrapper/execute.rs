@@ -1,4 +1,4 @@
-//! Runs stage after stage, and sees to it that no unfinished output stays.
+//! Runs the stages of a plan one after another, and sees to it that no unfinished output stays.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -8,27 +8,14 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::depfiles::{self, FilesRead, HeaderCounts, Scanned};
-use super::{compile, enforce, split};
+use super::check::{self, Check};
+use super::depfile::Depfile;
+use super::depfile::scan::{self, FilesRead, HeaderCounts, Scanned};
+use super::plan::{Stage, Step};
+use super::process::pool::{self, Permits};
+use super::process::{Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
+use super::{compile, split, unit_id};
 use crate::support::{atomic, message, os};
-use crate::wrapper::plan::{Check, Depfile, Stage, Step};
-use crate::wrapper::process::pool::{self, Permits};
-use crate::wrapper::process::{Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
-
-/// What the steps of one plan share.
-struct Execution<'a> {
-    supervisor: &'a Supervisor,
-    permits: &'a Permits<'a>,
-    spawner: Spawner<'a>,
-    outputs: Vec<ExpectedOutput>,
-    /// What the passes have found, by the path of their depfile.
-    scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
-    headers: Mutex<Option<HeaderCounts>>,
-    inputs: Mutex<FilesRead>,
-    /// Whether ending a pass early would leave its temporary files behind.
-    has_untidy_pass: bool,
-    on_outdated_probe: &'a (dyn Fn() + Sync),
-}
 
 /// How the stages have ended.
 pub struct Executed {
@@ -75,6 +62,21 @@ pub fn run(
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
     outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Executed { status, headers, inputs })
+}
+
+/// What the steps of one plan share.
+struct Execution<'a> {
+    supervisor: &'a Supervisor,
+    permits: &'a Permits<'a>,
+    spawner: Spawner<'a>,
+    outputs: Vec<ExpectedOutput>,
+    /// What the passes have found, by the path of their depfile.
+    scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
+    headers: Mutex<Option<HeaderCounts>>,
+    inputs: Mutex<FilesRead>,
+    /// Whether ending a pass early would leave its temporary files behind.
+    has_untidy_pass: bool,
+    on_outdated_probe: &'a (dyn Fn() + Sync),
 }
 
 impl Execution<'_> {
@@ -134,9 +136,9 @@ impl Execution<'_> {
                 }
                 return Ok(status);
             }
-            Step::List(listing) => return depfiles::list(listing, &self.spawner),
+            Step::List(listing) => return scan::list(listing, &self.spawner),
             Step::Scan(file) => {
-                let scanned = depfiles::scan(file, &self.spawner);
+                let scanned = scan::run(file, &self.spawner);
                 lock(&self.scans).insert(file.path.clone(), scanned);
             }
             Step::WriteDepfile(file) => self
@@ -151,12 +153,12 @@ impl Execution<'_> {
                     ));
                 }
             }
-            Step::Check { output, check } => enforce::run(output, check)?,
+            Step::Check { output, check } => check::run(output, check)?,
             Step::ShareUnitId(_) if self.written_among(step.outputs()).is_empty() => {}
-            Step::ShareUnitId(output) => enforce::share(output)?,
-            Step::LookForPlainCode(output) => enforce::warn_of_plain_code(output),
+            Step::ShareUnitId(output) => unit_id::share(output)?,
+            Step::LookForPlainCode(output) => check::warn_of_plain_code(output),
             Step::Notice(notice) => message::notice(notice),
-            Step::Append { file, text } => depfiles::append(file, text)?,
+            Step::Append { file, text } => scan::append(file, text)?,
         }
         Ok(ExitStatus::default())
     }
@@ -165,7 +167,7 @@ impl Execution<'_> {
         let scanned = lock(&self.scans).remove(&file.path).context("its pass was not run")??;
         let written: Vec<&Path> = self.written_among(&file.outputs).into_iter().map(ExpectedOutput::path).collect();
         lock(&self.headers).get_or_insert_default().add(file, &scanned);
-        let FilesRead { files, saw_edit } = depfiles::write(file, scanned, &written, &self.spawner)?;
+        let FilesRead { files, saw_edit } = scan::write(file, scanned, &written, &self.spawner)?;
         let mut inputs = lock(&self.inputs);
         inputs.files.extend(files);
         inputs.saw_edit |= saw_edit;

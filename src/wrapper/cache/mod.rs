@@ -1,14 +1,19 @@
-//! The way that a command takes to clang: directly, through ccache, or through something unknown.
+//! Compiler caches. The guard may stand in front of [`ccache`], which calls it back; in front of any other cache, to whose
+//! [`key`] it adds; or behind one, which is then the [`outer`] cache. The [`Route`] is the way that a command takes to clang.
+
+pub mod ccache;
+pub mod key;
+pub mod outer;
 
 use std::ffi::OsString;
 
 use bstr::ByteSlice;
 
-use super::clang_cl;
+use super::args::{ArgOrigin, Dialect, Invocation, LauncherKind, Phase, Role};
+use super::compile;
+use super::request::Request;
+use super::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 use crate::support::os;
-use crate::wrapper::args::{ArgOrigin, Dialect, Invocation, LauncherKind, Phase, Role};
-use crate::wrapper::request::Request;
-use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -29,7 +34,7 @@ impl Route {
         let edits = os::bytes(request.env.get(OVERRIDE_VARIABLE).unwrap_or_default());
         match request.chain.launcher_kind() {
             _ if !is_cacheable(call) => Route::Direct,
-            _ if has_cache && clang_cl::cl_must_avoid_caches(call) => Route::AroundCaches(
+            _ if has_cache && compile::cl_must_avoid_caches(call) => Route::AroundCaches(
                 "a cache would give clang-cl /Fo, with which it puts one GPU's code under every label",
             ),
             _ if has_cache && edits.contains_str("--offload-compress") => Route::AroundCaches(

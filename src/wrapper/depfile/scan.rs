@@ -1,4 +1,4 @@
-//! Runs the `-M` passes and stores their rules.
+//! Runs the `-M` passes of a depfile and writes it, and notices if a file that the compile reads was edited meanwhile.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -8,14 +8,13 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
-use super::edits::Snapshot;
+use super::syntax::{self, DepName};
+use super::{DepListing, DepSource, Depfile};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{message, os, output};
 use crate::wrapper::args::Side;
-use crate::wrapper::assembly;
-use crate::wrapper::depfile::{self, DepName};
-use crate::wrapper::plan::{DepListing, DepSource, Depfile};
+use crate::wrapper::preprocess;
 use crate::wrapper::process::{Command, Spawner};
 
 /// For each rule of a depfile, the files that each of its jobs has read.
@@ -31,7 +30,7 @@ pub struct Scanned {
 impl Scanned {
     /// Notes the state of the files that these jobs have read since `started`.
     pub fn of(file: &Depfile, jobs: FilesByJob, started: SystemTime) -> Scanned {
-        let names = jobs.iter().flat_map(|rule| depfile::union(rule));
+        let names = jobs.iter().flat_map(|rule| syntax::union(rule));
         let paths = names.map(|name| file.folder.join(os::from_bytes(&name[..])));
         let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
         Scanned { snapshot: Snapshot::take(inputs, started), jobs, started }
@@ -57,18 +56,18 @@ pub struct HeaderCounts {
 impl HeaderCounts {
     pub fn add(&mut self, file: &Depfile, scanned: &Scanned) {
         for (rule, jobs) in file.rules.iter().zip(&scanned.jobs) {
-            let all = depfile::union(jobs).len();
+            let all = syntax::union(jobs).len();
             self.all += all.saturating_sub(rule.sources.len()) as u64;
             self.beyond_last_job += all.saturating_sub(jobs.last().map_or(0, Vec::len)) as u64;
         }
     }
 }
 
-pub fn scan(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
+pub fn run(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
     let started = SystemTime::now();
     let mut jobs = run_passes(file, spawner)?;
     for rule in &mut jobs {
-        let of_assembler = assemblers_files(file, &depfile::union(rule));
+        let of_assembler = assemblers_files(file, &syntax::union(rule));
         rule.iter_mut().take(1).for_each(|first_job| first_job.extend_from_slice(&of_assembler));
     }
     Ok(Scanned::of(file, jobs, started))
@@ -79,13 +78,46 @@ fn assemblers_files(file: &Depfile, sources: &[&DepName]) -> Vec<DepName> {
     let mut found = Vec::new();
     let paths = sources.iter().map(|name| file.folder.join(os::from_bytes(&name[..])));
     for text in paths.filter(|path| path.is_file()).filter_map(|path| fs::read(path).ok()) {
-        for name in assembly::assembly_files(&text).into_iter().map(os::from_bytes) {
+        for name in preprocess::assembly_files(&text).into_iter().map(os::from_bytes) {
             let folders = [Path::new("")].into_iter().chain(file.include_folders.iter().map(PathBuf::as_path));
             let path = folders.map(|folder| folder.join(&name)).find(|path| file.folder.join(path).is_file());
             found.extend(path.map(|path| os::bytes(&path).to_vec()));
         }
     }
     found
+}
+
+fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<FilesByJob> {
+    let mut jobs = FilesByJob::new();
+    for rule in &file.rules {
+        let of_rule = jobs.push_mut(Vec::new());
+        for source in &rule.sources {
+            // A source has several passes if only one side gets to read it. The other side may well reject it.
+            let results = source.passes.iter().map(|pass| run_pass(pass, source, spawner));
+            let (good, bad): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
+            for result in if good.is_empty() { bad } else { good } {
+                of_rule.extend(result?);
+            }
+        }
+    }
+    Ok(jobs)
+}
+
+/// The files that each job of the pass has read.
+fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec<Vec<DepName>>> {
+    const REMEDY: &str = "`hipcc-guard explain` shows the pass; --guard-deps=off leaves depfiles to the compiler";
+    let Output { status, stdout, stderr } = spawner.capture(pass)?;
+    if !status.success() {
+        bail!("the -M dependency pass failed ({status}):\n{}\n{REMEDY}", String::from_utf8_lossy(&stderr).trim_end());
+    }
+    match syntax::parse(&stdout) {
+        None => bail!("the -M dependency pass printed text that is not whole rules\n{REMEDY}"),
+        // A device-only compile may have no job for a host source.
+        Some(rules) if rules.is_empty() && source.language.is_hip() => {
+            bail!("the -M dependency pass printed no rule\n{REMEDY}")
+        }
+        Some(rules) => Ok(rules),
+    }
 }
 
 /// Writes the depfile, once the compile has written `outputs`.
@@ -139,7 +171,7 @@ pub fn list(listing: &DepListing, spawner: &Spawner) -> Result<ExitStatus> {
 
 /// Whether some architecture, or the host, includes a header that another does not.
 fn sides_differ(jobs: &[Vec<DepName>]) -> bool {
-    let all = depfile::union(jobs).len();
+    let all = syntax::union(jobs).len();
     jobs.iter().any(|job| job.len() < all)
 }
 
@@ -147,42 +179,9 @@ fn render_rules(file: &Depfile, jobs: &FilesByJob) -> Vec<u8> {
     let mut text = Vec::new();
     for (rule, jobs) in file.rules.iter().zip(jobs) {
         let sources: Vec<DepName> = rule.sources.iter().map(|source| source.name.clone()).collect();
-        text.extend(depfile::render(&rule.style, jobs, &sources));
+        text.extend(syntax::render(&rule.style, jobs, &sources));
     }
     text
-}
-
-fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<FilesByJob> {
-    let mut jobs = FilesByJob::new();
-    for rule in &file.rules {
-        let of_rule = jobs.push_mut(Vec::new());
-        for source in &rule.sources {
-            // A source has several passes if only one side gets to read it. The other side may well reject it.
-            let results = source.passes.iter().map(|pass| run_pass(pass, source, spawner));
-            let (good, bad): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
-            for result in if good.is_empty() { bad } else { good } {
-                of_rule.extend(result?);
-            }
-        }
-    }
-    Ok(jobs)
-}
-
-/// The files that each job of the pass has read.
-fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec<Vec<DepName>>> {
-    const REMEDY: &str = "`hipcc-guard explain` shows the pass; --guard-deps=off leaves depfiles to the compiler";
-    let Output { status, stdout, stderr } = spawner.capture(pass)?;
-    if !status.success() {
-        bail!("the -M dependency pass failed ({status}):\n{}\n{REMEDY}", String::from_utf8_lossy(&stderr).trim_end());
-    }
-    match depfile::parse(&stdout) {
-        None => bail!("the -M dependency pass printed text that is not whole rules\n{REMEDY}"),
-        // A device-only compile may have no job for a host source.
-        Some(rules) if rules.is_empty() && source.language.is_hip() => {
-            bail!("the -M dependency pass printed no rule\n{REMEDY}")
-        }
-        Some(rules) => Ok(rules),
-    }
 }
 
 fn store(path: &Path, text: &[u8], date: SystemTime) -> Result<()> {
@@ -199,4 +198,36 @@ fn store(path: &Path, text: &[u8], date: SystemTime) -> Result<()> {
 /// Appends to a file or stream. To a compiler, `-` is stdout.
 pub fn append(path: &Path, text: &[u8]) -> Result<()> {
     if path == Path::new("-") { output::print(text) } else { output::append(path, text) }
+}
+
+/// The files that a pass has listed, as they were when it ended.
+pub struct Snapshot {
+    files: Vec<(PathBuf, Option<Stamp>)>,
+    /// When the pass and the compile began.
+    started: SystemTime,
+    taken: SystemTime,
+}
+
+impl Snapshot {
+    pub fn take(paths: impl Iterator<Item = PathBuf>, started: SystemTime) -> Snapshot {
+        let files = paths.map(|path| (path.clone(), Stamp::of(&path))).collect();
+        Snapshot { files, started, taken: SystemTime::now() }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|(path, _)| path.as_path())
+    }
+
+    /// The files that have been edited, replaced or removed since the compile began.
+    pub fn edited(&self) -> impl Iterator<Item = &Path> {
+        let was_edited = |path: &Path, then: &Option<Stamp>| match (then, Stamp::of(path)) {
+            // A date in the future is a wrong clock, and no edit.
+            (Some(then), Some(now)) => {
+                !now.has_content_of(then) || (self.started..=self.taken).contains(&then.modified())
+            }
+            (None, None) => false,
+            (Some(_), None) | (None, Some(_)) => true,
+        };
+        self.files.iter().filter(move |(path, then)| was_edited(path, then)).map(|(path, _)| path.as_path())
+    }
 }

@@ -1,19 +1,27 @@
-//! Which depfiles a command asks for, and whether the guard fills them from a `-M` pass.
+//! Complete depfiles. clang's own omit the headers that only the device side includes, so the guard runs a `-M` pass beside
+//! the compile, and writes the union of what every job has read.
+
+pub mod ledger;
+pub mod notes;
+pub mod scan;
+pub mod syntax;
 
 use std::ffi::{OsStr, OsString};
+use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use self::syntax::{DepName, DepfileReader, RuleStyle};
+use super::args::{Dialect, Headers, InputFile, Invocation, Language, Phase, Role, Side};
+use super::cache;
+use super::plan::Remarks;
 use super::preprocess::depfile_pass;
-use super::route;
-use super::steps::{DepRule, DepSource, Depfile, Remarks};
+use super::process::Command;
+use super::request::Request;
+use super::settings::Deps;
+use super::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 use crate::support::os;
-use crate::wrapper::args::{Dialect, Headers, InputFile, Invocation, Language, Phase, Role, Side};
-use crate::wrapper::depfile::{self, DepfileReader, RuleStyle};
-use crate::wrapper::request::Request;
-use crate::wrapper::settings::Deps;
-use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 
 /// Whether the guard finds the dependencies with a pass of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +31,48 @@ pub enum DepPass {
     Skip(&'static str),
     /// The same, but that answer may be incomplete, which the user must hear.
     Impossible(&'static str),
+}
+
+#[derive(Debug)]
+pub struct Depfile {
+    /// Where it goes; `-` is stdout.
+    pub path: PathBuf,
+    pub rules: Vec<DepRule>,
+    /// The outputs whose dependencies it lists.
+    pub outputs: Vec<PathBuf>,
+    /// The folder that the names in it are relative to.
+    pub folder: PathBuf,
+    /// The values of `-I`, in which the assembler also looks for its files.
+    pub include_folders: Vec<PathBuf>,
+}
+
+impl Depfile {
+    pub fn passes(&self) -> impl Iterator<Item = &Command> {
+        self.rules.iter().flat_map(|rule| &rule.sources).flat_map(|source| &source.passes)
+    }
+}
+
+/// One rule: the union of what its sources include.
+#[derive(Debug)]
+pub struct DepRule {
+    pub style: RuleStyle,
+    pub sources: Vec<DepSource>,
+}
+
+#[derive(Debug)]
+pub struct DepSource {
+    pub name: DepName,
+    pub language: Language,
+    pub passes: Vec<Command>,
+}
+
+/// The answer to `-M`: the passes' rules, or the user's own command if that would say the same.
+#[derive(Debug)]
+pub struct DepListing {
+    pub depfiles: Vec<Depfile>,
+    pub bare: Command,
+    /// What is compiled. For the device side alone, clang 22 lists nothing.
+    pub side: Side,
 }
 
 pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> DepPass {
@@ -45,8 +95,8 @@ fn wanted(request: &Request, toolchain: &Toolchain) -> DepPass {
     if listed.or(written).is_none() && !steers_cc1(call) && !hides_options(request, toolchain) {
         return DepPass::Skip("none is asked for");
     }
-    let is_read_by_guard = call.value(Role::DepTarget).is_some_and(|target| target == depfile::PASS_TARGET);
-    let cache_loses_depfile = route::hides_depfile_options(call) && request.chain.has_cache();
+    let is_read_by_guard = call.value(Role::DepTarget).is_some_and(|target| target == syntax::PASS_TARGET);
+    let cache_loses_depfile = cache::hides_depfile_options(call) && request.chain.has_cache();
     if let Some(obstacle) = obstacle(request, toolchain, is_read_by_guard || cache_loses_depfile) {
         return obstacle;
     }
@@ -124,7 +174,7 @@ pub fn written_depfiles(call: &Invocation) -> Vec<PathBuf> {
 /// The options that ask for a depfile which only a guard will read.
 pub fn options_for_own_depfile(dialect: Dialect, headers: Headers, path: &Path) -> Vec<OsString> {
     let write = if headers == Headers::All { "-MD" } else { "-MMD" };
-    let words = [write, "-MT", depfile::PASS_TARGET, "-MF"].map(OsStr::new).into_iter().chain([path.as_os_str()]);
+    let words = [write, "-MT", syntax::PASS_TARGET, "-MF"].map(OsStr::new).into_iter().chain([path.as_os_str()]);
     words.map(|word| dialect.spell_gnu(word)).collect()
 }
 
@@ -174,16 +224,16 @@ fn style(call: &Invocation, source: &InputFile) -> RuleStyle {
     let mut targets = Vec::new();
     for arg in &call.args {
         match arg.role {
-            Role::DepQuotedTarget => targets.push(depfile::quote(os::bytes(&arg.value))),
+            Role::DepQuotedTarget => targets.push(syntax::quote(os::bytes(&arg.value))),
             Role::DepTarget => targets.push(os::bytes(&arg.value).to_vec()),
             _ => {}
         }
     }
     if targets.is_empty() {
-        targets.push(depfile::quote(os::bytes(&call.default_dep_target(source))));
+        targets.push(syntax::quote(os::bytes(&call.default_dep_target(source))));
     }
     targets.extend(call.values(Role::DepExtraTarget).map(|target| os::bytes(target).to_vec()));
-    let reader = if targets == [depfile::PASS_TARGET.as_bytes()] {
+    let reader = if targets == [syntax::PASS_TARGET.as_bytes()] {
         DepfileReader::Guard
     } else if call.has(Role::DepNmake) {
         DepfileReader::Nmake
@@ -191,4 +241,13 @@ fn style(call: &Invocation, source: &InputFile) -> RuleStyle {
         DepfileReader::MakeOrNinja
     };
     RuleStyle { targets, phony: call.has(Role::DepPhony), reader }
+}
+
+impl Display for Depfile {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        for pass in self.passes() {
+            writeln!(out, "pass:    {pass}")?;
+        }
+        writeln!(out, "depfile: {}", os::show(&self.path))
+    }
 }

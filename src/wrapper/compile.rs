@@ -1,0 +1,178 @@
+//! The run of the compiler itself: its command, the steps around it, and a second run if its bundle is too large for the
+//! format that was asked for.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::args::{Arg, ArgOrigin, Dialect, Invocation, Phase, Role, Side, quietly};
+use super::cache::{self, Route, key};
+use super::compress::{self, CompressPlan, Concealment};
+use super::depfile::Depfile;
+use super::plan::{Stage, Step};
+use super::process::{Command, EnvChange, Spawner};
+use super::request::{Caller, Request};
+use super::toolchain::{Identity, Toolchain};
+use super::{check, unit_id};
+use crate::formats::bundle::TOO_LARGE_FOR_VERSION_2;
+use crate::support::{message, os};
+
+/// The variables that keep a cache which a script hides from answering.
+const AGAINST_HIDDEN_CACHES: [(&str, &str); 3] =
+    [("CCACHE_DISABLE", "1"), ("SCCACHE_RECACHE", "1"), ("BUILDCACHE_DISABLE", "true")];
+/// A part of the message with which LLVM 22 refuses such a bundle.
+const TOO_LARGE: &str = "exceeds version 2 ";
+/// Parts of messages that show that the compiler is not what it was when it was probed.
+const REJECTS_FLAG: &str = "'--offload-compress";
+const LACKS_LIBRARIES: &str = "cannot find ROCm device library;";
+
+/// One run of the compiler, which prints to the user. If it fails, the rest of its stage is ended.
+#[derive(Debug)]
+pub struct Compile {
+    pub command: Command,
+    /// To run instead if a bundle turns out too large for version 2.
+    pub as_version_3: Option<Command>,
+    /// A code besides zero with which it reports success.
+    pub other_success: Option<u8>,
+    pub outputs: Vec<PathBuf>,
+}
+
+impl Compile {
+    pub fn new(command: Command, outputs: Vec<PathBuf>) -> Compile {
+        Compile { command, as_version_3: None, other_success: None, outputs }
+    }
+}
+
+/// The compile beside its `-M` passes; then the check of each output, and the depfiles.
+/// `extra` are options that every run of the compiler needs.
+pub fn stages(
+    request: &Request,
+    toolchain: &Toolchain,
+    compression: &CompressPlan,
+    depfiles: Vec<Depfile>,
+    extra: &[OsString],
+) -> Vec<Stage> {
+    let call = &request.invocation;
+    let mut command = command(request, toolchain, compression, &depfiles, extra);
+    let mut outputs = Vec::new();
+    if compression.check.is_some() || !depfiles.is_empty() || request.is_for_cache_key() {
+        command.mark_active();
+        outputs = file_outputs(call);
+    }
+    let mut afterwards = check::steps(compression.check.as_ref(), &outputs);
+    if request.outer_cache.is_some() || Route::of(request, toolchain) == Route::Opaque {
+        afterwards.extend(unit_id::sharing_steps(call, &outputs));
+    }
+    if let Some(reason) = reason_for_no_key(toolchain).filter(|_| cache::has_cache(request, toolchain)) {
+        // Not beforehand, where it would stand before the error that has made preprocessing fail.
+        afterwards.push(Step::Notice(cache::not_cached(reason)));
+    }
+    let as_version_3 = compress::as_version_3(&command);
+    let mut side_by_side = vec![Step::Compile(Compile { as_version_3, ..Compile::new(command, outputs) })];
+    for depfile in depfiles.into_iter().map(Arc::new) {
+        side_by_side.push(Step::Scan(Arc::clone(&depfile)));
+        afterwards.push(Step::WriteDepfile(depfile));
+    }
+    vec![Stage { steps: side_by_side, at_once: request.cores_granted() }, Stage::in_turn(afterwards)]
+}
+
+fn command(
+    request: &Request,
+    toolchain: &Toolchain,
+    compression: &CompressPlan,
+    depfiles: &[Depfile],
+    extra: &[OsString],
+) -> Command {
+    let call = &request.invocation;
+    let withholds = compression.concealment == Concealment::WithholdRequest;
+    // Beside a depfile option, such a clang never calls `--offload-compress` unused. It must not begin to.
+    let excuses_options = !depfiles.is_empty() && matches!(toolchain.probe.identity, Identity::Clang { major: 20.. });
+    let is_excused = |arg: &Arg| {
+        excuses_options && !withholds && arg.origin == ArgOrigin::CommandLine && matches!(arg.role, Role::Compress(_))
+    };
+    let drop = |arg: &Arg| {
+        (!depfiles.is_empty() && arg.role.is_about_depfile())
+            || (withholds && compress::is_compress_option(arg))
+            || is_excused(arg)
+            || is_cl_output(call, arg)
+    };
+    let mut added =
+        [cl_output_option(call), quietly(&[&call.spelled(is_excused), &compression.flags, extra].concat())].concat();
+    let mut chain = request.chain.clone();
+    let mut env = compression.env.clone();
+    if withholds {
+        env.extend(compress::without_compress_variable(request));
+    }
+    let route = Route::of(request, toolchain);
+    let has_no_key = route == Route::Opaque && reason_for_no_key(toolchain).is_some();
+    if matches!(route, Route::AroundCaches(_)) || compression.concealment == Concealment::BypassCaches || has_no_key {
+        chain = chain.without_caches();
+        env.extend(AGAINST_HIDDEN_CACHES.map(|(name, value)| EnvChange::set(name, value)));
+    } else if route == Route::Opaque && call.compiles_hip() && request.caller == Caller::User {
+        added.push(key::key_option(key::key_with_sources(request, toolchain), call.dialect));
+        if chain.launchers.iter().any(|word| os::program_name(word) == "sccache") {
+            // Its preprocessor cache does not record every header of a HIP compile.
+            env.push(EnvChange::set("SCCACHE_DIRECT", "false"));
+        }
+    }
+    let mut command = request.command(chain, drop, &added);
+    command.env.extend(env);
+    command
+}
+
+fn reason_for_no_key(toolchain: &Toolchain) -> Option<&'static str> {
+    toolchain.preprocessed.as_ref()?.as_ref().err().copied()
+}
+
+/// The command's outputs, other than streams and devices.
+pub fn file_outputs(call: &Invocation) -> Vec<PathBuf> {
+    call.outputs().into_iter().filter(|path| !os::is_stream(path)).collect()
+}
+
+/// `on_outdated_probe` is called after a failure that a new probe could avoid.
+pub fn run(step: &Compile, spawner: &Spawner, on_outdated_probe: &dyn Fn()) -> Result<ExitStatus> {
+    let Some(retry) = &step.as_version_3 else {
+        let status = spawner.run(&step.command)?;
+        let is_other_success = step.other_success.is_some_and(|code| status.code() == Some(code.into()));
+        return Ok(if is_other_success { ExitStatus::default() } else { status });
+    };
+    let first = spawner.run_watching(&step.command, &[TOO_LARGE, REJECTS_FLAG, LACKS_LIBRARIES])?;
+    if first.status.success() {
+        return Ok(first.status);
+    }
+    if first.seen.contains(&REJECTS_FLAG) || first.seen.contains(&LACKS_LIBRARIES) {
+        on_outdated_probe();
+    }
+    if !first.seen.contains(&TOO_LARGE) || step.command.reads_stdin {
+        return Ok(first.status);
+    }
+    message::notice(TOO_LARGE_FOR_VERSION_2);
+    spawner.run(retry)
+}
+
+/// Whether clang-cl would compile GPU code into a named binary.
+fn has_cl_output_bug(call: &Invocation) -> bool {
+    call.dialect == Dialect::Cl && call.compiles_hip() && call.phase() >= Phase::Object && call.side() != Side::Host
+}
+
+/// Whether the argument is one of those that [`output_option`] replaces.
+pub fn is_cl_output(call: &Invocation, arg: &Arg) -> bool {
+    matches!(arg.role, Role::Output | Role::ClOutput(_)) && has_cl_output_bug(call)
+}
+
+/// The command's output, named with `/o`.
+pub fn cl_output_option(call: &Invocation) -> Vec<OsString> {
+    let phase = if call.links_host() { Phase::Link } else { Phase::Object };
+    match call.named_output(phase) {
+        Some(name) if has_cl_output_bug(call) && !name.is_empty() => vec!["-o".into(), name.to_owned()],
+        _ => Vec::new(),
+    }
+}
+
+/// Whether a cache would bring the fault back. They all spell the output as `/Fo` when they run clang-cl.
+pub fn cl_must_avoid_caches(call: &Invocation) -> bool {
+    has_cl_output_bug(call) && (call.archs().count() > 1 || call.archs().any(|arch| arch == b"native"))
+}

@@ -1,0 +1,87 @@
+//! Keeps units linkable that have come by the same id.
+//!
+//! clang names a few symbols after an id that it makes from the source's path and the whole command. A cache may
+//! give two units one object, and a split compile chooses an id that any checkout shares.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+
+use super::args::{Invocation, Phase, Role, Side};
+use super::cache::key::Unit;
+use super::plan::Step;
+use super::request::Request;
+use crate::rewrite;
+use crate::support::atomic::{self, AtomicFile};
+use crate::support::key::Key;
+use crate::support::os;
+use crate::support::span::Span;
+
+/// Whether two units of this kind cannot be linked if they have one id, whatever is done to them afterwards.
+pub fn must_be_unique(call: &Invocation) -> bool {
+    // Otherwise the only global symbol with the id is one that nothing refers to, in a file that the guard can edit.
+    let is_finished_object = call.phase() != Phase::Assembly
+        && call.side() == Side::Both
+        && !call.is_on(Role::Lto)
+        && !call.has(Role::EmitLlvm);
+    let is_shareable = !call.is_on(Role::Rdc) && (is_finished_object || call.side() == Side::Device);
+    call.compiles_hip() && !call.has(Role::UnitId) && !is_shareable
+}
+
+/// The steps that let these outputs be linked with others of the same id.
+pub fn sharing_steps(call: &Invocation, outputs: &[PathBuf]) -> Vec<Step> {
+    let has_symbol = call.compiles_hip() && call.phase() == Phase::Object && call.side() == Side::Both;
+    if !has_symbol || call.has(Role::UnitId) || must_be_unique(call) {
+        return Vec::new();
+    }
+    outputs.iter().cloned().map(Step::ShareUnitId).collect()
+}
+
+/// Lets an object be linked with another that has the same unit id.
+pub fn share(output: &Path) -> Result<()> {
+    let edited = Span::open(output).and_then(|object| rewrite::share_unit_id(&object));
+    let Some(edited) = edited.with_context(|| os::show(output))? else { return Ok(()) };
+    let mut file = AtomicFile::create(output)?;
+    edited.write_to(&mut file.file).with_context(|| atomic::cannot_write(output))?;
+    // Windows does not replace a file that is open.
+    drop(edited);
+    file.commit(None)
+}
+
+/// Two units that are linked together need different ids, so it digests all that usually tells them apart.
+pub fn for_split(request: &Request) -> String {
+    let call = &request.invocation;
+    let unit = Unit::of(request, None);
+    let mut key = Key::default();
+    key.add_each("output", &unit.outputs);
+    key.add_each("source", &unit.sources);
+    for input in &call.inputs {
+        key.add_bytes("text", &fs::read(call.resolve(&input.path)).unwrap_or_default());
+    }
+    key.add_each("option", preprocessor_options(call));
+    key.finish()
+}
+
+/// The macros and include folders that hold for every GPU, except those with a path that another checkout would not have.
+fn preprocessor_options(call: &Invocation) -> Vec<OsString> {
+    let mut options = Vec::new();
+    let mut words = call.line.words.iter().map(os::bytes);
+    while let Some(word) = words.next() {
+        let value = match word {
+            [b'-' | b'/', b'D' | b'U' | b'I'] => words.next().unwrap_or_default(),
+            [b'-' | b'/', b'D' | b'U' | b'I', value @ ..] => value,
+            _ if word.starts_with(b"-Xarch_gfx") => {
+                words.next();
+                continue;
+            }
+            _ => continue,
+        };
+        if !value.split_str("=").any(|part| Path::new(&os::from_bytes(part.trim_with(|c| c == '"'))).has_root()) {
+            options.push(os::from_bytes([&word[1..2], value].concat()));
+        }
+    }
+    options
+}

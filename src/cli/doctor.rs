@@ -18,10 +18,10 @@ use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
 use crate::wrapper::args::Chain;
-use crate::wrapper::request::{Call, CallForm};
+use crate::wrapper::request::{Call, CallForm, Request};
 use crate::wrapper::settings::{self, Compress};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe};
-use crate::wrapper::{Prepared, Purpose};
+use crate::wrapper::{self};
 
 /// A kernel that needs no ROCm, with a header that only one architecture includes.
 const KERNEL: &str = r#"
@@ -92,9 +92,7 @@ pub fn run(args: &Args) -> Result<Status> {
     };
     let env = Env::capture();
     let (compiler, compress, probe) = match patient.identify(&env) {
-        Ok(Prepared { request, toolchain, .. }) => {
-            (request.chain.without_caches(), request.settings.compress, toolchain.probe)
-        }
+        Ok((request, probe)) => (request.chain.without_caches(), request.settings.compress, probe),
         Err(error) => return report("compiler", Essential, Err(error)).map(|()| Status::RuleBroken),
     };
     report("compiler", Essential, Ok(format!("{}: {}", os::show(&compiler.compiler), probe.version_line)))?;
@@ -164,15 +162,14 @@ impl Testbed {
     }
 
     /// What the guard learns about the compiler. This comes before any other check.
-    fn identify(&self, env: &Env) -> Result<Prepared> {
+    fn identify(&self, env: &Env) -> Result<(Request, Probe)> {
         let form = if self.words.is_empty() { CallForm::StandIn } else { CallForm::of_words(&self.words) };
         let words = [&self.flags[..], &self.words, &["-c".into(), "k.hip".into()]].concat();
-        // SAFETY: nothing has been run yet, so there is one thread.
-        let prepared = unsafe { Prepared::new(Call { form, words, env: env.clone() }, Purpose::Diagnose) }?;
-        let name = os::show(&prepared.request.chain.compiler);
-        let is_clang = matches!(prepared.toolchain.probe.identity, Identity::Clang { .. });
+        let (request, probe) = wrapper::probe_afresh(Call { form, words, env: env.clone() })?;
+        let name = os::show(&request.chain.compiler);
+        let is_clang = matches!(probe.identity, Identity::Clang { .. });
         ensure!(is_clang, "{name} does not answer as clang or hipcc; name one that does");
-        Ok(prepared)
+        Ok((request, probe))
     }
 
     fn compile(&self, args: &[&[&str]], remedy: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::support::os;
 use crate::wrapper::process::{self, CannotRun};
 use crate::wrapper::request::{Call, CallForm};
 use crate::wrapper::toolchain::shim_dir;
-use crate::wrapper::{Prepared, Purpose, settings};
+use crate::wrapper::{self, WrapperError, settings};
 
 /// The options that are the guard's own when they come first.
 const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
@@ -74,15 +74,15 @@ fn wrap(call: Call) -> ! {
     }
     let first_word =
         settings::split_leading_flags(&call.words).1.first().filter(|_| call.form == CallForm::Launcher).cloned();
-    // SAFETY: the program has only just started, and has one thread.
-    let prepared = unsafe { Prepared::new(call, Purpose::Run) }.unwrap_or_else(|error| Status::BadInput.fail(&error));
-    match prepared.carry_out() {
+    // SAFETY: the program has only just started. It has one thread, and no file open.
+    match unsafe { wrapper::run(call) } {
         Ok(status) => process::exit_like(status),
-        Err(error) if error.is::<CannotRun>() => match first_word.and_then(|word| typo(&word)) {
+        Err(WrapperError::BadCall(error)) => Status::BadInput.fail(&error),
+        Err(WrapperError::Failed(error)) if error.is::<CannotRun>() => match first_word.and_then(|word| typo(&word)) {
             Some(suggestion) => Status::BadInput.fail(&suggestion),
             None => Status::BadInput.fail(&error),
         },
-        Err(error) => Status::RuleBroken.fail(&error),
+        Err(WrapperError::Failed(error)) => Status::RuleBroken.fail(&error),
     }
 }
 

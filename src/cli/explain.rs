@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::status::Status;
 use crate::support::env::Env;
 use crate::support::output;
+use crate::wrapper;
 use crate::wrapper::request::{Call, CallForm};
-use crate::wrapper::{Prepared, Purpose};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,8 +19,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let call = Call { form: CallForm::of_words(&args.words), words: args.words, env: Env::capture() };
-    // SAFETY: only the arguments have been parsed so far, so there is one thread.
-    let prepared = unsafe { Prepared::new(call, Purpose::Explain) }?;
-    output::print(prepared.plan.to_string())?;
+
+    output::print(wrapper::explain(call)?.to_string())?;
     Ok(Status::Fine)
 }

@@ -9,9 +9,8 @@ use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
 use crate::wrapper::args::{Chain, Dialect, Invocation, Phase, Role};
 use crate::wrapper::depfile::syntax::{self, DepfileReader, RuleStyle};
-use crate::wrapper::plan::{self, PlanAction, Step};
+use crate::wrapper::plan::{self, Facts, PlanAction, Step};
 use crate::wrapper::request::{Caller, Request};
-use crate::wrapper::toolchain::Toolchain;
 
 /// Response files, depfiles, and command lines.
 pub fn check(bytes: &[u8]) {
@@ -52,7 +51,7 @@ pub fn check(bytes: &[u8]) {
 /// Whatever the command is, its plan keeps it whole and puts no file of the user's at risk.
 fn check_plan(request: &Request, given: &[OsString]) {
     let call = &request.invocation;
-    let plan = plan::plan(request, &Toolchain::default());
+    let plan = plan::plan(request, &Facts::default());
     let stages = match &plan.action {
         PlanAction::Refuse(_) | PlanAction::TurnAway { .. } => {
             panic!("nothing is known that could be a reason to refuse: {plan}")

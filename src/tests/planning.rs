@@ -6,7 +6,7 @@ use crate::support::os;
 use crate::wrapper::args::response::ArgPiece;
 use crate::wrapper::args::{Chain, Family, Invocation, LauncherKind, Role};
 use crate::wrapper::depfile::Depfile;
-use crate::wrapper::plan::{self, CompilePlan, PlanAction, Step};
+use crate::wrapper::plan::{self, CompilePlan, Facts, PlanAction, Step};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Deps, Settings};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe, Toolchain};
@@ -36,7 +36,7 @@ fn plan_with(line: &str, probe: Probe) -> CompilePlan {
         outer_cache: None,
         guard: "guard".into(),
     };
-    plan::plan(&request, &Toolchain { probe, ..Toolchain::default() })
+    plan::plan(&request, &Facts { toolchain: Toolchain { probe, ..Toolchain::default() }, ..Facts::default() })
 }
 
 fn clang(major: u32) -> Probe {

@@ -12,10 +12,10 @@ use super::args::{Arg, ArgOrigin, Dialect, Invocation, Phase, Role, Side, quietl
 use super::cache::{self, Route, key};
 use super::compress::{self, CompressPlan, Concealment};
 use super::depfile::Depfile;
-use super::plan::{Stage, Step};
+use super::plan::{Facts, Stage, Step};
 use super::process::{Command, EnvChange, Spawner};
 use super::request::{Caller, Request};
-use super::toolchain::{Identity, Toolchain};
+use super::toolchain::{self, Identity};
 use super::{check, unit_id};
 use crate::formats::bundle::TOO_LARGE_FOR_VERSION_2;
 use crate::support::{message, os};
@@ -47,16 +47,9 @@ impl Compile {
 }
 
 /// The compile beside its `-M` passes; then the check of each output, and the depfiles.
-/// `extra` are options that every run of the compiler needs.
-pub fn stages(
-    request: &Request,
-    toolchain: &Toolchain,
-    compression: &CompressPlan,
-    depfiles: Vec<Depfile>,
-    extra: &[OsString],
-) -> Vec<Stage> {
-    let call = &request.invocation;
-    let mut command = command(request, toolchain, compression, &depfiles, extra);
+pub fn stages(request: &Request, facts: &Facts, compression: &CompressPlan, depfiles: Vec<Depfile>) -> Vec<Stage> {
+    let (call, toolchain) = (&request.invocation, &facts.toolchain);
+    let mut command = command(request, facts, compression, &depfiles);
     let mut outputs = Vec::new();
     if compression.check.is_some() || !depfiles.is_empty() || request.is_for_cache_key() {
         command.mark_active();
@@ -66,7 +59,7 @@ pub fn stages(
     if request.outer_cache.is_some() || Route::of(request, toolchain) == Route::Opaque {
         afterwards.extend(unit_id::sharing_steps(call, &outputs));
     }
-    if let Some(reason) = reason_for_no_key(toolchain).filter(|_| cache::has_cache(request, toolchain)) {
+    if let Some(reason) = reason_for_no_key(facts).filter(|_| cache::has_cache(request, toolchain)) {
         // Not beforehand, where it would stand before the error that has made preprocessing fail.
         afterwards.push(Step::Notice(cache::not_cached(reason)));
     }
@@ -79,14 +72,8 @@ pub fn stages(
     vec![Stage { steps: side_by_side, at_once: request.cores_granted() }, Stage::in_turn(afterwards)]
 }
 
-fn command(
-    request: &Request,
-    toolchain: &Toolchain,
-    compression: &CompressPlan,
-    depfiles: &[Depfile],
-    extra: &[OsString],
-) -> Command {
-    let call = &request.invocation;
+fn command(request: &Request, facts: &Facts, compression: &CompressPlan, depfiles: &[Depfile]) -> Command {
+    let (call, toolchain) = (&request.invocation, &facts.toolchain);
     let withholds = compression.concealment == Concealment::WithholdRequest;
     // Beside a depfile option, such a clang never calls `--offload-compress` unused. It must not begin to.
     let excuses_options = !depfiles.is_empty() && matches!(toolchain.probe.identity, Identity::Clang { major: 20.. });
@@ -99,20 +86,20 @@ fn command(
             || is_excused(arg)
             || is_cl_output(call, arg)
     };
-    let mut added =
-        [cl_output_option(call), quietly(&[&call.spelled(is_excused), &compression.flags, extra].concat())].concat();
+    let quiet_options = [call.spelled(is_excused), compression.flags.clone(), toolchain.locating_options()].concat();
+    let mut added = [cl_output_option(call), quietly(&quiet_options)].concat();
     let mut chain = request.chain.clone();
     let mut env = compression.env.clone();
     if withholds {
         env.extend(compress::without_compress_variable(request));
     }
     let route = Route::of(request, toolchain);
-    let has_no_key = route == Route::Opaque && reason_for_no_key(toolchain).is_some();
+    let has_no_key = route == Route::Opaque && reason_for_no_key(facts).is_some();
     if matches!(route, Route::AroundCaches(_)) || compression.concealment == Concealment::BypassCaches || has_no_key {
         chain = chain.without_caches();
         env.extend(AGAINST_HIDDEN_CACHES.map(|(name, value)| EnvChange::set(name, value)));
     } else if route == Route::Opaque && call.compiles_hip() && request.caller == Caller::User {
-        added.push(key::key_option(key::key_with_sources(request, toolchain), call.dialect));
+        added.push(key::key_option(key::key_with_sources(request, facts), call.dialect));
         if chain.launchers.iter().any(|word| os::program_name(word) == "sccache") {
             // Its preprocessor cache does not record every header of a HIP compile.
             env.push(EnvChange::set("SCCACHE_DIRECT", "false"));
@@ -123,8 +110,8 @@ fn command(
     command
 }
 
-fn reason_for_no_key(toolchain: &Toolchain) -> Option<&'static str> {
-    toolchain.preprocessed.as_ref()?.as_ref().err().copied()
+fn reason_for_no_key(facts: &Facts) -> Option<&'static str> {
+    facts.preprocessed.as_ref()?.as_ref().err().copied()
 }
 
 /// The command's outputs, other than streams and devices.
@@ -132,8 +119,8 @@ pub fn file_outputs(call: &Invocation) -> Vec<PathBuf> {
     call.outputs().into_iter().filter(|path| !os::is_stream(path)).collect()
 }
 
-/// `on_outdated_probe` is called after a failure that a new probe could avoid.
-pub fn run(step: &Compile, spawner: &Spawner, on_outdated_probe: &dyn Fn()) -> Result<ExitStatus> {
+/// Runs the compiler. After a failure that a new probe could avoid, the old one is forgotten.
+pub fn run(step: &Compile, request: &Request, spawner: &Spawner) -> Result<ExitStatus> {
     let Some(retry) = &step.as_version_3 else {
         let status = spawner.run(&step.command)?;
         let is_other_success = step.other_success.is_some_and(|code| status.code() == Some(code.into()));
@@ -144,7 +131,7 @@ pub fn run(step: &Compile, spawner: &Spawner, on_outdated_probe: &dyn Fn()) -> R
         return Ok(first.status);
     }
     if first.seen.contains(&REJECTS_FLAG) || first.seen.contains(&LACKS_LIBRARIES) {
-        on_outdated_probe();
+        toolchain::forget_probe(request);
     }
     if !first.seen.contains(&TOO_LARGE) || step.command.reads_stdin {
         return Ok(first.status);

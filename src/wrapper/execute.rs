@@ -1,20 +1,24 @@
-//! Runs the stages of a plan one after another, and sees to it that no unfinished output stays.
+//! Executes a plan. It runs the stages one after another, and sees to it that no unfinished output stays.
 
 use std::collections::HashMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
+use super::cache::{ccache, outer};
 use super::check::{self, Check};
-use super::depfile::Depfile;
 use super::depfile::scan::{self, FilesRead, HeaderCounts, Scanned};
-use super::plan::{Stage, Step};
+use super::depfile::{Depfile, notes};
+use super::plan::{CompilePlan, Facts, PlanAction, Stage, Step};
 use super::process::pool::{self, Permits};
-use super::process::{Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
-use super::{compile, split, unit_id};
+use super::process::{self, Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
+use super::recorder::{Decided, Recorder};
+use super::request::{Caller, Request};
+use super::{cmake, compile, split, toolchain, unit_id};
 use crate::support::{atomic, message, os};
 
 /// How the stages have ended.
@@ -26,14 +30,63 @@ pub struct Executed {
     pub inputs: FilesRead,
 }
 
-/// `Err` is a failure of the guard's own.
-/// `on_outdated_probe` is called if the compiler rejects what the probe said that it takes.
+/// Returns the compiler's status, unless the compiler has replaced the guard. `Err` is a refusal, or a failure of the
+/// guard's own.
 pub fn run(
-    stages: &[Stage],
-    supervisor: &Supervisor,
-    permits: &Permits,
-    on_outdated_probe: &(dyn Fn() + Sync),
-) -> Result<Executed> {
+    request: &Request,
+    facts: &Facts,
+    plan: &CompilePlan,
+    supervisor: Option<Supervisor>,
+    recorder: Option<Recorder>,
+) -> Result<ExitStatus> {
+    plan.remarks.reasons.iter().for_each(|reason| tracing::info!("{reason}"));
+    plan.remarks.notices.iter().for_each(message::notice);
+    cmake::warn_if_hip_is_missed(request);
+    let decided = Decided { request, toolchain: &facts.toolchain, plan };
+    match &plan.action {
+        PlanAction::Forward(command) => {
+            if let Some(recorder) = recorder {
+                recorder.note_unrun(decided);
+            }
+            notes::note_forwarded(request)?;
+            process::forward(supervisor, command)
+        }
+        PlanAction::Refuse(message) => {
+            if let Some(recorder) = recorder {
+                recorder.note_unrun(decided);
+            }
+            // The user may be about to fix the installation in a way that no watched file shows.
+            toolchain::forget_probe(request);
+            bail!("{message}")
+        }
+        PlanAction::TurnAway { notice, code, removes } => {
+            for path in removes.iter().filter(|path| path.is_file()) {
+                fs::remove_file(path).with_context(|| atomic::cannot_write(path))?;
+            }
+            notice.iter().for_each(|notice| outer::notice(notice, &request.env));
+            Ok(process::status_of(*code))
+        }
+        PlanAction::Run(stages) => {
+            let started = SystemTime::now();
+            let supervisor = supervisor.context("a command that is only forwarded has no steps")?;
+            let permits = Permits::new(&supervisor, &request.env);
+            // A guard further up has counted this job already.
+            let is_counted = request.is_part() || request.caller == Caller::CcacheCallback;
+            let _own_job = (!is_counted).then(|| permits.take());
+            let result = run_supervised(stages, request, &supervisor, &permits);
+            if let Some(recorder) = recorder {
+                recorder.note_run(decided, stages, &result);
+            }
+            let executed = result?;
+            if executed.status.success() {
+                notes::note_compile(request, facts.own_depfile.as_ref(), started)?;
+            }
+            Ok(ccache::final_status(request, &executed))
+        }
+    }
+}
+
+fn run_supervised(stages: &[Stage], request: &Request, supervisor: &Supervisor, permits: &Permits) -> Result<Executed> {
     let steps = || stages.iter().flat_map(|stage| &stage.steps);
     let compiles = steps().filter(|step| matches!(step, Step::Compile(_) | Step::Split(_)));
     let outputs: Vec<ExpectedOutput> = compiles.flat_map(Step::outputs).map(|path| ExpectedOutput::now(path)).collect();
@@ -46,6 +99,7 @@ pub fn run(
     let mut passes = steps().filter(|step| matches!(step, Step::Scan(_))).flat_map(Step::commands);
     let has_untidy_pass = passes.any(|pass| pass.temporary_files == TemporaryFiles::AsUsual);
     let execution = Execution {
+        request,
         supervisor,
         permits,
         spawner,
@@ -54,7 +108,6 @@ pub fn run(
         headers: Mutex::default(),
         inputs: Mutex::default(),
         has_untidy_pass,
-        on_outdated_probe,
     };
     let outcome = execution.run_stages(stages);
     let headers = *lock(&execution.headers);
@@ -66,6 +119,7 @@ pub fn run(
 
 /// What the steps of one plan share.
 struct Execution<'a> {
+    request: &'a Request,
     supervisor: &'a Supervisor,
     permits: &'a Permits<'a>,
     spawner: Spawner<'a>,
@@ -76,7 +130,6 @@ struct Execution<'a> {
     inputs: Mutex<FilesRead>,
     /// Whether ending a pass early would leave its temporary files behind.
     has_untidy_pass: bool,
-    on_outdated_probe: &'a (dyn Fn() + Sync),
 }
 
 impl Execution<'_> {
@@ -120,7 +173,7 @@ impl Execution<'_> {
     fn run_step(&self, step: &Step) -> Result<ExitStatus> {
         match step {
             Step::Compile(step) => {
-                let outcome = compile::run(step, &self.spawner, self.on_outdated_probe);
+                let outcome = compile::run(step, self.request, &self.spawner);
                 let lets_passes_end =
                     self.may_leave_good_outputs(&outcome) || (self.has_untidy_pass && is_ordinary_error(&outcome));
                 if !is_success(&outcome) && !lets_passes_end {

@@ -1,4 +1,10 @@
-//! The wrapper from end to end: learn what must be learned, plan, and carry the plan out.
+//! The compiler wrapper. [`run`] is one compile from end to end:
+//!
+//!     Call ─read→ Request ─learn→ Facts ─plan→ CompilePlan ─execute→ exit status
+//!
+//! Learning asks the machine, planning is pure, and executing writes the outputs. Each feature has its share of all
+//! three in one place: [`compress`], [`depfile`], [`cache`], [`split`], [`check`] and [`handoff`]. They build on
+//! [`args`], which reads a command as clang would, [`toolchain`], which knows the compiler, and [`process`].
 
 pub mod args;
 pub mod build_log;
@@ -20,157 +26,132 @@ mod split;
 pub mod toolchain;
 mod unit_id;
 
-use std::fs;
 use std::process::ExitStatus;
-use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result};
 
-use self::cache::{ccache, outer};
-use self::depfile::notes::{self, OwnDepfile};
-use self::plan::{CompilePlan, PlanAction};
-use self::preprocess::Preprocessed;
-use self::process::Supervisor;
-use self::process::pool::{self, Permits};
-use self::recorder::{Decided, Recorder};
-use self::request::{Call, Caller, Request};
+use self::cache::key::{self, Unit};
+use self::depfile::notes;
+use self::plan::{CompilePlan, Facts};
+use self::process::{Supervisor, pool};
+use self::recorder::Recorder;
+use self::request::{Call, Request};
 use self::settings::Splitting;
 use self::split::SplitDir;
-use self::toolchain::{Toolchain, locate};
-use crate::support::{atomic, message};
+use self::toolchain::{Identity, Probe, Toolchain, locate};
 
-/// A call that has been read and planned. Nothing has been compiled yet.
-pub struct Prepared {
-    pub request: Request,
-    pub toolchain: Toolchain,
-    pub plan: CompilePlan,
-    /// `None` if the command simply replaces the guard, which is then as quick as can be.
-    supervisor: Option<Supervisor>,
-    /// `None` unless this guard writes a line of a record.
-    recorder: Option<Recorder>,
-    /// `Some` if the guard has added a depfile of its own to the command.
-    own_depfile: Option<OwnDepfile>,
+/// Why the wrapper has no status of the compiler's to end with.
+pub enum WrapperError {
+    /// The call cannot be used, and nothing has been compiled.
+    BadCall(Error),
+    /// The guard has refused the command, or could not finish it.
+    Failed(Error),
 }
 
-/// What a call is prepared for.
+/// What facts are learned for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Run,
-    /// To show the plan. It is made here, even if a second guard would make it behind a launcher.
     Explain,
-    /// The same, with nothing taken from the remembered probe.
-    Diagnose,
 }
 
-impl Prepared {
-    /// # Safety
-    ///
-    /// The process must have no other thread, because the supervisor forks.
-    pub unsafe fn new(call: Call, purpose: Purpose) -> Result<Prepared> {
-        let mut request = call.into_request()?;
-        settings::start_logging(request.settings.log.as_deref())?;
-        let wants_jobserver = request.settings.split == Splitting::On;
-        // SAFETY: the caller's promise is the one that is needed. Nothing above starts a thread or leaves a file open.
-        let start_supervisor = || unsafe {
-            let jobserver = if wants_jobserver { pool::inherited_jobserver() } else { None };
-            Supervisor::start(jobserver).context(process::NO_PROCESS)
-        };
-        let mut supervisor = None;
-        let mut toolchain = Toolchain::default();
-        let mut recorder = None;
-        let mut own_depfile = None;
-        let plan = match handoff::behind_launchers(&request) {
-            Some(relay) if purpose == Purpose::Run => relay,
-            relay => {
-                recorder = Recorder::of(&request).filter(|_| purpose == Purpose::Run);
-                if plan::is_of_interest(&request) || (plan::may_act(&request) && toolchain::may_hide_hip(&request)) {
-                    let supervisor = supervisor.insert(start_supervisor()?);
-                    if let Some(recorder) = &mut recorder {
-                        recorder.take_over(&mut request, supervisor);
-                    }
-                    request.chain = locate::resolve(request.chain)?;
-                    (toolchain, own_depfile) = learn(&mut request, purpose, supervisor);
-                }
-                let mut plan = plan::plan(&request, &toolchain);
-                plan.remarks.reasons.extend(relay.into_iter().flat_map(|relay| relay.remarks.reasons));
-                plan
-            }
-        };
-        let needs_supervisor = match &plan.action {
-            PlanAction::Forward(command) => process::needs_supervision(command),
-            PlanAction::Run(_) => true,
-            PlanAction::Refuse(_) | PlanAction::TurnAway { .. } => false,
-        };
-        if supervisor.is_none() && needs_supervisor {
-            supervisor = Some(start_supervisor()?);
-        }
-        Ok(Prepared { request, toolchain, plan, supervisor, recorder, own_depfile })
+/// Guards one command, and returns the compiler's status, unless the compiler has replaced the guard.
+///
+/// # Safety
+///
+/// The process must have no other thread and no file of its own open: see [`start_supervisor`].
+pub unsafe fn run(call: Call) -> Result<ExitStatus, WrapperError> {
+    use WrapperError::{BadCall, Failed};
+
+    // SAFETY: it is called at most once, and nothing before that starts a thread or leaves a file open.
+    let start = |request: &Request| unsafe { start_supervisor(request) }.map_err(BadCall);
+
+    let mut request = read(call).map_err(BadCall)?;
+    if let Some(plan) = handoff::behind_launchers(&request) {
+        let supervisor = plan.needs_supervisor().then(|| start(&request)).transpose()?;
+        return execute::run(&request, &Facts::default(), &plan, supervisor, None).map_err(Failed);
     }
 
-    /// Returns the compiler's status, unless the compiler has replaced the guard.
-    pub fn carry_out(self) -> Result<ExitStatus> {
-        self.plan.remarks.reasons.iter().for_each(|reason| tracing::info!("{reason}"));
-        self.plan.remarks.notices.iter().for_each(message::notice);
-        cmake::warn_if_hip_is_missed(&self.request);
-        let decided = Decided { request: &self.request, toolchain: &self.toolchain, plan: &self.plan };
-        let mut recorder = self.recorder;
-        if let Some(recorder) =
-            recorder.take_if(|_| matches!(self.plan.action, PlanAction::Forward(_) | PlanAction::Refuse(_)))
-        {
-            recorder.note_unrun(decided);
+    // A host compile needs neither facts nor a supervisor. It simply replaces the guard, which is as quick as can be.
+    let mut recorder = Recorder::of(&request);
+    let mut supervisor = None;
+    let mut facts = Facts::default();
+    if needs_facts(&request) {
+        let supervisor = supervisor.insert(start(&request)?);
+        if let Some(recorder) = &mut recorder {
+            recorder.take_over(&mut request, supervisor);
         }
-        match &self.plan.action {
-            PlanAction::Forward(command) => {
-                notes::note_forwarded(&self.request)?;
-                process::forward(self.supervisor, command)
-            }
-            PlanAction::Refuse(message) => {
-                // The user may be about to mend the installation in a way that no watched file shows.
-                toolchain::forget_probe(&self.request);
-                bail!("{message}")
-            }
-            PlanAction::TurnAway { notice, code, removes } => {
-                for path in removes.iter().filter(|path| path.is_file()) {
-                    fs::remove_file(path).with_context(|| atomic::cannot_write(path))?;
-                }
-                notice.iter().for_each(|notice| outer::notice(notice, &self.request.env));
-                Ok(process::status_of(*code))
-            }
-            PlanAction::Run(stages) => {
-                let started = SystemTime::now();
-                let supervisor = self.supervisor.context("a command that is only forwarded has no steps")?;
-                let on_outdated_probe = || toolchain::forget_probe(&self.request);
-                let permits = Permits::new(&supervisor, &self.request.env);
-                // A guard further up has counted this job already.
-                let is_counted = self.request.is_part() || self.request.caller == Caller::CcacheCallback;
-                let _own_job = (!is_counted).then(|| permits.take());
-                let result = execute::run(stages, &supervisor, &permits, &on_outdated_probe);
-                if let Some(recorder) = recorder {
-                    recorder.note_run(decided, stages, &result);
-                }
-                let finished = result?;
-                if finished.status.success() {
-                    notes::note_compile(&self.request, self.own_depfile.as_ref(), started)?;
-                }
-                Ok(ccache::final_status(&self.request, &finished))
-            }
-        }
+        facts = learn(&mut request, Purpose::Run, supervisor).map_err(BadCall)?;
     }
+
+    let plan = plan::plan(&request, &facts);
+
+    if supervisor.is_none() && plan.needs_supervisor() {
+        supervisor = Some(start(&request)?);
+    }
+    execute::run(&request, &facts, &plan, supervisor, recorder).map_err(Failed)
 }
 
-/// Asks the machine all that the plan will need. Each step may depend on those before it.
-fn learn(request: &mut Request, purpose: Purpose, supervisor: &Supervisor) -> (Toolchain, Option<OwnDepfile>) {
-    if purpose == Purpose::Diagnose {
-        toolchain::forget_probe(request);
+/// The plan that [`run`] would execute. It is made here, even if a second guard would make it behind a launcher.
+pub fn explain(call: Call) -> Result<CompilePlan> {
+    let mut request = read(call)?;
+    let handed_off = handoff::behind_launchers(&request);
+    let mut facts = Facts::default();
+    if needs_facts(&request) {
+        facts = learn(&mut request, Purpose::Explain, &Supervisor::without_watchdog())?;
     }
-    let mut toolchain = Toolchain::learn(request, supervisor);
+    let mut plan = plan::plan(&request, &facts);
+    plan.remarks.reasons.extend(handed_off.into_iter().flat_map(|first| first.remarks.reasons));
+    Ok(plan)
+}
+
+/// The call's request, and what its compiler says of itself now, whatever is remembered about it.
+pub fn probe_afresh(call: Call) -> Result<(Request, Probe)> {
+    let mut request = read(call)?;
+    if !needs_facts(&request) {
+        return Ok((request, Probe::default()));
+    }
+    request.chain = locate::resolve(request.chain)?;
+    toolchain::forget_probe(&request);
+    let toolchain = Toolchain::learn(&mut request, &Supervisor::without_watchdog());
+    Ok((request, toolchain.probe))
+}
+
+fn read(call: Call) -> Result<Request> {
+    let request = call.into_request()?;
+    settings::start_logging(request.settings.log.as_deref())?;
+    Ok(request)
+}
+
+fn needs_facts(request: &Request) -> bool {
+    plan::is_of_interest(request) || (plan::may_act(request) && toolchain::may_hide_hip(request))
+}
+
+/// Asks the machine all that the plan will need. Each step depends only on those above it.
+///
+/// Some also complete the request: with the real compiler, with clang's own reading of the command, and with
+/// a depfile of the guard's.
+fn learn(request: &mut Request, purpose: Purpose, supervisor: &Supervisor) -> Result<Facts> {
+    request.chain = locate::resolve(std::mem::take(&mut request.chain))?;
+    let toolchain = Toolchain::learn(request, supervisor);
+    let unit = Unit::if_cached(request, &toolchain.probe);
+    if !plan::may_act(request) || toolchain.probe.identity == Identity::Foreign {
+        return Ok(Facts { toolchain, unit, ..Facts::default() });
+    }
     let own_depfile = notes::ask_for_depfile(request, &toolchain, supervisor);
-    if plan::may_split(request, &toolchain) {
-        let asks = purpose != Purpose::Run || !plan::leaves_split_to_callback(request, &toolchain);
-        let question = asks.then(|| plan::split_question(request, &toolchain));
-        toolchain.workshop = SplitDir::set_up(request, question.as_ref(), supervisor);
+    let split_dir = SplitDir::set_up(request, &toolchain, purpose, supervisor);
+    let preprocessed = key::preprocess_if_needed(request, &toolchain, split_dir.as_ref(), supervisor);
+    Ok(Facts { toolchain, unit, own_depfile, split_dir, preprocessed })
+}
+
+/// # Safety
+///
+/// The process must have no other thread, because the supervisor forks. It must not have opened any file that is still
+/// open, since that could pass for the jobserver's pipe.
+unsafe fn start_supervisor(request: &Request) -> Result<Supervisor> {
+    // SAFETY: the caller's promises are the ones that are needed.
+    unsafe {
+        let jobserver = if request.settings.split == Splitting::On { pool::inherited_jobserver() } else { None };
+        Supervisor::start(jobserver).context(process::NO_PROCESS)
     }
-    let questions = plan::key_questions(request, &toolchain);
-    toolchain.preprocessed = (!questions.is_empty()).then(|| Preprocessed::ask(&questions, request, supervisor));
-    (toolchain, own_depfile)
 }

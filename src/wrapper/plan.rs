@@ -1,28 +1,45 @@
 //! Decides what to run. A [`CompilePlan`] is a pure function of a request and of what was learned for it, and is what
 //! `explain` prints. Each feature's file makes its own decision; this one puts them in order.
 
-use std::ffi::OsString;
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::args::response::Unparsed;
-use super::args::{ArgOrigin, Family, Language, Phase, Role, quietly};
+use super::args::{Family, Phase, quietly};
+use super::cache::key::Unit;
 use super::cache::outer::{self, OuterCache};
 use super::cache::{self, Route, ccache};
 use super::check::{self, BundleCheck, Check};
 use super::compile::{self, Compile};
+use super::compress;
+use super::depfile::notes::OwnDepfile;
 use super::depfile::{self, DepListing, DepPass, Depfile};
-use super::process::Command;
-use super::request::{Caller, Request};
-use super::split::{self, SplitCompile, SplitPlanner};
+use super::preprocess::Preprocessed;
+use super::process::{self, Command};
+use super::request::Request;
+use super::split::{self, SplitCompile, SplitDir, SplitPlanner};
 use super::toolchain::{Identity, Toolchain};
-use super::{compress, preprocess};
 use crate::support::os;
 
 const NOT_CLANG: &str = "the compiler is not clang";
 const GENCO_NEEDS_HIPCC: &str = "--genco needs hipcc, and this compiler is clang. Give --cuda-device-only, which means \
     the same, or name hipcc with --guard-compiler=hipcc";
+
+/// All that a plan knows about the machine. The default holds for a command that is only forwarded, about which nothing
+/// is learned.
+#[derive(Default)]
+pub struct Facts {
+    pub toolchain: Toolchain,
+    /// Learned only if a cache may be at work.
+    pub unit: Unit,
+    /// `Some` if the guard has added a depfile of its own to the command.
+    pub own_depfile: Option<OwnDepfile>,
+    /// Set up only for a command that may be split.
+    pub split_dir: Option<SplitDir>,
+    /// Learned only if a cache needs it. `Err` says why no key can be made from it.
+    pub preprocessed: Option<Result<Preprocessed, &'static str>>,
+}
 
 #[derive(Debug)]
 pub struct CompilePlan {
@@ -102,23 +119,23 @@ pub enum Treatment {
     Assists,
 }
 
-pub fn plan(request: &Request, toolchain: &Toolchain) -> CompilePlan {
+pub fn plan(request: &Request, facts: &Facts) -> CompilePlan {
     let mut remarks = Remarks::default();
-    let action = check::with_link_check(request, decide(request, toolchain, &mut remarks));
+    let action = check::with_link_check(request, decide(request, facts, &mut remarks));
     CompilePlan { action, remarks }
 }
 
-fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> PlanAction {
-    let call = &request.invocation;
+fn decide(request: &Request, facts: &Facts, remarks: &mut Remarks) -> PlanAction {
+    let (call, toolchain) = (&request.invocation, &facts.toolchain);
     if let Some(reason) = reason_to_stand_back(request) {
         return stand_back(request, reason, remarks);
     }
     if is_genco_without_hipcc(request) {
         remarks.notice(GENCO_NEEDS_HIPCC);
     }
-    let extra = locating_options(request, toolchain, remarks);
+    explain_locating_options(toolchain, remarks);
     if request.is_for_cache_key() {
-        return outer::answer(request, toolchain, &extra, remarks);
+        return outer::answer(request, facts, remarks);
     }
     if let Some(action) = outer::turn_away_if_blind(request) {
         return action;
@@ -126,6 +143,7 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Pl
     if toolchain.probe.identity == Identity::Foreign {
         return stand_back(request, NOT_CLANG, remarks);
     }
+
     let compression = match compress::decide(request, toolchain, remarks) {
         Ok(compression) => compression,
         Err(refusal) => return PlanAction::Refuse(refusal),
@@ -134,37 +152,35 @@ fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Pl
     if let (Treatment::Neither(reason), DepPass::Run(_)) = (&remarks.treatment, pass) {
         remarks.treatment = Treatment::WritesDepfileOnly(reason.clone());
     }
+    let bare = || request.command(request.chain.clone(), |_| false, &quietly(&toolchain.locating_options()));
+    let depfiles = || depfile::plan_depfiles(request, toolchain, pass);
     if !call.compiles_hip() && compression.check.is_none() {
-        return PlanAction::Forward(request.command(request.chain.clone(), |_| false, &quietly(&extra)));
+        return PlanAction::Forward(bare());
     }
-    let depfiles = || match pass {
-        DepPass::Run(headers) => depfile::plan_depfiles(request, headers, &extra),
-        DepPass::Skip(_) | DepPass::Impossible(_) => Vec::new(),
-    };
     if call.phase() == Phase::ListDeps && matches!(pass, DepPass::Run(_)) {
-        let bare = request.command(request.chain.clone(), |_| false, &quietly(&extra));
-        let listing = DepListing { depfiles: depfiles(), bare, side: call.side() };
+        let listing = DepListing { depfiles: depfiles(), bare: bare(), side: call.side() };
         return PlanAction::Run(vec![Stage::in_turn(vec![Step::List(listing)])]);
     }
-    outer::notice_if_uncached(request, toolchain, remarks);
-    let workshop = split::decide(request, toolchain, pass, remarks);
+
+    outer::notice_if_uncached(request, facts, remarks);
+    let split_dir = split::decide(request, facts, pass, remarks);
     match Route::of(request, toolchain) {
         Route::Ccache if call.compiles_hip() => {
-            return PlanAction::Run(ccache::stages(request, toolchain, &compression, pass, &extra, workshop, remarks));
+            return PlanAction::Run(ccache::stages(request, facts, &compression, pass, split_dir, remarks));
         }
         Route::AroundCaches(reason) => remarks.notice(cache::not_cached(reason)),
         Route::Direct | Route::Ccache | Route::Opaque => {}
     }
-    if let Some(workshop) = workshop
-        && let Some(Ok(recipe)) = &workshop.recipe
+    if let Some(split_dir) = split_dir
+        && let Some(Ok(driver_jobs)) = &split_dir.driver_jobs
     {
-        let parts = SplitPlanner { request, toolchain, workshop, recipe, pass };
-        return PlanAction::Run(parts.stages(&compression, depfiles().pop()));
+        let planner = SplitPlanner { request, toolchain, split_dir, driver_jobs, pass };
+        return PlanAction::Run(planner.stages(&compression, depfiles().pop()));
     }
-    PlanAction::Run(compile::stages(request, toolchain, &compression, depfiles(), &extra))
+    PlanAction::Run(compile::stages(request, facts, &compression, depfiles()))
 }
 
-/// Whether planning may do more than forward the command, and so needs a real [`Toolchain`].
+/// Whether planning may do more than forward the command, and so needs real [`Facts`].
 pub fn is_of_interest(request: &Request) -> bool {
     let is_blind = matches!(request.outer_cache, Some(OuterCache::BlindCcache(_)));
     may_act(request)
@@ -174,49 +190,6 @@ pub fn is_of_interest(request: &Request) -> bool {
 /// Whether the guard would act on the command if it turned out to compile HIP.
 pub fn may_act(request: &Request) -> bool {
     reason_to_stand_back(request).is_none()
-}
-
-/// Whether planning needs a [workshop](Toolchain::workshop).
-pub fn may_split(request: &Request, toolchain: &Toolchain) -> bool {
-    may_act(request) && split::is_candidate(request, toolchain)
-}
-
-/// Whether ccache is first asked for the whole result. A hit must be quick, so the compiler's jobs are not asked for.
-pub fn leaves_split_to_callback(request: &Request, toolchain: &Toolchain) -> bool {
-    Route::of(request, toolchain) == Route::Ccache
-}
-
-/// The command that lists the jobs which a split compile must stand in for.
-pub fn split_question(request: &Request, toolchain: &Toolchain) -> Command {
-    split::job_list_command(request, &locating_options(request, toolchain, &mut Remarks::default()))
-}
-
-/// The commands whose output a cache's key needs; none if it needs no [text](Toolchain::preprocessed).
-pub fn key_questions(request: &Request, toolchain: &Toolchain) -> Vec<Command> {
-    let [source] = &request.invocation.inputs[..] else { return Vec::new() };
-    let remarks = &mut Remarks::default();
-    let is_split = |remarks: &mut Remarks| {
-        let pass = depfile::decide(request, toolchain, remarks);
-        split::decide(request, toolchain, pass, remarks).is_some()
-    };
-    let is_needed = request.is_for_cache_key()
-        || request.outer_cache == Some(OuterCache::Sccache)
-        || (request.caller == Caller::User && Route::of(request, toolchain) == Route::Opaque && !is_split(remarks));
-    let can_be_read_again = source.language == Language::Hip && !source.is_stdin() && !toolchain.has_piped_source;
-    if is_needed && can_be_read_again && guards_clang(request, toolchain) {
-        preprocess::text_of_each_side(request, source, &locating_options(request, toolchain, remarks))
-    } else {
-        Vec::new()
-    }
-}
-
-/// Whether the command asks for no depfile, and the guard could write one for it.
-pub fn lacks_depfile(request: &Request, toolchain: &Toolchain) -> bool {
-    guards_clang(request, toolchain) && depfile::lacks_depfile(request, toolchain)
-}
-
-fn guards_clang(request: &Request, toolchain: &Toolchain) -> bool {
-    may_act(request) && toolchain.probe.identity != Identity::Foreign
 }
 
 /// A script of another name may well run hipcc, so only clang's own names count.
@@ -252,21 +225,23 @@ fn stand_back(request: &Request, reason: &str, remarks: &mut Remarks) -> PlanAct
     PlanAction::Forward(request.untouched())
 }
 
-/// The options that lead clang to the parts of ROCm that it would not find by itself.
-fn locating_options(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> Vec<OsString> {
-    let mut options = Vec::new();
-    let last_root = request.invocation.args.iter().rfind(|arg| arg.role == Role::RocmRoot);
-    if let Some(root) = &request.settings.rocm
-        && last_root.is_some_and(|arg| arg.origin == ArgOrigin::Config)
-    {
+fn explain_locating_options(toolchain: &Toolchain, remarks: &mut Remarks) {
+    if toolchain.overriding_root.is_some() {
         remarks.reason("ROCm root: the guard's setting is given as an option, to win over a configuration file's");
-        options.push(os::concat("--rocm-path=", root));
     }
     if let Some(folder) = &toolchain.device_libs {
         remarks.reason(format!("device libraries: clang finds none, and they are in {}", os::show(folder)));
-        options.push(os::concat("--rocm-device-lib-path=", folder));
     }
-    options
+}
+
+impl CompilePlan {
+    pub fn needs_supervisor(&self) -> bool {
+        match &self.action {
+            PlanAction::Forward(command) => process::needs_supervision(command),
+            PlanAction::Run(_) => true,
+            PlanAction::Refuse(_) | PlanAction::TurnAway { .. } => false,
+        }
+    }
 }
 
 impl Stage {

@@ -16,6 +16,7 @@ use super::compress;
 use super::depfile::syntax;
 use super::process::{self, Command, EnvChange, Supervisor, TemporaryFiles, pool};
 use super::request::Request;
+use super::toolchain::Toolchain;
 use crate::support::key::Key;
 use crate::support::os;
 
@@ -70,7 +71,7 @@ fn depfile_pass_options(call: &Invocation, source: &InputFile, headers: Headers)
 }
 
 /// The commands that print a source's preprocessed text for the host, and for every GPU.
-pub fn text_of_each_side(request: &Request, source: &InputFile, extra: &[OsString]) -> Vec<Command> {
+fn text_of_each_side(request: &Request, source: &InputFile, extra: &[OsString]) -> Vec<Command> {
     let side = request.invocation.side();
     let wanted = [Side::Host, Side::Device].into_iter().filter(|&one| side == one || side == Side::Both);
     wanted.map(|one| preprocessing(request, source, &[&["-E", side_option(one)], &QUIET[..]].concat(), extra)).collect()
@@ -120,9 +121,16 @@ pub struct Preprocessed {
 }
 
 impl Preprocessed {
-    /// Runs the commands, each of which prints the text of some sides. `Err` says why no key can be made.
-    pub fn ask(commands: &[Command], request: &Request, supervisor: &Supervisor) -> Result<Preprocessed, &'static str> {
-        let outputs = pool::run_all(commands, request.cores_granted(), |command| process::capture(supervisor, command));
+    /// Preprocesses the source for each side. `Err` says why no key can be made.
+    pub fn ask(
+        request: &Request,
+        toolchain: &Toolchain,
+        source: &InputFile,
+        supervisor: &Supervisor,
+    ) -> Result<Preprocessed, &'static str> {
+        let commands = text_of_each_side(request, source, &toolchain.locating_options());
+        let outputs =
+            pool::run_all(&commands, request.cores_granted(), |command| process::capture(supervisor, command));
         supervisor.die_if_signalled();
         let mut text = Vec::new();
         for output in outputs {

@@ -77,8 +77,8 @@ impl Recorder {
     /// Notes a command whose stages have run.
     pub fn note_run(self, decided: Decided, stages: &[Stage], result: &Result<Executed>) {
         let line = match result {
-            Ok(finished) if finished.status.success() => {
-                let mut line = decided.line_of_success(stages, finished, self.lines_from_below());
+            Ok(executed) if executed.status.success() => {
+                let mut line = decided.line_of_success(stages, executed, self.lines_from_below());
                 for step in stages.iter().flat_map(|stage| &stage.steps) {
                     if let Step::Check { output, check } = step {
                         let size = check::own_code_size(output, check);
@@ -149,7 +149,7 @@ impl Decided<'_> {
         }
     }
 
-    fn line_of_success(self, stages: &[Stage], finished: &Executed, below: Option<Vec<Line>>) -> Line {
+    fn line_of_success(self, stages: &[Stage], executed: &Executed, below: Option<Vec<Line>>) -> Line {
         let mut line = self.line();
         match (&self.plan.remarks.treatment, line.kind) {
             (Treatment::Compresses, kind) => {
@@ -160,7 +160,7 @@ impl Decided<'_> {
             _ => return self.with_cache(line, stages, below),
         }
         line.outcome = Outcome::Guarded;
-        line.headers_gained = finished.headers.map(|headers| match self.toolchain.probe.identity {
+        line.headers_gained = executed.headers.map(|headers| match self.toolchain.probe.identity {
             Identity::Clang { major: FIRST_CLANG_WITHOUT_DEVICE_DEPFILE.. }
                 if self.request.invocation.side() == Side::Device =>
             {

@@ -24,12 +24,11 @@ use crate::wrapper::compile::{self, Compile};
 use crate::wrapper::compress::{self, CompressPlan};
 use crate::wrapper::depfile::DepPass;
 use crate::wrapper::execute::Executed;
-use crate::wrapper::plan::{Remarks, Stage, Step};
+use crate::wrapper::plan::{Facts, Remarks, Stage, Step};
 use crate::wrapper::process::{self, EnvChange};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::split::SplitDir;
-use crate::wrapper::toolchain::Toolchain;
 use crate::wrapper::{preprocess, unit_id};
 
 /// For the second guard: ccache's path, then the arguments that were kept from ccache.
@@ -46,14 +45,13 @@ const DONE_BUT_NOT_TO_BE_STORED: u8 = 113;
 /// The variables through which a build tool names its jobserver.
 const JOBSERVER_VARIABLES: [&str; 3] = ["CARGO_MAKEFLAGS", "MAKEFLAGS", "MFLAGS"];
 
-/// A compile through ccache, and the check of what that returns. With a `workshop`, a miss is split.
+/// A compile through ccache, and the check of what that returns. With a `split_dir`, a miss is split.
 pub fn stages(
     request: &Request,
-    toolchain: &Toolchain,
+    facts: &Facts,
     compression: &CompressPlan,
     pass: DepPass,
-    extra: &[OsString],
-    workshop: Option<&SplitDir>,
+    split_dir: Option<&SplitDir>,
     remarks: &mut Remarks,
 ) -> Vec<Stage> {
     let call = &request.invocation;
@@ -62,14 +60,14 @@ pub fn stages(
         None => "ccache: calls the guard back on a miss, with the guard's settings in its key".to_owned(),
     });
     let mut withheld = call.spelled(compress::is_compress_option);
-    let mut key = key::guarded_compile_key(request, toolchain);
+    let mut key = key::guarded_compile_key(request, facts);
     key.add_each("added", &compression.flags);
     key.add_each("withheld", &withheld);
     let key = key::key_option(key, call.dialect);
     // ccache may respell paths, which would leave clang nothing else to tell the ids of two units apart by.
     withheld.extend(unit_id::must_be_unique(call).then(|| key.clone()));
 
-    let mut added = [quietly(extra), vec![key]].concat();
+    let mut added = [quietly(&facts.toolchain.locating_options()), vec![key]].concat();
     // ccache does not know the long names of these two, and would store no depfile.
     let has_long_name = |arg: &Arg| {
         matches!(arg.role, Role::WriteDeps(_))
@@ -81,10 +79,10 @@ pub fn stages(
     // For a split compile, preprocessing for every GPU would cost more than fetching all the parts. Depend mode goes by
     // a depfile instead, which must then be the guard's and have the system's headers too.
     let can_depend = request.settings.deps == Deps::All && pass != DepPass::Run(Headers::User);
-    let temporary = match workshop.filter(|_| can_depend && !request.env.has(NO_DEPEND_VARIABLE)) {
-        Some(workshop) => {
+    let temporary = match split_dir.filter(|_| can_depend && !request.env.has(NO_DEPEND_VARIABLE)) {
+        Some(split_dir) => {
             if pass != DepPass::Run(Headers::All) {
-                added.extend(["-MD".into(), "-MF".into(), workshop.file("whole.d").into()]);
+                added.extend(["-MD".into(), "-MF".into(), split_dir.file("whole.d").into()]);
             }
             vec![EnvChange::set(DEPEND_VARIABLE, "1")]
         }
@@ -93,7 +91,7 @@ pub fn stages(
     let drop = |arg: &Arg| compress::is_compress_option(arg) || has_long_name(arg);
     let mut command = request.command(request.chain.clone(), drop, &added);
     command.env.extend(callback_variables(request, &withheld, temporary));
-    command.env.extend(workshop.into_iter().flat_map(|workshop| split_variables(request, workshop)));
+    command.env.extend(split_dir.into_iter().flat_map(|split_dir| split_variables(request, split_dir)));
     command.mark_active();
     let check = match compression.check.clone() {
         Some(Check::Bundles(check)) => {
@@ -153,14 +151,14 @@ fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: V
 }
 
 /// What the second guard needs in order to split.
-fn split_variables(request: &Request, workshop: &SplitDir) -> Vec<EnvChange> {
+fn split_variables(request: &Request, split_dir: &SplitDir) -> Vec<EnvChange> {
     let mut changes = Vec::new();
     if !request.env.has("CCACHE_DISABLE") {
         let ccache = request.chain.launchers.iter().skip_while(|word| os::program_name(word) != "ccache");
         let words = response::join(ccache.map(os::bytes), Quoting::Gnu);
         changes.push(EnvChange::set(CACHE_FOR_PARTS_VARIABLE, os::from_bytes(words)));
     }
-    if !workshop.has_jobserver {
+    if !split_dir.has_jobserver {
         // make may name descriptors that it has closed, and ccache's own files would then pass for them.
         changes.extend(JOBSERVER_VARIABLES.iter().filter(|name| request.env.has(name)).map(EnvChange::remove));
     }
@@ -241,20 +239,20 @@ fn saved_variables(env: &Env) -> Vec<EnvChange> {
 
 /// How a guard that ccache has called to compile must end. It keeps ccache from storing a result that its key does
 /// not answer for.
-pub fn final_status(request: &Request, finished: &Executed) -> ExitStatus {
-    if request.caller != Caller::CcacheCallback || !finished.status.success() {
-        return finished.status;
+pub fn final_status(request: &Request, executed: &Executed) -> ExitStatus {
+    if request.caller != Caller::CcacheCallback || !executed.status.success() {
+        return executed.status;
     }
     let has_directive = |path: &&PathBuf| fs::read(path).is_ok_and(|text| preprocess::assembly_reads_file(&text));
     let goes_by_depfile = request.outer_cache == Some(OuterCache::CcacheInDependMode);
-    let with_directive = finished.inputs.files.iter().filter(|_| goes_by_depfile).find(has_directive);
+    let with_directive = executed.inputs.files.iter().filter(|_| goes_by_depfile).find(has_directive);
     if let Some(file) = with_directive {
         message::notice(format_args!("{}, in {}", not_cached(preprocess::ASSEMBLY_HIDES_FILES), os::show(file)));
     }
-    if with_directive.is_some() || finished.inputs.saw_edit {
+    if with_directive.is_some() || executed.inputs.saw_edit {
         process::status_of(DONE_BUT_NOT_TO_BE_STORED)
     } else {
-        finished.status
+        executed.status
     }
 }
 

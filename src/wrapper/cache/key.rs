@@ -10,13 +10,18 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use super::Route;
+use super::outer::OuterCache;
 use crate::support::key::Key;
 use crate::support::os;
-use crate::wrapper::args::{Arg, Dialect, Invocation, Phase, Role};
+use crate::wrapper::args::{Arg, Dialect, Invocation, Language, Phase, Role};
+use crate::wrapper::plan::Facts;
 use crate::wrapper::preprocess::Preprocessed;
-use crate::wrapper::request::Request;
+use crate::wrapper::process::Supervisor;
+use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::Splitting;
-use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Toolchain};
+use crate::wrapper::split::{self, SplitDir};
+use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Probe, Toolchain};
 use crate::wrapper::{compress, unit_id};
 
 const KEY_OPTION: &str = "-fdiagnostics-show-location=hipcc-guard-";
@@ -31,9 +36,9 @@ pub fn key_option(key: Key, dialect: Dialect) -> OsString {
 }
 
 /// What shapes the compiler's own output, besides its arguments and sources.
-fn compile_key(request: &Request, toolchain: &Toolchain) -> Key {
+fn compile_key(request: &Request, facts: &Facts) -> Key {
     let call = &request.invocation;
-    let Toolchain { probe, unit, .. } = toolchain;
+    let Facts { toolchain: Toolchain { probe, jobs, .. }, unit, .. } = facts;
     let mut key = Key::default();
     key.add("guard", env!("CARGO_PKG_VERSION"));
     key.add("compiler", &probe.version_line);
@@ -46,7 +51,7 @@ fn compile_key(request: &Request, toolchain: &Toolchain) -> Key {
     }
     key.add_variables(&request.env, &[OVERRIDE_VARIABLE]);
     key.add_variables(&request.env, &Vec::from_iter(call.variables.keys().map(|variable| variable.name())));
-    if let Some(jobs) = &toolchain.jobs {
+    if let Some(jobs) = jobs {
         key.add_each("target", jobs.device_targets());
     }
     // Units that may be linked together get an object each, and so an id each.
@@ -61,24 +66,24 @@ fn compile_key(request: &Request, toolchain: &Toolchain) -> Key {
 }
 
 /// For a cache that the guard cannot tell what the sources hold. It stores the compiler's own output.
-pub fn key_with_sources(request: &Request, toolchain: &Toolchain) -> Key {
-    let mut key = compile_key(request, toolchain);
-    if let Some(Ok(preprocessed)) = &toolchain.preprocessed {
-        add_sources(&mut key, preprocessed, toolchain);
+pub fn key_with_sources(request: &Request, facts: &Facts) -> Key {
+    let mut key = compile_key(request, facts);
+    if let Some(Ok(preprocessed)) = &facts.preprocessed {
+        add_sources(&mut key, preprocessed, &facts.unit);
     }
     key
 }
 
-pub fn add_sources(key: &mut Key, preprocessed: &Preprocessed, toolchain: &Toolchain) {
+pub fn add_sources(key: &mut Key, preprocessed: &Preprocessed, unit: &Unit) {
     // The cache sees the checkout's path in the host's text, and knows whether the user wants it to count.
     let without_path = |text: Cow<[u8]>, folder: &PathBuf| Cow::Owned(text.replace(os::bytes(folder), ""));
-    key.add_bytes("text", &toolchain.unit.project_folders.iter().fold(Cow::from(&preprocessed.text), without_path));
+    key.add_bytes("text", &unit.project_folders.iter().fold(Cow::from(&preprocessed.text), without_path));
     key.add_each("layout", &preprocessed.layout);
 }
 
 /// For a cache that stores what the guard makes of the compiler's output.
-pub fn guarded_compile_key(request: &Request, toolchain: &Toolchain) -> Key {
-    let mut key = compile_key(request, toolchain);
+pub fn guarded_compile_key(request: &Request, facts: &Facts) -> Key {
+    let mut key = compile_key(request, facts);
     key.add_each("setting", request.settings.shaping_the_output());
     // A split compile gives the unit another id.
     key.add_each("split", (request.settings.split == Splitting::On).then_some("on"));
@@ -89,7 +94,25 @@ pub fn guarded_compile_key(request: &Request, toolchain: &Toolchain) -> Key {
 /// The options whose value is a header. What that holds is in the preprocessed text, or is the cache's own business.
 const INCLUDING_OPTIONS: [&str; 4] = ["-include", "--include", "-imacros", "-include-pch"];
 
-/// Its paths are the same in every checkout of a project.
+/// The text of every side, if a cache's key needs it. `Err` says why no key can be made.
+pub fn preprocess_if_needed(
+    request: &Request,
+    toolchain: &Toolchain,
+    split_dir: Option<&SplitDir>,
+    supervisor: &Supervisor,
+) -> Option<Result<Preprocessed, &'static str>> {
+    let [source] = &request.invocation.inputs[..] else { return None };
+    // Each part of a split compile gets a key of its own.
+    let is_whole = || !split::will_split(request, toolchain, split_dir);
+    let is_needed = request.is_for_cache_key()
+        || request.outer_cache == Some(OuterCache::Sccache)
+        || (request.caller == Caller::User && Route::of(request, toolchain) == Route::Opaque && is_whole());
+    let can_be_read_again = source.language == Language::Hip && !source.is_stdin() && !toolchain.has_piped_source;
+    (is_needed && can_be_read_again).then(|| Preprocessed::ask(request, toolchain, source, supervisor))
+}
+
+/// What a cache must know about a translation unit, and cannot see for itself. Its paths are the same in every checkout
+/// of a project.
 #[derive(Debug, Default)]
 pub struct Unit {
     /// The outputs, as seen from the working folder.
@@ -107,6 +130,11 @@ pub struct Unit {
 }
 
 impl Unit {
+    /// The default unless a cache may be at work.
+    pub fn if_cached(request: &Request, probe: &Probe) -> Unit {
+        if probe.finds_cache_in(request) { Unit::of(request, probe.hip_root.as_deref()) } else { Unit::default() }
+    }
+
     pub fn of(request: &Request, hip_root: Option<&Path>) -> Unit {
         let call = &request.invocation;
         let here = std::env::current_dir().unwrap_or_default();

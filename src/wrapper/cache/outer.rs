@@ -2,7 +2,6 @@
 //!
 //! A cache makes its key from the compiler's `-E`. The guard answers that with all that shapes the object.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -13,14 +12,12 @@ use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::{Invocation, Phase, Role};
 use crate::wrapper::compress::{CompressPlan, Concealment};
-use crate::wrapper::depfile::{self, DepPass};
-use crate::wrapper::plan::{PlanAction, Remarks, Stage, Step};
+use crate::wrapper::plan::{Facts, PlanAction, Remarks, Stage, Step};
 use crate::wrapper::preprocess::{PREPROCESSING_FAILS, Preprocessed};
 use crate::wrapper::process::Command;
 use crate::wrapper::process::ancestors::{self, Ancestor};
 use crate::wrapper::request::{Caller, Request};
-use crate::wrapper::toolchain::Toolchain;
-use crate::wrapper::{compile, unit_id};
+use crate::wrapper::{compile, depfile, unit_id};
 
 /// ccache leaves this to the programs that it runs: a descriptor for messages that it shows, and does not store.
 const UNCACHED_STDERR_VARIABLE: &str = "UNCACHED_ERR_FD";
@@ -76,12 +73,12 @@ fn blindness(ccache: &Ancestor, call: &Invocation) -> Option<&'static str> {
     }
 }
 
-/// The answer to a cache's `-E`. `extra` are options that every run of the compiler needs.
-pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], remarks: &mut Remarks) -> PlanAction {
+/// The answer to a cache's `-E`.
+pub fn answer(request: &Request, facts: &Facts, remarks: &mut Remarks) -> PlanAction {
     remarks.reason("a cache is preprocessing: it gets the text of every side, and all else that shapes the object");
     let call = &request.invocation;
     let is_in_front = request.caller == Caller::User;
-    let sources = match &toolchain.preprocessed {
+    let sources = match &facts.preprocessed {
         _ if is_in_front && unit_id::must_be_unique(call) => Err(SHARED_ID),
         known => known.as_ref().map(|result| result.as_ref().map_err(|reason| *reason)).transpose(),
     };
@@ -91,7 +88,7 @@ pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], rema
     };
     match (request.outer_cache == Some(OuterCache::Sccache), sources) {
         (false, Ok(Some(sources))) => {
-            let trailer = trailer(request, toolchain, Some(sources));
+            let trailer = trailer(request, facts, Some(sources));
             PlanAction::Run(vec![append([&sources.text, trailer.as_bytes()].concat())])
         }
         // ccache then runs the compile without a key, and the compiler reports any error itself.
@@ -99,16 +96,14 @@ pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], rema
         (false, Err(reason)) => PlanAction::TurnAway { notice: Some(not_cached(reason)), code: 1, removes: Vec::new() },
         // sccache also takes the diagnostics and the depfile from this run, and has no way to give up.
         (_, sources) => {
-            let mut trailer = trailer(request, toolchain, sources.ok().flatten());
+            let mut trailer = trailer(request, facts, sources.ok().flatten());
             if sources.is_err() {
                 trailer += &format!("#pragma hipcc_guard never again {:?}\n", SystemTime::now());
             }
-            let depfiles = match depfile::decide(request, toolchain, remarks) {
-                DepPass::Run(headers) => depfile::plan_depfiles(request, headers, extra),
-                DepPass::Skip(_) | DepPass::Impossible(_) => Vec::new(),
-            };
+            let pass = depfile::decide(request, &facts.toolchain, remarks);
+            let depfiles = depfile::plan_depfiles(request, &facts.toolchain, pass);
             let as_text = CompressPlan { concealment: Concealment::WithholdRequest, ..CompressPlan::default() };
-            let mut stages = compile::stages(request, toolchain, &as_text, depfiles, extra);
+            let mut stages = compile::stages(request, facts, &as_text, depfiles);
             stages.push(append(trailer.into_bytes()));
             PlanAction::Run(stages)
         }
@@ -116,18 +111,18 @@ pub fn answer(request: &Request, toolchain: &Toolchain, extra: &[OsString], rema
 }
 
 /// What follows the preprocessed text.
-fn trailer(request: &Request, toolchain: &Toolchain, sources: Option<&Preprocessed>) -> String {
-    let mut key = key::guarded_compile_key(request, toolchain);
+fn trailer(request: &Request, facts: &Facts, sources: Option<&Preprocessed>) -> String {
+    let mut key = key::guarded_compile_key(request, facts);
     match sources {
         Some(sources) if request.outer_cache == Some(OuterCache::Sccache) => {
-            key::add_sources(&mut key, sources, toolchain);
+            key::add_sources(&mut key, sources, &facts.unit);
         }
         _ => key.add_each("layout", sources.and_then(|sources| sources.layout.as_ref())),
     }
     // A guard in front of the cache renews the key for each command. Without one, only this answer can.
     let is_in_front = request.caller == Caller::User;
     if is_in_front {
-        toolchain.compiler_stamp.unwrap_or_default().add_to(&mut key);
+        facts.toolchain.compiler_stamp.unwrap_or_default().add_to(&mut key);
     }
     let marker = if is_in_front || sources.is_some_and(|sources| sources.embeds) { NO_DIRECT_MODE } else { "\n" };
     format!("{marker}#pragma hipcc_guard {}\n", key.finish())
@@ -150,13 +145,13 @@ pub fn turn_away_if_blind(request: &Request) -> Option<PlanAction> {
 }
 
 /// Tells the user when a cache in front of the guard does not cache.
-pub fn notice_if_uncached(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) {
+pub fn notice_if_uncached(request: &Request, facts: &Facts, remarks: &mut Remarks) {
     if request.caller == Caller::CcacheCallback || request.invocation.phase() != Phase::Object {
         return;
     }
     // Having given up, ccache appends this variable and replaces itself with its command.
     let gave_up = request.env.0.last().is_some_and(|(name, value)| name == "CCACHE_DISABLE" && value == "1");
-    match (request.outer_cache, &toolchain.preprocessed) {
+    match (request.outer_cache, &facts.preprocessed) {
         (None, _) if gave_up => {
             let cause =
                 "ccache is not caching this compile (CCACHE_DISABLE is set, as when it runs in front of the guard)";

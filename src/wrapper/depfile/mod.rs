@@ -89,7 +89,8 @@ pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -
     pass
 }
 
-fn wanted(request: &Request, toolchain: &Toolchain) -> DepPass {
+/// The same decision, without remarks.
+pub fn wanted(request: &Request, toolchain: &Toolchain) -> DepPass {
     let call = &request.invocation;
     let (listed, written) = (asked(call, Role::ListDeps), asked(call, Role::WriteDeps));
     if listed.or(written).is_none() && !steers_cc1(call) && !hides_options(request, toolchain) {
@@ -178,8 +179,11 @@ pub fn options_for_own_depfile(dialect: Dialect, headers: Headers, path: &Path) 
     words.map(|word| dialect.spell_gnu(word)).collect()
 }
 
-/// Sources that share a depfile and its targets share a rule. `extra` are options that every pass needs.
-pub fn plan_depfiles(request: &Request, headers: Headers, extra: &[OsString]) -> Vec<Depfile> {
+/// Sources that share a depfile and its targets share a rule.
+
+pub fn plan_depfiles(request: &Request, toolchain: &Toolchain, pass: DepPass) -> Vec<Depfile> {
+    let DepPass::Run(headers) = pass else { return Vec::new() };
+    let extra: &[OsString] = &toolchain.locating_options();
     let call = &request.invocation;
     let mut depfiles: Vec<Depfile> = Vec::new();
     for source in call.inputs.iter().filter(|input| matches!(input.language, Language::Hip | Language::Host)) {

@@ -10,11 +10,10 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::syntax::{self, DepName, RuleStyle};
-use super::{ledger, options_for_own_depfile, written_depfiles};
+use super::{lacks_depfile, ledger, options_for_own_depfile, written_depfiles};
 use crate::support::key::Key;
 use crate::support::{atomic, message, os};
 use crate::wrapper::args::{Headers, Invocation};
-use crate::wrapper::plan;
 use crate::wrapper::process::{self, Supervisor};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::toolchain::Toolchain;
@@ -31,7 +30,7 @@ pub struct OwnDepfile {
 /// depfile, through caches and parts.
 pub fn ask_for_depfile(request: &mut Request, toolchain: &Toolchain, supervisor: &Supervisor) -> Option<OwnDepfile> {
     let is_wanted = request.settings.ledger.is_some() || request.settings.rule_folder.is_some();
-    if !is_wanted || request.caller != Caller::User || !plan::lacks_depfile(request, toolchain) {
+    if !is_wanted || request.caller != Caller::User || !lacks_depfile(request, toolchain) {
         return None;
     }
     let folder = process::temporary_folder(supervisor)?;

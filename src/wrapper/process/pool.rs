@@ -148,6 +148,12 @@ pub unsafe fn inherited_jobserver() -> Option<jobserver::Client> {
     unsafe { jobserver::Client::from_env_ext(true) }.client.ok()
 }
 
+/// Whether [`inherited_jobserver`] would find one.
+pub fn names_open_jobserver() -> bool {
+    // SAFETY: the client only copies the descriptors that it is told of, and is dropped unused.
+    unsafe { inherited_jobserver() }.is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Barrier;

@@ -55,12 +55,13 @@ impl Supervisor {
     ///
     /// Always safe here. On Unix the process must have no other thread.
     pub unsafe fn start(jobserver: Option<jobserver::Client>) -> io::Result<Supervisor> {
-        let mut supervisor = Supervisor::new();
+        let mut supervisor = Supervisor::without_watchdog();
         supervisor.jobserver = jobserver;
         Ok(supervisor)
     }
 
-    fn new() -> Supervisor {
+    /// There never is a watchdog here.
+    pub fn without_watchdog() -> Supervisor {
         // SAFETY: null asks for default security and no name; a handle that is not null is ours.
         let job = unsafe {
             SetConsoleCtrlHandler(Some(on_console_event), 1);
@@ -138,7 +139,7 @@ impl Supervisor {
 
     /// Windows cannot replace a process, so the guard waits for it.
     pub fn hand_over(supervisor: Option<Supervisor>, mut process: std::process::Command) -> io::Result<ExitStatus> {
-        let _supervisor = supervisor.unwrap_or_else(Supervisor::new);
+        let _supervisor = supervisor.unwrap_or_else(Supervisor::without_watchdog);
         process.status()
     }
 

@@ -24,13 +24,13 @@ use super::cache::ccache::CACHE_FOR_PARTS_VARIABLE;
 use super::compress::{self, CompressPlan};
 use super::depfile::scan::Scanned;
 use super::depfile::{self, DepPass, Depfile, syntax};
-use super::plan::{Remarks, Stage, Step};
+use super::plan::{Facts, Remarks, Stage, Step};
 use super::process::pool::{self, Permits};
 use super::process::{self, Command, EnvChange, Spawner, Supervisor, TemporaryFiles};
 use super::request::{Caller, Request};
 use super::settings::{Compress, JobLimit, Settings, Splitting};
 use super::toolchain::{Identity, OVERRIDE_VARIABLE, Toolchain};
-use super::{check, compile, unit_id};
+use super::{Purpose, check, compile, unit_id};
 use crate::formats::bundle;
 use crate::rewrite;
 use crate::support::atomic::{self, AtomicFile};
@@ -74,13 +74,14 @@ pub struct SplitPart {
     pub log: PathBuf,
 }
 
+/// The temporary directory of a split compile, and what else that needs from the machine.
 #[derive(Debug)]
 pub struct SplitDir {
     /// Where the parts are written. It is removed when this is dropped.
     folder: TempDir,
     /// `None` if the compiler was not asked, because a cache may have the whole result.
-    pub recipe: Option<Result<DriverJobs, &'static str>>,
-    /// An id for the unit that is the same for any list of GPUs, and in any checkout. Empty without a recipe.
+    pub driver_jobs: Option<Result<DriverJobs, &'static str>>,
+    /// An id for the unit that is the same for any list of GPUs, and in any checkout. Empty without the jobs.
     pub unit_id: String,
     /// Whether clang would colour its diagnostics, if it had the guard's stderr.
     pub shows_colour: bool,
@@ -88,27 +89,37 @@ pub struct SplitDir {
 }
 
 impl SplitDir {
-    /// `question` is the command that lists the jobs. `None` if no temporary folder can be made.
-    pub fn set_up(request: &Request, question: Option<&Command>, supervisor: &Supervisor) -> Option<SplitDir> {
+    /// `None` unless the command may be split, as far as can be told without asking the compiler, and a temporary folder
+    /// can be made.
+    pub fn set_up(
+        request: &Request,
+        toolchain: &Toolchain,
+        purpose: Purpose,
+        supervisor: &Supervisor,
+    ) -> Option<SplitDir> {
+        if request.settings.split == Splitting::Off || reason_by_reading(request, toolchain).is_some() {
+            return None;
+        }
+        // ccache is first asked for the whole result. A hit must be quick, so the jobs are left to its call back.
+        let lists_jobs = purpose == Purpose::Explain || Route::of(request, toolchain) != Route::Ccache;
+        let list_jobs = || DriverJobs::read(&process::ask(supervisor, &job_list_command(request, toolchain)));
         let folder = process::temporary_folder(supervisor)?;
         let is_plain_terminal = request.env.has("NO_COLOR") || request.env.text("TERM") == Some("dumb");
         Some(SplitDir {
             folder,
-            recipe: question.map(|command| DriverJobs::read(&process::ask(supervisor, command))),
-            unit_id: question.map(|_| unit_id::for_split(request)).unwrap_or_default(),
+            driver_jobs: lists_jobs.then(list_jobs),
+            unit_id: if lists_jobs { unit_id::for_split(request) } else { String::new() },
             shows_colour: io::stderr().is_terminal() && !is_plain_terminal,
-            has_jobserver: supervisor.jobserver().is_some(),
+            has_jobserver: match purpose {
+                Purpose::Run => supervisor.jobserver().is_some(),
+                Purpose::Explain => pool::names_open_jobserver(),
+            },
         })
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
-}
-
-/// Whether the command may be split, as far as can be told without asking the compiler.
-pub fn is_candidate(request: &Request, toolchain: &Toolchain) -> bool {
-    request.settings.split == Splitting::On && reason_by_reading(request, toolchain).is_none()
 }
 
 fn reason_by_reading(request: &Request, toolchain: &Toolchain) -> Option<&'static str> {
@@ -146,32 +157,27 @@ fn reason_by_reading(request: &Request, toolchain: &Toolchain) -> Option<&'stati
     }
 }
 
-/// The command that lists the jobs of the whole compile. `extra` are options that every run of the compiler needs.
-pub fn job_list_command(request: &Request, extra: &[OsString]) -> Command {
+/// The command that lists the jobs of the whole compile.
+fn job_list_command(request: &Request, toolchain: &Toolchain) -> Command {
     let call = &request.invocation;
     let drop = |arg: &Arg| {
         arg.role.is_about_depfile() || compress::is_compress_option(arg) || compile::is_cl_output(call, arg)
     };
-    let added = [compile::cl_output_option(call), quietly(extra), vec!["-###".into()]].concat();
+    let added = [compile::cl_output_option(call), quietly(&toolchain.locating_options()), vec!["-###".into()]].concat();
     let mut command = request.command(request.direct_chain(), drop, &added);
     command.mark_active();
     command
 }
 
-/// The workshop, if the command is to be split. Its recipe is then either good, or has not been asked for.
-pub fn decide<'a>(
-    request: &Request,
-    toolchain: &'a Toolchain,
-    pass: DepPass,
-    remarks: &mut Remarks,
-) -> Option<&'a SplitDir> {
+/// The directory for the parts, if the command is to be split. Its jobs are then either good, or have not been asked for.
+pub fn decide<'a>(request: &Request, facts: &'a Facts, pass: DepPass, remarks: &mut Remarks) -> Option<&'a SplitDir> {
     if request.settings.split == Splitting::Off {
         return None;
     }
-    match usable_dir(request, toolchain, pass) {
-        Ok(workshop) => {
+    match usable_dir(request, &facts.toolchain, facts.split_dir.as_ref(), pass) {
+        Ok(split_dir) => {
             remarks.reason("split: each GPU's code, and any for the host, is compiled and cached by itself");
-            Some(workshop)
+            Some(split_dir)
         }
         Err(reason) => {
             remarks.reason(format!("not split: {reason}"));
@@ -180,7 +186,17 @@ pub fn decide<'a>(
     }
 }
 
-fn usable_dir<'a>(request: &Request, toolchain: &'a Toolchain, pass: DepPass) -> Result<&'a SplitDir, &'static str> {
+/// Whether [`decide`] will split the command.
+pub fn will_split(request: &Request, toolchain: &Toolchain, split_dir: Option<&SplitDir>) -> bool {
+    split_dir.is_some() && usable_dir(request, toolchain, split_dir, depfile::wanted(request, toolchain)).is_ok()
+}
+
+fn usable_dir<'a>(
+    request: &Request,
+    toolchain: &Toolchain,
+    split_dir: Option<&'a SplitDir>,
+    pass: DepPass,
+) -> Result<&'a SplitDir, &'static str> {
     let call = &request.invocation;
     if let Some(reason) = reason_by_reading(request, toolchain) {
         return Err(reason);
@@ -190,23 +206,23 @@ fn usable_dir<'a>(request: &Request, toolchain: &'a Toolchain, pass: DepPass) ->
         DepPass::Skip(_) if !call.args.iter().any(|arg| arg.role.is_about_depfile()) => {}
         DepPass::Skip(_) | DepPass::Impossible(_) => return Err("the depfile is left to clang"),
     }
-    let workshop = toolchain.workshop.as_ref().ok_or("no temporary folder can be made")?;
-    if let Some(recipe) = &workshop.recipe {
-        let recipe = recipe.as_ref().map_err(|reason| *reason)?;
+    let split_dir = split_dir.ok_or("no temporary folder can be made")?;
+    if let Some(driver_jobs) = &split_dir.driver_jobs {
+        let driver_jobs = driver_jobs.as_ref().map_err(|reason| *reason)?;
         let chooses_gpus = call.family == Family::Hipcc || call.archs().any(|arch| arch == b"native");
-        if !chooses_gpus && recipe.archs.len() > call.archs().count().max(1) {
+        if !chooses_gpus && driver_jobs.archs.len() > call.archs().count().max(1) {
             return Err("the compiler adds GPUs that the command does not name");
         }
     }
-    Ok(workshop)
+    Ok(split_dir)
 }
 
 /// All that the parts of one compile are made from.
 pub struct SplitPlanner<'a> {
     pub request: &'a Request,
     pub toolchain: &'a Toolchain,
-    pub workshop: &'a SplitDir,
-    pub recipe: &'a DriverJobs,
+    pub split_dir: &'a SplitDir,
+    pub driver_jobs: &'a DriverJobs,
     pub pass: DepPass,
 }
 
@@ -218,12 +234,12 @@ impl SplitPlanner<'_> {
         let mut afterwards = check::steps(compression.check.as_ref(), &outputs);
         afterwards.extend(unit_id::sharing_steps(&self.request.invocation, &outputs));
         afterwards.extend(depfile.clone().map(Step::WriteDepfile));
-        let devices = self.recipe.archs.iter().enumerate().map(|(index, arch)| self.device(index, arch));
+        let devices = self.driver_jobs.archs.iter().enumerate().map(|(index, arch)| self.device(index, arch));
         let split = SplitCompile {
             devices: devices.collect(),
             host: self.host(),
-            entry_ids: self.recipe.entry_ids.clone(),
-            warnings: self.recipe.warnings.clone(),
+            entry_ids: self.driver_jobs.entry_ids.clone(),
+            warnings: self.driver_jobs.warnings.clone(),
             jobs: self.request.settings.jobs,
             output: outputs.into_iter().next().unwrap_or_default(),
             depfile,
@@ -238,8 +254,8 @@ impl SplitPlanner<'_> {
 
     /// It embeds an empty file, in whose place the bundle is put afterwards.
     fn host(&self) -> Option<SplitPart> {
-        let host = self.recipe.host.as_ref()?;
-        let mut for_cc1 = vec!["-fcuda-include-gpubinary".into(), self.recipe.null_device.clone()];
+        let host = self.driver_jobs.host.as_ref()?;
+        let mut for_cc1 = vec!["-fcuda-include-gpubinary".into(), self.driver_jobs.null_device.clone()];
         // clang 19 does not pass the id on to a host-only job.
         for_cc1.extend(self.unit_id_option());
         for_cc1.extend(host.object_name.clone());
@@ -251,9 +267,9 @@ impl SplitPlanner<'_> {
 
     /// The user's command for one GPU or the host, with nothing left in it that tells of the others.
     fn part(&self, name: &str, arch: Option<&str>, mut added: Vec<OsString>) -> SplitPart {
-        let SplitPlanner { request, workshop, .. } = self;
+        let SplitPlanner { request, split_dir, .. } = self;
         let call = &request.invocation;
-        let output = workshop.file(&format!("{name}.o"));
+        let output = split_dir.file(&format!("{name}.o"));
         let own_prefix = format!("-Xarch_{}", arch.unwrap_or_default());
         let drop = |arg: &Arg| match arg.role {
             Role::Arch | Role::Output | Role::ClOutput(_) | Role::BundleOutput(_) | Role::Compiles(_) => true,
@@ -268,12 +284,12 @@ impl SplitPlanner<'_> {
         added.push(output.clone().into());
         let mut depfile = None;
         if let DepPass::Run(headers) = self.pass {
-            let path = depfile.insert(workshop.file(&format!("{name}.d")));
+            let path = depfile.insert(split_dir.file(&format!("{name}.d")));
             added.extend(depfile::options_for_own_depfile(call.dialect, headers, path));
         }
         let is_about_colour =
             |word: &OsString| os::bytes(word).starts_with(b"-f") && os::bytes(word).contains_str("color");
-        if workshop.shows_colour && !call.line.words.iter().any(is_about_colour) {
+        if split_dir.shows_colour && !call.line.words.iter().any(is_about_colour) {
             added.push("-fcolor-diagnostics".into());
         }
         let mut command = request.command(self.chain(), drop, &added);
@@ -288,7 +304,7 @@ impl SplitPlanner<'_> {
         if request.chain.launcher_kind() != LauncherKind::Opaque {
             command.temporary_files = TemporaryFiles::WithTheGuards;
         }
-        SplitPart { command, output, depfile, log: workshop.file(&format!("{name}.log")) }
+        SplitPart { command, output, depfile, log: split_dir.file(&format!("{name}.log")) }
     }
 
     /// A second guard, and behind it the user's launchers and compiler.
@@ -318,7 +334,7 @@ impl SplitPlanner<'_> {
     /// `None` if the user wants no id.
     fn unit_id_option(&self) -> Option<OsString> {
         let is_given = self.request.invocation.has(Role::UnitId);
-        let id = if is_given { self.recipe.unit_id.clone()? } else { self.workshop.unit_id.clone().into() };
+        let id = if is_given { self.driver_jobs.unit_id.clone()? } else { self.split_dir.unit_id.clone().into() };
         Some(os::concat("-cuid=", id))
     }
 

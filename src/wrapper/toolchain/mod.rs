@@ -8,38 +8,32 @@ pub mod rocm;
 mod script;
 pub mod shim_dir;
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use self::job_list::{JobList, ListedJob, OVERRIDE_VARIABLE, may_hide_hip};
 pub use self::probe::{Identity, OffloadDriver, Probe, forget_probe};
 use self::rocm::{Search, THEROCK_DEVICE_LIBS};
-use super::args::{Family, Invocation, Language, Role, Side};
-use super::cache::key::Unit;
-use super::preprocess::Preprocessed;
+use super::args::{ArgOrigin, Family, Invocation, Language, Role, Side};
 use super::process::Supervisor;
 use super::request::Request;
-use super::split::SplitDir;
 use crate::support::os;
 use crate::support::stamp::Stamp;
 
-/// The default is what holds for a command that is only forwarded, about which nothing is learned.
+/// The compiler and the ROCm of one command.
 #[derive(Debug, Default)]
 pub struct Toolchain {
     pub probe: Probe,
     /// The command's own jobs, if there was a reason to ask for them.
     pub jobs: Option<JobList>,
-    /// Learned only if a cache may be at work.
-    pub unit: Unit,
+    /// The root that the guard's setting names, if a configuration file would win over a mere `ROCM_PATH`.
+    pub overriding_root: Option<PathBuf>,
     /// Device libraries that the command needs, and that clang does not find by itself.
     pub device_libs: Option<PathBuf>,
     pub compiler_stamp: Option<Stamp>,
     /// Whether a source is a pipe, which the compile and a pass cannot both read.
     pub has_piped_source: bool,
-    /// Learned only if a cache needs it. `Err` says why no key can be made from it.
-    pub preprocessed: Option<Result<Preprocessed, &'static str>>,
-    /// Set up only for a command that may be split.
-    pub workshop: Option<SplitDir>,
 }
 
 impl Toolchain {
@@ -48,21 +42,23 @@ impl Toolchain {
         let probe = probe::recall_or_run(request, &rocm_search(request), supervisor);
         let jobs = job_list::correct_reading(request, &probe, supervisor);
         let call = &request.invocation;
+        let last_root = call.args.iter().rfind(|arg| arg.role == Role::RocmRoot);
+        let has_configured_root = last_root.is_some_and(|arg| arg.origin == ArgOrigin::Config);
         let lacks_device_libs = probe.lacks_device_libs && needs_device_libs(request);
         Toolchain {
             jobs,
-            unit: if probe.finds_cache_in(request) {
-                Unit::of(request, probe.hip_root.as_deref())
-            } else {
-                Unit::default()
-            },
+            overriding_root: request.settings.rocm.clone().filter(|_| has_configured_root),
             device_libs: if lacks_device_libs { find_device_libs(&rocm_search(request), &probe) } else { None },
             compiler_stamp: Stamp::of(Path::new(&request.chain.compiler)),
             has_piped_source: has_piped_source(call),
-            preprocessed: None,
-            workshop: None,
             probe,
         }
+    }
+
+    /// The options that lead clang to the parts of ROCm that it would not find by itself. Every run of it needs them.
+    pub fn locating_options(&self) -> Vec<OsString> {
+        let root = self.overriding_root.iter().map(|root| os::concat("--rocm-path=", root));
+        root.chain(self.device_libs.iter().map(|folder| os::concat("--rocm-device-lib-path=", folder))).collect()
     }
 }
 

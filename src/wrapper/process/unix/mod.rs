@@ -21,12 +21,18 @@ use self::watchdog::Watchdog;
 use super::leftovers::Leftover;
 use crate::wrapper::args::Chain;
 
-/// A guard has one, made before any thread. Dropping it ends whatever is still running.
+/// A guard has one. Dropping it ends whatever is still running in its group.
 pub struct Supervisor {
-    watchdog: Watchdog,
-    signals: Arc<Forwarder>,
+    /// `None` if it was made [`without_watchdog`](Supervisor::without_watchdog).
+    group: Option<WatchedGroup>,
     cancelled: AtomicBool,
     jobserver: Option<jobserver::Client>,
+}
+
+/// The process group of a compile.
+struct WatchedGroup {
+    watchdog: Watchdog,
+    signals: Arc<Forwarder>,
 }
 
 impl Supervisor {
@@ -40,7 +46,14 @@ impl Supervisor {
         // Orphans become the guard's children, so that it can wait for them.
         #[cfg(target_os = "linux")]
         let _ = process::set_child_subreaper(Some(process::getpid()));
-        Ok(Supervisor { watchdog, signals, cancelled: AtomicBool::new(false), jobserver })
+        Ok(Supervisor { group: Some(WatchedGroup { watchdog, signals }), cancelled: AtomicBool::new(false), jobserver })
+    }
+
+    /// For a caller that only asks the compiler questions, and so has no output to protect. It does not fork: its
+    /// processes stay in the guard's own group, and nothing cleans up after a signal.
+    pub fn without_watchdog() -> Supervisor {
+        allow_waiting();
+        Supervisor { group: None, cancelled: AtomicBool::new(false), jobserver: None }
     }
 
     /// The build tool's jobserver, if the guard was started with one.
@@ -50,18 +63,21 @@ impl Supervisor {
 
     /// Has the watchdog remove something, should the guard die.
     pub fn remove_if_killed(&self, leftover: &Leftover) {
-        self.watchdog.tell(leftover);
+        if let Some(group) = &self.group {
+            group.watchdog.tell(leftover);
+        }
     }
 
     /// Runs a process in the group, and waits for it.
     pub fn run(&self, mut process: std::process::Command) -> io::Result<Output> {
-        process.process_group(self.watchdog.group.as_raw_pid());
-        self.signals.while_waiting(|| {
+        let Some(WatchedGroup { watchdog, signals }) = &self.group else { return process.spawn()?.wait_with_output() };
+        process.process_group(watchdog.group.as_raw_pid());
+        signals.while_waiting(|| {
             let child = process.spawn()?;
             // It holds the guard's copy of any pipe that the child writes to.
             drop(process);
             // A signal that came while the process was starting has missed it.
-            let missed = if self.cancelled.load(SeqCst) { Some(Signal::TERM) } else { self.signals.received() };
+            let missed = if self.cancelled.load(SeqCst) { Some(Signal::TERM) } else { signals.received() };
             if let Some(signal) = missed {
                 let _ = process::kill_process(Pid::from_child(&child), signal);
             }
@@ -71,28 +87,30 @@ impl Supervisor {
 
     /// Asks whatever is running to end, and anything that starts later too.
     pub fn cancel(&self) {
-        self.signals.defer();
+        let Some(WatchedGroup { watchdog, signals }) = &self.group else { return };
+        signals.defer();
         self.cancelled.store(true, SeqCst);
-        let _ = process::kill_process_group(self.watchdog.group, Signal::TERM);
+        let _ = process::kill_process_group(watchdog.group, Signal::TERM);
     }
 
     /// Ends every process, and then runs `clean_up`. No signal cuts that short, and nothing can be run after it.
     pub fn stop_all(&self, clean_up: impl FnOnce()) {
-        self.signals.while_waiting(|| {
-            self.watchdog.leave_group();
-            watchdog::end_group(self.watchdog.group);
+        let Some(WatchedGroup { watchdog, signals }) = &self.group else { return clean_up() };
+        signals.while_waiting(|| {
+            watchdog.leave_group();
+            watchdog::end_group(watchdog.group);
             clean_up();
         });
     }
 
     /// Whether a fatal signal has come while a process was running.
     pub fn is_signalled(&self) -> bool {
-        self.signals.received().is_some()
+        self.received_signal().is_some()
     }
 
     /// Ends the guard by a signal that came while a process was running, if one did.
     pub fn die_if_signalled(&self) {
-        if let Some(signal) = self.signals.received() {
+        if let Some(signal) = self.received_signal() {
             die_by(signal.as_raw());
         }
     }
@@ -101,6 +119,10 @@ impl Supervisor {
     pub fn hand_over(supervisor: Option<Supervisor>, mut process: std::process::Command) -> io::Result<ExitStatus> {
         drop(supervisor);
         Err(process.exec())
+    }
+
+    fn received_signal(&self) -> Option<Signal> {
+        self.group.as_ref()?.signals.received()
     }
 }
 
@@ -136,7 +158,7 @@ const FORWARDED: [Signal; 9] = [
 ];
 
 /// What the signal handlers share with the rest of the guard.
-pub struct Forwarder {
+struct Forwarder {
     group: Pid,
     /// How many processes the guard is waiting for.
     running: AtomicUsize,
@@ -146,7 +168,7 @@ pub struct Forwarder {
 
 impl Forwarder {
     /// From now on, signals go to `group` too.
-    pub fn install(group: Pid) -> io::Result<Arc<Forwarder>> {
+    fn install(group: Pid) -> io::Result<Arc<Forwarder>> {
         let forwarder = Arc::new(Forwarder { group, running: AtomicUsize::new(0), received: AtomicI32::new(0) });
         // Under nohup, or in a script's background job, an ignored signal stays ignored.
         for signal in FORWARDED.into_iter().filter(|signal| !is_ignored(*signal)) {
@@ -154,8 +176,7 @@ impl Forwarder {
             // SAFETY: `handle` touches only atomics, and makes only async-signal-safe calls.
             unsafe { low_level::register(signal.as_raw(), move || shared.handle(signal))? };
         }
-        // A parent that ignores this one would keep the guard from waiting for its own children.
-        set_action(libc::SIGCHLD, Disposition::Default);
+        allow_waiting();
         if io::stderr().is_terminal() || io::stdout().is_terminal() {
             // The group is not the terminal's foreground one, and must still be able to print.
             set_action(libc::SIGTTOU, Disposition::Ignore);
@@ -165,7 +186,7 @@ impl Forwarder {
 
     /// While `wait` runs, a fatal signal is passed on and noted, and the compiler decides the outcome.
     /// At any other time it ends the guard at once.
-    pub fn while_waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
+    fn while_waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.running.fetch_add(1, SeqCst);
         let result = wait();
         self.running.fetch_sub(1, SeqCst);
@@ -173,11 +194,11 @@ impl Forwarder {
     }
 
     /// From now on a fatal signal is only passed on and noted, because the guard is about to end anyway.
-    pub fn defer(&self) {
+    fn defer(&self) {
         self.running.fetch_add(1, SeqCst);
     }
 
-    pub fn received(&self) -> Option<Signal> {
+    fn received(&self) -> Option<Signal> {
         Signal::from_named_raw(self.received.load(SeqCst))
     }
 
@@ -190,6 +211,11 @@ impl Forwarder {
             _ => die_by(signal.as_raw()),
         }
     }
+}
+
+/// A parent that ignores SIGCHLD would keep the guard from waiting for its own children.
+fn allow_waiting() {
+    set_action(libc::SIGCHLD, Disposition::Default);
 }
 
 enum Disposition {

@@ -165,7 +165,7 @@ impl Testbed {
     fn identify(&self, env: &Env) -> Result<(Request, Probe)> {
         let form = if self.words.is_empty() { CallForm::StandIn } else { CallForm::of_words(&self.words) };
         let words = [&self.flags[..], &self.words, &["-c".into(), "k.hip".into()]].concat();
-        let (request, probe) = wrapper::probe_afresh(Call { form, words, env: env.clone() })?;
+        let (request, probe) = wrapper::probe_afresh(Call::new(form, words, env.clone()))?;
         let name = os::show(&request.chain.compiler);
         let is_clang = matches!(probe.identity, Identity::Clang { .. });
         ensure!(is_clang, "{name} does not answer as clang or hipcc; name one that does");

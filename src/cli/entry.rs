@@ -13,7 +13,7 @@ use crate::support::os;
 use crate::wrapper::process::{self, CannotRun};
 use crate::wrapper::request::{Call, CallForm};
 use crate::wrapper::toolchain::shim_dir;
-use crate::wrapper::{self, WrapperError, settings};
+use crate::wrapper::{self, WrapperError, handoff, settings};
 
 /// The options that are the guard's own when they come first.
 const OWN_OPTIONS: [&str; 4] = ["--help", "-h", "--version", "-V"];
@@ -22,9 +22,9 @@ pub fn main() -> ! {
     let mut args = std::env::args_os();
     let name = args.next().unwrap_or_default();
     let mut words: Vec<OsString> = args.collect();
-    if words.first().is_some_and(|first| first == settings::HANDOFF_FLAG) {
+    if words.first().is_some_and(|first| first == handoff::HANDOFF_FLAG) {
         words.remove(0);
-        wrap(Call { form: CallForm::Launcher, words, env: Env::capture() });
+        wrap(Call::new(CallForm::Launcher, words, Env::capture()));
     }
     let form = match &words[..] {
         [flag, shim, ..] if flag == shim_dir::SHIM_FLAG => {
@@ -35,7 +35,7 @@ pub fn main() -> ! {
         _ => wrapper_form(&name, &words),
     };
     match form {
-        Some(form) => wrap(Call { form, words, env: Env::capture() }),
+        Some(form) => wrap(Call::new(form, words, Env::capture())),
         None => subcommands::main(words),
     }
 }
@@ -68,7 +68,7 @@ fn behind_link(called: &OsStr) -> OsString {
 
 fn wrap(call: Call) -> ! {
     if let CallForm::Link(shim) = &call.form
-        && let Some(ended) = shims::run_behind_shim(shim, &call.words, &call.env)
+        && let Some(ended) = shims::run_behind_shim(shim, &call)
     {
         process::exit_like(ended.unwrap_or_else(|error| Status::BadInput.fail(&error)));
     }

@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let call = Call { form: CallForm::of_words(&args.words), words: args.words, env: Env::capture() };
+    let call = Call::new(CallForm::of_words(&args.words), args.words, Env::capture());
 
     output::print(wrapper::explain(call)?.to_string())?;
     Ok(Status::Fine)

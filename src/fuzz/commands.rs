@@ -9,6 +9,7 @@ use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
 use crate::wrapper::args::{Chain, Dialect, Invocation, Phase, Role};
 use crate::wrapper::depfile::syntax::{self, DepfileReader, RuleStyle};
+use crate::wrapper::handoff::Handoff;
 use crate::wrapper::plan::{self, Facts, PlanAction, Step};
 use crate::wrapper::request::{Caller, Request};
 
@@ -38,6 +39,7 @@ pub fn check(bytes: &[u8]) {
                 invocation,
                 settings,
                 env,
+                handoff: Handoff::default(),
                 common_env: Vec::new(),
                 caller: Caller::User,
                 outer_cache: None,

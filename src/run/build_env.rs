@@ -10,9 +10,10 @@ use super::shims::{self, ShimNames};
 use crate::support::env::Env;
 use crate::support::{message, os};
 use crate::wrapper::args::is_guard;
+use crate::wrapper::handoff::Handoff;
 use crate::wrapper::process::EnvChange;
 use crate::wrapper::settings::{self, Setting, Settings};
-use crate::wrapper::toolchain::hipcc::{self, CLANG_PATH_VARIABLE, OWNS_CLANG_PATH_VARIABLE};
+use crate::wrapper::toolchain::hipcc::{self, CLANG_PATH_VARIABLE};
 use crate::wrapper::toolchain::shim_dir;
 
 /// The variables in which a user may name a HIP compiler by its path.
@@ -58,7 +59,7 @@ impl BuildEnv<'_> {
                 changes.push(EnvChange::set(variable, self.in_mirror(compiler)?));
             }
         }
-        changes.push(EnvChange::set(shims::SCRIPT_VARIABLE, self.cmake_script));
+        changes.extend(Handoff { cmake_script: Some(self.cmake_script.into()), ..Handoff::default() }.set());
         changes.push(EnvChange { name: Setting::Ledger.variable().into(), value: self.ledger.map(OsString::from) });
         Ok(changes)
     }
@@ -112,16 +113,17 @@ impl BuildEnv<'_> {
 
     /// Every version of hipcc runs the clang in `HIP_CLANG_PATH`, whatever path it was called by.
     fn for_hipcc(&self, settings: &Settings) -> Result<Vec<EnvChange>> {
+        let as_own = Handoff { owns_clang_path: true, ..Handoff::default() };
         if let Some(chosen) = self.env.path(CLANG_PATH_VARIABLE) {
             // Inside another run, hipcc is led to the guard already.
             if shim_dir::real_folder(chosen).is_some() {
                 return Ok(Vec::new());
             }
             let mirror = self.mirror(&std::path::absolute(chosen)?, ShimNames::Existing)?;
-            return Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::remove(OWNS_CLANG_PATH_VARIABLE)]);
+            return Ok([vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror)], as_own.unset()].concat());
         }
         let usual = hipcc::usual_clang_folder(settings.rocm.as_deref(), self.env).unwrap_or_default();
         let mirror = self.mirror(&usual, ShimNames::All)?;
-        Ok(vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror), EnvChange::set(OWNS_CLANG_PATH_VARIABLE, "1")])
+        Ok([vec![EnvChange::set(CLANG_PATH_VARIABLE, mirror)], as_own.set()].concat())
     }
 }

@@ -8,10 +8,10 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
 
-use crate::support::env::Env;
 use crate::support::key::Key;
 use crate::support::{atomic, os};
 use crate::wrapper::process::Supervisor;
+use crate::wrapper::request::Call;
 use crate::wrapper::toolchain::shim_dir::{self, FOLDER_PREFIX, REAL_FOLDER_FILE, SHIM_FLAG};
 
 /// How the names of the programs begin that are looked for beside clang or CMake. Others are left out, since on `PATH`
@@ -21,9 +21,7 @@ const TOOLS: [&str; 11] =
 const NEIGHBOURS: [&str; 5] = ["amdgcn", "include", "lib", "lib64", "share"];
 /// Debian's and Ubuntu's hipcc runs `clang++-N`.
 const VERSIONS: std::ops::RangeInclusive<u32> = 13..=32;
-/// Set by `run`: the script that a configure gets with `-C`. Unlike a toolchain file or a launcher, there may be any
-/// number of those, so it takes no place that the project could want.
-pub const SCRIPT_VARIABLE: &str = "HIPCC_GUARD_CMAKE_SCRIPT";
+
 /// How the arguments begin with which `cmake` does something other than configure.
 const OTHER_MODES: [&str; 12] = [
     "--build",
@@ -129,12 +127,12 @@ fn write_shim(guard: &Path, path: &Path) -> Result<()> {
 }
 
 /// Runs the real CMake in the place of this shim. `None` if the program is no shim of CMake.
-pub fn run_behind_shim(shim: &OsStr, args: &[OsString], env: &Env) -> Option<Result<ExitStatus>> {
-    let real = shim_dir::is_cmake(shim).then(|| shim_dir::target_of(shim, env).transpose())??;
+pub fn run_behind_shim(shim: &OsStr, call: &Call) -> Option<Result<ExitStatus>> {
+    let real = shim_dir::is_cmake(shim).then(|| shim_dir::target_of(shim, call).transpose())??;
     Some(real.and_then(|real| {
         let mut process = std::process::Command::new(&real.program);
-        process.args(args);
-        if let Some(script) = env.get(SCRIPT_VARIABLE).filter(|_| configures(args)) {
+        process.args(&call.words);
+        if let Some(script) = call.handoff.cmake_script.as_ref().filter(|_| configures(&call.words)) {
             // Last, so that the script sees every variable that the command sets.
             process.arg("-C").arg(script);
         }

@@ -6,6 +6,7 @@ use crate::support::os;
 use crate::wrapper::args::response::ArgPiece;
 use crate::wrapper::args::{Chain, Family, Invocation, LauncherKind, Role};
 use crate::wrapper::depfile::Depfile;
+use crate::wrapper::handoff::Handoff;
 use crate::wrapper::plan::{self, CompilePlan, Facts, PlanAction, Step};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Deps, Settings};
@@ -30,6 +31,7 @@ fn plan_with(line: &str, probe: Probe) -> CompilePlan {
         chain,
         invocation,
         settings: Settings::read(&[], &env).unwrap(),
+        handoff: Handoff::read(&env),
         env,
         common_env: Vec::new(),
         caller: Caller::User,

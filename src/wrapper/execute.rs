@@ -71,7 +71,7 @@ pub fn run(
             let supervisor = supervisor.context("a command that is only forwarded has no steps")?;
             let permits = Permits::new(&supervisor, &request.env);
             // A guard further up has counted this job already.
-            let is_counted = request.is_part() || request.caller == Caller::CcacheCallback;
+            let is_counted = request.handoff.is_part || request.caller == Caller::CcacheCallback;
             let _own_job = (!is_counted).then(|| permits.take());
             let result = run_supervised(stages, request, &supervisor, &permits);
             if let Some(recorder) = recorder {

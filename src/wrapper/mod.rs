@@ -15,7 +15,7 @@ mod compile;
 mod compress;
 pub mod depfile;
 mod execute;
-mod handoff;
+pub mod handoff;
 pub mod plan;
 pub mod preprocess;
 pub mod process;

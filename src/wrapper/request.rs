@@ -10,15 +10,15 @@ use super::args::response::ArgPiece;
 use super::args::{self, Arg, Chain, InputFile, Invocation, Phase, Role, is_cache, is_guard};
 use super::cache::ccache;
 use super::cache::outer::{self, OuterCache};
+use super::handoff::Handoff;
 use super::process::{Command, EnvChange, TemporaryFiles};
-use super::settings::{self, HANDOFF_FLAG, Setting, Settings};
+use super::settings::{self, Setting, Settings};
 use super::toolchain::shim_dir::{self, ShimTarget};
 use super::toolchain::{hipcc, locate};
 use crate::support::env::Env;
 use crate::support::os;
 
-/// Counts the guards that have searched for a compiler on the way here.
-const DEPTH_VARIABLE: &str = "HIPCC_GUARD_DEPTH";
+/// How many guards may search for a compiler on the way to one.
 const MAX_DEPTH: u32 = 8;
 
 /// The wrapper as it was started.
@@ -27,6 +27,7 @@ pub struct Call {
     /// The arguments, without the program's own name.
     pub words: Vec<OsString>,
     pub env: Env,
+    pub handoff: Handoff,
 }
 
 /// How the real compiler is named.
@@ -59,6 +60,7 @@ pub struct Request {
     pub settings: Settings,
     /// The environment that the user meant the compiler to have.
     pub env: Env,
+    pub handoff: Handoff,
     /// The changes that every command needs, on top of the guard's own environment.
     pub common_env: Vec<EnvChange>,
     pub caller: Caller,
@@ -77,14 +79,18 @@ pub enum Caller {
 }
 
 impl Call {
+    pub fn new(form: CallForm, words: Vec<OsString>, env: Env) -> Call {
+        Call { form, words, handoff: Handoff::read(&env), env }
+    }
+
     pub fn into_request(self) -> Result<Request> {
-        if let Some(restored) = ccache::restore(&self.words, &self.env)? {
-            let call = Call { form: CallForm::Launcher, words: restored.words, env: restored.env };
+        if let Some(restored) = ccache::restore(&self)? {
+            let call = Call::new(CallForm::Launcher, restored.words, restored.env);
             let request = call.read(Caller::CcacheCallback, restored.changes)?;
             return Ok(Request { outer_cache: Some(restored.cache), ..request });
         }
         if let CallForm::Link(link) = &self.form
-            && let Some(mirrored) = shim_dir::target_of(link, &self.env)?
+            && let Some(mirrored) = shim_dir::target_of(link, &self)?
         {
             return self.in_front_of(&mirrored);
         }
@@ -103,7 +109,7 @@ impl Call {
         let real = if is_cache(&real.compiler) { real } else { locate::resolve(real)? };
         let mut words: Vec<OsString> = real.words().cloned().collect();
         words.extend(self.words.iter().map(unmirrored));
-        Call { form: CallForm::Launcher, words, env: self.env }.read(Caller::User, vec![depth])
+        Call { form: CallForm::Launcher, words, ..self }.read(Caller::User, depth)
     }
 
     fn read(self, caller: Caller, mut common_env: Vec<EnvChange>) -> Result<Request> {
@@ -111,7 +117,7 @@ impl Call {
         let chain = match compiler {
             Some(compiler) => Chain { launchers, compiler, launcher_args },
             None => {
-                common_env.push(self.one_level_deeper()?);
+                common_env.extend(self.one_level_deeper()?);
                 let later_flags = args.iter().filter(|word| settings::split_flag(word).is_some());
                 let all_flags: Vec<OsString> = flags.iter().chain(later_flags).cloned().collect();
                 let real = self.find_compiler(&all_flags)?;
@@ -123,11 +129,12 @@ impl Call {
         if hipcc::has_narrowed_listing(&invocation, &self.env) {
             invocation.disregard_host_only(&self.env);
         }
-        let outer_cache = if caller == Caller::User { outer::find(&invocation, &self.env) } else { None };
+        let outer_cache = if caller == Caller::User { outer::find(&invocation, &self) } else { None };
         flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
         let settings = Settings::read(&flags, &self.env)?;
         let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());
-        Ok(Request { chain, invocation, settings, env: self.env, common_env, caller, outer_cache, guard })
+        let Call { env, handoff, .. } = self;
+        Ok(Request { chain, invocation, settings, env, handoff, common_env, caller, outer_cache, guard })
     }
 
     fn split(&self) -> Result<CallWords<'_>> {
@@ -154,20 +161,20 @@ impl Call {
     }
 
     /// Stops a compiler script that calls the guard from going round for ever.
-    fn one_level_deeper(&self) -> Result<EnvChange> {
-        let depth: u32 = self.env.text(DEPTH_VARIABLE).and_then(|text| text.parse().ok()).unwrap_or(0);
+    fn one_level_deeper(&self) -> Result<Vec<EnvChange>> {
+        let depth = self.handoff.depth.unwrap_or(0);
         if depth >= MAX_DEPTH {
             bail!(
                 "the compiler that the guard finds calls the guard again; name the real one with --guard-compiler=PATH"
             );
         }
-        Ok(EnvChange::set(DEPTH_VARIABLE, (depth + 1).to_string()))
+        Ok(Handoff { depth: Some(depth + 1), ..Handoff::default() }.set())
     }
 
     fn find_compiler(&self, flags: &[OsString]) -> Result<Chain> {
         let settings = Settings::read(flags, &self.env)?;
         // Below another guard, the variable names the compiler that is now calling this link.
-        let is_first_guard = !self.env.has(DEPTH_VARIABLE) && !self.env.has(Command::ACTIVE_VARIABLE);
+        let is_first_guard = self.handoff.depth.is_none() && !self.handoff.is_active;
         match &self.form {
             CallForm::Link(link) if settings.compiler.is_none() || !(is_first_guard || names_compiler(flags)) => {
                 locate::behind_link(Path::new(link).file_name().unwrap_or_default(), &self.env)
@@ -222,31 +229,14 @@ impl Request {
         }
     }
 
-    /// The words that start another guard with these `decisions`, and with this one's ROCm, record and log. All are
-    /// given as flags, since `env -i` would take variables away.
-    pub fn second_guard(&self, decisions: &Settings) -> Vec<OsString> {
-        let mut words: Vec<OsString> = vec![self.guard.clone().into(), HANDOFF_FLAG.into()];
-        words.extend(decisions.pinned());
-        words.extend(self.settings.rocm.iter().map(|root| Setting::Rocm.flag(root)));
-        words.extend(self.settings.recording());
-        words.extend(decisions.for_the_build_tool());
-        words.extend(self.settings.log.iter().map(|filter| Setting::Log.flag(filter)));
-        words
-    }
-
     /// Whether a guard further up has done the work already.
     pub fn is_below_another_guard(&self) -> bool {
-        self.caller == Caller::User && self.env.has(Command::ACTIVE_VARIABLE)
-    }
-
-    /// Whether the command is one part of a split compile.
-    pub fn is_part(&self) -> bool {
-        self.env.has(Command::PART_VARIABLE)
+        self.caller == Caller::User && self.handoff.is_active
     }
 
     /// How many of its own commands the guard runs at once. A part has been granted one core.
     pub fn cores_granted(&self) -> usize {
-        if self.is_part() { 1 } else { 2 }
+        if self.handoff.is_part { 1 } else { 2 }
     }
 
     /// Whether a cache is preprocessing the source in order to make its key.

@@ -15,8 +15,7 @@ use crate::support::env::Env;
 use crate::support::{message, os};
 
 const FLAG_PREFIX: &str = "--guard-";
-/// As the first argument: a guard is calling, and a compiler follows whatever this program is named.
-pub const HANDOFF_FLAG: &str = "--guard-relayed";
+
 /// The levels that zstd has.
 pub const LEVELS: RangeInclusive<i32> = 1..=22;
 

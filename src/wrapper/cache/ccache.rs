@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::key::{self, is_key_option};
@@ -17,26 +17,20 @@ use super::not_cached;
 use super::outer::OuterCache;
 use crate::support::env::Env;
 use crate::support::{message, os};
-use crate::wrapper::args::response::{self, Quoting};
 use crate::wrapper::args::{Arg, Headers, InputFile, Invocation, Phase, Role, quietly};
 use crate::wrapper::check::{self, BundleCheck, Check, Labels};
 use crate::wrapper::compile::{self, Compile};
 use crate::wrapper::compress::{self, CompressPlan};
 use crate::wrapper::depfile::DepPass;
 use crate::wrapper::execute::Executed;
+use crate::wrapper::handoff::{Handoff, Reentry};
 use crate::wrapper::plan::{Facts, Remarks, Stage, Step};
 use crate::wrapper::process::{self, EnvChange};
-use crate::wrapper::request::{Caller, Request};
+use crate::wrapper::request::{Call, Caller, Request};
 use crate::wrapper::settings::Deps;
 use crate::wrapper::split::SplitDir;
 use crate::wrapper::{preprocess, unit_id};
 
-/// For the second guard: ccache's path, then the arguments that were kept from ccache.
-const HANDOVER_VARIABLE: &str = "HIPCC_GUARD_REENTRY";
-/// Before the name of a variable that the second guard must put back; empty if it was unset.
-const SAVED_PREFIX: &str = "HIPCC_GUARD_SAVED_";
-/// For the second guard, if it splits the compile: ccache and its own options, to put before each part.
-pub const CACHE_FOR_PARTS_VARIABLE: &str = "HIPCC_GUARD_CACHE_FOR_PARTS";
 /// Set if ccache goes by the depfile, and does not preprocess.
 const DEPEND_VARIABLE: &str = "CCACHE_DEPEND";
 const NO_DEPEND_VARIABLE: &str = "CCACHE_NODEPEND";
@@ -133,17 +127,16 @@ fn reason_not_to_store(call: &Invocation) -> Option<&'static str> {
 fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: Vec<EnvChange>) -> Vec<EnvChange> {
     temporary.extend(compress::without_compress_variable(request));
     temporary.extend(prefixes(&request.guard, request));
-    let mut changes = Vec::new();
-    for EnvChange { name, .. } in &temporary {
-        let original = request.env.get(&name.to_string_lossy()).unwrap_or_default();
-        changes.push(EnvChange::set(os::concat(SAVED_PREFIX, name), original));
-    }
+    let original = |EnvChange { name, .. }: &EnvChange| EnvChange {
+        name: name.clone(),
+        value: request.env.get(&name.to_string_lossy()).map(OsStr::to_owned),
+    };
+    let mut changes = Handoff { saved: temporary.iter().map(original).collect(), ..Handoff::default() }.set();
     changes.extend(temporary);
 
     let ccache = request.chain.launchers.iter().find(|word| os::program_name(word) == "ccache");
-    let pinned = [request.settings.pinned(), request.settings.recording()].concat();
-    let handed = response::join(ccache.into_iter().chain(&pinned).chain(withheld).map(os::bytes), Quoting::Gnu);
-    changes.push(EnvChange::set(HANDOVER_VARIABLE, os::from_bytes(handed)));
+    let args = [&request.settings.pinned(), &request.settings.recording(), withheld].concat();
+    changes.extend(Handoff { reentry: Some(Reentry { ccache: ccache.cloned(), args }), ..Handoff::default() }.set());
     // Preprocessed HIP is one bundle of several texts, which ccache must not compile in place of the source.
     changes.push(EnvChange::set("CCACHE_CPP2", "1"));
     changes.extend(request.env.has("CCACHE_NOCPP2").then(|| EnvChange::remove("CCACHE_NOCPP2")));
@@ -155,8 +148,7 @@ fn split_variables(request: &Request, split_dir: &SplitDir) -> Vec<EnvChange> {
     let mut changes = Vec::new();
     if !request.env.has("CCACHE_DISABLE") {
         let ccache = request.chain.launchers.iter().skip_while(|word| os::program_name(word) != "ccache");
-        let words = response::join(ccache.map(os::bytes), Quoting::Gnu);
-        changes.push(EnvChange::set(CACHE_FOR_PARTS_VARIABLE, os::from_bytes(words)));
+        changes.extend(Handoff { cache_for_parts: ccache.cloned().collect(), ..Handoff::default() }.set());
     }
     if !split_dir.has_jobserver {
         // make may name descriptors that it has closed, and ccache's own files would then pass for them.
@@ -179,6 +171,7 @@ fn prefixes(guard: &Path, request: &Request) -> Vec<EnvChange> {
     set_both(guard.as_os_str())
 }
 
+/// The call that the first guard got, less ccache.
 pub struct Restored {
     /// The user's own prefix, the compiler and its arguments.
     pub words: Vec<OsString>,
@@ -189,28 +182,26 @@ pub struct Restored {
     pub cache: OuterCache,
 }
 
-/// `None` unless ccache is calling back.
-pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
-    let Some(handover) = env.get(HANDOVER_VARIABLE) else { return Ok(None) };
+/// `None` unless ccache is calling back. It calls once to preprocess, and after a miss again to compile.
+pub fn restore(Call { words, env, handoff, .. }: &Call) -> Result<Option<Restored>> {
+    let Some(reentry) = &handoff.reentry else { return Ok(None) };
     // On Windows, ccache may have moved the key into a response file.
     let may_hold_key = |word: &OsString| is_key_option(word) || (cfg!(windows) && os::bytes(word).starts_with(b"@"));
     if !words.iter().any(may_hold_key) {
         return Ok(None);
     }
     process::die_with_parent();
-    let changes = saved_variables(env);
-    let mut handed = response::split(os::bytes(handover), Quoting::Gnu).into_iter().map(os::from_bytes);
-    let ccache = handed.next().context("HIPCC_GUARD_REENTRY is the guard's own variable; unset it")?;
+    let changes = handoff.undo_reentry();
 
     // The guard has taken the place of the user's own prefix, such as distcc.
     let setting = if words.iter().any(|word| word == "-E") { "prefix_command_cpp" } else { "prefix_command" };
-    let prefix = ccache_setting(&ccache, setting, &changes);
+    let prefix = ccache_setting(reentry.require_ccache()?, setting, &changes);
     let mut restored: Vec<OsString> =
         prefix.fields_with(|letter| letter.is_ascii_whitespace()).map(os::from_bytes).collect();
     let end_of_options = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let (options, inputs) = words.split_at(end_of_options);
     restored.extend(options.iter().filter(|word| !is_key_option(word)).cloned());
-    restored.extend(handed);
+    restored.extend_from_slice(&reentry.args);
     restored.extend_from_slice(inputs);
 
     let cache = if env.has(DEPEND_VARIABLE) { OuterCache::CcacheInDependMode } else { OuterCache::Ccache };
@@ -222,19 +213,6 @@ pub fn restore(words: &[OsString], env: &Env) -> Result<Option<Restored>> {
         }
     }
     Ok(Some(Restored { words: restored, env, changes, cache }))
-}
-
-/// Puts back each variable that the first guard changed for ccache, and removes its messages.
-fn saved_variables(env: &Env) -> Vec<EnvChange> {
-    let mut changes = vec![EnvChange::remove(HANDOVER_VARIABLE)];
-    for (name, value) in &env.0 {
-        if let Some(original @ [_, ..]) = os::bytes(name).strip_prefix(SAVED_PREFIX.as_bytes()) {
-            let value = if value.is_empty() { None } else { Some(value.clone()) };
-            changes.push(EnvChange { name: os::from_bytes(original), value });
-            changes.push(EnvChange::remove(name));
-        }
-    }
-    changes
 }
 
 /// How a guard that ccache has called to compile must end. It keeps ccache from storing a result that its key does

@@ -14,13 +14,12 @@ use crate::wrapper::args::{Invocation, Phase, Role};
 use crate::wrapper::compress::{CompressPlan, Concealment};
 use crate::wrapper::plan::{Facts, PlanAction, Remarks, Stage, Step};
 use crate::wrapper::preprocess::{PREPROCESSING_FAILS, Preprocessed};
-use crate::wrapper::process::Command;
 use crate::wrapper::process::ancestors::{self, Ancestor};
-use crate::wrapper::request::{Caller, Request};
+use crate::wrapper::request::{Call, Caller, Request};
 use crate::wrapper::{compile, depfile, unit_id};
 
 /// ccache leaves this to the programs that it runs: a descriptor for messages that it shows, and does not store.
-const UNCACHED_STDERR_VARIABLE: &str = "UNCACHED_ERR_FD";
+pub const UNCACHED_STDERR_VARIABLE: &str = "UNCACHED_ERR_FD";
 const REMEDY: &str = "put the guard first, as in `hipcc-guard ccache clang++`, or use its CMake toolchain file";
 /// A line marker for a file that is not there. A cache that cannot hash each file preprocesses every time.
 const NO_DIRECT_MODE: &str = "\n# 1 \"/hipcc-guard/no/direct/mode\"\n";
@@ -39,9 +38,9 @@ pub enum OuterCache {
 }
 
 /// This runs before every compile, so it looks at other processes only if it has a reason.
-pub fn find(call: &Invocation, env: &Env) -> Option<OuterCache> {
+pub fn find(call: &Invocation, Call { env, handoff, .. }: &Call) -> Option<OuterCache> {
     let ancestor_named = |name: &str| ancestors::nearest().find(|ancestor| os::program_name(&ancestor.program) == name);
-    if env.has(Command::ACTIVE_VARIABLE) || matches!(call.phase(), Phase::Query | Phase::ListDeps) {
+    if handoff.is_active || matches!(call.phase(), Phase::Query | Phase::ListDeps) {
         None
     } else if env.has(UNCACHED_STDERR_VARIABLE) {
         // When ccache 4.7 gives up, it replaces itself with its command and leaves the variable set.

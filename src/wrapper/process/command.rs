@@ -8,6 +8,7 @@ use super::platform;
 use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
 use crate::wrapper::args::{Chain, Family};
+use crate::wrapper::handoff::Handoff;
 
 #[derive(Clone, Debug)]
 pub struct Command {
@@ -23,14 +24,9 @@ pub struct Command {
 }
 
 impl Command {
-    /// Set for everything that a working guard runs, so that a second guard below it stands back.
-    pub const ACTIVE_VARIABLE: &str = "HIPCC_GUARD_ACTIVE";
-
-    /// Set for the guard that runs one part of a split compile.
-    pub const PART_VARIABLE: &str = "HIPCC_GUARD_PART";
-
+    /// Has any guard below the command stand back.
     pub fn mark_active(&mut self) {
-        self.env.push(EnvChange::set(Command::ACTIVE_VARIABLE, "1"));
+        self.env.extend(Handoff::active().set());
     }
 }
 

@@ -17,13 +17,12 @@ use bstr::ByteSlice;
 use tempfile::TempDir;
 
 use self::driver_jobs::DriverJobs;
-use super::args::response::{self, Quoting};
 use super::args::{Arg, Chain, Family, Language, LauncherKind, Phase, Role, Side, quietly};
-use super::cache::Route;
-use super::cache::ccache::CACHE_FOR_PARTS_VARIABLE;
+use super::cache::{Route, outer};
 use super::compress::{self, CompressPlan};
 use super::depfile::scan::Scanned;
 use super::depfile::{self, DepPass, Depfile, syntax};
+use super::handoff::{self, Handoff};
 use super::plan::{Facts, Remarks, Stage, Step};
 use super::process::pool::{self, Permits};
 use super::process::{self, Command, EnvChange, Spawner, Supervisor, TemporaryFiles};
@@ -293,8 +292,9 @@ impl SplitPlanner<'_> {
             added.push("-fcolor-diagnostics".into());
         }
         let mut command = request.command(self.chain(), drop, &added);
-        command.env.push(EnvChange::set(Command::PART_VARIABLE, "1"));
-        command.env.extend([Command::ACTIVE_VARIABLE, "UNCACHED_ERR_FD"].map(EnvChange::remove));
+        command.env.extend(Handoff { is_part: true, ..Handoff::default() }.set());
+        command.env.extend(Handoff::active().unset());
+        command.env.push(EnvChange::remove(outer::UNCACHED_STDERR_VARIABLE));
         command.env.extend(compress::VARIABLES.iter().filter(|name| request.env.has(name)).map(EnvChange::remove));
         if !self.cache_that_called_back().is_empty() {
             // ccache sets this for the compiler that it runs.
@@ -310,9 +310,10 @@ impl SplitPlanner<'_> {
     /// A second guard, and behind it the user's launchers and compiler.
     fn chain(&self) -> Chain {
         let request = self.request;
-        let mut launchers = request.second_guard(&Settings { compress: Compress::Off, ..Settings::default() });
+        let mut launchers =
+            handoff::second_guard(request, &Settings { compress: Compress::Off, ..Settings::default() });
         match self.cache_that_called_back() {
-            cache if !cache.is_empty() => launchers.extend(cache),
+            cache if !cache.is_empty() => launchers.extend_from_slice(cache),
             _ if matches!(Route::of(request, self.toolchain), Route::AroundCaches(_)) => {
                 launchers.extend(request.chain.without_caches().launchers);
             }
@@ -322,13 +323,8 @@ impl SplitPlanner<'_> {
     }
 
     /// The ccache that has missed the whole result and called this guard, with its own options; empty if none has.
-    fn cache_that_called_back(&self) -> Vec<OsString> {
-        match (self.request.caller, self.request.env.get(CACHE_FOR_PARTS_VARIABLE)) {
-            (Caller::CcacheCallback, Some(words)) => {
-                response::split(os::bytes(words), Quoting::Gnu).into_iter().map(os::from_bytes).collect()
-            }
-            _ => Vec::new(),
-        }
+    fn cache_that_called_back(&self) -> &[OsString] {
+        if self.request.caller == Caller::CcacheCallback { &self.request.handoff.cache_for_parts } else { &[] }
     }
 
     /// `None` if the user wants no id.

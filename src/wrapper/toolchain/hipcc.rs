@@ -12,12 +12,13 @@ use crate::support::key::Key;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::args::{Family, Invocation, Phase, Side};
-use crate::wrapper::process::Command;
+use crate::wrapper::handoff::Handoff;
+use crate::wrapper::process::EnvChange;
 use crate::wrapper::process::ancestors::{self, Ancestor};
+use crate::wrapper::request::Call;
 
 pub const CLANG_PATH_VARIABLE: &str = "HIP_CLANG_PATH";
-/// Set by `run` if `HIP_CLANG_PATH` is its own and not the user's.
-pub const OWNS_CLANG_PATH_VARIABLE: &str = "HIPCC_GUARD_OWNS_CLANG_PATH";
+
 /// The variables by which hipcc chooses its installation.
 const LOCATING_VARIABLES: [&str; 3] = ["ROCM_PATH", "HIP_PATH", "HIP_ROCCLR_HOME"];
 
@@ -35,8 +36,9 @@ pub fn usual_clang_folder(rocm: Option<&Path>, env: &Env) -> Option<PathBuf> {
 
 /// The folder of clang for the hipcc that has started this process through `mirror`. `None` if no hipcc has, or if
 /// the user's own `HIP_CLANG_PATH` has chosen for it.
-pub fn callers_clang_folder(mirror: &Path, env: &Env) -> Option<PathBuf> {
-    if !env.has(OWNS_CLANG_PATH_VARIABLE) || env.path(CLANG_PATH_VARIABLE) != Some(mirror) {
+pub fn callers_clang_folder(mirror: &Path, call: &Call) -> Option<PathBuf> {
+    let env = &call.env;
+    if !call.handoff.owns_clang_path || env.path(CLANG_PATH_VARIABLE) != Some(mirror) {
         return None;
     }
     let hipcc = CallingHipcc::find()?.path;
@@ -66,7 +68,8 @@ pub fn ask_hipconfig(program: &Path, env: &Env) -> Option<PathBuf> {
     }
     // Not through duct, whose threads would come before the supervisor.
     let mut question = Process::new(hipconfig);
-    question.arg("--hipclangpath").env_remove(CLANG_PATH_VARIABLE).env(Command::ACTIVE_VARIABLE, "1");
+    question.arg("--hipclangpath").env_remove(CLANG_PATH_VARIABLE);
+    EnvChange::apply_all(&Handoff::active().set(), &mut question);
     let answer = question.env("HIP_PLATFORM", "amd").stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
     if let Some(file) = memory {
         // Without it, the next compile only asks again.

@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::hipcc;
-use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::{Chain, is_cache};
+use crate::wrapper::request::Call;
 
 /// As the guard's first argument: a shim has started it, and the shim's path follows.
 pub const SHIM_FLAG: &str = "--guard-shim";
@@ -36,11 +36,11 @@ pub struct ShimTarget {
 }
 
 /// The program behind the shim that was called, by its path or its bare name; `None` unless that is in a mirror.
-pub fn target_of(link: &OsStr, env: &Env) -> Result<Option<ShimTarget>> {
+pub fn target_of(link: &OsStr, call: &Call) -> Result<Option<ShimTarget>> {
     let path = path_of(link);
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     let Some(usual) = real_folder(folder) else { return Ok(None) };
-    let program = hipcc::callers_clang_folder(folder, env).unwrap_or(usual).join(name);
+    let program = hipcc::callers_clang_folder(folder, call).unwrap_or(usual).join(name);
     if !program.is_absolute() || which::which(&program).is_err() {
         let remedy = "configure the build again, or set HIP_CLANG_PATH to the folder of your clang";
         bail!("{} stands in for {}, which is not there; {remedy}", os::show(&path), os::show(&program));

@@ -15,19 +15,17 @@ use super::depfile::Depfile;
 use super::plan::{Facts, Stage, Step};
 use super::process::{Command, EnvChange, Spawner};
 use super::request::{Caller, Request};
-use super::toolchain::{self, Identity};
-use super::{check, unit_id};
+use super::toolchain::quirks::{LACKS_LIBRARIES, Quirk, TOO_LARGE};
+use super::{check, toolchain, unit_id};
 use crate::formats::bundle::TOO_LARGE_FOR_VERSION_2;
 use crate::support::{message, os};
 
 /// The variables that keep a cache which a script hides from answering.
 const AGAINST_HIDDEN_CACHES: [(&str, &str); 3] =
     [("CCACHE_DISABLE", "1"), ("SCCACHE_RECACHE", "1"), ("BUILDCACHE_DISABLE", "true")];
-/// A part of the message with which LLVM 22 refuses such a bundle.
-const TOO_LARGE: &str = "exceeds version 2 ";
-/// Parts of messages that show that the compiler is not what it was when it was probed.
+
+/// A part of the message of a compiler that does not take the flag.
 const REJECTS_FLAG: &str = "'--offload-compress";
-const LACKS_LIBRARIES: &str = "cannot find ROCm device library;";
 
 /// One run of the compiler, which prints to the user. If it fails, the rest of its stage is ended.
 #[derive(Debug)]
@@ -75,8 +73,8 @@ pub fn stages(request: &Request, facts: &Facts, compression: &CompressPlan, depf
 fn command(request: &Request, facts: &Facts, compression: &CompressPlan, depfiles: &[Depfile]) -> Command {
     let (call, toolchain) = (&request.invocation, &facts.toolchain);
     let withholds = compression.concealment == Concealment::WithholdRequest;
-    // Beside a depfile option, such a clang never calls `--offload-compress` unused. It must not begin to.
-    let excuses_options = !depfiles.is_empty() && matches!(toolchain.probe.identity, Identity::Clang { major: 20.. });
+    // Without its depfile options, such a clang must not begin to call `--offload-compress` unused.
+    let excuses_options = !depfiles.is_empty() && toolchain.probe.identity.has(Quirk::DepfileExcusesCompressFlag);
     let is_excused = |arg: &Arg| {
         excuses_options && !withholds && arg.origin == ArgOrigin::CommandLine && matches!(arg.role, Role::Compress(_))
     };
@@ -130,6 +128,7 @@ pub fn run(step: &Compile, request: &Request, spawner: &Spawner) -> Result<ExitS
     if first.status.success() {
         return Ok(first.status);
     }
+    // The compiler is not what it was when it was probed.
     if first.seen.contains(&REJECTS_FLAG) || first.seen.contains(&LACKS_LIBRARIES) {
         toolchain::forget_probe(request);
     }

@@ -12,13 +12,12 @@ use super::plan::{Remarks, Treatment};
 use super::process::{Command, EnvChange};
 use super::request::Request;
 use super::settings::{Compress, LEVELS};
-use super::toolchain::{Identity, OffloadDriver, Toolchain};
+use super::toolchain::quirks::{EMBED_BUNDLE_NAMES, Quirk};
+use super::toolchain::{OffloadDriver, Toolchain};
 use crate::formats::bundle::{BundleVersion, Zstd, target};
 use crate::formats::runtime::{Feature, Loads, Rocm};
 use crate::support::os;
 
-/// The option by which the host's job is handed a bundle, before clang 24 and from then on.
-const EMBEDDING_OPTIONS: [&str; 2] = ["-fcuda-include-gpubinary", "-foffload-include-binary"];
 /// The level for builds with `-g` or `-O0`. The measurements behind it are in docs/benchmarks.md.
 const DEBUG_LEVEL: i32 = 17;
 
@@ -136,7 +135,7 @@ fn for_hip(request: &Request, toolchain: &Toolchain, packs: Packs, remarks: &mut
 
     let level_to_give = if request.env.has(LEVEL_VARIABLE) { None } else { Some(level) };
     let driver = chosen_driver(call).unwrap_or(probe.default_driver);
-    if driver == OffloadDriver::New && call.links_host() && matches!(probe.identity, Identity::Clang { major: ..22 }) {
+    if driver == OffloadDriver::New && call.links_host() && probe.identity.has(Quirk::CompressFlagBreaksNewLink) {
         explain("asked for by variable, because the flag breaks this clang's new-driver link");
         compression.env.push(EnvChange::set(COMPRESS_VARIABLE, "1"));
         if let Some(level) = level_to_give {
@@ -155,7 +154,7 @@ fn for_hip(request: &Request, toolchain: &Toolchain, packs: Packs, remarks: &mut
 /// Why the compiler is not asked to compress, and the guard does it afterwards.
 fn reason_to_do_it_afterwards(request: &Request, toolchain: &Toolchain, packs: Packs) -> Option<&'static str> {
     let call = &request.invocation;
-    let knows_only_version_2 = matches!(toolchain.probe.identity, Identity::Clang { major: ..20 });
+    let knows_only_version_2 = toolchain.probe.identity.has(Quirk::OnlyBundleVersion2);
     if !toolchain.probe.compresses {
         Some("this clang writes no bundle that a runtime loads")
     } else if packs == Packs::UnreachableBundle {
@@ -292,7 +291,7 @@ fn packs_by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
     if call.phase() < Phase::Object || call.has(Role::EmitLlvm) {
         Packs::Nothing("the output is text or bitcode, which the flag would turn into a binary bundle")
     } else if call.side() == Side::Host
-        && call.values(Role::Cc1).any(|word| EMBEDDING_OPTIONS.iter().any(|name| word == *name))
+        && call.values(Role::Cc1).any(|word| EMBED_BUNDLE_NAMES.iter().any(|name| word == *name))
     {
         Packs::UnreachableBundle
     } else if call.side() == Side::Host {

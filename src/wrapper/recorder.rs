@@ -19,12 +19,11 @@ use super::plan::{CompilePlan, PlanAction, Stage, Step, Treatment};
 use super::process::{self, EnvChange, Supervisor};
 use super::request::Request;
 use super::settings::Setting;
-use super::toolchain::{Identity, Toolchain};
+use super::toolchain::Toolchain;
+use super::toolchain::quirks::Quirk;
 use crate::support::{message, os};
 
 const INBOX_FILE: &str = "record";
-/// From this version on, clang writes no depfile for a device-only compile.
-const FIRST_CLANG_WITHOUT_DEVICE_DEPFILE: u32 = 21;
 
 /// Where this guard's line goes.
 pub struct Recorder {
@@ -160,14 +159,10 @@ impl Decided<'_> {
             _ => return self.with_cache(line, stages, below),
         }
         line.outcome = Outcome::Guarded;
-        line.headers_gained = executed.headers.map(|headers| match self.toolchain.probe.identity {
-            Identity::Clang { major: FIRST_CLANG_WITHOUT_DEVICE_DEPFILE.. }
-                if self.request.invocation.side() == Side::Device =>
-            {
-                headers.all
-            }
-            _ => headers.beyond_last_job,
-        });
+        let clang_writes_none = self.toolchain.probe.identity.has(Quirk::NoDeviceOnlyDepfile)
+            && self.request.invocation.side() == Side::Device;
+        line.headers_gained =
+            executed.headers.map(|headers| if clang_writes_none { headers.all } else { headers.beyond_last_job });
         self.with_cache(line, stages, below)
     }
 

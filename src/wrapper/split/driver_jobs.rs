@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 
 use crate::formats::bundle::target::{self, Target};
 use crate::support::os;
+use crate::wrapper::toolchain::quirks::EMBED_BUNDLE;
 use crate::wrapper::toolchain::{JobList, ListedJob};
 
 /// Options of cc1 that name the output or the whole command, or write a file beside the output.
@@ -59,7 +60,7 @@ impl DriverJobs {
         let (devices, bundler) = (&jobs.all()[..at], &jobs.all()[at]);
         let host = match &jobs.all()[at + 1..] {
             [] => None,
-            [host] if host.has("-emit-obj") && host.has("-fcuda-include-gpubinary") => Some(host),
+            [host] if host.has("-emit-obj") && host.has(EMBED_BUNDLE) => Some(host),
             _ => return Err(UNKNOWN_SHAPE),
         };
         let ids = bundler.joined("-targets=").next().ok_or(UNKNOWN_SHAPE)?;

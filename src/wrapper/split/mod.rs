@@ -28,6 +28,7 @@ use super::process::pool::{self, Permits};
 use super::process::{self, Command, EnvChange, Spawner, Supervisor, TemporaryFiles};
 use super::request::{Caller, Request};
 use super::settings::{Compress, JobLimit, Settings, Splitting};
+use super::toolchain::quirks::EMBED_BUNDLE;
 use super::toolchain::{Identity, OVERRIDE_VARIABLE, Toolchain};
 use super::{Purpose, check, compile, unit_id};
 use crate::formats::bundle;
@@ -254,7 +255,7 @@ impl SplitPlanner<'_> {
     /// It embeds an empty file, in whose place the bundle is put afterwards.
     fn host(&self) -> Option<SplitPart> {
         let host = self.driver_jobs.host.as_ref()?;
-        let mut for_cc1 = vec!["-fcuda-include-gpubinary".into(), self.driver_jobs.null_device.clone()];
+        let mut for_cc1 = vec![EMBED_BUNDLE.into(), self.driver_jobs.null_device.clone()];
         // clang 19 does not pass the id on to a host-only job.
         for_cc1.extend(self.unit_id_option());
         for_cc1.extend(host.object_name.clone());

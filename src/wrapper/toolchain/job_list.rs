@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::probe::{Identity, Probe};
+use super::quirks::NEW_DRIVER_TOOLS;
 use super::script::Script;
 use crate::support::os;
 use crate::wrapper::args::response::{self, Quoting};
@@ -20,8 +21,6 @@ pub const OVERRIDE_VARIABLE: &str = "CCC_OVERRIDE_OPTIONS";
 const MODES: [&str; 3] = ["clang++", "clang", "clang-cl"];
 const USUAL_TARGETS: [&str; 4] =
     ["x86_64-pc-linux-gnu", "x86_64-unknown-linux-gnu", "x86_64-conda-linux-gnu", "x86_64-pc-windows-msvc"];
-/// The programs that only clang's new offload driver runs.
-const NEW_DRIVER_TOOLS: [&str; 3] = ["clang-linker-wrapper", "clang-offload-packager", "llvm-offload-binary"];
 
 #[derive(Debug, Default)]
 pub struct JobList {

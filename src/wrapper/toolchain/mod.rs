@@ -4,6 +4,7 @@ pub mod hipcc;
 mod job_list;
 pub mod locate;
 mod probe;
+pub mod quirks;
 pub mod rocm;
 mod script;
 pub mod shim_dir;

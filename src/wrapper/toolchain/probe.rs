@@ -11,6 +11,7 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use super::job_list::JobList;
+use super::quirks::{LACKS_LIBRARIES, Quirk};
 use super::rocm::Search;
 use super::script::Script;
 use super::shim_dir;
@@ -237,7 +238,7 @@ impl Probe {
         let (hip_root, hip_version) = installation.unzip();
         let is_new_driver = match JobList::read(raw) {
             Some(jobs) => jobs.use_new_driver(),
-            None => matches!(identity, Identity::Clang { major: 23.. }),
+            None => identity.has(Quirk::NewDriverByDefault),
         };
         Probe {
             identity,
@@ -246,7 +247,7 @@ impl Probe {
             hip_version: hip_version.and_then(leading_version).filter(|&version| version != UNKNOWN_HIP),
             hip_root: hip_root.map(PathBuf::from),
             installed_dir: after("InstalledDir: ").map(PathBuf::from),
-            lacks_device_libs: output.contains("cannot find ROCm device library;"),
+            lacks_device_libs: output.contains(LACKS_LIBRARIES),
             hides_cache: output.contains("=== CCACHE "),
             changes_folder: false,
             default_driver: if is_new_driver { OffloadDriver::New } else { OffloadDriver::Old },

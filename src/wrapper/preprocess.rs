@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
-use super::args::{Arg, Dialect, Headers, InputFile, Invocation, Language, Role, Side, looks_like_input};
+use super::args::{Arg, Dialect, Headers, InputFile, Invocation, Language, Role, Side, Switch, looks_like_input};
 use super::compress;
 use super::depfile::syntax;
 use super::process::{self, Command, EnvChange, Supervisor, TemporaryFiles, pool};
@@ -24,7 +24,9 @@ pub const PREPROCESSING_FAILS: &str = "the source cannot be preprocessed for eac
 /// Why a unit with such a directive is not cached.
 pub const ASSEMBLY_HIDES_FILES: &str = "no cache can tell which file an `.incbin` or `.include` in assembly reads";
 /// How the options begin with which clang puts columns or checksums of the sources into the code.
-const RECORDING_POSITIONS: [&str; 6] = ["-g", "--debug", "-fsanitize", "-fcoverage", "-fprofile", "--coverage"];
+/// They are looked for in every word, since they also count behind `-Xarch_` or `-Xclang`.
+const RECORDING_POSITIONS: [&str; 10] =
+    ["-g", "--debug", "/Z7", "/Zi", "-Z7", "-Zi", "-fsanitize", "-fcoverage", "-fprofile", "--coverage"];
 /// Variables that make clang write logs, which the pass would write a second time.
 const LOGGING_VARIABLES: [&str; 6] = [
     "CC_PRINT_HEADERS",
@@ -152,11 +154,9 @@ impl Preprocessed {
 }
 
 fn records_positions(call: &Invocation, text: &[u8]) -> bool {
-    let is_recording = |word: &[u8]| {
-        RECORDING_POSITIONS.iter().any(|start| word.starts_with(start.as_bytes()))
-            || matches!(word, [b'/' | b'-', b'Z', b'7' | b'i'])
-    };
-    call.all_words().map(os::bytes).any(is_recording)
+    let is_recording = |word: &[u8]| RECORDING_POSITIONS.iter().any(|start| word.starts_with(start.as_bytes()));
+    call.has(Role::Debug(Switch::On))
+        || call.all_words().map(os::bytes).any(is_recording)
         || ["__builtin_COLUMN", "__builtin_source_location"].iter().any(|name| text.contains_str(name))
 }
 
@@ -221,4 +221,19 @@ fn after_directives(text: &[u8]) -> Vec<&[u8]> {
     // C++ has members named `include`, but none is followed by a quote or an escape.
     let includes = after(".include").filter(|rest| matches!(rest.trim_ascii_start(), [b'"' | b'\\', ..]));
     after(".incbin").chain(includes).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::env::Env;
+    use crate::wrapper::args::Family;
+
+    #[test]
+    fn debug_information_records_positions_however_clang_cl_is_asked_for_it() {
+        let records = |option: &str| {
+            records_positions(&Invocation::read(Family::ClangCl, &[option.into()], &Env::default()), b"")
+        };
+        assert_eq!(["/Z7", "-Zi", "/clang:-g", "/O2"].map(records), [true, true, true, false]);
+    }
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
-use super::args::{Invocation, Phase, Role, Side};
+use super::args::{self, Arg, ArgOrigin, Invocation, Phase, Role, Side};
 use super::cache::key::Unit;
 use super::plan::Step;
 use super::request::Request;
@@ -65,23 +65,48 @@ pub fn for_split(request: &Request) -> String {
     key.finish()
 }
 
-/// The macros and include folders that hold for every GPU, except those with a path that another checkout would not have.
+/// The macros and include directories that hold for every GPU, except those with a path that another checkout would not
+/// have.
 fn preprocessor_options(call: &Invocation) -> Vec<OsString> {
-    let mut options = Vec::new();
-    let mut words = call.line.words.iter().map(os::bytes);
-    while let Some(word) = words.next() {
-        let value = match word {
-            [b'-' | b'/', b'D' | b'U' | b'I'] => words.next().unwrap_or_default(),
-            [b'-' | b'/', b'D' | b'U' | b'I', value @ ..] => value,
-            _ if word.starts_with(b"-Xarch_gfx") => {
-                words.next();
-                continue;
-            }
-            _ => continue,
+    let spell = |arg: &Arg| {
+        let (role, value) = match arg.role {
+            Role::ForOneSide | Role::Cc1 => args::lone_option(&arg.value)?,
+            role => (role, os::bytes(&arg.value)),
         };
-        if !value.split_str("=").any(|part| Path::new(&os::from_bytes(part.trim_with(|c| c == '"'))).has_root()) {
-            options.push(os::from_bytes([&word[1..2], value].concat()));
-        }
+        let letter: &[u8] = match role {
+            Role::Define => b"D",
+            Role::Undefine => b"U",
+            Role::IncludeFolder => b"I",
+            _ => return None,
+        };
+        let is_rooted = |part: &[u8]| Path::new(&os::from_bytes(part.trim_with(|c| c == '"'))).has_root();
+        (!value.split_str("=").any(is_rooted)).then(|| os::from_bytes([letter, value].concat()))
+    };
+    call.args.iter().filter(|arg| arg.origin == ArgOrigin::CommandLine).filter_map(spell).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::env::Env;
+    use crate::wrapper::args::Family;
+
+    fn options(family: Family, line: &str) -> Vec<OsString> {
+        let args: Vec<OsString> = line.split(' ').map(OsString::from).collect();
+        preprocessor_options(&Invocation::read(family, &args, &Env::default()))
     }
-    options
+
+    #[test]
+    fn a_split_units_id_has_the_macros_for_every_gpu() {
+        let line =
+            "-DA=1 -D B -UC -Iinc -I/abs -DP=\"/abs\" -Xarch_gfx90a -DONE -Xarch_device -DALL -Xclang -DCC1 k.hip";
+        let expected = ["DA=1", "DB", "UC", "Iinc", "DALL", "DCC1"];
+        assert_eq!(options(Family::Clang, line), expected);
+        assert_eq!(options(Family::ClangCl, "/DA /U B /Iinc k.hip"), ["DA", "UB", "Iinc"]);
+    }
+
+    #[test]
+    fn a_path_that_looks_like_an_option_of_clang_cl_is_not_in_the_id() {
+        assert_eq!(options(Family::Clang, "-isystem /Data/a -c /Users/me/k.hip -o /Images/k.o"), [""; 0]);
+    }
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::chain::{Chain, Family, LauncherKind, is_cache, is_guard};
 pub use self::config::Config;
-pub use self::options::{Headers, Phase, Role, Side, Switch};
+pub use self::options::{Headers, Phase, Role, Side, Switch, lone_option};
 use self::parse::Variable;
 pub use self::parse::{Arg, ArgOrigin, Dialect, Language, looks_like_input};
 use self::response::{ArgPiece, CommandLine, Quoting, Remainder, Unparsed};

@@ -2,9 +2,12 @@
 //!
 //! An option that is not here is one word, and is forwarded. The longest matching name wins.
 
+use std::ffi::OsStr;
+
 use self::Role::*;
 use self::Shape::*;
 use self::Switch::{Off, On};
+use crate::support::os;
 
 /// The meaning of one argument. The option table says which spellings have which role.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +54,8 @@ pub enum Role {
     Arch,
     /// `-Xarch_gfx…` with its option, which is for one GPU alone.
     ForOneArch,
+    /// `-Xarch_host` and the like, with an option that is for some of the jobs.
+    ForOneSide,
     /// `-cuid=`, or `-fuse-cuid=none`: the unit's id does not come from its command.
     UnitId,
     /// Shows that a link is of CUDA code.
@@ -95,6 +100,10 @@ pub enum Role {
     /// Changes which installation the driver finds, so the probe needs it too.
     Locates,
     WorkingDirectory,
+    /// `-D`.
+    Define,
+    /// `-U`.
+    Undefine,
     /// `-I`.
     IncludeFolder,
     /// `-l`.
@@ -219,6 +228,7 @@ const GNU: OptionTable = &[
     (OffloadTriple, Joined, &["--offload=", "--offload-targets="]),
     (Arch, Joined, &["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="]),
     (ForOneArch, JoinedAndSeparate, &["-Xarch_gfx"]),
+    (ForOneSide, JoinedAndSeparate, &["-Xarch_"]),
     (UnitId, Joined, &["-cuid=", "-fuse-cuid=none"]),
     (Cuda, Joined, &["--offload-arch=sm_", "--cuda-gpu-arch=sm_", "--cuda-path="]),
     (Sycl(On), Flag, &["-fsycl"]),
@@ -278,6 +288,8 @@ const GNU: OptionTable = &[
     (Locates, Long, &["--sysroot", "-resource-dir"]),
     (Locates, Separate(1), &["-target", "-ccc-install-dir"]),
     (WorkingDirectory, Long, &["-working-directory"]),
+    (Define, Either, &["-D"]),
+    (Undefine, Either, &["-U"]),
     (IncludeFolder, Either, &["-I"]),
     (Library, Either, &["-l"]),
     (LibraryPath, Either, &["-L"]),
@@ -289,7 +301,7 @@ const GNU: OptionTable = &[
     (Other, Flag, &["-object", "-ObjC", "-ObjC++"]),
     (Other, Joined, &["-objcmt-"]),
     (Other, Either, &[
-        "-A", "-B", "-D", "-F", "-G", "-T", "-U", "-V", "-b", "-u", "--analyzer-output", "-client_name",
+        "-A", "-B", "-F", "-G", "-T", "-V", "-b", "-u", "--analyzer-output", "-client_name",
         "-compatibility_version", "-current_version", "-cxx-isystem", "-dsym-dir", "-dylinker_install_name",
         "-interface-stub-version=",
         "-iapinotes-modules", "-idirafter", "-iframework", "-iframeworkwithsysroot", "-imacros", "--imacros",
@@ -322,7 +334,7 @@ const GNU: OptionTable = &[
     ]),
     (Other, Separate(2), &["-sectobjectsymbols", "-segaddr"]),
     (Other, Separate(3), &["-sectalign", "-sectcreate", "-sectorder", "-segcreate", "-segprot"]),
-    (Other, JoinedAndSeparate, &["-Xarch_", "-Xoffload-linker", "-Xoffload-compiler", "-Xopenmp-target=", "-Xsycl-target-"]),
+    (Other, JoinedAndSeparate, &["-Xoffload-linker", "-Xoffload-compiler", "-Xopenmp-target=", "-Xsycl-target-"]),
 ];
 
 /// clang-cl's own options, without their `/` or `-`.
@@ -349,9 +361,11 @@ const CL: OptionTable = &[
     (Other, Flag, &["H"]),
     (Other, Long, &["object-file-name"]),
     (NotForPass, Flag, &["C"]),
+    (Define, Either, &["D"]),
+    (Undefine, Either, &["U"]),
     (IncludeFolder, Either, &["I"]),
     (Other, Either, &[
-        "AI", "D", "F", "FI", "FU", "Fi:", "Fp:", "U", "diasdkdir", "external:I", "headerUnit", "headerUnit:angle",
+        "AI", "F", "FI", "FU", "Fi:", "Fp:", "diasdkdir", "external:I", "headerUnit", "headerUnit:angle",
         "headerUnit:quote", "imsvc", "reference", "sourceDependencies", "sourceDependencies:directives", "vctoolsdir",
         "vctoolsversion", "winsdkdir", "winsdkversion", "winsysroot",
     ]),
@@ -370,6 +384,12 @@ pub struct OptionMatch {
 /// Looks a word up among the options of the GNU-style driver.
 pub fn match_gnu(word: &[u8]) -> Option<OptionMatch> {
     longest(GNU, word)
+}
+
+/// The role and the value of a word that is a whole GNU-style option by itself, such as `-DNAME`.
+pub fn lone_option(word: &OsStr) -> Option<(Role, &[u8])> {
+    let word = os::bytes(word);
+    match_gnu(word).filter(|found| found.following == 0).map(|found| (found.role, &word[found.value_at..]))
 }
 
 /// Looks a word up among clang-cl's own options, and then among the GNU-style ones that it takes too.

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 
 use bstr::ByteSlice;
 
-use super::args::{ArgOrigin, Dialect, Invocation, LauncherKind, Phase, Role};
+use super::args::{self, ArgOrigin, Dialect, Invocation, LauncherKind, Phase, Role};
 use super::compile;
 use super::request::Request;
 use super::toolchain::{OVERRIDE_VARIABLE, Toolchain};
@@ -70,13 +70,14 @@ pub fn hides_depfile_options(call: &Invocation) -> bool {
 }
 
 /// Whether an `-Xarch_` option would not survive a cache. ccache 4.14 drops those for one GPU, and ccache 4.7 moves a
-/// preprocessor option away from the `-Xarch_` before it.
+/// preprocessor option away from the `-Xarch_` before it. It takes any that begins with `-i` for one.
 fn has_fragile_xarch(call: &Invocation) -> bool {
-    let is_before_preprocessor_option = |pair: &[OsString]| {
-        os::bytes(&pair[0]).starts_with(b"-Xarch_")
-            && matches!(os::bytes(&pair[1]), [b'-', b'D' | b'U' | b'I' | b'i', ..])
+    let is_for_preprocessor = |word: &OsString| {
+        matches!(args::lone_option(word), Some((Role::Define | Role::Undefine | Role::IncludeFolder, _)))
+            || os::bytes(word).starts_with(b"-i")
     };
-    call.compiles_hip() && (call.has(Role::ForOneArch) || call.line.words.windows(2).any(is_before_preprocessor_option))
+    let for_one_side = call.spelled(|arg| arg.role == Role::ForOneSide && arg.origin == ArgOrigin::CommandLine);
+    call.compiles_hip() && (call.has(Role::ForOneArch) || for_one_side.iter().any(is_for_preprocessor))
 }
 
 /// Whether a cache might preprocess the command and store its result.

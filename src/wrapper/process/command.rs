@@ -1,13 +1,13 @@
 //! A command as a value: everything about a process that has not been started yet, and how its arguments are fitted into
 //! the length that the system allows.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Display, Formatter};
 
 use super::platform;
 use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
-use crate::wrapper::args::{Chain, Family};
+use crate::wrapper::args::{self, Chain, Family, Role};
 use crate::wrapper::handoff::Handoff;
 
 #[derive(Clone, Debug)]
@@ -111,7 +111,7 @@ pub fn fitted_args(command: &Command) -> Vec<ArgPiece> {
         return command.args.clone();
     }
     let family = command.chain.family();
-    let can_move = |piece: &ArgPiece| piece.word().is_some_and(|word| may_be_in_file(os::bytes(word), family));
+    let can_move = |piece: &ArgPiece| piece.word().is_some_and(|word| may_be_in_file(word, family));
     let mut pieces = Vec::new();
     for run in command.args.chunk_by(|left, right| can_move(left) && can_move(right)) {
         if can_move(&run[0]) {
@@ -124,11 +124,12 @@ pub fn fitted_args(command: &Command) -> Vec<ArgPiece> {
     pieces
 }
 
-fn may_be_in_file(word: &[u8], family: Family) -> bool {
+fn may_be_in_file(word: &OsStr, family: Family) -> bool {
     if family == Family::Hipcc {
         // hipcc has to see sources and modes; the long part of its line is -I and -D.
-        return matches!(word, [b'-', b'I' | b'D', _, ..]);
+        return matches!(args::lone_option(word), Some((Role::IncludeFolder | Role::Define, _)));
     }
+    let word = os::bytes(word);
     !word.is_empty() && !word.starts_with(b"--driver-mode=") && !word.starts_with(b"--rsp-quoting=")
 }
 

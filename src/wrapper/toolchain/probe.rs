@@ -21,7 +21,7 @@ use crate::support::span::Span;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
-use crate::wrapper::args::{Arg, ArgOrigin, Config, Family, LauncherKind, Role};
+use crate::wrapper::args::{self, Arg, ArgOrigin, Config, Family, LauncherKind, Role};
 use crate::wrapper::process::{self, Command, EnvChange, Supervisor};
 use crate::wrapper::request::Request;
 
@@ -144,7 +144,9 @@ fn command(request: &Request) -> Command {
     words.extend(call.spelled(chooses_installation));
     if !request.direct_chain().launchers.is_empty() {
         // A launcher may choose the compiler by these, as Kokkos' does.
-        words.extend(call.line.words.iter().filter(|word| matches!(os::bytes(word), [b'-', b'D', _, ..])).cloned());
+        words.extend(
+            call.line.words.iter().filter(|word| matches!(args::lone_option(word), Some((Role::Define, _)))).cloned(),
+        );
     }
     let language: &[&str] =
         if call.is_on(Role::Sycl) { &["-fsycl", "-x", "c++"] } else { &["-c", "--offload-arch=gfx900", "-x", "hip"] };

@@ -30,13 +30,18 @@ if(NOT HIPCC_GUARD_EXECUTABLE)
   endif()
 endif()
 
+# The settings that every command is given. A test holds them against src/wrapper/settings.rs.
+set(_hipcc_guard_settings COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS)
+set_property(GLOBAL PROPERTY _HIPCC_GUARD_SETTINGS ${_hipcc_guard_settings})
+
 # The environment counts at the first configure only. From then on these are cache entries.
-foreach(_hipcc_guard_name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS)
+foreach(_hipcc_guard_name IN LISTS _hipcc_guard_settings)
   set(HIPCC_GUARD_${_hipcc_guard_name} "$ENV{HIPCC_GUARD_${_hipcc_guard_name}}"
     CACHE STRING "A setting of hipcc-guard; empty leaves the choice to it")
 endforeach()
 set(HIPCC_GUARD_RECORD "$ENV{HIPCC_GUARD_RECORD}"
   CACHE FILEPATH "A file to which hipcc-guard appends a line for each command")
+unset(_hipcc_guard_settings)
 unset(_hipcc_guard_name)
 unset(_hipcc_guard_path)
 unset(_hipcc_guard_hints)
@@ -45,7 +50,8 @@ unset(_hipcc_guard_program)
 # Sets OUT to the guard and its flags. Every setting is given, so the build's environment has no say.
 function(hipcc_guard_command out)
   set(command "${HIPCC_GUARD_EXECUTABLE}")
-  foreach(name IN ITEMS COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS)
+  get_property(settings GLOBAL PROPERTY _HIPCC_GUARD_SETTINGS)
+  foreach(name IN LISTS settings)
     string(TOLOWER "--guard-${name}=${HIPCC_GUARD_${name}}" flag)
     string(REPLACE "_" "-" flag "${flag}")
     string(REGEX REPLACE "=$" "=auto" flag "${flag}")

@@ -72,3 +72,15 @@ fn is_the_unit_that_warns(build_folder: &Path, output: &Path) -> bool {
     }
     fs::read(&note).map_or(true, |name| name == os::bytes(output))
 }
+
+/// The names in the first `set(VARIABLE …)` of one of the guard's CMake files, however that is laid out. They are the
+/// items of a list, or the alternatives of a regular expression.
+#[cfg(test)]
+pub fn list_in_module(text: &str, variable: &str) -> std::collections::BTreeSet<String> {
+    let code: Vec<&str> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
+    let values = |call: &str| {
+        let mut words = call.split(')').next()?.split([' ', '\t', '"', '|']).filter(|word| !word.is_empty());
+        (words.next()? == variable).then(|| words.map(str::to_owned).collect())
+    };
+    code.join(" ").split("set(").find_map(values).unwrap_or_default()
+}

@@ -5,8 +5,13 @@ use std::ffi::{OsStr, OsString};
 use super::parse::looks_like_input;
 use crate::support::os;
 
-const CACHES: [&str; 6] = ["ccache", "sccache", "buildcache", "cachepot", "distcc", "icecc"];
-const SCHEDULERS: [&str; 7] = ["nice", "ionice", "time", "timeout", "taskset", "chrt", "stdbuf"];
+/// The launchers that are known by their name alone. A test holds cmake/HipccGuardPrograms.cmake against it.
+const LAUNCHERS: [(Effect, &[&str]); 4] = [
+    (Effect::Caches, &["ccache", "sccache", "buildcache", "cachepot", "distcc", "icecc"]),
+    (Effect::Schedules, &["nice", "ionice", "time", "timeout", "taskset", "chrt", "stdbuf", "nohup"]),
+    (Effect::ChangesContext, &["env"]),
+    (Effect::Emulates, &["wine"]),
+];
 
 /// What a launcher does with the command that follows it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -229,18 +234,22 @@ fn classify(program: &OsStr, args: &[OsString]) -> (Effect, usize) {
     let arg = |index: usize| args.get(index).map(os::bytes).unwrap_or_default();
     let up_to_dashes = || args.iter().position(|word| word == "--").map(|at| (Effect::Observes, at + 1));
     let name = os::program_name(program);
-    let known = match (name.as_str(), arg(0), arg(1)) {
-        (name, ..) if CACHES.contains(&name) => Some((Effect::Caches, leading(is_assignment))),
-        (name, ..) if SCHEDULERS.contains(&name) => Some((Effect::Schedules, leading(is_option_or_number))),
-        ("wine", ..) => Some((Effect::Emulates, 0)),
-        ("env", ..) => env_arguments(args).map(|count| (Effect::ChangesContext, count)),
-        ("cmake", b"-E", b"env") => env_arguments(&args[2..]).map(|count| (Effect::ChangesContext, 2 + count)),
-        ("cmake", b"-E", b"chdir") => Some((Effect::ChangesContext, 3)),
-        ("cmake", b"-E", b"time") => Some((Effect::Schedules, 2)),
-        ("cmake" | "ctest", ..) => up_to_dashes(),
+    let known = match (effect_of(&name), name.as_str(), arg(0), arg(1)) {
+        (Effect::Caches, ..) => Some((Effect::Caches, leading(is_assignment))),
+        (Effect::Schedules, ..) => Some((Effect::Schedules, leading(is_option_or_number))),
+        (Effect::Emulates, ..) => Some((Effect::Emulates, 0)),
+        (Effect::ChangesContext, ..) => env_arguments(args).map(|count| (Effect::ChangesContext, count)),
+        (_, "cmake", b"-E", b"env") => env_arguments(&args[2..]).map(|count| (Effect::ChangesContext, 2 + count)),
+        (_, "cmake", b"-E", b"chdir") => Some((Effect::ChangesContext, 3)),
+        (_, "cmake", b"-E", b"time") => Some((Effect::Schedules, 2)),
+        (_, "cmake" | "ctest", ..) => up_to_dashes(),
         _ => None,
     };
     known.unwrap_or((Effect::Unknown, 0))
+}
+
+fn effect_of(name: &str) -> Effect {
+    LAUNCHERS.iter().find(|(_, names)| names.contains(&name)).map_or(Effect::Unknown, |(effect, _)| *effect)
 }
 
 /// How many words are the options and assignments of `env` or `cmake -E env`. `None` if the command
@@ -263,7 +272,7 @@ pub fn is_guard(program: &OsStr) -> bool {
 }
 
 pub fn is_cache(program: &OsStr) -> bool {
-    CACHES.contains(&&*os::program_name(program))
+    effect_of(&os::program_name(program)) == Effect::Caches
 }
 
 fn is_option(word: &OsStr) -> bool {
@@ -278,4 +287,31 @@ fn is_option_or_number(word: &OsStr) -> bool {
 fn is_assignment(word: &OsStr) -> bool {
     let name = os::bytes(word).iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
     name > 0 && os::bytes(word).get(name) == Some(&b'=')
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::wrapper::cmake::list_in_module;
+
+    #[test]
+    fn the_cmake_files_know_the_same_launchers() {
+        let names = |effects: [Effect; 2]| -> BTreeSet<String> {
+            let rows = LAUNCHERS.iter().filter(|(effect, _)| effects.contains(effect));
+            rows.flat_map(|(_, names)| names.iter().map(|name| name.to_string())).collect()
+        };
+        let module = include_str!("../../../cmake/HipccGuardPrograms.cmake");
+        // CMake puts the guard behind the first kind, and in front of the second.
+        assert_eq!(list_in_module(module, "launcher"), names([Effect::Schedules, Effect::ChangesContext]));
+        assert_eq!(list_in_module(module, "cache"), names([Effect::Caches, Effect::Emulates]));
+    }
+
+    #[test]
+    fn nohup_only_runs_its_command() {
+        let words = ["nohup", "ccache", "my-cc", "-c", "k.hip"].map(OsString::from);
+        let (chain, _) = Chain::split(&words).unwrap();
+        assert_eq!((chain.launcher_kind(), chain.compiler), (LauncherKind::Ccache, "my-cc".into()));
+    }
 }

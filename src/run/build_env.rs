@@ -14,7 +14,7 @@ use crate::wrapper::handoff::Handoff;
 use crate::wrapper::process::EnvChange;
 use crate::wrapper::settings::{self, Setting};
 use crate::wrapper::toolchain::hipcc::{self, CLANG_PATH_VARIABLE};
-use crate::wrapper::toolchain::shim_dir;
+use crate::wrapper::toolchain::{self, shim_dir};
 
 /// The variables in which a user may name a HIP compiler by its path.
 const COMPILER_VARIABLES: [&str; 2] = ["HIPCXX", "CXX"];
@@ -92,7 +92,7 @@ impl BuildEnv<'_> {
                 dunce::canonicalize(folder.join(name)).is_ok_and(|target| is_guard(target.as_os_str()))
             };
             let programs: Vec<OsString> =
-                shim_dir::names_in(&folder).into_iter().filter(|name| shim_dir::is_intercepted(name)).collect();
+                toolchain::names_in(&folder).into_iter().filter(|name| shim_dir::is_intercepted(name)).collect();
             if folder.is_absolute()
                 && shim_dir::real_folder(&folder).is_none()
                 && !programs.iter().all(is_link_to_guard)

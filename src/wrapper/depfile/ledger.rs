@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::support::key::Key;
 use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{atomic, os};
+use crate::wrapper::toolchain;
 
 const FOLDER_FILE: &str = "folder";
 
@@ -91,7 +92,8 @@ pub fn note(ledger: &Path, outputs: &[PathBuf], inputs: &[PathBuf], started: Sys
 /// those of the `written` files, each given with its size, that have its content.
 pub fn follow_moves(ledger: &Path, written: &[(PathBuf, u64)]) -> Result<()> {
     let is_gone = |file: &PathBuf| read_output(file).is_some_and(|output| !output.exists());
-    let gone: Vec<LedgerEntry> = files_in(ledger).filter(is_gone).filter_map(|file| LedgerEntry::read(&file)).collect();
+    let gone: Vec<LedgerEntry> =
+        toolchain::paths_in(ledger).filter(is_gone).filter_map(|file| LedgerEntry::read(&file)).collect();
     let sizes: HashSet<u64> = gone.iter().map(|entry| entry.made.stamp.size()).collect();
     for (path, _) in written.iter().filter(|(_, size)| sizes.contains(size)) {
         if let Some(made) = FileVersion::of(path)
@@ -103,18 +105,14 @@ pub fn follow_moves(ledger: &Path, written: &[(PathBuf, u64)]) -> Result<()> {
     Ok(())
 }
 
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 /// The stale outputs of a build that is started in `folders[0]`, and writes under any of `folders`. Entries whose
 /// outputs are gone are dropped on the way.
 pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<StaleOutput> {
     let mut newest: HashMap<OsString, LedgerEntry> = HashMap::new();
-    for ledger in files_in(home) {
+    for ledger in toolchain::paths_in(home) {
         let started_in = PathBuf::from(os::from_bytes(fs::read(ledger.join(FOLDER_FILE)).unwrap_or_default()));
         let is_own = folders.first() == Some(&started_in);
-        for file in files_in(&ledger) {
+        for file in toolchain::paths_in(&ledger) {
             let Some(output) = read_output(&file) else { continue };
             if !is_own && !folders.iter().any(|folder| output.starts_with(folder)) {
                 forget_if_abandoned(&file, &output);

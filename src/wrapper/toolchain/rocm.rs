@@ -1,11 +1,10 @@
 //! The one search for ROCm installations. The CMake files call it as `hipcc-guard find-rocm`.
 
 use std::cmp::Reverse;
-use std::fs;
 use std::iter;
 use std::path::{Path, PathBuf};
 
-use super::shim_dir;
+use super::{names_in, paths_in, shim_dir};
 use crate::support::env::Env;
 use crate::support::os;
 
@@ -51,14 +50,13 @@ impl Search<'_> {
 
 /// The folder of a root that holds clang.
 pub fn clang_folder(root: &Path) -> Option<PathBuf> {
-    let has_clang = |folder: &PathBuf| shim_dir::names_in(folder).iter().any(|name| shim_dir::is_compiler(name));
+    let has_clang = |folder: &PathBuf| names_in(folder).iter().any(|name| shim_dir::is_compiler(name));
     COMPILER_FOLDERS.iter().filter_map(|folder| std::path::absolute(root.join(folder)).ok()).find(has_clang)
 }
 
 /// The device libraries that Debian and Fedora keep among a clang's own files. It finds those only if it is told no root.
 pub fn device_libs_of_clang(clang: &Path) -> Option<PathBuf> {
-    let versions = fs::read_dir(dunce::canonicalize(clang).ok()?.parent()?.parent()?.join("lib/clang")).ok()?;
-    let resource_folders = versions.flatten().map(|entry| entry.path());
+    let resource_folders = paths_in(&dunce::canonicalize(clang).ok()?.parent()?.parent()?.join("lib/clang"));
     let mut folders =
         resource_folders.flat_map(|folder| ["amdgcn/bitcode", "lib/amdgcn/bitcode"].map(|it| folder.join(it)));
     folders.find(|folder| holds_device_libs(folder))
@@ -96,8 +94,7 @@ fn usual_roots(env: &Env) -> Vec<PathBuf> {
         let digits = root.file_name()?.to_str()?.strip_prefix(prefix)?;
         digits.split('.').map(|part| part.parse().ok()).collect()
     };
-    let entries = fs::read_dir(&parent).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut roots: Vec<PathBuf> = entries.filter(|root| version(root).is_some()).collect();
+    let mut roots: Vec<PathBuf> = paths_in(&parent).filter(|root| version(root).is_some()).collect();
     roots.sort_by_key(|root| Reverse(version(root)));
     if cfg!(unix) {
         roots.insert(0, parent.join("rocm"));

@@ -102,8 +102,3 @@ pub fn path_of(program: &OsStr) -> PathBuf {
     let path = Path::new(program);
     if path.components().count() > 1 { path.to_owned() } else { which::which(program).unwrap_or_default() }
 }
-
-/// The names in a folder; none if it cannot be read.
-pub fn names_in(folder: &Path) -> Vec<OsString> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
-}

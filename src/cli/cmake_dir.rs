@@ -1,4 +1,4 @@
-//! `cmake-dir`: unpacks the CMake files that the program carries, and prints their folder.
+//! `cmake-dir`: unpacks the CMake files that the program carries, and prints their directory.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,12 +11,12 @@ use crate::support::env::Env;
 use crate::support::{atomic, folders, os, output};
 
 macro_rules! carried {
-    ($folder:literal, $name:literal) => {
-        ($name, include_str!(concat!("../../", $folder, $name)))
+    ($dir:literal, $name:literal) => {
+        ($name, include_str!(concat!("../../", $dir, $name)))
     };
 }
 
-/// Each file's name in the folder, and its text.
+/// Each file's name in the directory, and its text.
 const FILES: [(&str, &str); 21] = [
     carried!("cmake/", "HipccGuardConfig.cmake"),
     carried!("cmake/", "HipccGuardConfigVersion.cmake"),
@@ -41,7 +41,7 @@ const FILES: [(&str, &str); 21] = [
     carried!("", "toolchain-files/ggml-hip-windows.cmake"),
 ];
 
-/// The file that holds the path of the guard that wrote the folder.
+/// The file that holds the path of the guard that wrote the directory.
 const OWNER_FILE: &str = "program.txt";
 
 #[derive(clap::Args)]
@@ -53,29 +53,29 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Status> {
     let program: PathBuf = std::env::current_exe().context("cannot tell where this program is")?;
-    let folder: PathBuf = match &args.to {
-        Some(folder) => unpack(&std::path::absolute(folder)?, &program)?,
+    let dir: PathBuf = match &args.to {
+        Some(dir) => unpack(&std::path::absolute(dir)?, &program)?,
         None => in_usual_place(&program)?,
     };
-    output::print_path(&folder)?;
+    output::print_path(&dir)?;
     Ok(Status::Fine)
 }
 
-/// Unpacks the files for the guard at `program` into its own folder, and returns that.
+/// Unpacks the files for the guard at `program` into its own directory, and returns that.
 pub(super) fn in_usual_place(program: &Path) -> Result<PathBuf> {
-    if let Some(folder) = usual_place(program, &Env::capture())
-        && let Ok(folder) = unpack(&std::path::absolute(folder)?, program)
+    if let Some(dir) = usual_place(program, &Env::capture())
+        && let Ok(dir) = unpack(&std::path::absolute(dir)?, program)
     {
-        return Ok(folder);
+        return Ok(dir);
     }
-    // A fresh name, because CMake runs what it finds there, and others can write to that folder.
+    // A fresh name, because CMake runs what it finds there, and others can write to that directory.
     let temporary = tempfile::Builder::new().prefix("hipcc-guard-cmake-").tempdir();
     unpack(&temporary.context("no folder can be written; name one with --to or HIPCC_GUARD_CACHE_DIR")?.keep(), program)
 }
 
-/// A folder whose path survives an upgrade, since build trees and presets hold it.
+/// A directory whose path survives an upgrade, since build trees and presets hold it.
 ///
-/// Its plain name goes to the first guard that asks, for as long as that one is installed. Any other has a folder
+/// Its plain name goes to the first guard that asks, for as long as that one is installed. Any other has a directory
 /// named after its path, so that no build gets the files of one version with the program of another.
 fn usual_place(program: &Path, env: &Env) -> Option<PathBuf> {
     let own_name = format!("cmake-{}", os::hex(&Md5::digest(os::bytes(program))[..8]));
@@ -89,13 +89,13 @@ fn usual_place(program: &Path, env: &Env) -> Option<PathBuf> {
     Some(if is_taken { data.join(own_name) } else { plain })
 }
 
-/// A file that is right already keeps its date, or CMake would configure again.
-fn unpack(folder: &Path, program: &Path) -> Result<PathBuf> {
+/// A file that is right already keeps its mtime, or CMake would configure again.
+fn unpack(dir: &Path, program: &Path) -> Result<PathBuf> {
     let location: (&str, &[u8]) = (OWNER_FILE, os::bytes(program));
     for (name, content) in FILES.into_iter().map(|(name, text)| (name, text.as_bytes())).chain([location]) {
-        let path: PathBuf = folder.join(name);
+        let path: PathBuf = dir.join(name);
         fs::create_dir_all(atomic::folder_of(&path)).with_context(|| atomic::cannot_write(&path))?;
         atomic::update(&path, content)?;
     }
-    Ok(folder.to_owned())
+    Ok(dir.to_owned())
 }

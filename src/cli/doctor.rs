@@ -65,9 +65,9 @@ struct Diagnosis {
     result: Result<String>,
 }
 
-/// The compiler under test, and a folder with the sources.
+/// The compiler under test, and a directory with the sources.
 struct Testbed {
-    folder: TempDir,
+    dir: TempDir,
     /// The guard's own.
     flags: Vec<OsString>,
     /// The compiler with its launchers and options; empty if the guard is to find it.
@@ -77,11 +77,11 @@ struct Testbed {
 pub fn run(args: &Args) -> Result<Status> {
     use Importance::{Advisory, Essential};
 
-    let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+    let dir = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
     let (flags, words) = settings::split_leading_flags(&args.words);
-    let mut patient = Testbed { folder, flags: flags.to_vec(), words: words.to_vec() };
+    let mut testbed = Testbed { dir, flags: flags.to_vec(), words: words.to_vec() };
     for (name, text) in [("kernel.hip", KERNEL), ("real.hip", REAL_KERNEL), ("one-arch.h", "")] {
-        fs::write(patient.path(name), text)?;
+        fs::write(testbed.path(name), text)?;
     }
     let mut status = Status::Fine;
     let mut report = |name, importance, result: Result<String>| {
@@ -91,7 +91,7 @@ pub fn run(args: &Args) -> Result<Status> {
         output::print(Diagnosis { name, importance, result }.line())
     };
     let env = Env::capture();
-    let (compiler, compress, probe) = match patient.identify(&env) {
+    let (compiler, compress, probe) = match testbed.identify(&env) {
         Ok((request, probe)) => (request.chain.without_caches(), request.settings.compress, probe),
         Err(error) => return report("compiler", Essential, Err(error)).map(|()| Status::RuleBroken),
     };
@@ -101,18 +101,18 @@ pub fn run(args: &Args) -> Result<Status> {
     let stops_compiles = is_too_old && compress == Compress::Auto;
     report("runtime", if stops_compiles { Essential } else { Advisory }, runtime(&probe, &env))?;
     if is_too_old && compress != Compress::On {
-        patient.flags.push("--guard-compress=off".into());
+        testbed.flags.push("--guard-compress=off".into());
         report("compression", Advisory, Err(anyhow!("not tried, since this runtime could not load the result")))?;
-        report("depfile", Essential, patient.depfile())?;
+        report("depfile", Essential, testbed.depfile())?;
     } else {
-        report("compression", Essential, patient.compression(&probe))?;
-        report("depfile", Essential, patient.depfile())?;
-        report("device link", Advisory, patient.device_link(&probe))?;
+        report("compression", Essential, testbed.compression(&probe))?;
+        report("depfile", Essential, testbed.depfile())?;
+        report("device link", Advisory, testbed.device_link(&probe))?;
     }
-    report("HIP headers", Essential, patient.real_kernel(&probe, &env))?;
+    report("HIP headers", Essential, testbed.real_kernel(&probe, &env))?;
     for name in CACHES {
         match which::which(name) {
-            Ok(cache) => report(name, Essential, patient.edit_through(&cache, &compiler))?,
+            Ok(cache) => report(name, Essential, testbed.edit_through(&cache, &compiler))?,
             Err(_) if name == "ccache" => report(name, Advisory, Ok("not installed".to_owned()))?,
             Err(_) => {}
         }
@@ -158,7 +158,7 @@ fn name_a_root(env: &Env) -> String {
 
 impl Testbed {
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 
     /// What the guard learns about the compiler. This comes before any other check.

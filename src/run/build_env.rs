@@ -35,14 +35,14 @@ pub struct BuildEnv<'a> {
 }
 
 impl BuildEnv<'_> {
-    /// Makes the mirrors, and returns the changes to the environment that lead to them.
+    /// Makes the shim directories, and returns the changes to the environment that lead to them.
     pub fn set_up(&self) -> Result<Vec<EnvChange>> {
         let Build { flags, settings, cmake_script, .. } = self.build;
         let mut changes: Vec<EnvChange> = Vec::new();
         for (name, value) in flags.iter().filter_map(|flag| settings::split_flag(flag)) {
             changes.push(EnvChange::set(name.variable(), value));
         }
-        // The compiles run in other folders, so these go as absolute paths.
+        // The compiles run in other directories, so these go as absolute paths.
         for (name, path) in [(Setting::Rocm, settings.rocm.as_deref()), (Setting::Record, settings.record.as_deref())] {
             changes.extend(path.map(|path| EnvChange::set(name.variable(), path)));
         }
@@ -62,16 +62,16 @@ impl BuildEnv<'_> {
     /// The shim that stands in for a clang, a cache or a CMake which is named by its path; any other word as it is.
     pub fn as_shim(&self, word: &OsStr) -> Result<OsString> {
         let path = shim_dir::seen_through(word.into());
-        match (path.parent().filter(|folder| !folder.as_os_str().is_empty()), path.file_name()) {
-            (Some(folder), Some(name)) if shim_dir::is_intercepted(name) && path.is_file() => {
-                Ok(self.shims_for(&std::path::absolute(folder)?, ShimNames::Existing)?.join(name).into())
+        match (path.parent().filter(|dir| !dir.as_os_str().is_empty()), path.file_name()) {
+            (Some(dir), Some(name)) if shim_dir::is_intercepted(name) && path.is_file() => {
+                Ok(self.shims_for(&std::path::absolute(dir)?, ShimNames::Existing)?.join(name).into())
             }
             _ => Ok(word.to_owned()),
         }
     }
 
     fn shims_for(&self, real: &Path, names: ShimNames) -> Result<PathBuf> {
-        // With no home to write to, the mirror lasts only as long as this build.
+        // With no home to write to, the shim directory lasts only as long as this build.
         let for_now = |error: anyhow::Error| {
             self.has_warned.call_once(|| {
                 message::notice(format_args!(
@@ -84,24 +84,21 @@ impl BuildEnv<'_> {
         shims::make_shim_dir(self.home, self.build.guard, real, names).or_else(for_now)
     }
 
-    /// `PATH`, with a mirror just before each folder that has a clang, a cache or CMake. So every name finds what it found before.
+    /// `PATH`, with a shim directory just before each directory that has a clang, a cache or CMake. So every name finds
+    /// what it found before.
     fn search_path(&self) -> Result<OsString> {
-        let mut folders = Vec::new();
-        for folder in std::env::split_paths(self.build.env.get("PATH").unwrap_or_default()) {
-            let is_link_to_guard = |name: &OsString| {
-                dunce::canonicalize(folder.join(name)).is_ok_and(|target| is_guard(target.as_os_str()))
-            };
+        let mut dirs = Vec::new();
+        for dir in std::env::split_paths(self.build.env.get("PATH").unwrap_or_default()) {
+            let is_link_to_guard =
+                |name: &OsString| dunce::canonicalize(dir.join(name)).is_ok_and(|target| is_guard(target.as_os_str()));
             let programs: Vec<OsString> =
-                toolchain::names_in(&folder).into_iter().filter(|name| shim_dir::is_intercepted(name)).collect();
-            if folder.is_absolute()
-                && shim_dir::real_folder(&folder).is_none()
-                && !programs.iter().all(is_link_to_guard)
-            {
-                folders.push(self.shims_for(&folder, ShimNames::Existing)?);
+                toolchain::names_in(&dir).into_iter().filter(|name| shim_dir::is_intercepted(name)).collect();
+            if dir.is_absolute() && shim_dir::real_dir(&dir).is_none() && !programs.iter().all(is_link_to_guard) {
+                dirs.push(self.shims_for(&dir, ShimNames::Existing)?);
             }
-            folders.push(folder);
+            dirs.push(dir);
         }
-        std::env::join_paths(folders).with_context(|| {
+        std::env::join_paths(dirs).with_context(|| {
             format!("{} cannot go on PATH; name another folder in HIPCC_GUARD_CACHE_DIR", os::show(self.home))
         })
     }
@@ -111,13 +108,13 @@ impl BuildEnv<'_> {
         let as_own = Handoff { owns_clang_path: true, ..Handoff::default() };
         if let Some(chosen) = self.build.env.path(CLANG_PATH_VARIABLE) {
             // Inside another run, hipcc is led to the guard already.
-            if shim_dir::real_folder(chosen).is_some() {
+            if shim_dir::real_dir(chosen).is_some() {
                 return Ok(Vec::new());
             }
             let shims = self.shims_for(&std::path::absolute(chosen)?, ShimNames::Existing)?;
             return Ok([vec![EnvChange::set(CLANG_PATH_VARIABLE, shims)], as_own.unset()].concat());
         }
-        let usual = hipcc::usual_clang_folder(self.build.settings.rocm.as_deref(), self.build.env).unwrap_or_default();
+        let usual = hipcc::usual_clang_dir(self.build.settings.rocm.as_deref(), self.build.env).unwrap_or_default();
         let shims = self.shims_for(&usual, ShimNames::All)?;
         Ok([vec![EnvChange::set(CLANG_PATH_VARIABLE, shims)], as_own.set()].concat())
     }

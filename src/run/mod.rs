@@ -1,5 +1,5 @@
-//! A whole build under the guard. Its environment ([`build_env`]) leads it to [`shims`], and so to the wrapper. Afterwards
-//! come its [`summary`] and a look at its [`outputs`].
+//! A whole build under the guard. Its environment ([`build_env`]) leads it to [`shims`], and so to the wrapper.
+//! Afterwards come its [`summary`] and a look at its [`outputs`].
 
 mod build_env;
 mod outputs;
@@ -55,7 +55,8 @@ pub struct FinishedBuild<'a> {
     own_ledger: Result<PathBuf>,
     /// The file to which every guard has reported.
     pub report: PathBuf,
-    /// Of that file when it was new: the build's start by the clock of the file systems, which lags behind the system's.
+    /// Of that file when it was new: the build's start by the clock of the file systems, which lags behind the
+    /// system's.
     start: Stamp,
     /// Holds that file.
     _scratch: TempDir,
@@ -104,7 +105,8 @@ impl<'a> Build<'a> {
 }
 
 impl FinishedBuild<'_> {
-    /// Prints the summary of its [`report`](FinishedBuild::report) and what is wrong with its outputs, and returns its status.
+    /// Prints the summary of its [`report`](FinishedBuild::report) and what is wrong with its outputs, and returns its
+    /// status.
     pub fn conclude(self, summarised: Result<(Summary, Damaged)>) -> ExitStatus {
         let FinishedBuild { command, env, here, own_ledger, report, .. } = &self;
         match summarised {
@@ -124,7 +126,7 @@ impl FinishedBuild<'_> {
             }
             Err(error) => message::warning(format_args!("there is no summary: {}: {error:#}", os::show(report))),
         }
-        let written = outputs::find_written(&outputs::build_folders(here, command), &self.start, env);
+        let written = outputs::find_written(&outputs::build_dirs(here, command), &self.start, env);
         if let Ok(own_ledger) = own_ledger
             && let Err(error) = ledger::follow_moves(own_ledger, &written.files)
         {
@@ -144,7 +146,7 @@ impl FinishedBuild<'_> {
 }
 
 fn find_stale(ledgers: Option<&Path>, here: &Path, command: &[OsString]) -> Vec<StaleOutput> {
-    ledgers.map(|all| ledger::find_stale(all, &outputs::build_folders(here, command))).unwrap_or_default()
+    ledgers.map(|all| ledger::find_stale(all, &outputs::build_dirs(here, command))).unwrap_or_default()
 }
 
 /// Runs `program` with the guard's own streams and descriptors, such as a jobserver's, and outlives it, so that there

@@ -1,5 +1,5 @@
-//! The outputs of a build: which files it has written, whichever compiler it ran, and what `run` does and says about those
-//! that are stale or hold plain GPU code.
+//! The outputs of a build: which files it has written, whichever compiler it ran, and what `run` does and says about
+//! those that are stale or hold plain GPU code.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -15,32 +15,32 @@ use crate::wrapper::depfile::ledger::StaleOutput;
 /// Far more files than any source tree with its builds has.
 const MAX_FILES: usize = 5_000_000;
 const NO_FILES_OF_A_BUILD: [&str; 3] = ["/proc", "/sys", "/dev"];
-/// The variables that name a cache's folder. A cache behind the guard may well hold plain objects.
+/// The variables that name a cache's directory. A cache behind the guard may well hold plain objects.
 const CACHE_VARIABLES: [&str; 2] = ["CCACHE_DIR", "SCCACHE_DIR"];
-/// How the names begin of what holds no output: a checkout's history, sccache's usual folder, and CMake's trials of
+/// How the names begin of what holds no output: a checkout's history, sccache's usual directory, and CMake's trials of
 /// the compiler.
 const SKIPPED: [&str; 5] = [".git", "sccache", "CompilerId", "CMakeDetermineCompilerABI_", "CMakeScratch"];
 /// A list of files in a message is cut off after this many.
 const MAX_NAMED: usize = 20;
-/// The options by which a build tool is told of a folder to build in.
-const FOLDER_OPTIONS: [&str; 4] = ["-C", "-B", "--build", "--directory"];
+/// The options by which a build tool is told of a directory to build in.
+const DIR_OPTIONS: [&str; 4] = ["-C", "-B", "--build", "--directory"];
 
-/// The working folder first, and then any other that the command says it builds in.
-pub fn build_folders(here: &Path, command: &[OsString]) -> Vec<PathBuf> {
-    let mut folders = vec![here.to_owned()];
-    for named in named_folders(command).into_iter().filter_map(|folder| dunce::canonicalize(folder).ok()) {
-        if named.is_dir() && !folders.iter().any(|folder| named.starts_with(folder)) {
-            folders.push(named);
+/// The working directory first, and then any other that the command says it builds in.
+pub fn build_dirs(here: &Path, command: &[OsString]) -> Vec<PathBuf> {
+    let mut dirs = vec![here.to_owned()];
+    for named in named_dirs(command).into_iter().filter_map(|dir| dunce::canonicalize(dir).ok()) {
+        if named.is_dir() && !dirs.iter().any(|dir| named.starts_with(dir)) {
+            dirs.push(named);
         }
     }
-    folders
+    dirs
 }
 
-/// The folders that the command names as those to build in, whether or not they exist.
-pub fn named_folders(command: &[OsString]) -> Vec<PathBuf> {
+/// The directories that the command names as those to build in, whether or not they exist.
+pub fn named_dirs(command: &[OsString]) -> Vec<PathBuf> {
     let value_at = |index: usize| {
         let word = os::bytes(&command[index]);
-        match FOLDER_OPTIONS.iter().find_map(|option| word.strip_prefix(option.as_bytes()))? {
+        match DIR_OPTIONS.iter().find_map(|option| word.strip_prefix(option.as_bytes()))? {
             [] => command.get(index + 1).map(PathBuf::from),
             [b'=', joined @ ..] | joined => Some(os::from_bytes(joined).into()),
         }
@@ -53,17 +53,17 @@ pub fn named_folders(command: &[OsString]) -> Vec<PathBuf> {
 pub struct WrittenFiles {
     /// Each with its size, in the order of their paths.
     pub files: Vec<(PathBuf, u64)>,
-    /// The folders that were not searched to the end, each with the cause.
+    /// The directories that were not searched to the end, each with the cause.
     unread: Vec<(String, String)>,
 }
 
-/// The files under `folders` that have changed since the file with the stamp `start` was made.
-pub fn find_written(folders: &[PathBuf], start: &Stamp, env: &Env) -> WrittenFiles {
+/// The files under `dirs` that have changed since the file with the stamp `start` was made.
+pub fn find_written(dirs: &[PathBuf], start: &Stamp, env: &Env) -> WrittenFiles {
     let caches = CACHE_VARIABLES.iter().filter_map(|name| dunce::canonicalize(env.path(name)?).ok());
     let left_out: Vec<PathBuf> = NO_FILES_OF_A_BUILD.iter().map(PathBuf::from).chain(caches).collect();
     let mut written = WrittenFiles::default();
-    for folder in folders {
-        let mut entries = WalkDir::new(folder).into_iter().filter_entry(|entry| may_hold_output(entry, &left_out));
+    for dir in dirs {
+        let mut entries = WalkDir::new(dir).into_iter().filter_entry(|entry| may_hold_output(entry, &left_out));
         for entry in entries.by_ref().take(MAX_FILES).flatten().filter(|entry| entry.file_type().is_file()) {
             if let Some(stamp) = Stamp::of(entry.path()).filter(|stamp| stamp.is_changed_since(start)) {
                 written.files.push((entry.into_path(), stamp.size()));
@@ -71,7 +71,7 @@ pub fn find_written(folders: &[PathBuf], start: &Stamp, env: &Env) -> WrittenFil
         }
         if entries.next().is_some() {
             let cause = format!("it has over {MAX_FILES} files, and the rest was not looked at");
-            written.unread.push((os::show(folder), cause));
+            written.unread.push((os::show(dir), cause));
         }
     }
     // As text, which is much faster than comparing paths component by component.
@@ -90,7 +90,7 @@ impl WrittenFiles {
 fn may_hold_output(entry: &DirEntry, left_out: &[PathBuf]) -> bool {
     let name = os::bytes(entry.file_name());
     let is_skipped = entry.depth() > 0 && SKIPPED.iter().any(|start| name.starts_with(start.as_bytes()));
-    let is_left_out = entry.file_type().is_dir() && left_out.iter().any(|folder| entry.path() == folder);
+    let is_left_out = entry.file_type().is_dir() && left_out.iter().any(|dir| entry.path() == dir);
     !is_skipped && !is_left_out
 }
 

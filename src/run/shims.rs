@@ -1,5 +1,5 @@
-//! Makes the [shim directories](crate::wrapper::toolchain::shim_dir) that lead a build to the guard, and stands in for CMake
-//! when its shim is called.
+//! Makes the [shim directories](crate::wrapper::toolchain::shim_dir) that lead a build to the guard, and stands in for
+//! CMake when its shim is called.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -12,8 +12,8 @@ use crate::support::key::Key;
 use crate::support::{atomic, os};
 use crate::wrapper::process::Supervisor;
 use crate::wrapper::request::Call;
-use crate::wrapper::toolchain::shim_dir::{self, FOLDER_PREFIX, REAL_FOLDER_FILE, SHIM_FLAG};
 use crate::wrapper::toolchain;
+use crate::wrapper::toolchain::shim_dir::{self, DIR_PREFIX, REAL_DIR_FILE, SHIM_FLAG};
 
 /// How the names of the programs begin that are looked for beside clang or CMake. Others are left out, since on `PATH`
 /// they would hide the real ones.
@@ -39,25 +39,26 @@ const OTHER_MODES: [&str; 12] = [
     "--print-config-dir",
 ];
 
-/// Which compilers a mirror has.
+/// Which compilers a shim directory has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ShimNames {
-    /// Those that the real folder has.
+    /// Those that the real directory has.
     Existing,
     /// Also any that the hipcc of another installation may ask for.
     All,
 }
 
-/// Makes or renews, under `home`, the mirror of the folder `real`, and returns its `bin`. It writes nothing if all is in place.
+/// Makes or renews, under `home`, the shim directory of the directory `real`, and returns its `bin`. It writes nothing
+/// if all is in place.
 pub fn make_shim_dir(home: &Path, guard: &Path, real: &Path, names: ShimNames) -> Result<PathBuf> {
     let mut key = Key::default();
     key.add("guard", guard);
     key.add("real", real);
     key.add("names", if names == ShimNames::All { "all" } else { "existing" });
-    let root = home.join(format!("{FOLDER_PREFIX}{}", key.finish()));
+    let root = home.join(format!("{DIR_PREFIX}{}", key.finish()));
     let bin = root.join("bin");
     fs::create_dir_all(&bin).with_context(|| atomic::cannot_write(&bin))?;
-    atomic::update(&root.join(REAL_FOLDER_FILE), os::bytes(real))?;
+    atomic::update(&root.join(REAL_DIR_FILE), os::bytes(real))?;
 
     let mut programs = toolchain::names_in(real);
     if names == ShimNames::All && cfg!(unix) {
@@ -98,7 +99,8 @@ fn write_link(_target: &Path, _path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A script whose interpreter is the guard. A link would not do: a build that resolves it would lose the program's name.
+/// A script whose interpreter is the guard. A link would not do: a build that resolves it would lose the program's
+/// name.
 #[cfg(unix)]
 fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     use std::io::Write;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::outputs::named_folders;
+use super::outputs::named_dirs;
 use super::shims;
 use crate::release::views::stats::Summary;
 use crate::release::views::text;
@@ -17,7 +17,7 @@ pub fn print(summary: &Summary, command: &[OsString], has_succeeded: bool, env: 
         // With stderr closed there is nobody to tell.
         let _ = write!(io::stderr(), "\n{}", text::render(&summary.document()));
     }
-    let is_configured = has_succeeded && only_configures(command) && unguarded_cmake_folder(command).is_none();
+    let is_configured = has_succeeded && only_configures(command) && unguarded_cmake_dir(command).is_none();
     match (is_configured, summary.saw_no_hip()) {
         (true, true) => message::notice("no HIP compile reached the guard, since the command only configures"),
         (true, false) => message::notice("the command only configures, so these were trials of the compiler"),
@@ -40,8 +40,8 @@ fn only_configures(command: &[OsString]) -> bool {
 fn likely_cause(command: &[OsString], has_succeeded: bool, commands_seen: u64, env: &Env) -> String {
     const OTHER_WAYS: &str = "or it calls clang by its path; then name `hip-guard` as the compiler";
     let program = os::program_name(&command[0]);
-    if let Some(folder) = unguarded_cmake_folder(command) {
-        format!("CMake configured {} without the guard; configure it again under `hipcc-guard run`", os::show(&folder))
+    if let Some(dir) = unguarded_cmake_dir(command) {
+        format!("CMake configured {} without the guard; configure it again under `hipcc-guard run`", os::show(&dir))
     } else if matches!(env.text("HIP_PLATFORM"), Some("nvidia" | "nvcc")) {
         "Under HIP_PLATFORM=nvidia, hipcc runs nvcc".to_owned()
     } else if !has_succeeded {
@@ -55,9 +55,9 @@ fn likely_cause(command: &[OsString], has_succeeded: bool, commands_seen: u64, e
     }
 }
 
-/// A CMake build folder that the command names or runs in, and whose cache knows nothing of the guard.
-fn unguarded_cmake_folder(command: &[OsString]) -> Option<PathBuf> {
-    let named = command[1..].iter().map(PathBuf::from).chain(named_folders(command));
-    let is_unguarded = |folder: &PathBuf| CmakeCache::of(folder).is_some_and(|cache| !cache.names_guard("CMAKE_"));
-    named.filter(|folder| folder != Path::new("")).chain([PathBuf::from(".")]).find(is_unguarded)
+/// A CMake build directory that the command names or runs in, and whose cache knows nothing of the guard.
+fn unguarded_cmake_dir(command: &[OsString]) -> Option<PathBuf> {
+    let named = command[1..].iter().map(PathBuf::from).chain(named_dirs(command));
+    let is_unguarded = |dir: &PathBuf| CmakeCache::of(dir).is_some_and(|cache| !cache.names_guard("CMAKE_"));
+    named.filter(|dir| dir != Path::new("")).chain([PathBuf::from(".")]).find(is_unguarded)
 }

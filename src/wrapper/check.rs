@@ -1,5 +1,5 @@
-//! The check of what the compiler wrote: compresses whatever it left plain or unloadable, and refuses code that is under the
-//! wrong label. A link answers only for the bundles that it wrote, and not for those that it passed on.
+//! The check of what the compiler wrote: compresses whatever it left plain or unloadable, and refuses code that is
+//! under the wrong label. A link answers only for the bundles that it wrote, and not for those that it passed on.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -58,7 +58,7 @@ pub struct LinkInputs {
     /// The values of `-l`.
     pub libraries: Vec<OsString>,
     /// The values of `-L`.
-    pub folders: Vec<PathBuf>,
+    pub dirs: Vec<PathBuf>,
 }
 
 /// A step that checks each of the outputs, if there is something to check.
@@ -91,11 +91,11 @@ pub fn link_inputs(call: &Invocation) -> LinkInputs {
     LinkInputs {
         files,
         libraries: call.values(Role::Library).map(OsStr::to_owned).collect(),
-        folders: call.values(Role::LibraryPath).map(|folder| call.resolve(folder)).collect(),
+        dirs: call.values(Role::LibraryPath).map(|dir| call.resolve(dir)).collect(),
     }
 }
 
-/// Checks the GPU code in one output of a command, and mends it where that is possible.
+/// Checks the GPU code in one output of a command, and fixes it where that is possible.
 pub fn run(output: &Path, check: &Check) -> Result<()> {
     let name = os::show(output);
     let not_compressed = || {
@@ -121,10 +121,10 @@ pub fn run(output: &Path, check: &Check) -> Result<()> {
             let passed_on = PassedOn::by(check.linked.as_ref());
             let unchecked = bundles.iter().filter(|bundle| check.labels == Labels::Check || bundle.packing.is_none());
             check_labels(&name, unchecked, &passed_on)?;
-            let to_mend = bundles_to_mend(&name, &bundles, check, &passed_on);
+            let offsets = bundles_to_recompress(&name, &bundles, check, &passed_on);
             // Windows does not replace a file that is open.
             drop(bundles);
-            mend(output, &to_mend, check).with_context(not_compressed)
+            recompress(output, &offsets, check).with_context(not_compressed)
         }
     }
 }
@@ -166,7 +166,7 @@ fn check_labels<'a>(name: &str, bundles: impl Iterator<Item = &'a Bundle>, passe
 
 /// The offsets of the bundles that are plain or of another version, except those that a link only passed on.
 /// Those were compiled by other commands, whose user may have wanted them as they are.
-fn bundles_to_mend(name: &str, bundles: &[Bundle], check: &BundleCheck, passed_on: &PassedOn) -> Vec<u64> {
+fn bundles_to_recompress(name: &str, bundles: &[Bundle], check: &BundleCheck, passed_on: &PassedOn) -> Vec<u64> {
     let mut offsets = Vec::new();
     let mut unloadable_inputs = 0;
     for bundle in
@@ -194,7 +194,7 @@ fn bundles_to_mend(name: &str, bundles: &[Bundle], check: &BundleCheck, passed_o
 }
 
 /// Compresses the bundles at these offsets.
-fn mend(output: &Path, offsets: &[u64], check: &BundleCheck) -> Result<()> {
+fn recompress(output: &Path, offsets: &[u64], check: &BundleCheck) -> Result<()> {
     if offsets.is_empty() {
         return Ok(());
     }
@@ -311,10 +311,8 @@ fn bundles_in_inputs(inputs: &LinkInputs) -> HashSet<Vec<u8>> {
         Some(exact) => os::from_bytes(exact),
         None => os::from_bytes([b"lib", os::bytes(library), b".a"].concat()),
     };
-    let libraries = inputs
-        .libraries
-        .iter()
-        .flat_map(|library| inputs.folders.iter().map(move |folder| folder.join(file_name(library))));
+    let libraries =
+        inputs.libraries.iter().flat_map(|library| inputs.dirs.iter().map(move |dir| dir.join(file_name(library))));
     let paths: Vec<PathBuf> = inputs.files.iter().cloned().chain(libraries).filter(|path| path.is_file()).collect();
     let mut digests: HashSet<Vec<u8>> = HashSet::new();
     let mut visit = |event: Event| {

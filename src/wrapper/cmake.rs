@@ -12,14 +12,14 @@ use super::toolchain::shim_dir;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, message, os};
 
-/// A build folder's `CMakeCache.txt`.
+/// A build directory's `CMakeCache.txt`.
 pub struct CmakeCache(Vec<u8>);
 
 impl CmakeCache {
     const FILE: &str = "CMakeCache.txt";
 
-    pub fn of(folder: &Path) -> Option<CmakeCache> {
-        fs::read(folder.join(CmakeCache::FILE)).ok().map(CmakeCache)
+    pub fn of(dir: &Path) -> Option<CmakeCache> {
+        fs::read(dir.join(CmakeCache::FILE)).ok().map(CmakeCache)
     }
 
     /// Whether the guard's CMake files are in use, or the guard is a compiler or launcher whose name begins like this.
@@ -51,23 +51,23 @@ pub fn warn_if_hip_is_missed(request: &Request) {
         return;
     }
     let here = std::env::current_dir().unwrap_or_default();
-    let Some((folder, cache)) = here.ancestors().find_map(|folder| Some((folder, CmakeCache::of(folder)?))) else {
+    let Some((dir, cache)) = here.ancestors().find_map(|dir| Some((dir, CmakeCache::of(dir)?))) else {
         return;
     };
-    if cache.misses_hip() && is_the_unit_that_warns(folder, &here.join(output)) {
+    if cache.misses_hip() && is_the_unit_that_warns(dir, &here.join(output)) {
         message::warning(format_args!(
             "the HIP units of {} are not guarded, since CMake has the guard only for C or C++; \
              give -DCMAKE_HIP_COMPILER_LAUNCHER=hipcc-guard too, or use the guard's toolchain file",
-            os::show(folder)
+            os::show(dir)
         ));
     }
 }
 
 /// The first unit to be compiled after each configure takes that role.
-fn is_the_unit_that_warns(build_folder: &Path, output: &Path) -> bool {
-    let note: PathBuf = build_folder.join("CMakeFiles").join("hipcc-guard-warns");
-    let date_of = |path: &Path| Stamp::of(path).map(|stamp| stamp.modified());
-    if date_of(&note) < date_of(&build_folder.join(CmakeCache::FILE)) {
+fn is_the_unit_that_warns(build_dir: &Path, output: &Path) -> bool {
+    let note: PathBuf = build_dir.join("CMakeFiles").join("hipcc-guard-warns");
+    let mtime_of = |path: &Path| Stamp::of(path).map(|stamp| stamp.modified());
+    if mtime_of(&note) < mtime_of(&build_dir.join(CmakeCache::FILE)) {
         let _ = atomic::write(&note, os::bytes(output));
     }
     fs::read(&note).map_or(true, |name| name == os::bytes(output))

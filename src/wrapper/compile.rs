@@ -1,5 +1,5 @@
-//! The run of the compiler itself: its command, the steps around it, and a second run if its bundle is too large for the
-//! format that was asked for.
+//! The run of the compiler itself: its command, the steps around it, and a second run if its bundle is too large for
+//! the format that was asked for.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

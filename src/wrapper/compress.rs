@@ -1,5 +1,5 @@
-//! Whether a command packs GPU code into a binary bundle, which is where compression belongs, and how it gets that compressed.
-//! What the compiler leaves plain is compressed by the [check](super::check).
+//! Whether a command packs GPU code into a binary bundle, which is where compression belongs, and how it gets that
+//! compressed. What the compiler leaves plain is compressed by the [check](super::check).
 
 use std::ffi::{OsStr, OsString};
 

@@ -72,7 +72,7 @@ pub fn run(
             let permits = Permits::new(&supervisor, &request.env);
             // A guard further up has counted this job already.
             let is_counted = request.handoff.is_part || request.caller == Caller::CcacheCallback;
-            let _own_job = (!is_counted).then(|| permits.take());
+            let _own_job = (!is_counted).then(|| permits.register_own_job());
             let result = run_supervised(stages, request, &supervisor, &permits);
             if let Some(recorder) = recorder {
                 recorder.note_run(decided, stages, &result);

@@ -49,8 +49,8 @@ pub struct Handoff {
     pub cache_for_parts: Vec<OsString>,
     /// From `run`: `HIP_CLANG_PATH` is its own, and not the user's.
     pub owns_clang_path: bool,
-    /// From `run`: the script that a CMake configure gets with `-C`. Unlike a toolchain file or a launcher, there may be
-    /// any number of those, so it takes no place that the project could want.
+    /// From `run`: the script that a CMake configure gets with `-C`. Unlike a toolchain file or a launcher, there may
+    /// be any number of those, so it takes no place that the project could want.
     pub cmake_script: Option<PathBuf>,
 }
 
@@ -135,8 +135,8 @@ fn join_words<'a>(words: impl IntoIterator<Item = &'a OsString>) -> OsString {
     os::from_bytes(response::join(words.into_iter().map(os::bytes), Quoting::Gnu))
 }
 
-/// The words that start another guard with these `decisions`, and with this one's ROCm, record and log. All are given as
-/// flags, since `env -i` would take variables away.
+/// The words that start another guard with these `decisions`, and with this one's ROCm, record and log. All are given
+/// as flags, since `env -i` would take variables away.
 pub fn second_guard(request: &Request, decisions: &Settings) -> Vec<OsString> {
     let own = &request.settings;
     let mut words: Vec<OsString> = vec![request.guard.clone().into(), HANDOFF_FLAG.into()];

@@ -229,8 +229,8 @@ fn explain_locating_options(toolchain: &Toolchain, remarks: &mut Remarks) {
     if toolchain.overriding_root.is_some() {
         remarks.reason("ROCm root: the guard's setting is given as an option, to win over a configuration file's");
     }
-    if let Some(folder) = &toolchain.device_libs {
-        remarks.reason(format!("device libraries: clang finds none, and they are in {}", os::show(folder)));
+    if let Some(dir) = &toolchain.device_libs {
+        remarks.reason(format!("device libraries: clang finds none, and they are in {}", os::show(dir)));
     }
 }
 

@@ -1,8 +1,9 @@
-//! The guard's own runs of the preprocessor: the `-M` pass for a depfile, and the text of a unit for the host and for every
-//! GPU, from which a cache's key is made.
+//! The guard's own runs of the preprocessor: the `-M` pass for a depfile, and the text of a unit for the host and for
+//! every GPU, from which a cache's key is made.
 //!
 //! A cache makes its own key from clang's `-E`. That shows only the host's text under the new offload driver, and under
-//! either driver it does not name the files of `#embed`. No run of clang reports those of `.incbin` and `.include` in assembly.
+//! either driver it does not name the files of `#embed`. No run of clang reports those of `.incbin` and `.include` in
+//! assembly.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -102,7 +103,7 @@ fn preprocessing(request: &Request, source: &InputFile, options: &[&str], extra:
     let added: Vec<OsString> = options.iter().map(OsString::from).chain(extra.iter().cloned()).collect();
     let mut command = request.command(request.direct_chain(), drop, &added);
     command.reads_stdin = source.is_stdin();
-    // A launcher may run it in a sandbox that lacks the guard's folder.
+    // A launcher may run it in a sandbox that lacks the guard's directory.
     if command.chain.launchers.is_empty() {
         command.temporary_files = TemporaryFiles::WithTheGuards;
     }

@@ -55,7 +55,7 @@ impl Recorder {
     /// Changes the request so that the guards below report to this one. With no temporary file they report to nobody.
     pub fn take_over(&mut self, request: &mut Request, supervisor: &Supervisor) {
         self.inbox =
-            process::temporary_folder(supervisor).filter(|inbox| File::create(inbox.path().join(INBOX_FILE)).is_ok());
+            process::temporary_dir(supervisor).filter(|inbox| File::create(inbox.path().join(INBOX_FILE)).is_ok());
         request.settings.record = None;
         request.settings.report = self.inbox.as_ref().map(|inbox| inbox.path().join(INBOX_FILE));
         request.common_env.push(EnvChange::remove(Setting::Record.variable()));
@@ -137,7 +137,7 @@ impl Decided<'_> {
             outcome: Outcome::PassedOn,
             reason: Some(reason.to_owned()),
             compiler: os::slashed(self.request.chain.compiler.as_ref()),
-            folder: std::env::current_dir().map(|folder| os::slashed(&folder)).unwrap_or_default(),
+            folder: std::env::current_dir().map(|dir| os::slashed(&dir)).unwrap_or_default(),
             outputs: call.outputs().iter().map(|path| os::slashed(path)).collect(),
             cache: None,
             parts: 0,

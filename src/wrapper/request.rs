@@ -1,4 +1,5 @@
-//! One call of the wrapper, and the [`Request`] that is read from it: which arguments are settings, launchers and compiler.
+//! One call of the wrapper, and the [`Request`] that is read from it: which arguments are settings, launchers and
+//! compiler.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -35,7 +36,7 @@ pub struct Call {
 pub enum CallForm {
     /// By the first words.
     Launcher,
-    /// By a setting, or a search of ROCm's folders.
+    /// By a setting, or a search of ROCm's directories.
     StandIn,
     /// By the link or shim that was called, as the caller spelled it.
     Link(OsString),
@@ -90,25 +91,25 @@ impl Call {
             return Ok(Request { outer_cache: Some(restored.cache), ..request });
         }
         if let CallForm::Link(link) = &self.form
-            && let Some(mirrored) = shim_dir::target_of(link, &self)?
+            && let Some(target) = shim_dir::target_of(link, &self)?
         {
-            return self.in_front_of(&mirrored);
+            return self.in_front_of(&target);
         }
         self.read(Caller::User, Vec::new())
     }
 
-    /// A shim in a mirror is the guard in front of the real program.
-    fn in_front_of(self, ShimTarget { mirror, program }: &ShimTarget) -> Result<Request> {
+    /// A shim is the guard in front of the real program.
+    fn in_front_of(self, ShimTarget { shim_bin, program }: &ShimTarget) -> Result<Request> {
         let depth = self.one_level_deeper()?;
-        let real_folder = program.parent().unwrap_or(program);
-        // hipcc makes some of its options from the folder that it finds clang in.
-        let unmirrored =
-            |word: &OsString| os::from_bytes(os::bytes(word).replace(os::bytes(mirror), os::bytes(real_folder)));
+        let real_dir = program.parent().unwrap_or(program);
+        // hipcc makes some of its options from the directory that it finds clang in.
+        let without_shim =
+            |word: &OsString| os::from_bytes(os::bytes(word).replace(os::bytes(shim_bin), os::bytes(real_dir)));
         let real = Chain::bare(program);
-        // A compiler may be ccache's own link, which would find the mirror again as the next one on PATH.
+        // A compiler may be ccache's own link, which would find the shim again as the next one on PATH.
         let real = if is_cache(&real.compiler) { real } else { locate::resolve(real)? };
         let mut words: Vec<OsString> = real.words().cloned().collect();
-        words.extend(self.words.iter().map(unmirrored));
+        words.extend(self.words.iter().map(without_shim));
         Call { form: CallForm::Launcher, words, ..self }.read(Caller::User, depth)
     }
 

@@ -33,11 +33,11 @@ pub enum Setting {
     Record,
     /// Not for users: a second file for the line of the record, which `run` or a guard further up reads.
     Report,
-    /// Not for users: the folder in which `run` has the headers of outputs remembered.
+    /// Not for users: the directory in which `run` has the headers of outputs remembered.
     Ledger,
     /// Not for users: the file that the command links, as the CMake files name it.
     Links,
-    /// Not for users: the folder for the depfile of the CMake rule that the command is a part of, and its output.
+    /// Not for users: the directory for the depfile of the CMake rule that the command is a part of, and its output.
     RuleFolder,
     RuleOutput,
     Log,

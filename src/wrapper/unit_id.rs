@@ -76,7 +76,7 @@ fn preprocessor_options(call: &Invocation) -> Vec<OsString> {
         let letter: &[u8] = match role {
             Role::Define => b"D",
             Role::Undefine => b"U",
-            Role::IncludeFolder => b"I",
+            Role::IncludeDir => b"I",
             _ => return None,
         };
         let is_rooted = |part: &[u8]| Path::new(&os::from_bytes(part.trim_with(|c| c == '"'))).has_root();

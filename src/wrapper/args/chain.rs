@@ -18,7 +18,7 @@ const LAUNCHERS: [(Effect, &[&str]); 4] = [
 pub enum Effect {
     /// Runs it once, unchanged, as `nice` does.
     Schedules,
-    /// Runs it in another folder or environment, as `env` does.
+    /// Runs it in another directory or environment, as `env` does.
     ChangesContext,
     /// Is needed to run it at all, as `wine` is.
     Emulates,
@@ -112,7 +112,7 @@ impl Chain {
     }
 
     /// The compiler with only the launchers that it needs in order to run the same way. That includes
-    /// any that the guard does not know, since they may change the folder or the environment.
+    /// any that the guard does not know, since they may change the directory or the environment.
     pub fn direct(&self) -> Chain {
         let is_needed = |effect| matches!(effect, Effect::ChangesContext | Effect::Emulates | Effect::Unknown);
         if read_launchers(&self.launchers).any(|launcher| is_needed(launcher.effect)) {
@@ -136,7 +136,7 @@ impl Chain {
         self.behind(kept.flat_map(|launcher| launcher.words).cloned().collect())
     }
 
-    /// The number of words up to the end of the last launcher that changes the folder or environment,
+    /// The number of words up to the end of the last launcher that changes the directory or environment,
     /// among those at the front that only run their command.
     pub fn end_of_context_changes(&self) -> Option<usize> {
         let mut length = 0;
@@ -179,7 +179,8 @@ fn named_compiler(words: &[OsString]) -> Option<usize> {
 }
 
 impl Family {
-    /// `None` for a name that is no compiler's. It goes by the name without a version at its end or a target at its start.
+    /// `None` for a name that is no compiler's. It goes by the name without a version at its end or a target at its
+    /// start.
     pub fn of(program: &OsStr) -> Option<Family> {
         let name = os::program_name(program);
         let name = name.trim_end_matches(|character: char| character.is_ascii_digit() || "-.".contains(character));

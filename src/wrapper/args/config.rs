@@ -57,13 +57,13 @@ impl Config {
             return;
         }
         let Some(text) = fs::read(path).ok().and_then(text::decode) else { return };
-        let folder = atomic::folder_of(path);
+        let dir = atomic::folder_of(path);
         let words = split(&text);
         self.files.push(ConfigFile { path: path.to_owned(), text });
         for word in words {
-            let word = word.replace("<CFGDIR>", os::bytes(folder));
+            let word = word.replace("<CFGDIR>", os::bytes(dir));
             if let Some(name) = word.strip_prefix(b"@").or(word.strip_prefix(b"--config=")) {
-                self.include(&folder.join(os::from_bytes(name)), depth + 1);
+                self.include(&dir.join(os::from_bytes(name)), depth + 1);
             } else if let Some(for_link @ [_, ..]) = word.strip_prefix(b"$") {
                 self.link_words.push(os::from_bytes(for_link));
             } else {

@@ -1,5 +1,5 @@
-//! A compiler's arguments as clang would read them: an [`Invocation`], the questions that a plan asks of it, the names of
-//! its outputs, and the edits that make another command of it.
+//! A compiler's arguments as clang would read them: an [`Invocation`], the questions that a plan asks of it, the names
+//! of its outputs, and the edits that make another command of it.
 
 mod chain;
 mod config;
@@ -34,8 +34,8 @@ pub struct Invocation {
     pub inputs: Vec<InputFile>,
     /// Why the command is not understood, if it is not. Its options and inputs then mean nothing.
     pub unparsed: Option<Unparsed>,
-    /// The folder that the compiler runs in; empty for the guard's own.
-    folder: PathBuf,
+    /// The directory that the compiler runs in; empty for the guard's own.
+    dir: PathBuf,
     /// The outputs as clang has named them, if it was asked.
     pub known_outputs: Option<Vec<PathBuf>>,
     /// See [`Invocation::disregard_host_only`].
@@ -83,7 +83,7 @@ impl Invocation {
             args: Vec::new(),
             inputs: Vec::new(),
             unparsed,
-            folder: PathBuf::new(),
+            dir: PathBuf::new(),
             known_outputs: None,
             disregards_host_only: false,
         };
@@ -101,15 +101,15 @@ impl Invocation {
         }
     }
 
-    /// Reads the command again, for a compiler that runs in another folder than the guard.
-    pub fn move_to(&mut self, folder: PathBuf, env: &Env) {
+    /// Reads the command again, for a compiler that runs in another directory than the guard.
+    pub fn move_to(&mut self, dir: PathBuf, env: &Env) {
         if let Some(given) = self.line.as_given()
-            && let Ok(line) = CommandLine::expand(&given, self.line.quoting, &folder)
+            && let Ok(line) = CommandLine::expand(&given, self.line.quoting, &dir)
         {
             self.line = line;
             self.parse(env);
         }
-        self.folder = folder;
+        self.dir = dir;
     }
 
     /// Corrects the language of the inputs that clang compiles as HIP.
@@ -119,7 +119,8 @@ impl Invocation {
         }
     }
 
-    /// Corrects the reading of words that were taken for inputs, and are the values of options that the guard does not know.
+    /// Corrects the reading of words that were taken for inputs, and are the values of options that the guard does not
+    /// know.
     pub fn take_as_values(&mut self, is_value: impl Fn(&OsStr) -> bool) {
         self.args.retain(|arg| arg.role != Role::Input || !is_value(&arg.value));
         self.inputs.retain(|input| self.args.contains(&input.arg));
@@ -292,7 +293,7 @@ impl Invocation {
         if os::is_stream(path.as_ref()) {
             return path.as_ref().to_owned();
         }
-        self.folder.join(self.value(Role::WorkingDirectory).unwrap_or_default()).join(path)
+        self.dir.join(self.value(Role::WorkingDirectory).unwrap_or_default()).join(path)
     }
 
     /// The command without the guard's flags and the arguments that `drop` picks, and with `added`
@@ -450,14 +451,14 @@ impl Invocation {
     }
 }
 
-/// The file name without folder and last extension, and with `suffix`.
+/// The file name without directory and last extension, and with `suffix`.
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let name: &[u8] = os::bytes(path.file_name().unwrap_or_default());
     let stem: &[u8] = &name[..name.iter().rposition(|&byte| byte == b'.').unwrap_or(name.len())];
     os::from_bytes([stem, suffix.as_bytes()].concat()).into()
 }
 
-/// clang-cl takes a folder, or a name with or without its extension.
+/// clang-cl takes a directory, or a name with or without its extension.
 fn cl_name(given: &OsStr, source: &Path, suffix: &str) -> PathBuf {
     let path = PathBuf::from(given);
     match os::bytes(given).last() {

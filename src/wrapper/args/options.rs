@@ -91,7 +91,7 @@ pub enum Role {
     SideEffect,
     /// Is allowed only with `-E`, or spoils what the guard's own runs of the preprocessor print.
     NotForPass,
-    /// Names the folder that debug information gives as the compiler's own.
+    /// Names the directory that debug information gives as the compiler's own.
     CompilationDir,
     RocmRoot,
     DeviceLibPath,
@@ -105,7 +105,7 @@ pub enum Role {
     /// `-U`.
     Undefine,
     /// `-I`.
-    IncludeFolder,
+    IncludeDir,
     /// `-l`.
     Library,
     /// `-L`.
@@ -290,7 +290,7 @@ const GNU: OptionTable = &[
     (WorkingDirectory, Long, &["-working-directory"]),
     (Define, Either, &["-D"]),
     (Undefine, Either, &["-U"]),
-    (IncludeFolder, Either, &["-I"]),
+    (IncludeDir, Either, &["-I"]),
     (Library, Either, &["-l"]),
     (LibraryPath, Either, &["-L"]),
     (LibraryPath, Long, &["--library-directory"]),
@@ -363,7 +363,7 @@ const CL: OptionTable = &[
     (NotForPass, Flag, &["C"]),
     (Define, Either, &["D"]),
     (Undefine, Either, &["U"]),
-    (IncludeFolder, Either, &["I"]),
+    (IncludeDir, Either, &["I"]),
     (Other, Either, &[
         "AI", "F", "FI", "FU", "Fi:", "Fp:", "diasdkdir", "external:I", "headerUnit", "headerUnit:angle",
         "headerUnit:quote", "imsvc", "reference", "sourceDependencies", "sourceDependencies:directives", "vctoolsdir",

@@ -1,5 +1,5 @@
-//! Groups the words of a command line, or of a variable that adds to it, into options and inputs, and tells the language
-//! of an input.
+//! Groups the words of a command line, or of a variable that adds to it, into options and inputs, and tells the
+//! language of an input.
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;

@@ -24,11 +24,11 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
-    /// Reads the response files among `args`, from `folder`. One that does not exist stays a word, as in clang.
-    pub fn expand(args: &[OsString], quoting: Quoting, folder: &Path) -> Result<CommandLine, Unparsed> {
+    /// Reads the response files among `args`, from `dir`. One that does not exist stays a word, as in clang.
+    pub fn expand(args: &[OsString], quoting: Quoting, dir: &Path) -> Result<CommandLine, Unparsed> {
         let mut reader = ResponseReader {
             quoting,
-            folder: folder.to_owned(),
+            dir: dir.to_owned(),
             words: Vec::new(),
             open: Vec::new(),
             files: 0,
@@ -162,7 +162,7 @@ struct GivenArg {
 
 /// Expands response files, depth first.
 struct ResponseReader {
-    folder: PathBuf,
+    dir: PathBuf,
     quoting: Quoting,
     words: Vec<OsString>,
     /// The files that are being expanded, outermost first.
@@ -210,7 +210,7 @@ impl ResponseReader {
     }
 
     fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
-        let file: File = File::open(self.folder.join(path))?;
+        let file: File = File::open(self.dir.join(path))?;
         self.consumed |= !file.metadata()?.is_file();
         let mut raw: Vec<u8> = Vec::new();
         file.take(self.bytes_left + 1).read_to_end(&mut raw)?;

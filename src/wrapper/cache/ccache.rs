@@ -163,8 +163,8 @@ fn prefixes(guard: &Path, request: &Request) -> Vec<EnvChange> {
         |prefix: &OsStr| Vec::from(["CCACHE_PREFIX", "CCACHE_PREFIX_CPP"].map(|name| EnvChange::set(name, prefix)));
     let rest = std::env::split_paths(request.env.get("PATH").unwrap_or_default());
     if os::bytes(guard).iter().any(u8::is_ascii_whitespace)
-        && let (Some(folder), Some(name)) = (guard.parent(), guard.file_name())
-        && let Ok(path) = std::env::join_paths([folder.to_owned()].into_iter().chain(rest))
+        && let (Some(dir), Some(name)) = (guard.parent(), guard.file_name())
+        && let Ok(path) = std::env::join_paths([dir.to_owned()].into_iter().chain(rest))
     {
         return [set_both(name), vec![EnvChange::set("PATH", path)]].concat();
     }

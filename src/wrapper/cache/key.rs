@@ -60,7 +60,7 @@ fn compile_key(request: &Request, facts: &Facts) -> Key {
         key.add_each("source", &unit.sources);
     }
     if unit_id::must_be_unique(call) {
-        key.add("folder", &unit.folder);
+        key.add("folder", &unit.dir);
     }
     key
 }
@@ -76,8 +76,8 @@ pub fn key_with_sources(request: &Request, facts: &Facts) -> Key {
 
 pub fn add_sources(key: &mut Key, preprocessed: &Preprocessed, unit: &Unit) {
     // The cache sees the checkout's path in the host's text, and knows whether the user wants it to count.
-    let without_path = |text: Cow<[u8]>, folder: &PathBuf| Cow::Owned(text.replace(os::bytes(folder), ""));
-    key.add_bytes("text", &unit.project_folders.iter().fold(Cow::from(&preprocessed.text), without_path));
+    let without_path = |text: Cow<[u8]>, dir: &PathBuf| Cow::Owned(text.replace(os::bytes(dir), ""));
+    key.add_bytes("text", &unit.project_dirs.iter().fold(Cow::from(&preprocessed.text), without_path));
     key.add_each("layout", &preprocessed.layout);
 }
 
@@ -115,18 +115,18 @@ pub fn preprocess_if_needed(
 /// of a project.
 #[derive(Debug, Default)]
 pub struct Unit {
-    /// The outputs, as seen from the working folder.
+    /// The outputs, as seen from the working directory.
     pub outputs: Vec<PathBuf>,
     /// The HIP sources that are in a Git checkout, as seen from its top.
     pub sources: Vec<PathBuf>,
-    /// The root of the HIP installation; as seen from the working folder if it is a part of the project.
+    /// The root of the HIP installation; as seen from the working directory if it is a part of the project.
     pub hip_root: Option<PathBuf>,
     /// A digest of the files that options name, such as a bundle to embed or bitcode to link.
     pub named_files: String,
-    /// The working folder; as seen from ccache's base folder if it is in there.
-    pub folder: PathBuf,
-    /// The folders that another checkout has under other paths.
-    pub project_folders: Vec<PathBuf>,
+    /// The working directory; as seen from ccache's base directory if it is in there.
+    pub dir: PathBuf,
+    /// The directories that another checkout has under other paths.
+    pub project_dirs: Vec<PathBuf>,
 }
 
 impl Unit {
@@ -140,16 +140,16 @@ impl Unit {
         let here = std::env::current_dir().unwrap_or_default();
         let from_here = |path: &Path| pathdiff::diff_paths(here.join(path), &here).unwrap_or_else(|| path.to_owned());
         let base = request.env.path("CCACHE_BASEDIR");
-        let mut project_folders: Vec<PathBuf> = base.map(Path::to_owned).into_iter().collect();
+        let mut project_dirs: Vec<PathBuf> = base.map(Path::to_owned).into_iter().collect();
         let mut sources = Vec::new();
         for input in call.inputs.iter().filter(|input| input.language.is_hip()) {
             let source = dunce::canonicalize(call.resolve(&input.path)).unwrap_or_default();
-            if let Some(top) = source.ancestors().skip(1).find(|folder| folder.join(".git").exists()) {
+            if let Some(top) = source.ancestors().skip(1).find(|dir| dir.join(".git").exists()) {
                 sources.extend(pathdiff::diff_paths(&source, top));
-                project_folders.push(top.to_owned());
+                project_dirs.push(top.to_owned());
             }
         }
-        let is_in_project = |path: &Path| project_folders.iter().any(|folder| path.starts_with(folder));
+        let is_in_project = |path: &Path| project_dirs.iter().any(|dir| path.starts_with(dir));
         // The output of a cache's own `-E` run is a temporary file.
         let outputs = if call.phase() > Phase::Preprocess { call.outputs() } else { Vec::new() };
         Unit {
@@ -157,8 +157,8 @@ impl Unit {
             sources,
             hip_root: hip_root.map(|root| if is_in_project(root) { from_here(root) } else { root.to_owned() }),
             named_files: digest_of_named_files(call),
-            folder: base.and_then(|base| here.strip_prefix(base).ok()).unwrap_or(&here).to_owned(),
-            project_folders,
+            dir: base.and_then(|base| here.strip_prefix(base).ok()).unwrap_or(&here).to_owned(),
+            project_dirs,
         }
     }
 }

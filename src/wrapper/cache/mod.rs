@@ -1,5 +1,6 @@
-//! Compiler caches. The guard may stand in front of [`ccache`], which calls it back; in front of any other cache, to whose
-//! [`key`] it adds; or behind one, which is then the [`outer`] cache. The [`Route`] is the way that a command takes to clang.
+//! Compiler caches. The guard may stand in front of [`ccache`], which calls it back; in front of any other cache, to
+//! whose [`key`] it adds; or behind one, which is then the [`outer`] cache. The [`Route`] is the way that a command
+//! takes to clang.
 
 pub mod ccache;
 pub mod key;
@@ -73,7 +74,7 @@ pub fn hides_depfile_options(call: &Invocation) -> bool {
 /// preprocessor option away from the `-Xarch_` before it. It takes any that begins with `-i` for one.
 fn has_fragile_xarch(call: &Invocation) -> bool {
     let is_for_preprocessor = |word: &OsString| {
-        matches!(args::lone_option(word), Some((Role::Define | Role::Undefine | Role::IncludeFolder, _)))
+        matches!(args::lone_option(word), Some((Role::Define | Role::Undefine | Role::IncludeDir, _)))
             || os::bytes(word).starts_with(b"-i")
     };
     let for_one_side = call.spelled(|arg| arg.role == Role::ForOneSide && arg.origin == ArgOrigin::CommandLine);

@@ -1,4 +1,5 @@
-//! Standing behind a cache, which runs the guard in place of the compiler: as in `ccache hip-guard`, or in ccache's call back.
+//! Standing behind a cache, which runs the guard in place of the compiler: as in `ccache hip-guard`, or in ccache's
+//! call back.
 //!
 //! A cache makes its key from the compiler's `-E`. The guard answers that with all that shapes the object.
 
@@ -44,7 +45,7 @@ pub fn find(call: &Invocation, Call { env, handoff, .. }: &Call) -> Option<Outer
         None
     } else if env.has(UNCACHED_STDERR_VARIABLE) {
         // When ccache 4.7 gives up, it replaces itself with its command and leaves the variable set.
-        let unseen = || Ancestor { program: "ccache".into(), args: Vec::new(), folder: PathBuf::new() };
+        let unseen = || Ancestor { program: "ccache".into(), args: Vec::new(), dir: PathBuf::new() };
         let ccache = if ancestors::ARE_KNOWN { ancestor_named("ccache")? } else { unseen() };
         let blindness = if call.phase() > Phase::Preprocess { blindness(&ccache, call) } else { None };
         Some(blindness.map_or(OuterCache::Ccache, OuterCache::BlindCcache))

@@ -1,8 +1,8 @@
 //! The headers of outputs whose rules ask for no depfile. Under `run` the guard notes them here, and `run` makes the
 //! build tool rebuild an output whose headers have changed.
 //!
-//!     ledger/KEY/folder    the folder that `run` was started in
-//!     ledger/KEY/OUTPUT    an [`Entry`], named by a digest of the output's path
+//!     ledger/KEY/folder    the directory that `run` was started in
+//!     ledger/KEY/OUTPUT    an [`LedgerEntry`], named by a digest of the output's path
 //!
 //! Each entry is written when its compile ends, so a build that is killed loses none.
 
@@ -21,7 +21,7 @@ use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{atomic, os};
 use crate::wrapper::toolchain;
 
-const FOLDER_FILE: &str = "folder";
+const DIR_FILE: &str = "folder";
 
 /// Paths are absolute, and are `OsString`s because those can be stored whatever their encoding.
 #[derive(Serialize, Deserialize)]
@@ -51,8 +51,8 @@ struct CurrentInputs {
 pub struct StaleOutput {
     pub output: PathBuf,
     pub changed: PathBuf,
-    /// A date before that of every input, and so of the one that its rule names.
-    earlier_date: SystemTime,
+    /// An mtime before that of every input, and so of the one that its rule names.
+    earlier_mtime: SystemTime,
 }
 
 fn name_for(path: &Path) -> String {
@@ -67,11 +67,11 @@ fn digest_of(path: &Path) -> Option<String> {
     Some(key.finish())
 }
 
-/// Makes, under `home`, the ledger of the builds that are started in `folder`, and returns its path.
-pub fn open(home: &Path, folder: &Path) -> Result<PathBuf> {
-    let ledger = home.join(name_for(folder));
+/// Makes, under `home`, the ledger of the builds that are started in `dir`, and returns its path.
+pub fn open(home: &Path, dir: &Path) -> Result<PathBuf> {
+    let ledger = home.join(name_for(dir));
     fs::create_dir_all(&ledger).with_context(|| atomic::cannot_write(&ledger))?;
-    atomic::write(&ledger.join(FOLDER_FILE), os::bytes(folder))?;
+    atomic::write(&ledger.join(DIR_FILE), os::bytes(dir))?;
     Ok(ledger)
 }
 
@@ -105,21 +105,21 @@ pub fn follow_moves(ledger: &Path, written: &[(PathBuf, u64)]) -> Result<()> {
     Ok(())
 }
 
-/// The stale outputs of a build that is started in `folders[0]`, and writes under any of `folders`. Entries whose
+/// The stale outputs of a build that is started in `dirs[0]`, and writes under any of `dirs`. Entries whose
 /// outputs are gone are dropped on the way.
-pub fn find_stale(home: &Path, folders: &[PathBuf]) -> Vec<StaleOutput> {
+pub fn find_stale(home: &Path, dirs: &[PathBuf]) -> Vec<StaleOutput> {
     let mut newest: HashMap<OsString, LedgerEntry> = HashMap::new();
     for ledger in toolchain::paths_in(home) {
-        let started_in = PathBuf::from(os::from_bytes(fs::read(ledger.join(FOLDER_FILE)).unwrap_or_default()));
-        let is_own = folders.first() == Some(&started_in);
+        let started_in = PathBuf::from(os::from_bytes(fs::read(ledger.join(DIR_FILE)).unwrap_or_default()));
+        let is_own = dirs.first() == Some(&started_in);
         for file in toolchain::paths_in(&ledger) {
             let Some(output) = read_output(&file) else { continue };
-            if !is_own && !folders.iter().any(|folder| output.starts_with(folder)) {
+            if !is_own && !dirs.iter().any(|dir| output.starts_with(dir)) {
                 forget_if_abandoned(&file, &output);
             } else if !output.exists() {
                 let _ = fs::remove_file(file);
             } else if let Some(entry) = LedgerEntry::read(&file)
-                && newest.get(&entry.output).is_none_or(|other| other.date() < entry.date())
+                && newest.get(&entry.output).is_none_or(|other| other.mtime_when_made() < entry.mtime_when_made())
             {
                 newest.insert(entry.output.clone(), entry);
             }
@@ -159,10 +159,10 @@ impl CurrentInputs {
         *self.stamps.entry(path.clone()).or_insert_with(|| Stamp::of(path.as_ref()))
     }
 
-    /// Only the content tells a faithful copy from an edit that keeps the size and the date.
+    /// Only the content tells a faithful copy from an edit that keeps the size and the mtime.
     fn is_still(&mut self, path: &OsString, then: &FileVersion) -> bool {
         let Some(now) = self.stamp(path).filter(|now| now.has_size_and_date_of(&then.stamp)) else { return false };
-        // Elsewhere a stamp holds no more than the size and the date.
+        // Elsewhere a stamp holds no more than the size and the mtime.
         if cfg!(unix) && now == then.stamp {
             return true;
         }
@@ -179,30 +179,30 @@ impl LedgerEntry {
         atomic::write(&ledger.join(name_for(self.output.as_ref())), &rmp_serde::to_vec(self)?)
     }
 
-    /// The output's date when it was made.
-    fn date(&self) -> SystemTime {
+    fn mtime_when_made(&self) -> SystemTime {
         self.made.stamp.modified()
     }
 
     fn staleness(&self, now: &mut CurrentInputs) -> Option<StaleOutput> {
-        let dated = Stamp::of(self.output.as_ref())?.modified();
+        let mtime = Stamp::of(self.output.as_ref())?.modified();
         let mut has_changed = |(path, then): &&(OsString, Option<FileVersion>)| {
             let differs = !then.as_ref().is_some_and(|then| now.is_still(path, then));
             // An output that was written again without the guard has seen any edit before that.
-            differs && (dated <= self.date() || now.stamp(path).is_some_and(|stamp| stamp.modified() > dated))
+            differs
+                && (mtime <= self.mtime_when_made() || now.stamp(path).is_some_and(|stamp| stamp.modified() > mtime))
         };
         // A rule may compile a copy of its source, and remove that. The build tool watches the real one itself.
         let skips_source = self.inputs.first().is_some_and(|(source, _)| !Path::new(source).exists());
         let changed = self.inputs.iter().skip(skips_source.into()).find(|input| has_changed(input))?;
         let oldest_input = self.inputs.iter().filter_map(|(path, _)| Some(now.stamp(path)?.modified())).min();
-        let earlier_date = dated.min(oldest_input.unwrap_or(dated) - COARSEST_CLOCK).max(SystemTime::UNIX_EPOCH);
-        Some(StaleOutput { output: (&self.output).into(), changed: (&changed.0).into(), earlier_date })
+        let earlier_mtime = mtime.min(oldest_input.unwrap_or(mtime) - COARSEST_CLOCK).max(SystemTime::UNIX_EPOCH);
+        Some(StaleOutput { output: (&self.output).into(), changed: (&changed.0).into(), earlier_mtime })
     }
 }
 
 impl StaleOutput {
-    /// Makes any build tool that goes by dates build the output again.
+    /// Makes any build tool that goes by mtimes build the output again.
     pub fn backdate(&self) -> Result<()> {
-        filetime::set_file_mtime(&self.output, self.earlier_date.into()).with_context(|| os::show(&self.output))
+        filetime::set_file_mtime(&self.output, self.earlier_mtime.into()).with_context(|| os::show(&self.output))
     }
 }

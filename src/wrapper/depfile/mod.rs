@@ -1,5 +1,5 @@
-//! Complete depfiles. clang's own omit the headers that only the device side includes, so the guard runs a `-M` pass beside
-//! the compile, and writes the union of what every job has read.
+//! Complete depfiles. clang's own omit the headers that only the device side includes, so the guard runs a `-M` pass
+//! beside the compile, and writes the union of what every job has read.
 
 pub mod ledger;
 pub mod notes;
@@ -40,10 +40,10 @@ pub struct Depfile {
     pub rules: Vec<DepRule>,
     /// The outputs whose dependencies it lists.
     pub outputs: Vec<PathBuf>,
-    /// The folder that the names in it are relative to.
-    pub folder: PathBuf,
+    /// The directory that the names in it are relative to.
+    pub dir: PathBuf,
     /// The values of `-I`, in which the assembler also looks for its files.
-    pub include_folders: Vec<PathBuf>,
+    pub include_dirs: Vec<PathBuf>,
 }
 
 impl Depfile {
@@ -194,8 +194,8 @@ pub fn plan_depfiles(request: &Request, toolchain: &Toolchain, pass: DepPass) ->
                 path,
                 rules: Vec::new(),
                 outputs: Vec::new(),
-                folder: call.resolve(""),
-                include_folders: call.values(Role::IncludeFolder).map(PathBuf::from).collect(),
+                dir: call.resolve(""),
+                include_dirs: call.values(Role::IncludeDir).map(PathBuf::from).collect(),
             }),
         };
         file.outputs.extend(call.outputs_from(source).into_iter().filter(|output| !os::is_stream(output)));

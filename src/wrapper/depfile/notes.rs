@@ -1,5 +1,5 @@
-//! Tells a build tool of the headers that a compile has read, where the command's own depfile would not: through `run`'s
-//! [ledger], or through the depfile that the CMake files have given to a rule.
+//! Tells a build tool of the headers that a compile has read, where the command's own depfile would not: through
+//! `run`'s [ledger], or through the depfile that the CMake files have given to a rule.
 
 use std::collections::HashSet;
 use std::fs;
@@ -18,12 +18,12 @@ use crate::wrapper::process::{self, Supervisor};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::toolchain::Toolchain;
 
-/// In a rule's folder: its depfile, which is all the other files there, one for each compile.
+/// In a rule's directory: its depfile, which is all the other files there, one for each compile.
 const RULE_DEPFILE: &str = "rule.d";
 
-/// The folder of a depfile that the guard has asked for itself.
+/// The directory of a depfile that the guard has asked for itself.
 pub struct OwnDepfile {
-    _folder: TempDir,
+    _dir: TempDir,
 }
 
 /// Gives a command without a depfile one of the guard's own, if its headers are wanted. That takes the way of any
@@ -33,10 +33,10 @@ pub fn ask_for_depfile(request: &mut Request, toolchain: &Toolchain, supervisor:
     if !is_wanted || request.caller != Caller::User || !lacks_depfile(request, toolchain) {
         return None;
     }
-    let folder = process::temporary_folder(supervisor)?;
-    let options = options_for_own_depfile(request.invocation.dialect, Headers::All, &folder.path().join("own.d"));
+    let dir = process::temporary_dir(supervisor)?;
+    let options = options_for_own_depfile(request.invocation.dialect, Headers::All, &dir.path().join("own.d"));
     request.invocation.prepend(&options, &request.env);
-    Some(OwnDepfile { _folder: folder })
+    Some(OwnDepfile { _dir: dir })
 }
 
 /// Call it once the compile that began at `started` has succeeded.
@@ -75,11 +75,11 @@ fn files_read(request: &Request) -> Result<Vec<PathBuf>> {
 }
 
 fn note_for_rule(request: &Request, files: &[PathBuf]) -> Result<()> {
-    let (Some(folder), Some(output)) = (&request.settings.rule_folder, &request.settings.rule_output) else {
+    let (Some(dir), Some(output)) = (&request.settings.rule_folder, &request.settings.rule_output) else {
         return Ok(());
     };
-    fs::create_dir_all(folder).with_context(|| atomic::cannot_write(folder))?;
-    let lasting = files.iter().filter(|file| !is_generated_source(file, folder, &request.invocation));
+    fs::create_dir_all(dir).with_context(|| atomic::cannot_write(dir))?;
+    let lasting = files.iter().filter(|file| !is_generated_source(file, dir, &request.invocation));
     let mut names: Vec<DepName> = lasting.map(|file| os::bytes(file).to_vec()).collect();
     // A rule whose depfile is empty would run in every build.
     names.extend(names.is_empty().then(|| os::bytes(&request.guard).to_vec()));
@@ -89,27 +89,27 @@ fn note_for_rule(request: &Request, files: &[PathBuf]) -> Result<()> {
     compile.add("folder", std::env::current_dir().unwrap_or_default());
     compile.add_each("input", request.invocation.inputs.iter().map(|input| &input.path));
     compile.add_each("output", request.invocation.outputs());
-    atomic::write(&folder.join(compile.finish()), &syntax::render(&style, &[names], &[]))?;
+    atomic::write(&dir.join(compile.finish()), &syntax::render(&style, &[names], &[]))?;
 
     let mut of_each_compile = Vec::new();
-    for entry in fs::read_dir(folder).with_context(|| os::show(folder))?.flatten() {
+    for entry in fs::read_dir(dir).with_context(|| os::show(dir))?.flatten() {
         if entry.file_name() != RULE_DEPFILE && !atomic::is_temporary(&entry.file_name()) {
             of_each_compile
                 .push(syntax::prerequisites(&fs::read(entry.path()).with_context(|| os::show(&entry.path()))?));
         }
     }
-    atomic::write(&folder.join(RULE_DEPFILE), &syntax::render(&style, &of_each_compile, &[]))
+    atomic::write(&dir.join(RULE_DEPFILE), &syntax::render(&style, &of_each_compile, &[]))
 }
 
-/// Whether the file is a source in CMake's binary folder. The rule may have made it, and may remove it again. If
+/// Whether the file is a source in CMake's binary directory. The rule may have made it, and may remove it again. If
 /// another rule makes it, this one names it already.
 fn is_generated_source(file: &Path, rule_folder: &Path, call: &Invocation) -> bool {
     let mut sources = call.inputs.iter().filter_map(|input| std::path::absolute(call.resolve(&input.path)).ok());
-    // The rule's folder is `CMakeFiles/hipcc-guard/NAME`.
-    let binary_folder = rule_folder.ancestors().nth(3).filter(|folder| !folder.join("CMakeLists.txt").exists());
-    let is_inside = |folder: &Path| {
-        let real_paths = dunce::canonicalize(file).ok().zip(dunce::canonicalize(folder).ok());
-        real_paths.is_some_and(|(file, folder)| file.starts_with(folder))
+    // The rule's directory is `CMakeFiles/hipcc-guard/NAME`.
+    let binary_dir = rule_folder.ancestors().nth(3).filter(|dir| !dir.join("CMakeLists.txt").exists());
+    let is_inside = |dir: &Path| {
+        let real_paths = dunce::canonicalize(file).ok().zip(dunce::canonicalize(dir).ok());
+        real_paths.is_some_and(|(file, dir)| file.starts_with(dir))
     };
-    sources.any(|source| source == file) && binary_folder.is_some_and(is_inside)
+    sources.any(|source| source == file) && binary_dir.is_some_and(is_inside)
 }

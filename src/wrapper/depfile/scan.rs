@@ -31,7 +31,7 @@ impl Scanned {
     /// Notes the state of the files that these jobs have read since `started`.
     pub fn of(file: &Depfile, jobs: FilesByJob, started: SystemTime) -> Scanned {
         let names = jobs.iter().flat_map(|rule| syntax::union(rule));
-        let paths = names.map(|name| file.folder.join(os::from_bytes(&name[..])));
+        let paths = names.map(|name| file.dir.join(os::from_bytes(&name[..])));
         let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
         Scanned { snapshot: Snapshot::take(inputs, started), jobs, started }
     }
@@ -76,11 +76,11 @@ pub fn run(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
 /// The files that assembly in these sources and headers reads, as far as their names are spelled out.
 fn assemblers_files(file: &Depfile, sources: &[&DepName]) -> Vec<DepName> {
     let mut found = Vec::new();
-    let paths = sources.iter().map(|name| file.folder.join(os::from_bytes(&name[..])));
+    let paths = sources.iter().map(|name| file.dir.join(os::from_bytes(&name[..])));
     for text in paths.filter(|path| path.is_file()).filter_map(|path| fs::read(path).ok()) {
         for name in preprocess::assembly_files(&text).into_iter().map(os::from_bytes) {
-            let folders = [Path::new("")].into_iter().chain(file.include_folders.iter().map(PathBuf::as_path));
-            let path = folders.map(|folder| folder.join(&name)).find(|path| file.folder.join(path).is_file());
+            let dirs = [Path::new("")].into_iter().chain(file.include_dirs.iter().map(PathBuf::as_path));
+            let path = dirs.map(|dir| dir.join(&name)).find(|path| file.dir.join(path).is_file());
             found.extend(path.map(|path| os::bytes(&path).to_vec()));
         }
     }
@@ -123,30 +123,30 @@ fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec
 /// Writes the depfile, once the compile has written `outputs`.
 ///
 /// If a file was edited meanwhile, each job of the compile may have read it as it was or as it is.
-/// The depfile then names what both versions include, and the outputs are dated from before the
+/// The depfile then names what both versions include, and the outputs get an mtime from before the
 /// edit, so that the next build makes them again.
 pub fn write(file: &Depfile, scanned: Scanned, outputs: &[&Path], spawner: &Spawner) -> Result<FilesRead> {
     let Scanned { mut jobs, started, snapshot } = scanned;
     // The depfile must never be newer than the output.
-    let mut date = started;
+    let mut mtime = started;
     let edited = snapshot.edited().next();
     if let Some(edited) = edited {
         message::notice(format_args!(
             "{} changed during the compile, so the output is left out of date",
             os::show(edited)
         ));
-        // The edit may be half done. The output's date makes up for a pass that fails.
+        // The edit may be half done. The output's mtime makes up for a pass that fails.
         for (rule, more) in jobs.iter_mut().zip(run_passes(file, spawner).unwrap_or_default()) {
             rule.extend(more);
         }
         let edits = snapshot.edited().filter_map(Stamp::of).map(|stamp| stamp.modified());
-        date = edits.fold(started, SystemTime::min) - COARSEST_CLOCK;
+        mtime = edits.fold(started, SystemTime::min) - COARSEST_CLOCK;
         for output in outputs {
-            let dated = File::options().write(true).open(output).and_then(|file| file.set_modified(date));
-            dated.with_context(|| atomic::cannot_write(output))?;
+            let backdated = File::options().write(true).open(output).and_then(|file| file.set_modified(mtime));
+            backdated.with_context(|| atomic::cannot_write(output))?;
         }
     }
-    store(&file.path, &render_rules(file, &jobs), date)?;
+    store(&file.path, &render_rules(file, &jobs), mtime)?;
     Ok(FilesRead { files: snapshot.paths().map(Path::to_owned).collect(), saw_edit: edited.is_some() })
 }
 
@@ -184,14 +184,14 @@ fn render_rules(file: &Depfile, jobs: &FilesByJob) -> Vec<u8> {
     text
 }
 
-fn store(path: &Path, text: &[u8], date: SystemTime) -> Result<()> {
+fn store(path: &Path, text: &[u8], mtime: SystemTime) -> Result<()> {
     if os::is_stream(path) || fs::metadata(path).is_ok_and(|file| !file.is_file()) {
         return append(path, text);
     }
     let mut output = AtomicFile::create(path)?;
     output.file.write_all(text).with_context(|| atomic::cannot_write(path))?;
-    // Some network file systems refuse; the content matters more than the date.
-    let _ = output.file.set_modified(date);
+    // Some network file systems refuse; the content matters more than the mtime.
+    let _ = output.file.set_modified(mtime);
     output.commit(None)
 }
 
@@ -221,7 +221,7 @@ impl Snapshot {
     /// The files that have been edited, replaced or removed since the compile began.
     pub fn edited(&self) -> impl Iterator<Item = &Path> {
         let was_edited = |path: &Path, then: &Option<Stamp>| match (then, Stamp::of(path)) {
-            // A date in the future is a wrong clock, and no edit.
+            // An mtime in the future is a wrong clock, and no edit.
             (Some(then), Some(now)) => {
                 !now.has_content_of(then) || (self.started..=self.taken).contains(&then.modified())
             }

@@ -1,5 +1,5 @@
-//! The text of depfiles: reading the rules that clang prints, merging them, and writing one that both make and ninja read
-//! rightly.
+//! The text of depfiles: reading the rules that clang prints, merging them, and writing one that both make and ninja
+//! read rightly.
 
 use std::collections::HashSet;
 

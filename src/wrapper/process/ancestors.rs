@@ -17,7 +17,7 @@ pub struct Ancestor {
     /// The file that it runs, which for a script is the interpreter.
     pub program: PathBuf,
     pub args: Vec<OsString>,
-    pub folder: PathBuf,
+    pub dir: PathBuf,
 }
 
 /// The nearest ancestors, from the parent upwards. It ends at one that belongs to another user.
@@ -32,7 +32,7 @@ pub fn nearest() -> impl Iterator<Item = Ancestor> {
     std::iter::from_fn(next).take(MAX_GENERATIONS)
 }
 
-/// A process is given by its folder under `/proc`.
+/// A process is given by its directory under `/proc`.
 fn parent_of(process: &Path) -> Option<PathBuf> {
     let status = fs::read(process.join("status")).ok()?;
     let number = status.lines().find_map(|line| line.strip_prefix(b"PPid:"))?.trim_ascii();
@@ -47,6 +47,6 @@ fn describe(process: &Path) -> Option<Ancestor> {
     Some(Ancestor {
         program: os::from_bytes(program).into(),
         args: words.split_str("\0").skip(1).map(os::from_bytes).collect(),
-        folder: fs::read_link(process.join("cwd")).ok()?,
+        dir: fs::read_link(process.join("cwd")).ok()?,
     })
 }

@@ -1,5 +1,5 @@
-//! A command as a value: everything about a process that has not been started yet, and how its arguments are fitted into
-//! the length that the system allows.
+//! A command as a value: everything about a process that has not been started yet, and how its arguments are fitted
+//! into the length that the system allows.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Display, Formatter};
@@ -91,7 +91,7 @@ impl EnvChange {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TemporaryFiles {
     AsUsual,
-    /// In the guard's own folder, because clang leaves them behind when it is ended early.
+    /// In the guard's own directory, because clang leaves them behind when it is ended early.
     WithTheGuards,
 }
 
@@ -127,7 +127,7 @@ pub fn fitted_args(command: &Command) -> Vec<ArgPiece> {
 fn may_be_in_file(word: &OsStr, family: Family) -> bool {
     if family == Family::Hipcc {
         // hipcc has to see sources and modes; the long part of its line is -I and -D.
-        return matches!(args::lone_option(word), Some((Role::IncludeFolder | Role::Define, _)));
+        return matches!(args::lone_option(word), Some((Role::IncludeDir | Role::Define, _)));
     }
     let word = os::bytes(word);
     !word.is_empty() && !word.starts_with(b"--driver-mode=") && !word.starts_with(b"--rsp-quoting=")

@@ -43,7 +43,7 @@ impl ExpectedOutput {
 pub enum Leftover {
     /// A file that a build tool could take for up to date.
     Output(ExpectedOutput),
-    /// The guard's own temporary folder.
+    /// The guard's own temporary directory.
     Scratch(OsString),
     /// A jobserver's token, which must go back unless a [`Leftover::TokenReturned`] follows.
     TokenTaken,

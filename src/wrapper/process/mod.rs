@@ -1,5 +1,5 @@
-//! Starts processes, and leaves none behind. A [`Spawner`] turns a [`Command`] into a supervised process, with its response
-//! files and standard input.
+//! Starts processes, and leaves none behind. A [`Spawner`] turns a [`Command`] into a supervised process, with its
+//! response files and standard input.
 
 pub mod ancestors;
 mod command;
@@ -44,7 +44,7 @@ pub struct Spawner<'a> {
 }
 
 impl<'a> Spawner<'a> {
-    /// Prepares to run `commands`. If the temporary folder cannot be written, `fallback` serves.
+    /// Prepares to run `commands`. If the temporary directory cannot be written, `fallback` serves.
     pub fn new(supervisor: &'a Supervisor, commands: &[&Command], fallback: &Path) -> Result<Spawner<'a>> {
         let mut spawner = Spawner { supervisor, scratch: None, saved_stdin: None, response_files: AtomicUsize::new(0) };
         let saves_stdin = match commands.iter().filter(|command| command.reads_stdin).count() {
@@ -53,13 +53,11 @@ impl<'a> Spawner<'a> {
             1 => io::stdin().is_terminal(),
             _ => true,
         };
-        let needs_folder = saves_stdin || commands.iter().any(|command| command::needs_response_files(command));
-        if needs_folder || commands.iter().any(|command| command.temporary_files == TemporaryFiles::WithTheGuards) {
-            match scratch_folder(fallback) {
-                Ok(folder) => {
-                    supervisor.remove_if_killed(&Leftover::Scratch(spawner.scratch.insert(folder).path().into()))
-                }
-                Err(error) if needs_folder => return Err(error),
+        let needs_dir = saves_stdin || commands.iter().any(|command| command::needs_response_files(command));
+        if needs_dir || commands.iter().any(|command| command.temporary_files == TemporaryFiles::WithTheGuards) {
+            match scratch_dir(fallback) {
+                Ok(dir) => supervisor.remove_if_killed(&Leftover::Scratch(spawner.scratch.insert(dir).path().into())),
+                Err(error) if needs_dir => return Err(error),
                 Err(_) => {}
             }
         }
@@ -79,15 +77,18 @@ impl<'a> Spawner<'a> {
 
     /// Also looks for `phrases` on stderr. A terminal is not watched, to keep clang's colours.
     pub fn run_watching(&self, command: &Command, phrases: &'static [&'static str]) -> Result<WatchedRun> {
-        let relay = if io::stderr().is_terminal() { None } else { StderrWatcher::start(phrases).ok() };
-        let Some((relay, pipe)) = relay else { return Ok(WatchedRun { status: self.run(command)?, seen: Vec::new() }) };
+        let watcher = if io::stderr().is_terminal() { None } else { StderrWatcher::start(phrases).ok() };
+        let Some((watcher, pipe)) = watcher else {
+            return Ok(WatchedRun { status: self.run(command)?, seen: Vec::new() });
+        };
         let mut process = self.process(command)?;
         process.stderr(pipe);
         let status = self.wait(command, process)?.status;
-        Ok(WatchedRun { status, seen: relay.finish() })
+        Ok(WatchedRun { status, seen: watcher.finish() })
     }
 
-    /// Runs a command with its stderr in a new file. Unlike a pipe, that cannot be held open by a server that it starts.
+    /// Runs a command with its stderr in a new file. Unlike a pipe, that cannot be held open by a server that it
+    /// starts.
     pub fn run_logged(&self, command: &Command, log: &Path) -> Result<ExitStatus> {
         let mut process = self.process(command)?;
         process.stdin(Stdio::null()).stderr(File::create(log).with_context(|| atomic::cannot_write(log))?);
@@ -118,8 +119,8 @@ impl<'a> Spawner<'a> {
             });
         }
         let mut process = process_of(&words, &command.env);
-        if let (Some(folder), TemporaryFiles::WithTheGuards) = (&self.scratch, command.temporary_files) {
-            process.env(if cfg!(windows) { "TMP" } else { "TMPDIR" }, folder.path());
+        if let (Some(dir), TemporaryFiles::WithTheGuards) = (&self.scratch, command.temporary_files) {
+            process.env(if cfg!(windows) { "TMP" } else { "TMPDIR" }, dir.path());
         }
         if let Some(path) = &self.saved_stdin
             && command.reads_stdin
@@ -141,18 +142,18 @@ impl<'a> Spawner<'a> {
     }
 }
 
-fn scratch_folder(fallback: &Path) -> Result<TempDir> {
+fn scratch_dir(fallback: &Path) -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     builder.prefix("hipcc-guard-");
-    let folder = builder.tempdir().or_else(|_| builder.tempdir_in(std::path::absolute(fallback)?));
-    folder.context("cannot make a temporary folder; set TMPDIR to a writable one")
+    let dir = builder.tempdir().or_else(|_| builder.tempdir_in(std::path::absolute(fallback)?));
+    dir.context("cannot make a temporary folder; set TMPDIR to a writable one")
 }
 
-/// A temporary folder that is removed even if the guard is killed.
-pub fn temporary_folder(supervisor: &Supervisor) -> Option<TempDir> {
-    let folder = TempDir::with_prefix("hipcc-guard-").ok()?;
-    supervisor.remove_if_killed(&Leftover::Scratch(folder.path().into()));
-    Some(folder)
+/// A temporary directory that is removed even if the guard is killed.
+pub fn temporary_dir(supervisor: &Supervisor) -> Option<TempDir> {
+    let dir = TempDir::with_prefix("hipcc-guard-").ok()?;
+    supervisor.remove_if_killed(&Leftover::Scratch(dir.path().into()));
+    Some(dir)
 }
 
 /// Runs one command, and keeps what it prints. `None` if it cannot be run.
@@ -225,14 +226,15 @@ pub fn status_of(code: u8) -> std::process::ExitStatus {
     return std::os::windows::process::ExitStatusExt::from_raw(code.into());
 }
 
-/// The end of a command whose stderr was relayed.
+/// The end of a command whose stderr was watched.
 pub struct WatchedRun {
     pub status: ExitStatus,
     /// The phrases that were on its stderr.
     pub seen: Vec<&'static str>,
 }
 
-pub struct StderrWatcher {
+/// Passes a compiler's stderr on as it comes, and looks out for some phrases.
+struct StderrWatcher {
     thread: JoinHandle<Vec<&'static str>>,
     pipe: PipeWriter,
     /// Set once the compiler has ended, when a zero byte in the pipe marks the end.
@@ -240,8 +242,8 @@ pub struct StderrWatcher {
 }
 
 impl StderrWatcher {
-    /// Starts relaying, and also returns the end of the pipe that the compiler writes to.
-    pub fn start(phrases: &'static [&'static str]) -> io::Result<(StderrWatcher, PipeWriter)> {
+    /// Starts watching, and also returns the end of the pipe that the compiler writes to.
+    fn start(phrases: &'static [&'static str]) -> io::Result<(StderrWatcher, PipeWriter)> {
         let (reader, pipe) = io::pipe()?;
         let compilers_end = pipe.try_clone()?;
         let finishing = Arc::new(AtomicBool::new(false));
@@ -252,7 +254,7 @@ impl StderrWatcher {
 
     /// The phrases that were seen. A daemon that the compiler started may keep the pipe open for
     /// ever, so the end is marked by a zero byte.
-    pub fn finish(mut self) -> Vec<&'static str> {
+    fn finish(mut self) -> Vec<&'static str> {
         self.finishing.store(true, Ordering::SeqCst);
         if self.pipe.write_all(&[0]).is_err() {
             return Vec::new();

@@ -1,8 +1,8 @@
-//! Runs tasks side by side, and decides whether the machine has room for one more job: by the build tool's jobserver, or
-//! else by how many jobs the user's guards are running.
+//! Runs tasks side by side, and decides whether the machine has room for one more job: by the build tool's jobserver,
+//! or else by how many jobs the user's guards are running.
 //!
-//! Each such job holds the lock of one numbered file in a shared folder. The system releases a lock when its holder dies, so
-//! the count is never left wrong.
+//! Each such job holds the lock of one numbered file in a shared directory. The system releases a lock when its holder
+//! dies, so the count is never left wrong.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -70,8 +70,8 @@ pub fn run_permitted<T: Sync, R: Send + Sync, Permit>(
 
 pub struct Permits<'a> {
     supervisor: &'a Supervisor,
-    /// `None` if the user has no cache folder. No core then counts as idle.
-    folder: Option<PathBuf>,
+    /// `None` if the user has no cache directory. No core then counts as idle.
+    dir: Option<PathBuf>,
 }
 
 /// The right to run one job, until it is dropped.
@@ -83,23 +83,24 @@ pub struct Permit<'a> {
 
 impl<'a> Permits<'a> {
     pub fn new(supervisor: &'a Supervisor, env: &Env) -> Permits<'a> {
-        Permits { supervisor, folder: folders::cache(env).map(|cache| cache.join("cores")) }
+        Permits { supervisor, dir: folders::cache(env).map(|cache| cache.join("cores")) }
     }
 
-    /// For the job that the build tool has started, which runs whatever else does.
-    pub fn take(&self) -> Permit<'a> {
+    /// Counts the current compile as busy. Never waits.
+    pub fn register_own_job(&self) -> Permit<'a> {
         self.with_token(None)
     }
 
-    /// For a further job, if there is room. Without a jobserver, a user who `has_chosen_number` of jobs knows best.
-    pub fn try_take(&self, has_chosen_number: bool) -> Option<Permit<'a>> {
+    /// A permit for one more job, if there is room. Without a jobserver, a user who `has_chosen_number` of jobs knows
+    /// best.
+    pub fn try_extra_job(&self, has_chosen_number: bool) -> Option<Permit<'a>> {
         if let Some(jobserver) = self.supervisor.jobserver() {
             let token = jobserver.try_acquire().ok()??;
             self.supervisor.remove_if_killed(&Leftover::TokenTaken);
             return Some(self.with_token(Some(token)));
         }
         if has_chosen_number {
-            return Some(self.take());
+            return Some(self.with_token(None));
         }
         if !self.has_idle_core() {
             return None;
@@ -107,7 +108,7 @@ impl<'a> Permits<'a> {
         thread::sleep(SECOND_LOOK);
         let gate = self.open(GATE)?;
         gate.try_lock().ok()?;
-        self.has_idle_core().then(|| self.take())
+        self.has_idle_core().then(|| self.with_token(None))
     }
 
     fn with_token(&self, token: Option<jobserver::Acquired>) -> Permit<'a> {
@@ -117,16 +118,16 @@ impl<'a> Permits<'a> {
     }
 
     fn has_idle_core(&self) -> bool {
-        let Some(Ok(entries)) = self.folder.as_ref().map(fs::read_dir) else { return false };
+        let Some(Ok(entries)) = self.dir.as_ref().map(fs::read_dir) else { return false };
         let slots = entries.flatten().filter(|entry| entry.file_name() != GATE);
         let held = slots.filter(|slot| File::open(slot.path()).is_ok_and(|file| file.try_lock_shared().is_err()));
         held.count() < parallel::cores()
     }
 
     fn open(&self, name: &str) -> Option<File> {
-        let folder = self.folder.as_ref()?;
-        fs::create_dir_all(folder).ok()?;
-        File::options().write(true).create(true).truncate(false).open(folder.join(name)).ok()
+        let dir = self.dir.as_ref()?;
+        fs::create_dir_all(dir).ok()?;
+        File::options().write(true).create(true).truncate(false).open(dir.join(name)).ok()
     }
 }
 

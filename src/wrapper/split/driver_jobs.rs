@@ -109,7 +109,8 @@ fn warnings(messages: Vec<&[u8]>) -> Vec<Vec<u8>> {
     from_script.iter().chain(from_driver).map(|line| line.to_vec()).collect()
 }
 
-/// An id as the bundler writes it: the kind, all four fields of the triple and the target id, even where they are empty.
+/// An id as the bundler writes it: the kind, all four fields of the triple and the target id, even where they are
+/// empty.
 fn as_in_table(id: &[u8]) -> Vec<u8> {
     const FIELDS: usize = 6;
     let missing = FIELDS.saturating_sub(id.split_str("-").count());

@@ -1,6 +1,7 @@
 //! Turns one compile into a job for each GPU and one for the host. docs/split.md describes the result.
 //!
-//! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile does.
+//! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile
+//! does.
 
 mod driver_jobs;
 
@@ -78,7 +79,7 @@ pub struct SplitPart {
 #[derive(Debug)]
 pub struct SplitDir {
     /// Where the parts are written. It is removed when this is dropped.
-    folder: TempDir,
+    dir: TempDir,
     /// `None` if the compiler was not asked, because a cache may have the whole result.
     pub driver_jobs: Option<Result<DriverJobs, &'static str>>,
     /// An id for the unit that is the same for any list of GPUs, and in any checkout. Empty without the jobs.
@@ -89,8 +90,8 @@ pub struct SplitDir {
 }
 
 impl SplitDir {
-    /// `None` unless the command may be split, as far as can be told without asking the compiler, and a temporary folder
-    /// can be made.
+    /// `None` unless the command may be split, as far as can be told without asking the compiler, and a temporary
+    /// directory can be made.
     pub fn set_up(
         request: &Request,
         toolchain: &Toolchain,
@@ -103,10 +104,10 @@ impl SplitDir {
         // ccache is first asked for the whole result. A hit must be quick, so the jobs are left to its call back.
         let lists_jobs = purpose == Purpose::Explain || Route::of(request, toolchain) != Route::Ccache;
         let list_jobs = || DriverJobs::read(&process::ask(supervisor, &job_list_command(request, toolchain)));
-        let folder = process::temporary_folder(supervisor)?;
+        let dir = process::temporary_dir(supervisor)?;
         let is_plain_terminal = request.env.has("NO_COLOR") || request.env.text("TERM") == Some("dumb");
         Some(SplitDir {
-            folder,
+            dir,
             driver_jobs: lists_jobs.then(list_jobs),
             unit_id: if lists_jobs { unit_id::for_split(request) } else { String::new() },
             shows_colour: io::stderr().is_terminal() && !is_plain_terminal,
@@ -118,7 +119,7 @@ impl SplitDir {
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 }
 
@@ -150,7 +151,7 @@ fn reason_by_reading(request: &Request, toolchain: &Toolchain) -> Option<&'stati
         Some("the output is not one file")
     } else if request.env.has(OVERRIDE_VARIABLE) {
         Some("CCC_OVERRIDE_OPTIONS would edit each job's command")
-    } else if !request.direct_chain().launchers.is_empty() || toolchain.probe.changes_folder {
+    } else if !request.direct_chain().launchers.is_empty() || toolchain.probe.changes_dir {
         Some("a launcher may run the compiler where the guard's temporary files are out of reach")
     } else {
         None
@@ -169,7 +170,8 @@ fn job_list_command(request: &Request, toolchain: &Toolchain) -> Command {
     command
 }
 
-/// The directory for the parts, if the command is to be split. Its jobs are then either good, or have not been asked for.
+/// The directory for the parts, if the command is to be split. Its jobs are then either good, or have not been asked
+/// for.
 pub fn decide<'a>(request: &Request, facts: &'a Facts, pass: DepPass, remarks: &mut Remarks) -> Option<&'a SplitDir> {
     if request.settings.split == Splitting::Off {
         return None;
@@ -301,7 +303,7 @@ impl SplitPlanner<'_> {
             // ccache sets this for the compiler that it runs.
             command.env.push(EnvChange::remove("CCACHE_DISABLE"));
         }
-        // A server that a launcher starts must not inherit a folder that is about to go.
+        // A server that a launcher starts must not inherit a directory that is about to go.
         if request.chain.launcher_kind() != LauncherKind::Opaque {
             command.temporary_files = TemporaryFiles::WithTheGuards;
         }
@@ -354,7 +356,7 @@ pub fn run(split: &SplitCompile, spawner: &Spawner, supervisor: &Supervisor, per
     let mut outcomes = pool::run_permitted(
         &parts,
         limit,
-        || permits.try_take(split.jobs.limit().is_some()),
+        || permits.try_extra_job(split.jobs.limit().is_some()),
         |&(index, part)| {
             if first_failure.get().is_some() {
                 return None;

@@ -1,5 +1,5 @@
-//! The list of jobs that clang prints for `-###`, which is what a command would really do: when it is worth asking for, and
-//! how it corrects the guard's own reading.
+//! The list of jobs that clang prints for `-###`, which is what a command would really do: when it is worth asking for,
+//! and how it corrects the guard's own reading.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -31,7 +31,7 @@ pub struct JobList {
 
 #[derive(Debug)]
 pub struct ListedJob {
-    /// Without folder or extension.
+    /// Without directory or extension.
     pub program: String,
     path: PathBuf,
     args: Vec<Vec<u8>>,
@@ -42,15 +42,15 @@ pub struct ListedJob {
 pub fn correct_reading(request: &mut Request, probe: &Probe, supervisor: &Supervisor) -> Option<JobList> {
     let config = Config::read(&config_files(&request.invocation, probe));
     request.invocation.configure(config, &request.env);
-    let doubt = needs_job_list(request, probe).filter(|_| request.invocation.unparsed.is_none())?;
-    tracing::debug!("asking the compiler for its jobs, because {doubt}");
+    let reason = needs_job_list(request, probe).filter(|_| request.invocation.unparsed.is_none())?;
+    tracing::debug!("asking the compiler for its jobs, because {reason}");
     let jobs = JobList::ask(request, supervisor)?;
     let call = &mut request.invocation;
-    if let Some(folder) = jobs.folder()
+    if let Some(dir) = jobs.dir()
         && !call.has(Role::WorkingDirectory)
-        && !same_file::is_same_file(&folder, ".").unwrap_or(true)
+        && !same_file::is_same_file(&dir, ".").unwrap_or(true)
     {
-        call.move_to(folder, &request.env);
+        call.move_to(dir, &request.env);
     }
     call.take_as_hip(&jobs.hip_sources());
     if has_doubtful_input(call) && jobs.are_accepted() {
@@ -77,14 +77,14 @@ fn config_files(call: &Invocation, probe: &Probe) -> Vec<PathBuf> {
     }
 }
 
-/// Why the reading could be wrong. Asking takes about 30 ms, so the usual commands must raise no doubt.
+/// Why the reading could be wrong without the list. Asking takes about 30 ms, so the usual commands must not need it.
 fn needs_job_list(request: &Request, probe: &Probe) -> Option<&'static str> {
     let call = &request.invocation;
     let is_cached = probe.finds_cache_in(request);
     let has_host_source = call.inputs.iter().any(|input| input.language.is_host());
     if !matches!(probe.identity, Identity::Clang { .. }) {
         None
-    } else if probe.changes_folder {
+    } else if probe.changes_dir {
         Some("it runs in another folder")
     } else if request.env.has(OVERRIDE_VARIABLE) {
         Some("a variable edits the command")
@@ -123,11 +123,13 @@ fn names_its_gpus(call: &Invocation) -> bool {
 }
 
 /// Whether something other than the command's own words may make it a HIP compile or a device link.
+///
+/// This runs before every compile, so it starts no process. It only decides whether asking clang is worth the time.
 pub fn may_hide_hip(request: &Request) -> bool {
     let call = &request.invocation;
     let has_host_source = call.inputs.iter().any(|input| input.language == Language::Host);
     let direct = request.direct_chain();
-    // A launcher that changes the folder may find a response file that the guard did not.
+    // A launcher that changes the directory may find a response file that the guard did not.
     let has_unread_file = call.inputs.iter().any(|input| os::bytes(&input.path).starts_with(b"@"));
     (has_host_source && call.family == Family::Hipcc)
         || (call.has(Role::Arch) && !call.has(Role::Cuda) && (has_host_source || !call.has(Role::HipLink)))
@@ -206,7 +208,8 @@ impl JobList {
         self.jobs.iter().map(|job| &*job.path)
     }
 
-    /// The options of every compile, without those that name a temporary file or the working folder, or derive from them.
+    /// The options of every compile, without those that name a temporary file or the working directory, or derive from
+    /// them.
     pub fn lasting_options(&self) -> impl Iterator<Item = &[u8]> {
         const FLEETING: [&str; 3] = ["-cuid=", "-fdebug-compilation-dir=", "-fcoverage-compilation-dir="];
         let outputs: Vec<&[u8]> = self.jobs.iter().filter_map(ListedJob::output).collect();
@@ -221,10 +224,10 @@ impl JobList {
         &self.jobs
     }
 
-    /// The folder that the compiler runs in, if a job says so and this machine has such a folder.
-    pub fn folder(&self) -> Option<PathBuf> {
+    /// The directory that the compiler runs in, if a job says so and this machine has such a directory.
+    pub fn dir(&self) -> Option<PathBuf> {
         let named = self.jobs.iter().find_map(|job| job.joined("-fdebug-compilation-dir=").next())?;
-        Some(PathBuf::from(os::from_bytes(named))).filter(|folder| folder.is_dir())
+        Some(PathBuf::from(os::from_bytes(named))).filter(|dir| dir.is_dir())
     }
 
     /// The sources that are compiled as HIP, by their names on the command line.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::rocm::{self, COMPILER_FOLDERS, Search};
+use super::rocm::{self, COMPILER_DIRS, Search};
 use super::{hipcc, shim_dir};
 use crate::support::env::Env;
 use crate::support::os;
@@ -28,7 +28,7 @@ pub fn stand_in(settings: &Settings, env: &Env) -> Result<Chain> {
     let search = Search { named: settings.rocm.iter().cloned().collect(), programs: Vec::new(), env };
     let in_roots = search.roots().flat_map(|root| {
         // A distribution's root is /usr, where the plain name belongs to a clang that may have no device libraries.
-        let [in_lib, in_llvm, in_bin] = COMPILER_FOLDERS.map(|folder| root.join(folder));
+        let [in_lib, in_llvm, in_bin] = COMPILER_DIRS.map(|dir| root.join(dir));
         let hipconfig = in_bin.join("hipconfig");
         [in_lib, in_llvm]
             .into_iter()
@@ -36,11 +36,11 @@ pub fn stand_in(settings: &Settings, env: &Env) -> Result<Chain> {
             .chain([in_bin])
     });
     let mut looked = Vec::new();
-    for folder in env.path(hipcc::CLANG_PATH_VARIABLE).map(Path::to_owned).into_iter().chain(in_roots) {
-        if let Some(chain) = ROOT_NAMES.iter().find_map(|name| first_real(candidates(folder.join(name).as_ref()))) {
+    for dir in env.path(hipcc::CLANG_PATH_VARIABLE).map(Path::to_owned).into_iter().chain(in_roots) {
+        if let Some(chain) = ROOT_NAMES.iter().find_map(|name| first_real(candidates(dir.join(name).as_ref()))) {
             return Ok(chain);
         }
-        looked.push(os::show(&folder));
+        looked.push(os::show(&dir));
     }
     let named = |name: &str| first_real(candidates(name.as_ref()));
     let versioned = || VERSIONS.rev().filter_map(|version| named(&format!("clang++-{version}")));
@@ -119,7 +119,7 @@ pub fn resolve(chain: Chain) -> Result<Chain> {
     }
 }
 
-/// Every program that the name may mean: itself if it is a path, or those on `PATH` in order. A mirror is
+/// Every program that the name may mean: itself if it is a path, or those on `PATH` in order. A shim is
 /// seen through.
 fn candidates(name: &OsStr) -> Vec<PathBuf> {
     which::which_all(name).map(|found| found.map(shim_dir::seen_through).collect()).unwrap_or_default()

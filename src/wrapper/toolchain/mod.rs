@@ -59,7 +59,7 @@ impl Toolchain {
     /// The options that lead clang to the parts of ROCm that it would not find by itself. Every run of it needs them.
     pub fn locating_options(&self) -> Vec<OsString> {
         let root = self.overriding_root.iter().map(|root| os::concat("--rocm-path=", root));
-        root.chain(self.device_libs.iter().map(|folder| os::concat("--rocm-device-lib-path=", folder))).collect()
+        root.chain(self.device_libs.iter().map(|dir| os::concat("--rocm-device-lib-path=", dir))).collect()
     }
 }
 
@@ -89,8 +89,7 @@ fn needs_device_libs(request: &Request) -> bool {
 }
 
 fn find_device_libs(search: &Search, probe: &Probe) -> Option<PathBuf> {
-    let in_root =
-        search.roots().map(|root| root.join(THEROCK_DEVICE_LIBS)).find(|folder| rocm::holds_device_libs(folder));
+    let in_root = search.roots().map(|root| root.join(THEROCK_DEVICE_LIBS)).find(|dir| rocm::holds_device_libs(dir));
     in_root.or_else(|| rocm::device_libs_of_clang(&which::which(probe.installed_dir.as_ref()?.join("clang")).ok()?))
 }
 

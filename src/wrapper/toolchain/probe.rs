@@ -1,7 +1,7 @@
 //! Asks a compiler what it is and what it can do, with a `-###` run that compiles nothing, and remembers the answer.
 //!
-//! A stored probe holds only while every file that it depends on is unchanged. A launcher, or a script that does more than
-//! run one clang, may depend on anything, so it is asked each time.
+//! A stored probe holds only while every file that it depends on is unchanged. A launcher, or a script that does more
+//! than run one clang, may depend on anything, so it is asked each time.
 
 use std::ffi::OsString;
 use std::fs;
@@ -60,20 +60,21 @@ pub struct Probe {
     /// The release of the HIP installation that it uses, if that has a version.
     pub hip_version: Option<Rocm>,
     pub hip_root: Option<PathBuf>,
-    /// The folder of the real driver.
+    /// The directory of the real driver.
     pub installed_dir: Option<PathBuf>,
     pub lacks_device_libs: bool,
     /// The "compiler" is a script that runs a cache.
     pub hides_cache: bool,
-    /// The compiler, or a launcher that it is run through, moves to another folder.
-    pub changes_folder: bool,
+    /// The compiler, or a launcher that it is run through, moves to another directory.
+    #[serde(rename = "changes_folder")]
+    pub changes_dir: bool,
     /// The one that it uses when the command does not choose.
     pub default_driver: OffloadDriver,
     /// The configuration files that it reads, its default ones included.
     pub config_files: Vec<PathBuf>,
     /// A digest of the programs that it runs, and of the device libraries that it links.
     pub digest: String,
-    /// Those files, and the folders where it looks for default configuration files.
+    /// Those files, and the directories where it looks for default configuration files.
     #[serde(skip)]
     pub other_inputs: Vec<PathBuf>,
     /// Whether the answers hold for as long as certain files are unchanged. What most scripts or a launcher will run
@@ -179,8 +180,7 @@ fn run(request: &Request, command: &Command, supervisor: &Supervisor) -> Probe {
     probe.hides_cache |= script.as_ref().is_some_and(Script::names_silent_cache);
     if let Some(jobs) = JobList::read(&output) {
         let meant = request.invocation.resolve(".");
-        probe.changes_folder =
-            jobs.folder().is_some_and(|folder| !same_file::is_same_file(folder, meant).unwrap_or(false));
+        probe.changes_dir = jobs.dir().is_some_and(|dir| !same_file::is_same_file(dir, meant).unwrap_or(false));
         let called = match &script {
             Some(script) => script.fixed_program().map(|program| which_as_spelled(&program)),
             None => Some(run_by_hipcc(&output).unwrap_or(compiler)),
@@ -219,7 +219,7 @@ impl Probe {
             let rests = raw.lines().filter_map(move |line| line.strip_prefix(marker.as_bytes()));
             rests.map(|rest| PathBuf::from(os::from_bytes(rest)))
         };
-        let config_folders = paths_after("System configuration file directory: ")
+        let config_dirs = paths_after("System configuration file directory: ")
             .chain(paths_after("User configuration file directory: "));
         let output = String::from_utf8_lossy(raw);
         let after = |marker: &str| output.lines().find_map(|line| Some(line.split_once(marker)?.1.trim()));
@@ -251,11 +251,11 @@ impl Probe {
             installed_dir: after("InstalledDir: ").map(PathBuf::from),
             lacks_device_libs: output.contains(LACKS_LIBRARIES),
             hides_cache: output.contains("=== CCACHE "),
-            changes_folder: false,
+            changes_dir: false,
             default_driver: if is_new_driver { OffloadDriver::New } else { OffloadDriver::Old },
             config_files: paths_after("Configuration file: ").collect(),
             digest: String::new(),
-            other_inputs: config_folders.collect(),
+            other_inputs: config_dirs.collect(),
             is_lasting: false,
         }
     }
@@ -267,7 +267,7 @@ fn leading_version(text: &str) -> Option<Rocm> {
     Some(Rocm::new(parts.next()?.ok()?, parts.next()?.ok()?))
 }
 
-/// The file that a shell would run. A relative path stays one, so that it is watched from each command's own folder.
+/// The file that a shell would run. A relative path stays one, so that it is watched from each command's own directory.
 fn which_as_spelled(program: &Path) -> PathBuf {
     if program.components().count() > 1 {
         program.to_owned()
@@ -287,7 +287,7 @@ fn run_by_hipcc(output: &[u8]) -> Option<PathBuf> {
 /// Whether the program is the clang that has listed these jobs, or was built to lie beside it, as amdclang++ is.
 fn is_part_of_clang(program: &Path, jobs: &JobList) -> bool {
     let folder_of = |path: &Path| Some(dunce::canonicalize(path).ok()?.parent()?.to_owned());
-    let is_beside_clang = jobs.clang().and_then(folder_of).is_some_and(|folder| Some(folder) == folder_of(program));
+    let is_beside_clang = jobs.clang().and_then(folder_of).is_some_and(|dir| Some(dir) == folder_of(program));
     is_beside_clang && Script::read(program).is_none()
 }
 
@@ -340,8 +340,8 @@ fn inputs_known_before(request: &Request, search: &Search) -> Vec<PathBuf> {
 
 fn inputs_reported(request: &Request, probe: &Probe) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = probe.hip_root.iter().flat_map(|root| files_of_root(root)).collect();
-    for folder in probe.installed_dir.as_deref().into_iter().chain(request.env.path("HIP_CLANG_PATH")) {
-        paths.extend([folder.to_owned(), folder.join("clang")]);
+    for dir in probe.installed_dir.as_deref().into_iter().chain(request.env.path("HIP_CLANG_PATH")) {
+        paths.extend([dir.to_owned(), dir.join("clang")]);
     }
     paths.extend(Config::read(&probe.config_files).files.into_iter().map(|file| file.path));
     paths.extend_from_slice(&probe.other_inputs);

@@ -11,8 +11,8 @@ use crate::support::os;
 /// Where TheRock keeps the device libraries, under the root. clang does not always look there.
 pub const THEROCK_DEVICE_LIBS: &str = "lib/llvm/amdgcn/bitcode";
 /// Where a root may have its compiler.
-pub const COMPILER_FOLDERS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
-/// A folder that nobody has named counts as a root if it holds one of these.
+pub const COMPILER_DIRS: [&str; 3] = ["lib/llvm/bin", "llvm/bin", "bin"];
+/// A directory that nobody has named counts as a root if it holds one of these.
 const MARKS: [&str; 4] = ["lib/cmake/hip", "lib64/cmake/hip", "share/hip", THEROCK_DEVICE_LIBS];
 /// Where distributions install ROCm.
 const SYSTEM_ROOTS: [&str; 2] = ["/usr/local", "/usr"];
@@ -33,7 +33,7 @@ impl Search<'_> {
         let by_variable = ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(|name| self.env.path(name));
         let named = self.named.iter().cloned().chain(by_variable.map(Path::to_owned));
         let hipconfig = iter::once_with(|| which::which("hipconfig").ok()).flatten();
-        let around_programs = self.programs.iter().cloned().chain(hipconfig).flat_map(folders_around);
+        let around_programs = self.programs.iter().cloned().chain(hipconfig).flat_map(dirs_around);
         let implied = around_programs.chain(iter::once_with(installed_by_pip).flatten());
         let is_marked = |root: &PathBuf| MARKS.iter().any(|mark| root.join(mark).is_dir());
         named
@@ -48,33 +48,33 @@ impl Search<'_> {
     }
 }
 
-/// The folder of a root that holds clang.
-pub fn clang_folder(root: &Path) -> Option<PathBuf> {
-    let has_clang = |folder: &PathBuf| names_in(folder).iter().any(|name| shim_dir::is_compiler(name));
-    COMPILER_FOLDERS.iter().filter_map(|folder| std::path::absolute(root.join(folder)).ok()).find(has_clang)
+/// The directory of a root that holds clang.
+pub fn clang_dir(root: &Path) -> Option<PathBuf> {
+    let has_clang = |dir: &PathBuf| names_in(dir).iter().any(|name| shim_dir::is_compiler(name));
+    COMPILER_DIRS.iter().filter_map(|dir| std::path::absolute(root.join(dir)).ok()).find(has_clang)
 }
 
-/// The device libraries that Debian and Fedora keep among a clang's own files. It finds those only if it is told no root.
+/// The device libraries that Debian and Fedora keep among a clang's own files. It finds those only if it is told no
+/// root.
 pub fn device_libs_of_clang(clang: &Path) -> Option<PathBuf> {
-    let resource_folders = paths_in(&dunce::canonicalize(clang).ok()?.parent()?.parent()?.join("lib/clang"));
-    let mut folders =
-        resource_folders.flat_map(|folder| ["amdgcn/bitcode", "lib/amdgcn/bitcode"].map(|it| folder.join(it)));
-    folders.find(|folder| holds_device_libs(folder))
+    let resource_dirs = paths_in(&dunce::canonicalize(clang).ok()?.parent()?.parent()?.join("lib/clang"));
+    let mut dirs = resource_dirs.flat_map(|dir| ["amdgcn/bitcode", "lib/amdgcn/bitcode"].map(|it| dir.join(it)));
+    dirs.find(|dir| holds_device_libs(dir))
 }
 
-pub fn holds_device_libs(folder: &Path) -> bool {
-    folder.join("ocml.bc").is_file()
+pub fn holds_device_libs(dir: &Path) -> bool {
+    dir.join("ocml.bc").is_file()
 }
 
 /// A program is in `ROOT/bin`, `ROOT/llvm/bin` or `ROOT/lib/llvm/bin`, or is a link to one there.
-pub fn folders_around(program: PathBuf) -> Vec<PathBuf> {
+pub fn dirs_around(program: PathBuf) -> Vec<PathBuf> {
     let target = dunce::canonicalize(&program).unwrap_or_default();
-    let mut folders = Vec::new();
+    let mut dirs = Vec::new();
     for path in [program, target] {
         let above = path.ancestors().skip(2).take(3);
-        folders.extend(above.filter(|folder| !folder.as_os_str().is_empty()).map(Path::to_owned));
+        dirs.extend(above.filter(|dir| !dir.as_os_str().is_empty()).map(Path::to_owned));
     }
-    folders
+    dirs
 }
 
 /// TheRock's Python packages have a program that prints their root.
@@ -84,7 +84,7 @@ fn installed_by_pip() -> Option<PathBuf> {
     Some(os::from_bytes(output.stdout.trim_ascii()).into())
 }
 
-/// `/opt/rocm`, and then the folders that AMD's installers make, newest first.
+/// `/opt/rocm`, and then the directories that AMD's installers make, newest first.
 fn usual_roots(env: &Env) -> Vec<PathBuf> {
     let (parent, prefix) = match env.path("ProgramFiles") {
         Some(programs) if cfg!(windows) => (programs.join("AMD").join("ROCm"), ""),

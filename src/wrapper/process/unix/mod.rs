@@ -1,7 +1,7 @@
 //! Processes and signals on Unix. docs/design.md explains the watchdog.
 //!
-//! clang's driver leaves `cc1` running when it is killed. So every process that the guard starts is kept in one group, and
-//! signals go to the whole group.
+//! clang's driver leaves `cc1` running when it is killed. So every process that the guard starts is kept in one group,
+//! and signals go to the whole group.
 
 mod watchdog;
 

@@ -1,7 +1,7 @@
-//! The guard's own settings. Each is a `--guard-NAME=` flag and a `HIPCC_GUARD_NAME` variable.
+//! The guard's own settings. Each is a `--guard-NAME=` flag and a `HIPCC_GUARD_NAME` variable, and is one row of the
+//! table below.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -15,84 +15,83 @@ use crate::support::env::Env;
 use crate::support::{message, os};
 
 const FLAG_PREFIX: &str = "--guard-";
-
 /// The levels that zstd has.
 pub const LEVELS: RangeInclusive<i32> = 1..=22;
 
-/// The name of one setting.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Setting {
-    Compiler,
-    Rocm,
-    Compress,
-    Level,
-    BundleVersion,
-    Deps,
-    Split,
-    Jobs,
-    Record,
-    /// Not for users: a second file for the line of the record, which `run` or a guard further up reads.
-    Report,
-    /// Not for users: the directory in which `run` has the headers of outputs remembered.
-    Ledger,
-    /// Not for users: the file that the command links, as the CMake files name it.
-    Links,
-    /// Not for users: the directory for the depfile of the CMake rule that the command is a part of, and its output.
-    RuleFolder,
-    RuleOutput,
-    Log,
+/// Makes [`Setting`] and [`Settings`] from the table.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $variant:ident $name:literal, $audience:ident, $group:ident, $field:ident: $type:ty = $parse:ident;)*) => {
+        /// The name of one setting.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Setting { $($variant),* }
+
+        /// What the user has chosen. `None` leaves the choice to the guard.
+        #[derive(Clone, Debug, Default, PartialEq)]
+        pub struct Settings { $($(#[$doc])* pub $field: $type),* }
+
+        const TABLE: &[SettingRow] = &[$(SettingRow {
+            setting: Setting::$variant,
+            name: $name,
+            audience: Audience::$audience,
+            group: SettingGroup::$group,
+            parse: |settings, value| $parse(value).map(|parsed| settings.$field = parsed),
+            spell: |settings| settings.$field.spell(),
+        }),*];
+    };
 }
 
-impl Setting {
-    const ALL: [Setting; 15] = [
-        Setting::Compiler,
-        Setting::Rocm,
-        Setting::Compress,
-        Setting::Level,
-        Setting::BundleVersion,
-        Setting::Deps,
-        Setting::Split,
-        Setting::Jobs,
-        Setting::Record,
-        Setting::Report,
-        Setting::Ledger,
-        Setting::Links,
-        Setting::RuleFolder,
-        Setting::RuleOutput,
-        Setting::Log,
-    ];
+// The order is that of the flags in cache keys and in messages.
+settings! {
+    Compiler "compiler", User, Other, compiler: Option<OsString> = parse_text;
+    Rocm "rocm", User, Other, rocm: Option<PathBuf> = parse_absolute_path;
+    Compress "compress", User, Output, compress: Compress = parse_compress;
+    Level "level", User, Output, level: Option<i32> = parse_level;
+    BundleVersion "bundle-version", User, Output, bundle_version: Option<BundleVersion> = parse_bundle_version;
+    Deps "deps", User, Output, deps: Deps = parse_deps;
+    Split "split", User, Scheduling, split: Splitting = parse_split;
+    Jobs "jobs", User, Scheduling, jobs: JobLimit = parse_jobs;
+    Record "record", User, Recording, record: Option<PathBuf> = parse_absolute_path;
+    /// A second file for the line of the record, which `run` or a guard further up reads.
+    Report "report", Internal, Recording, report: Option<PathBuf> = parse_text;
+    /// The directory in which `run` has the headers of outputs remembered.
+    Ledger "ledger", Internal, BuildTool, ledger: Option<PathBuf> = parse_text;
+    /// The file that the command links, as the CMake files name it.
+    Links "links", Internal, BuildTool, links: Option<PathBuf> = parse_text;
+    /// The directory for the depfile of the CMake rule that the command is a part of.
+    RuleFolder "rule-folder", Internal, BuildTool, rule_folder: Option<PathBuf> = parse_text;
+    /// That rule's output.
+    RuleOutput "rule-output", Internal, BuildTool, rule_output: Option<PathBuf> = parse_text;
+    /// The filter for `tracing`.
+    Log "log", User, Other, log: Option<String> = parse_log;
+}
 
-    const INTERNAL: [Setting; 5] =
-        [Setting::Report, Setting::Ledger, Setting::Links, Setting::RuleFolder, Setting::RuleOutput];
+struct SettingRow {
+    setting: Setting,
+    name: &'static str,
+    audience: Audience,
+    group: SettingGroup,
+    parse: fn(&mut Settings, &OsStr) -> Result<()>,
+    spell: fn(&Settings) -> Option<OsString>,
+}
 
-    fn text(self) -> &'static str {
-        match self {
-            Setting::Compiler => "compiler",
-            Setting::Rocm => "rocm",
-            Setting::Compress => "compress",
-            Setting::Level => "level",
-            Setting::BundleVersion => "bundle-version",
-            Setting::Deps => "deps",
-            Setting::Split => "split",
-            Setting::Jobs => "jobs",
-            Setting::Record => "record",
-            Setting::Report => "report",
-            Setting::Ledger => "ledger",
-            Setting::Links => "links",
-            Setting::RuleFolder => "rule-folder",
-            Setting::RuleOutput => "rule-output",
-            Setting::Log => "log",
-        }
-    }
+#[derive(PartialEq)]
+enum Audience {
+    User,
+    /// Given only by a guard, `run` or the CMake files.
+    Internal,
+}
 
-    /// The flag that gives this setting a value.
-    pub fn flag(self, value: impl AsRef<OsStr>) -> OsString {
-        os::concat(&format!("{FLAG_PREFIX}{}=", self.text()), value)
-    }
-
-    pub fn variable(self) -> String {
-        format!("HIPCC_GUARD_{}", self.text().to_uppercase().replace('-', "_"))
-    }
+/// The settings that are handed to another guard together.
+#[derive(PartialEq)]
+enum SettingGroup {
+    /// They shape every guarded output, and so are in a cache's key.
+    Output,
+    /// They choose the jobs that make it.
+    Scheduling,
+    Recording,
+    /// What `run` or the CMake files want done about the command.
+    BuildTool,
+    Other,
 }
 
 /// Whether GPU code is compressed.
@@ -141,33 +140,20 @@ impl JobLimit {
     }
 }
 
-impl fmt::Display for JobLimit {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            JobLimit::Auto => out.write_str("auto"),
-            JobLimit::AtMost(number) => number.fmt(out),
-        }
+impl Setting {
+    /// The flag that gives this setting a value.
+    pub fn flag(self, value: impl AsRef<OsStr>) -> OsString {
+        os::concat(&format!("{FLAG_PREFIX}{}=", self.row().name), value)
     }
-}
 
-/// What the user has chosen. `None` leaves the choice to the guard.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
-    pub compiler: Option<OsString>,
-    pub rocm: Option<PathBuf>,
-    pub compress: Compress,
-    pub level: Option<i32>,
-    pub bundle_version: Option<BundleVersion>,
-    pub deps: Deps,
-    pub split: Splitting,
-    pub jobs: JobLimit,
-    pub record: Option<PathBuf>,
-    pub report: Option<PathBuf>,
-    pub ledger: Option<PathBuf>,
-    pub links: Option<PathBuf>,
-    pub rule_folder: Option<PathBuf>,
-    pub rule_output: Option<PathBuf>,
-    pub log: Option<String>,
+    pub fn variable(self) -> String {
+        format!("HIPCC_GUARD_{}", self.row().name.to_uppercase().replace('-', "_"))
+    }
+
+    /// The variants are in the table's order.
+    fn row(self) -> &'static SettingRow {
+        &TABLE[self as usize]
+    }
 }
 
 impl Settings {
@@ -176,18 +162,18 @@ impl Settings {
         let mut settings = Settings::default();
         let mut given = Vec::new();
         for flag in flags {
-            let Some((name, value)) = split_flag(flag) else {
-                let known = Setting::ALL.into_iter().filter(|name| !Setting::INTERNAL.contains(name));
-                let known = known.map(|name| os::show(&name.flag(""))).collect::<Vec<_>>().join(" ");
+            let Some((setting, value)) = split_flag(flag) else {
+                let known = TABLE.iter().filter(|row| row.audience == Audience::User);
+                let known = known.map(|row| os::show(&row.setting.flag(""))).collect::<Vec<_>>().join(" ");
                 bail!("unknown flag '{}'; the guard's flags are: {known}", os::show(flag));
             };
-            settings.set(name, &value).with_context(|| os::show(flag))?;
-            given.push(name);
+            (setting.row().parse)(&mut settings, &value).with_context(|| os::show(flag))?;
+            given.push(setting);
         }
-        for name in Setting::ALL.into_iter().filter(|name| !given.contains(name)) {
-            let variable = name.variable();
+        for row in TABLE.iter().filter(|row| !given.contains(&row.setting)) {
+            let variable = row.setting.variable();
             if let Some(value) = env.get(&variable) {
-                settings.set(name, value).with_context(|| format!("{variable}={}", os::show(value)))?;
+                (row.parse)(&mut settings, value).with_context(|| format!("{variable}={}", os::show(value)))?;
             }
         }
         Ok(settings)
@@ -195,129 +181,38 @@ impl Settings {
 
     /// Flags that give another guard these decisions, whatever its environment says.
     pub fn pinned(&self) -> Vec<OsString> {
-        let split = Setting::Split.flag(if self.split == Splitting::On { "on" } else { "off" });
-        [self.shaping_the_output(), vec![split, Setting::Jobs.flag(self.jobs.to_string())]].concat()
-    }
-
-    /// Flags that have another guard write its line where this one would; none if that is nowhere.
-    pub fn recording(&self) -> Vec<OsString> {
-        if self.record.is_none() && self.report.is_none() {
-            return Vec::new();
-        }
-        let flag = |name: Setting, path: &Option<PathBuf>| name.flag(path.clone().unwrap_or_default());
-        vec![flag(Setting::Record, &self.record), flag(Setting::Report, &self.report)]
-    }
-
-    /// Flags that hand to another guard what `run` or the CMake files want done about this command.
-    pub fn for_the_build_tool(&self) -> Vec<OsString> {
-        let paths = [
-            (Setting::Ledger, &self.ledger),
-            (Setting::Links, &self.links),
-            (Setting::RuleFolder, &self.rule_folder),
-            (Setting::RuleOutput, &self.rule_output),
-        ];
-        paths.into_iter().filter_map(|(name, path)| Some(name.flag(path.as_ref()?))).collect()
+        [self.shaping_the_output(), self.flags(SettingGroup::Scheduling, Some("auto"))].concat()
     }
 
     /// Those of the flags that shape every guarded output.
     pub fn shaping_the_output(&self) -> Vec<OsString> {
-        let or_auto = |value: Option<String>| value.unwrap_or_else(|| "auto".to_owned());
-        vec![
-            Setting::Compress.flag(match self.compress {
-                Compress::Auto => "auto",
-                Compress::On => "on",
-                Compress::Off => "off",
-            }),
-            Setting::Level.flag(or_auto(self.level.map(|level| level.to_string()))),
-            Setting::BundleVersion.flag(or_auto(self.bundle_version.map(|version| version.to_string()))),
-            Setting::Deps.flag(match self.deps {
-                Deps::All => "all",
-                Deps::DeviceOnly => "device-only",
-                Deps::Off => "off",
-            }),
-        ]
+        self.flags(SettingGroup::Output, Some("auto"))
     }
 
-    fn set(&mut self, name: Setting, value: &OsStr) -> Result<()> {
-        let word = value.to_string_lossy().trim().to_lowercase();
-        let unless_empty = Some(value).filter(|value| !value.is_empty());
-        match name {
-            Setting::Compiler => self.compiler = unless_empty.map(OsStr::to_owned),
-            Setting::Rocm => self.rocm = unless_empty.map(std::path::absolute).transpose()?,
-            Setting::Record => self.record = unless_empty.map(std::path::absolute).transpose()?,
-            Setting::Report => self.report = unless_empty.map(PathBuf::from),
-            Setting::Ledger => self.ledger = unless_empty.map(PathBuf::from),
-            Setting::Links => self.links = unless_empty.map(PathBuf::from),
-            Setting::RuleFolder => self.rule_folder = unless_empty.map(PathBuf::from),
-            Setting::RuleOutput => self.rule_output = unless_empty.map(PathBuf::from),
-            Setting::Log => self.log = unless_empty.map(|value| value.to_string_lossy().trim().to_owned()),
-            Setting::Compress => self.compress = parse_compress(&word)?,
-            Setting::Level => self.level = parse_level(&word)?,
-            Setting::BundleVersion => self.bundle_version = parse_bundle_version(&word)?,
-            Setting::Deps => self.deps = parse_deps(&word)?,
-            Setting::Split => self.split = parse_split(&word)?,
-            Setting::Jobs => self.jobs = parse_jobs(&word)?,
-        }
-        Ok(())
+    /// Flags that have another guard write its line where this one would; none if that is nowhere.
+    pub fn recording(&self) -> Vec<OsString> {
+        let is_recorded = self.record.is_some() || self.report.is_some();
+        self.flags(SettingGroup::Recording, is_recorded.then_some(""))
     }
-}
 
-fn parse_compress(word: &str) -> Result<Compress> {
-    match word {
-        "auto" => Ok(Compress::Auto),
-        "on" | "1" | "true" | "yes" => Ok(Compress::On),
-        "off" | "0" | "false" | "no" => Ok(Compress::Off),
-        _ => bail!("expected on, off or auto"),
+    /// Flags that hand to another guard what `run` or the CMake files want done about this command.
+    pub fn for_the_build_tool(&self) -> Vec<OsString> {
+        self.flags(SettingGroup::BuildTool, None)
     }
-}
 
-fn parse_split(word: &str) -> Result<Splitting> {
-    match parse_compress(word)? {
-        Compress::On => Ok(Splitting::On),
-        Compress::Off | Compress::Auto => Ok(Splitting::Off),
-    }
-}
-
-fn parse_jobs(word: &str) -> Result<JobLimit> {
-    match word.parse() {
-        Ok(number) => Ok(JobLimit::AtMost(number)),
-        Err(_) if word == "auto" => Ok(JobLimit::Auto),
-        Err(_) => bail!("expected a number from 1, or auto"),
-    }
-}
-
-fn parse_level(word: &str) -> Result<Option<i32>> {
-    match word.parse() {
-        Ok(level) if LEVELS.contains(&level) => Ok(Some(level)),
-        _ if word == "auto" => Ok(None),
-        _ => bail!("expected a zstd level from 1 to 22, or auto"),
-    }
-}
-
-fn parse_bundle_version(word: &str) -> Result<Option<BundleVersion>> {
-    match word {
-        "auto" => Ok(None),
-        "2" => Ok(Some(BundleVersion::V2)),
-        "3" => Ok(Some(BundleVersion::V3)),
-        _ => bail!("expected 2, 3 or auto"),
-    }
-}
-
-fn parse_deps(word: &str) -> Result<Deps> {
-    match word {
-        "all" | "auto" => Ok(Deps::All),
-        "device-only" => Ok(Deps::DeviceOnly),
-        "off" => Ok(Deps::Off),
-        _ => bail!("expected all, device-only or off"),
+    /// The flags of a group. A setting that has no value gets `unset`, or no flag.
+    fn flags(&self, group: SettingGroup, unset: Option<&str>) -> Vec<OsString> {
+        let flag = |row: &SettingRow| Some(row.setting.flag((row.spell)(self).or_else(|| unset.map(OsString::from))?));
+        TABLE.iter().filter(|row| row.group == group).filter_map(flag).collect()
     }
 }
 
 /// Splits `--guard-NAME=VALUE`, if NAME is a setting. MinGW's `--guard-cf` is not one.
 pub fn split_flag(flag: &OsStr) -> Option<(Setting, OsString)> {
     let rest = os::bytes(flag).strip_prefix(FLAG_PREFIX.as_bytes())?;
-    Setting::ALL.into_iter().find_map(|name| {
-        let value = rest.strip_prefix(name.text().as_bytes())?.strip_prefix(b"=")?;
-        Some((name, os::from_bytes(value)))
+    TABLE.iter().find_map(|row| {
+        let value = rest.strip_prefix(row.name.as_bytes())?.strip_prefix(b"=")?;
+        Some((row.setting, os::from_bytes(value)))
     })
 }
 
@@ -327,6 +222,110 @@ pub fn split_leading_flags(words: &[OsString]) -> (&[OsString], &[OsString]) {
     words.split_at(count)
 }
 
+fn parse_text<T: From<OsString>>(value: &OsStr) -> Result<Option<T>> {
+    Ok((!value.is_empty()).then(|| value.to_owned().into()))
+}
+
+fn parse_absolute_path(value: &OsStr) -> Result<Option<PathBuf>> {
+    Ok((!value.is_empty()).then(|| std::path::absolute(value)).transpose()?)
+}
+
+fn parse_log(value: &OsStr) -> Result<Option<String>> {
+    Ok((!value.is_empty()).then(|| value.to_string_lossy().trim().to_owned()))
+}
+
+/// A value in which blanks at the ends and letter case mean nothing.
+fn keyword(value: &OsStr) -> String {
+    value.to_string_lossy().trim().to_lowercase()
+}
+
+fn parse_compress(value: &OsStr) -> Result<Compress> {
+    match keyword(value).as_str() {
+        "auto" => Ok(Compress::Auto),
+        "on" | "1" | "true" | "yes" => Ok(Compress::On),
+        "off" | "0" | "false" | "no" => Ok(Compress::Off),
+        _ => bail!("expected on, off or auto"),
+    }
+}
+
+fn parse_split(value: &OsStr) -> Result<Splitting> {
+    match parse_compress(value)? {
+        Compress::On => Ok(Splitting::On),
+        Compress::Off | Compress::Auto => Ok(Splitting::Off),
+    }
+}
+
+fn parse_jobs(value: &OsStr) -> Result<JobLimit> {
+    let word = keyword(value);
+    match word.parse() {
+        Ok(number) => Ok(JobLimit::AtMost(number)),
+        Err(_) if word == "auto" => Ok(JobLimit::Auto),
+        Err(_) => bail!("expected a number from 1, or auto"),
+    }
+}
+
+fn parse_level(value: &OsStr) -> Result<Option<i32>> {
+    let word = keyword(value);
+    match word.parse() {
+        Ok(level) if LEVELS.contains(&level) => Ok(Some(level)),
+        _ if word == "auto" => Ok(None),
+        _ => bail!("expected a zstd level from 1 to 22, or auto"),
+    }
+}
+
+fn parse_bundle_version(value: &OsStr) -> Result<Option<BundleVersion>> {
+    match keyword(value).as_str() {
+        "auto" => Ok(None),
+        "2" => Ok(Some(BundleVersion::V2)),
+        "3" => Ok(Some(BundleVersion::V3)),
+        _ => bail!("expected 2, 3 or auto"),
+    }
+}
+
+fn parse_deps(value: &OsStr) -> Result<Deps> {
+    match keyword(value).as_str() {
+        "all" | "auto" => Ok(Deps::All),
+        "device-only" => Ok(Deps::DeviceOnly),
+        "off" => Ok(Deps::Off),
+        _ => bail!("expected all, device-only or off"),
+    }
+}
+
+/// A value as a flag gives it. `None` leaves the choice to the guard.
+trait Spell {
+    fn spell(&self) -> Option<OsString>;
+}
+
+impl<T: Spell> Spell for Option<T> {
+    fn spell(&self) -> Option<OsString> {
+        self.as_ref()?.spell()
+    }
+}
+
+macro_rules! spell {
+    ($($type:ty: |$value:ident| $text:expr;)*) => {$(
+        impl Spell for $type {
+            fn spell(&self) -> Option<OsString> {
+                let $value = self;
+                Some($text.into())
+            }
+        }
+    )*};
+}
+
+spell! {
+    OsString: |text| text;
+    String: |text| text;
+    PathBuf: |path| path;
+    i32: |number| number.to_string();
+    BundleVersion: |version| version.to_string();
+    JobLimit: |jobs| jobs.limit()?.to_string();
+    Compress: |compress| match compress { Compress::Auto => "auto", Compress::On => "on", Compress::Off => "off" };
+    Deps: |deps| match deps { Deps::All => "all", Deps::DeviceOnly => "device-only", Deps::Off => "off" };
+    Splitting: |split| match split { Splitting::On => "on", Splitting::Off => "off" };
+}
+
+/// `--guard-log`: `tracing` output on stderr. Without the setting no subscriber is built.
 pub fn start_logging(filter: Option<&str>) -> Result<()> {
     let Some(filter) = filter else { return Ok(()) };
     let targets: Targets = filter
@@ -343,7 +342,35 @@ pub fn start_logging(filter: Option<&str>) -> Result<()> {
         ));
     }
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time();
-    // `doctor` plans more than once in one process.
+    // It fails only if there is a subscriber already.
     let _ = tracing_subscriber::registry().with(layer).with(targets).try_init();
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::wrapper::cmake::list_in_module;
+
+    #[test]
+    fn the_cmake_files_pin_the_settings_that_a_guard_does() {
+        let listed = list_in_module(include_str!("../../cmake/HipccGuardCore.cmake"), "_hipcc_guard_settings");
+        let in_cmake: BTreeSet<String> = listed.iter().map(|name| format!("HIPCC_GUARD_{name}")).collect();
+        let pinned = Settings::default().pinned().into_iter().map(|flag| split_flag(&flag).unwrap().0.variable());
+        assert_eq!(in_cmake, pinned.collect());
+    }
+
+    #[test]
+    fn every_setting_is_spelled_as_it_is_read() {
+        let here = std::env::current_dir().unwrap().into_os_string();
+        for row in TABLE {
+            let accepted = [&here, &"3".into(), &"device-only".into(), &"on".into()].into_iter().find_map(|value| {
+                Some((Settings::read(&[row.setting.flag(value)], &Env::default()).ok()?, value.clone()))
+            });
+            let (settings, value) = accepted.expect(row.name);
+            assert_eq!((row.spell)(&settings), Some(value), "{}", row.name);
+        }
+    }
 }

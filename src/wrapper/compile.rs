@@ -23,7 +23,6 @@ use crate::support::{message, os};
 /// The variables that keep a cache which a script hides from answering.
 const AGAINST_HIDDEN_CACHES: [(&str, &str); 3] =
     [("CCACHE_DISABLE", "1"), ("SCCACHE_RECACHE", "1"), ("BUILDCACHE_DISABLE", "true")];
-
 /// A part of the message of a compiler that does not take the flag.
 const REJECTS_FLAG: &str = "'--offload-compress";
 

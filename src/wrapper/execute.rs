@@ -30,6 +30,21 @@ pub struct Executed {
     pub inputs: FilesRead,
 }
 
+/// What the steps of one plan share.
+struct Execution<'a> {
+    request: &'a Request,
+    supervisor: &'a Supervisor,
+    permits: &'a Permits<'a>,
+    spawner: Spawner<'a>,
+    outputs: Vec<ExpectedOutput>,
+    /// What the passes have found, by the path of their depfile.
+    scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
+    headers: Mutex<Option<HeaderCounts>>,
+    inputs: Mutex<FilesRead>,
+    /// Whether ending a pass early would leave its temporary files behind.
+    has_untidy_pass: bool,
+}
+
 /// Returns the compiler's status, unless the compiler has replaced the guard. `Err` is a refusal, or a failure of the
 /// guard's own.
 pub fn run(
@@ -115,21 +130,6 @@ fn run_supervised(stages: &[Stage], request: &Request, supervisor: &Supervisor, 
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
     outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Executed { status, headers, inputs })
-}
-
-/// What the steps of one plan share.
-struct Execution<'a> {
-    request: &'a Request,
-    supervisor: &'a Supervisor,
-    permits: &'a Permits<'a>,
-    spawner: Spawner<'a>,
-    outputs: Vec<ExpectedOutput>,
-    /// What the passes have found, by the path of their depfile.
-    scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
-    headers: Mutex<Option<HeaderCounts>>,
-    inputs: Mutex<FilesRead>,
-    /// Whether ending a pass early would leave its temporary files behind.
-    has_untidy_pass: bool,
 }
 
 impl Execution<'_> {

@@ -42,18 +42,6 @@ pub enum CallForm {
     Link(OsString),
 }
 
-impl CallForm {
-    /// Tells whether the words after the guard's flags begin with the compiler or with its arguments.
-    pub fn of_words(words: &[OsString]) -> CallForm {
-        let is_argument = |word: &OsString| {
-            let is_cl_option = cfg!(windows) && os::bytes(word).starts_with(b"/") && !Path::new(word).is_file();
-            matches!(os::bytes(word), [b'-' | b'@', ..]) || is_cl_option || args::looks_like_input(word)
-        };
-        let (_, rest) = settings::split_leading_flags(words);
-        if rest.first().is_some_and(is_argument) { CallForm::StandIn } else { CallForm::Launcher }
-    }
-}
-
 #[derive(Debug)]
 pub struct Request {
     pub chain: Chain,
@@ -182,6 +170,18 @@ impl Call {
             }
             _ => locate::stand_in(&settings, &self.env),
         }
+    }
+}
+
+impl CallForm {
+    /// Tells whether the words after the guard's flags begin with the compiler or with its arguments.
+    pub fn of_words(words: &[OsString]) -> CallForm {
+        let is_argument = |word: &OsString| {
+            let is_cl_option = cfg!(windows) && os::bytes(word).starts_with(b"/") && !Path::new(word).is_file();
+            matches!(os::bytes(word), [b'-' | b'@', ..]) || is_cl_option || args::looks_like_input(word)
+        };
+        let (_, rest) = settings::split_leading_flags(words);
+        if rest.first().is_some_and(is_argument) { CallForm::StandIn } else { CallForm::Launcher }
     }
 }
 

@@ -51,10 +51,11 @@ pub struct InputFile {
     pub arg: Arg,
 }
 
-impl InputFile {
-    pub fn is_stdin(&self) -> bool {
-        self.path == Path::new("-")
-    }
+/// A command's arguments after an edit.
+pub struct Edited {
+    pub args: Vec<ArgPiece>,
+    /// The variables that have lost words, with their new values.
+    pub variables: Vec<(Variable, OsString)>,
 }
 
 impl Invocation {
@@ -353,24 +354,7 @@ impl Invocation {
         let kept = self.words_of(origin).iter().zip(&dropped).filter(|(_, is_dropped)| !**is_dropped);
         dropped.contains(&true).then(|| kept.map(|(word, _)| word.clone()).collect())
     }
-}
 
-/// A command's arguments after an edit.
-pub struct Edited {
-    pub args: Vec<ArgPiece>,
-    /// The variables that have lost words, with their new values.
-    pub variables: Vec<(Variable, OsString)>,
-}
-
-/// Wraps options so that clang cannot warn that they are unused.
-pub fn quietly(options: &[OsString]) -> Vec<OsString> {
-    if options.is_empty() {
-        return Vec::new();
-    }
-    [&["--start-no-unused-arguments".into()], options, &["--end-no-unused-arguments".into()]].concat()
-}
-
-impl Invocation {
     /// The files that the command writes from its sources, or by linking.
     pub fn outputs(&self) -> Vec<PathBuf> {
         let mut outputs: Vec<PathBuf> = match &self.known_outputs {
@@ -449,6 +433,20 @@ impl Invocation {
             _ => with_suffix(&source.path, ".d"),
         }
     }
+}
+
+impl InputFile {
+    pub fn is_stdin(&self) -> bool {
+        self.path == Path::new("-")
+    }
+}
+
+/// Wraps options so that clang cannot warn that they are unused.
+pub fn quietly(options: &[OsString]) -> Vec<OsString> {
+    if options.is_empty() {
+        return Vec::new();
+    }
+    [&["--start-no-unused-arguments".into()], options, &["--end-no-unused-arguments".into()]].concat()
 }
 
 /// The file name without directory and last extension, and with `suffix`.

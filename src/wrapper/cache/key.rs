@@ -25,14 +25,44 @@ use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Probe, Toolchain};
 use crate::wrapper::{compress, unit_id};
 
 const KEY_OPTION: &str = "-fdiagnostics-show-location=hipcc-guard-";
+/// The options whose value is a header. What that holds is in the preprocessed text, or is the cache's own business.
+const INCLUDING_OPTIONS: [&str; 4] = ["-include", "--include", "-imacros", "-include-pch"];
 
-/// Whether the word is the option that carries the key.
-pub fn is_key_option(word: &OsStr) -> bool {
-    os::bytes(word).starts_with(KEY_OPTION.as_bytes())
+/// What a cache must know about a translation unit, and cannot see for itself. Its paths are the same in every checkout
+/// of a project.
+#[derive(Debug, Default)]
+pub struct Unit {
+    /// The outputs, as seen from the working directory.
+    pub outputs: Vec<PathBuf>,
+    /// The HIP sources that are in a Git checkout, as seen from its top.
+    pub sources: Vec<PathBuf>,
+    /// The root of the HIP installation; as seen from the working directory if it is a part of the project.
+    pub hip_root: Option<PathBuf>,
+    /// A digest of the files that options name, such as a bundle to embed or bitcode to link.
+    pub named_files: String,
+    /// The working directory; as seen from ccache's base directory if it is in there.
+    pub dir: PathBuf,
+    /// The directories that another checkout has under other paths.
+    pub project_dirs: Vec<PathBuf>,
 }
 
-pub fn key_option(key: Key, dialect: Dialect) -> OsString {
-    dialect.spell_gnu(format!("{KEY_OPTION}{}", key.finish()))
+/// For a cache that stores what the guard makes of the compiler's output.
+pub fn guarded_compile_key(request: &Request, facts: &Facts) -> Key {
+    let mut key = compile_key(request, facts);
+    key.add_each("setting", request.settings.shaping_the_output());
+    // A split compile gives the unit another id.
+    key.add_each("split", (request.settings.split == Splitting::On).then_some("on"));
+    key.add_variables(&request.env, &compress::VARIABLES);
+    key
+}
+
+/// For a cache that the guard cannot tell what the sources hold. It stores the compiler's own output.
+pub fn key_with_sources(request: &Request, facts: &Facts) -> Key {
+    let mut key = compile_key(request, facts);
+    if let Some(Ok(preprocessed)) = &facts.preprocessed {
+        add_sources(&mut key, preprocessed, &facts.unit);
+    }
+    key
 }
 
 /// What shapes the compiler's own output, besides its arguments and sources.
@@ -65,15 +95,6 @@ fn compile_key(request: &Request, facts: &Facts) -> Key {
     key
 }
 
-/// For a cache that the guard cannot tell what the sources hold. It stores the compiler's own output.
-pub fn key_with_sources(request: &Request, facts: &Facts) -> Key {
-    let mut key = compile_key(request, facts);
-    if let Some(Ok(preprocessed)) = &facts.preprocessed {
-        add_sources(&mut key, preprocessed, &facts.unit);
-    }
-    key
-}
-
 pub fn add_sources(key: &mut Key, preprocessed: &Preprocessed, unit: &Unit) {
     // The cache sees the checkout's path in the host's text, and knows whether the user wants it to count.
     let without_path = |text: Cow<[u8]>, dir: &PathBuf| Cow::Owned(text.replace(os::bytes(dir), ""));
@@ -81,18 +102,14 @@ pub fn add_sources(key: &mut Key, preprocessed: &Preprocessed, unit: &Unit) {
     key.add_each("layout", &preprocessed.layout);
 }
 
-/// For a cache that stores what the guard makes of the compiler's output.
-pub fn guarded_compile_key(request: &Request, facts: &Facts) -> Key {
-    let mut key = compile_key(request, facts);
-    key.add_each("setting", request.settings.shaping_the_output());
-    // A split compile gives the unit another id.
-    key.add_each("split", (request.settings.split == Splitting::On).then_some("on"));
-    key.add_variables(&request.env, &compress::VARIABLES);
-    key
+pub fn key_option(key: Key, dialect: Dialect) -> OsString {
+    dialect.spell_gnu(format!("{KEY_OPTION}{}", key.finish()))
 }
 
-/// The options whose value is a header. What that holds is in the preprocessed text, or is the cache's own business.
-const INCLUDING_OPTIONS: [&str; 4] = ["-include", "--include", "-imacros", "-include-pch"];
+/// Whether the word is the option that carries the key.
+pub fn is_key_option(word: &OsStr) -> bool {
+    os::bytes(word).starts_with(KEY_OPTION.as_bytes())
+}
 
 /// The text of every side, if a cache's key needs it. `Err` says why no key can be made.
 pub fn preprocess_if_needed(
@@ -109,24 +126,6 @@ pub fn preprocess_if_needed(
         || (request.caller == Caller::User && Route::of(request, toolchain) == Route::Opaque && is_whole());
     let can_be_read_again = source.language == Language::Hip && !source.is_stdin() && !toolchain.has_piped_source;
     (is_needed && can_be_read_again).then(|| Preprocessed::ask(request, toolchain, source, supervisor))
-}
-
-/// What a cache must know about a translation unit, and cannot see for itself. Its paths are the same in every checkout
-/// of a project.
-#[derive(Debug, Default)]
-pub struct Unit {
-    /// The outputs, as seen from the working directory.
-    pub outputs: Vec<PathBuf>,
-    /// The HIP sources that are in a Git checkout, as seen from its top.
-    pub sources: Vec<PathBuf>,
-    /// The root of the HIP installation; as seen from the working directory if it is a part of the project.
-    pub hip_root: Option<PathBuf>,
-    /// A digest of the files that options name, such as a bundle to embed or bitcode to link.
-    pub named_files: String,
-    /// The working directory; as seen from ccache's base directory if it is in there.
-    pub dir: PathBuf,
-    /// The directories that another checkout has under other paths.
-    pub project_dirs: Vec<PathBuf>,
 }
 
 impl Unit {

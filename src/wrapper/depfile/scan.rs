@@ -27,16 +27,6 @@ pub struct Scanned {
     snapshot: Snapshot,
 }
 
-impl Scanned {
-    /// Notes the state of the files that these jobs have read since `started`.
-    pub fn of(file: &Depfile, jobs: FilesByJob, started: SystemTime) -> Scanned {
-        let names = jobs.iter().flat_map(|rule| syntax::union(rule));
-        let paths = names.map(|name| file.dir.join(os::from_bytes(&name[..])));
-        let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
-        Scanned { snapshot: Snapshot::take(inputs, started), jobs, started }
-    }
-}
-
 /// What a compile has read, as far as the passes tell.
 #[derive(Default)]
 pub struct FilesRead {
@@ -53,16 +43,6 @@ pub struct HeaderCounts {
     pub beyond_last_job: u64,
 }
 
-impl HeaderCounts {
-    pub fn add(&mut self, file: &Depfile, scanned: &Scanned) {
-        for (rule, jobs) in file.rules.iter().zip(&scanned.jobs) {
-            let all = syntax::union(jobs).len();
-            self.all += all.saturating_sub(rule.sources.len()) as u64;
-            self.beyond_last_job += all.saturating_sub(jobs.last().map_or(0, Vec::len)) as u64;
-        }
-    }
-}
-
 pub fn run(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
     let started = SystemTime::now();
     let mut jobs = run_passes(file, spawner)?;
@@ -71,53 +51,6 @@ pub fn run(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
         rule.iter_mut().take(1).for_each(|first_job| first_job.extend_from_slice(&of_assembler));
     }
     Ok(Scanned::of(file, jobs, started))
-}
-
-/// The files that assembly in these sources and headers reads, as far as their names are spelled out.
-fn assemblers_files(file: &Depfile, sources: &[&DepName]) -> Vec<DepName> {
-    let mut found = Vec::new();
-    let paths = sources.iter().map(|name| file.dir.join(os::from_bytes(&name[..])));
-    for text in paths.filter(|path| path.is_file()).filter_map(|path| fs::read(path).ok()) {
-        for name in preprocess::assembly_files(&text).into_iter().map(os::from_bytes) {
-            let dirs = [Path::new("")].into_iter().chain(file.include_dirs.iter().map(PathBuf::as_path));
-            let path = dirs.map(|dir| dir.join(&name)).find(|path| file.dir.join(path).is_file());
-            found.extend(path.map(|path| os::bytes(&path).to_vec()));
-        }
-    }
-    found
-}
-
-fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<FilesByJob> {
-    let mut jobs = FilesByJob::new();
-    for rule in &file.rules {
-        let of_rule = jobs.push_mut(Vec::new());
-        for source in &rule.sources {
-            // A source has several passes if only one side gets to read it. The other side may well reject it.
-            let results = source.passes.iter().map(|pass| run_pass(pass, source, spawner));
-            let (good, bad): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
-            for result in if good.is_empty() { bad } else { good } {
-                of_rule.extend(result?);
-            }
-        }
-    }
-    Ok(jobs)
-}
-
-/// The files that each job of the pass has read.
-fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec<Vec<DepName>>> {
-    const REMEDY: &str = "`hipcc-guard explain` shows the pass; --guard-deps=off leaves depfiles to the compiler";
-    let Output { status, stdout, stderr } = spawner.capture(pass)?;
-    if !status.success() {
-        bail!("the -M dependency pass failed ({status}):\n{}\n{REMEDY}", String::from_utf8_lossy(&stderr).trim_end());
-    }
-    match syntax::parse(&stdout) {
-        None => bail!("the -M dependency pass printed text that is not whole rules\n{REMEDY}"),
-        // A device-only compile may have no job for a host source.
-        Some(rules) if rules.is_empty() && source.language.is_hip() => {
-            bail!("the -M dependency pass printed no rule\n{REMEDY}")
-        }
-        Some(rules) => Ok(rules),
-    }
 }
 
 /// Writes the depfile, once the compile has written `outputs`.
@@ -166,6 +99,73 @@ pub fn list(listing: &DepListing, spawner: &Spawner) -> Result<ExitStatus> {
             let status = spawner.run(&listing.bare)?;
             if status.success() { Err(error) } else { Ok(status) }
         }
+    }
+}
+
+impl Scanned {
+    /// Notes the state of the files that these jobs have read since `started`.
+    pub fn of(file: &Depfile, jobs: FilesByJob, started: SystemTime) -> Scanned {
+        let names = jobs.iter().flat_map(|rule| syntax::union(rule));
+        let paths = names.map(|name| file.dir.join(os::from_bytes(&name[..])));
+        let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
+        Scanned { snapshot: Snapshot::take(inputs, started), jobs, started }
+    }
+}
+
+impl HeaderCounts {
+    pub fn add(&mut self, file: &Depfile, scanned: &Scanned) {
+        for (rule, jobs) in file.rules.iter().zip(&scanned.jobs) {
+            let all = syntax::union(jobs).len();
+            self.all += all.saturating_sub(rule.sources.len()) as u64;
+            self.beyond_last_job += all.saturating_sub(jobs.last().map_or(0, Vec::len)) as u64;
+        }
+    }
+}
+
+/// The files that assembly in these sources and headers reads, as far as their names are spelled out.
+fn assemblers_files(file: &Depfile, sources: &[&DepName]) -> Vec<DepName> {
+    let mut found = Vec::new();
+    let paths = sources.iter().map(|name| file.dir.join(os::from_bytes(&name[..])));
+    for text in paths.filter(|path| path.is_file()).filter_map(|path| fs::read(path).ok()) {
+        for name in preprocess::assembly_files(&text).into_iter().map(os::from_bytes) {
+            let dirs = [Path::new("")].into_iter().chain(file.include_dirs.iter().map(PathBuf::as_path));
+            let path = dirs.map(|dir| dir.join(&name)).find(|path| file.dir.join(path).is_file());
+            found.extend(path.map(|path| os::bytes(&path).to_vec()));
+        }
+    }
+    found
+}
+
+fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<FilesByJob> {
+    let mut jobs = FilesByJob::new();
+    for rule in &file.rules {
+        let of_rule = jobs.push_mut(Vec::new());
+        for source in &rule.sources {
+            // A source has several passes if only one side gets to read it. The other side may well reject it.
+            let results = source.passes.iter().map(|pass| run_pass(pass, source, spawner));
+            let (good, bad): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
+            for result in if good.is_empty() { bad } else { good } {
+                of_rule.extend(result?);
+            }
+        }
+    }
+    Ok(jobs)
+}
+
+/// The files that each job of the pass has read.
+fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec<Vec<DepName>>> {
+    const REMEDY: &str = "`hipcc-guard explain` shows the pass; --guard-deps=off leaves depfiles to the compiler";
+    let Output { status, stdout, stderr } = spawner.capture(pass)?;
+    if !status.success() {
+        bail!("the -M dependency pass failed ({status}):\n{}\n{REMEDY}", String::from_utf8_lossy(&stderr).trim_end());
+    }
+    match syntax::parse(&stdout) {
+        None => bail!("the -M dependency pass printed text that is not whole rules\n{REMEDY}"),
+        // A device-only compile may have no job for a host source.
+        Some(rules) if rules.is_empty() && source.language.is_hip() => {
+            bail!("the -M dependency pass printed no rule\n{REMEDY}")
+        }
+        Some(rules) => Ok(rules),
     }
 }
 

@@ -21,6 +21,19 @@ use self::watchdog::Watchdog;
 use super::leftovers::Leftover;
 use crate::wrapper::args::Chain;
 
+/// The signals that end a build, and the two that suspend and resume it.
+const FORWARDED: [Signal; 9] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::ALARM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::TSTP,
+    Signal::CONT,
+];
+
 /// A guard has one. Dropping it ends whatever is still running in its group.
 pub struct Supervisor {
     /// `None` if it was made [`without_watchdog`](Supervisor::without_watchdog).
@@ -143,19 +156,6 @@ pub fn program(name: &OsStr) -> OsString {
 pub fn line_limit(_chain: &Chain) -> usize {
     usize::MAX
 }
-
-/// The signals that end a build, and the two that suspend and resume it.
-const FORWARDED: [Signal; 9] = [
-    Signal::HUP,
-    Signal::INT,
-    Signal::QUIT,
-    Signal::TERM,
-    Signal::ALARM,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::TSTP,
-    Signal::CONT,
-];
 
 /// What the signal handlers share with the rest of the guard.
 struct Forwarder {

@@ -13,7 +13,7 @@ use crate::support::{atomic, os};
 use crate::wrapper::process::Supervisor;
 use crate::wrapper::request::Call;
 use crate::wrapper::toolchain;
-use crate::wrapper::toolchain::shim_dir::{self, DIR_PREFIX, REAL_DIR_FILE, SHIM_FLAG};
+use crate::wrapper::toolchain::shim_dir::{self, DIR_PREFIX, REAL_DIR_FILE};
 
 /// How the names of the programs begin that are looked for beside clang or CMake. Others are left out, since on `PATH`
 /// they would hide the real ones.
@@ -107,6 +107,8 @@ fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     use std::os::unix::fs::PermissionsExt;
 
     use bstr::ByteSlice;
+
+    use crate::wrapper::toolchain::shim_dir::SHIM_FLAG;
 
     /// Older kernels read no more of the first line.
     const MAX_FIRST_LINE: usize = 127;

@@ -67,7 +67,8 @@ pub fn steps(check: Option<&Check>, outputs: &[PathBuf]) -> Vec<Step> {
     outputs.iter().map(|output| Step::Check { output: output.clone(), check: check.clone() }).collect()
 }
 
-/// Adds the look to a command that would only be forwarded. A device link has a check of its own.
+/// Adds, to a link that would only be forwarded, a look at what it has made of objects that the guard may never have
+/// seen. The CMake files ask for that. A device link has a check of its own.
 pub fn with_link_check(request: &Request, action: PlanAction) -> PlanAction {
     // CMake makes a static library in three commands: it removes the old one, runs `ar`, and adds an index.
     let program = os::program_name(&request.chain.compiler);
@@ -279,19 +280,19 @@ pub fn own_code_size(output: &Path, check: &Check) -> CodeSize {
     size
 }
 
-/// The bundles in a link's inputs, which are read only if a question is asked.
-pub struct PassedOn<'a> {
+/// The bundles in a link's inputs, which it only passes on. They are read only if a question is asked.
+struct PassedOn<'a> {
     /// `None` for a command that links nothing.
     inputs: Option<&'a LinkInputs>,
     digests: OnceCell<HashSet<Vec<u8>>>,
 }
 
 impl<'a> PassedOn<'a> {
-    pub fn by(inputs: Option<&'a LinkInputs>) -> PassedOn<'a> {
+    fn by(inputs: Option<&'a LinkInputs>) -> PassedOn<'a> {
         PassedOn { inputs, digests: OnceCell::new() }
     }
 
-    pub fn contains(&self, bundle: &Bundle) -> bool {
+    fn contains(&self, bundle: &Bundle) -> bool {
         let digests = self.digests.get_or_init(|| self.inputs.map(bundles_in_inputs).unwrap_or_default());
         !digests.is_empty() && digests.contains(&digest(bundle))
     }

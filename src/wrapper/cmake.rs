@@ -39,7 +39,8 @@ impl CmakeCache {
 }
 
 /// Warns if the command is a host compile of a CMake project whose HIP compiles go past the guard. One unit of the
-/// build does that, whenever it is compiled.
+/// build does that, whenever it is compiled. Every host compile of a CMake build reads the cache for it, which takes
+/// about 0.15 ms for 40 kB.
 pub fn warn_if_hip_is_missed(request: &Request) {
     let call = &request.invocation;
     let Some(output) = call.named_output(Phase::Object).filter(|name| os::bytes(name).contains_str("CMakeFiles"))

@@ -96,7 +96,7 @@ fn command(request: &Request, facts: &Facts, compression: &CompressPlan, depfile
         chain = chain.without_caches();
         env.extend(AGAINST_HIDDEN_CACHES.map(|(name, value)| EnvChange::set(name, value)));
     } else if route == Route::Opaque && call.compiles_hip() && request.caller == Caller::User {
-        added.push(key::key_option(key::key_with_sources(request, facts), call.dialect));
+        added.push(key::option(key::with_sources(request, facts), call.dialect));
         if chain.launchers.iter().any(|word| os::program_name(word) == "sccache") {
             // Its preprocessor cache does not record every header of a HIP compile.
             env.push(EnvChange::set("SCCACHE_DIRECT", "false"));
@@ -139,11 +139,14 @@ pub fn run(step: &Compile, request: &Request, spawner: &Spawner) -> Result<ExitS
 }
 
 /// Whether clang-cl would compile GPU code into a named binary.
+///
+/// Given `/Fo` or `/Fe`, clang-cl (19 and 22 at least) writes every architecture's code to one file, and so bundles the
+/// same code under every label. With `/o`, which means the same, each has its own.
 fn has_cl_output_bug(call: &Invocation) -> bool {
     call.dialect == Dialect::Cl && call.compiles_hip() && call.phase() >= Phase::Object && call.side() != Side::Host
 }
 
-/// Whether the argument is one of those that [`output_option`] replaces.
+/// Whether the argument is one of those that [`cl_output_option`] replaces.
 pub fn is_cl_output(call: &Invocation, arg: &Arg) -> bool {
     matches!(arg.role, Role::Output | Role::ClOutput(_)) && has_cl_output_bug(call)
 }
@@ -157,7 +160,7 @@ pub fn cl_output_option(call: &Invocation) -> Vec<OsString> {
     }
 }
 
-/// Whether a cache would bring the fault back. They all spell the output as `/Fo` when they run clang-cl.
+/// Whether a cache would bring that bug back. They all spell the output as `/Fo` when they run clang-cl.
 pub fn cl_must_avoid_caches(call: &Invocation) -> bool {
     has_cl_output_bug(call) && (call.archs().count() > 1 || call.archs().any(|arch| arch == b"native"))
 }

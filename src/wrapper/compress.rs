@@ -263,7 +263,7 @@ pub fn without_compress_variable(request: &Request) -> Option<EnvChange> {
 
 /// What a command packs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Packs {
+enum Packs {
     HipBundle,
     /// A HIP bundle that the compression flags may not reach, such as one handed to a host-only compile.
     UnreachableBundle,

@@ -1,4 +1,4 @@
-//! Keeps units linkable that have come by the same id.
+//! Unit ids: the one that a split compile chooses, and how units stay linkable that have come by the same.
 //!
 //! clang names a few symbols after an id that it makes from the source's path and the whole command. A cache may
 //! give two units one object, and a split compile chooses an id that any checkout shares.
@@ -51,7 +51,8 @@ pub fn share(output: &Path) -> Result<()> {
     file.commit(None)
 }
 
-/// Two units that are linked together need different ids, so it digests all that usually tells them apart.
+/// The id of a split compile. Two units that are linked together need different ids, so it digests all that usually
+/// tells them apart.
 pub fn for_split(request: &Request) -> String {
     let call = &request.invocation;
     let unit = Unit::of(request, None);

@@ -15,7 +15,7 @@ const LAUNCHERS: [(Effect, &[&str]); 4] = [
 
 /// What a launcher does with the command that follows it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
+enum Effect {
     /// Runs it once, unchanged, as `nice` does.
     Schedules,
     /// Runs it in another directory or environment, as `env` does.
@@ -213,9 +213,9 @@ impl Family {
 }
 
 /// One launcher with its own arguments. Each word of an unknown one counts as a launcher by itself.
-pub struct Launcher<'a> {
-    pub effect: Effect,
-    pub words: &'a [OsString],
+struct Launcher<'a> {
+    effect: Effect,
+    words: &'a [OsString],
 }
 
 /// Reads all of `words` as launchers.

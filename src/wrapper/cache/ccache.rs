@@ -12,7 +12,7 @@ use std::process::ExitStatus;
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use super::key::{self, is_key_option};
+use super::key;
 use super::not_cached;
 use super::outer::OuterCache;
 use crate::support::env::Env;
@@ -54,10 +54,10 @@ pub fn stages(
         None => "ccache: calls the guard back on a miss, with the guard's settings in its key".to_owned(),
     });
     let mut withheld = call.spelled(compress::is_compress_option);
-    let mut key = key::guarded_compile_key(request, facts);
+    let mut key = key::of_guarded_compile(request, facts);
     key.add_each("added", &compression.flags);
     key.add_each("withheld", &withheld);
-    let key = key::key_option(key, call.dialect);
+    let key = key::option(key, call.dialect);
     // ccache may respell paths, which would leave clang nothing else to tell the ids of two units apart by.
     withheld.extend(unit_id::must_be_unique(call).then(|| key.clone()));
 
@@ -186,7 +186,7 @@ pub struct Restored {
 pub fn restore(Call { words, env, handoff, .. }: &Call) -> Result<Option<Restored>> {
     let Some(reentry) = &handoff.reentry else { return Ok(None) };
     // On Windows, ccache may have moved the key into a response file.
-    let may_hold_key = |word: &OsString| is_key_option(word) || (cfg!(windows) && os::bytes(word).starts_with(b"@"));
+    let may_hold_key = |word: &OsString| key::is_option(word) || (cfg!(windows) && os::bytes(word).starts_with(b"@"));
     if !words.iter().any(may_hold_key) {
         return Ok(None);
     }
@@ -200,7 +200,7 @@ pub fn restore(Call { words, env, handoff, .. }: &Call) -> Result<Option<Restore
         prefix.fields_with(|letter| letter.is_ascii_whitespace()).map(os::from_bytes).collect();
     let end_of_options = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let (options, inputs) = words.split_at(end_of_options);
-    restored.extend(options.iter().filter(|word| !is_key_option(word)).cloned());
+    restored.extend(options.iter().filter(|word| !key::is_option(word)).cloned());
     restored.extend_from_slice(&reentry.args);
     restored.extend_from_slice(inputs);
 

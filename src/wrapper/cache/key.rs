@@ -47,8 +47,8 @@ pub struct Unit {
 }
 
 /// For a cache that stores what the guard makes of the compiler's output.
-pub fn guarded_compile_key(request: &Request, facts: &Facts) -> Key {
-    let mut key = compile_key(request, facts);
+pub fn of_guarded_compile(request: &Request, facts: &Facts) -> Key {
+    let mut key = of_compile(request, facts);
     key.add_each("setting", request.settings.shaping_the_output());
     // A split compile gives the unit another id.
     key.add_each("split", (request.settings.split == Splitting::On).then_some("on"));
@@ -57,8 +57,8 @@ pub fn guarded_compile_key(request: &Request, facts: &Facts) -> Key {
 }
 
 /// For a cache that the guard cannot tell what the sources hold. It stores the compiler's own output.
-pub fn key_with_sources(request: &Request, facts: &Facts) -> Key {
-    let mut key = compile_key(request, facts);
+pub fn with_sources(request: &Request, facts: &Facts) -> Key {
+    let mut key = of_compile(request, facts);
     if let Some(Ok(preprocessed)) = &facts.preprocessed {
         add_sources(&mut key, preprocessed, &facts.unit);
     }
@@ -66,7 +66,7 @@ pub fn key_with_sources(request: &Request, facts: &Facts) -> Key {
 }
 
 /// What shapes the compiler's own output, besides its arguments and sources.
-fn compile_key(request: &Request, facts: &Facts) -> Key {
+fn of_compile(request: &Request, facts: &Facts) -> Key {
     let call = &request.invocation;
     let Facts { toolchain: Toolchain { probe, jobs, .. }, unit, .. } = facts;
     let mut key = Key::default();
@@ -102,12 +102,12 @@ pub fn add_sources(key: &mut Key, preprocessed: &Preprocessed, unit: &Unit) {
     key.add_each("layout", &preprocessed.layout);
 }
 
-pub fn key_option(key: Key, dialect: Dialect) -> OsString {
+pub fn option(key: Key, dialect: Dialect) -> OsString {
     dialect.spell_gnu(format!("{KEY_OPTION}{}", key.finish()))
 }
 
 /// Whether the word is the option that carries the key.
-pub fn is_key_option(word: &OsStr) -> bool {
+pub fn is_option(word: &OsStr) -> bool {
     os::bytes(word).starts_with(KEY_OPTION.as_bytes())
 }
 

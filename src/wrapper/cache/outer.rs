@@ -112,7 +112,7 @@ pub fn answer(request: &Request, facts: &Facts, remarks: &mut Remarks) -> PlanAc
 
 /// What follows the preprocessed text.
 fn trailer(request: &Request, facts: &Facts, sources: Option<&Preprocessed>) -> String {
-    let mut key = key::guarded_compile_key(request, facts);
+    let mut key = key::of_guarded_compile(request, facts);
     match sources {
         Some(sources) if request.outer_cache == Some(OuterCache::Sccache) => {
             key::add_sources(&mut key, sources, &facts.unit);

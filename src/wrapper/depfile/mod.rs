@@ -1,5 +1,8 @@
 //! Complete depfiles. clang's own omit the headers that only the device side includes, so the guard runs a `-M` pass
 //! beside the compile, and writes the union of what every job has read.
+//!
+//! This file decides and plans that, [`scan`] executes it, and [`syntax`] reads and writes the text. For rules that ask
+//! for no depfile there are [`notes`] and the [`ledger`].
 
 pub mod ledger;
 pub mod notes;
@@ -180,7 +183,6 @@ pub fn options_for_own_depfile(dialect: Dialect, headers: Headers, path: &Path) 
 }
 
 /// Sources that share a depfile and its targets share a rule.
-
 pub fn plan_depfiles(request: &Request, toolchain: &Toolchain, pass: DepPass) -> Vec<Depfile> {
     let DepPass::Run(headers) = pass else { return Vec::new() };
     let extra: &[OsString] = &toolchain.locating_options();

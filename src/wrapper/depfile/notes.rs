@@ -59,7 +59,8 @@ pub fn note_forwarded(request: &Request) -> Result<()> {
     note_for_rule(request, &[])
 }
 
-/// The absolute paths in the command's depfiles, each once, and the source first.
+/// The absolute paths in the command's depfiles, each once, and the source first. They are read from the files, since
+/// ccache or clang may have written those, and this guard has then run no pass.
 fn files_read(request: &Request) -> Result<Vec<PathBuf>> {
     let call = &request.invocation;
     let mut files = Vec::new();

@@ -201,7 +201,7 @@ pub fn append(path: &Path, text: &[u8]) -> Result<()> {
 }
 
 /// The files that a pass has listed, as they were when it ended.
-pub struct Snapshot {
+struct Snapshot {
     files: Vec<(PathBuf, Option<Stamp>)>,
     /// When the pass and the compile began.
     started: SystemTime,
@@ -209,17 +209,17 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(paths: impl Iterator<Item = PathBuf>, started: SystemTime) -> Snapshot {
+    fn take(paths: impl Iterator<Item = PathBuf>, started: SystemTime) -> Snapshot {
         let files = paths.map(|path| (path.clone(), Stamp::of(&path))).collect();
         Snapshot { files, started, taken: SystemTime::now() }
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+    fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(|(path, _)| path.as_path())
     }
 
     /// The files that have been edited, replaced or removed since the compile began.
-    pub fn edited(&self) -> impl Iterator<Item = &Path> {
+    fn edited(&self) -> impl Iterator<Item = &Path> {
         let was_edited = |path: &Path, then: &Option<Stamp>| match (then, Stamp::of(path)) {
             // An mtime in the future is a wrong clock, and no edit.
             (Some(then), Some(now)) => {

@@ -68,6 +68,7 @@ pub fn run_permitted<T: Sync, R: Send + Sync, Permit>(
     results.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
+/// Hands out a [`Permit`] for each job that may run.
 pub struct Permits<'a> {
     supervisor: &'a Supervisor,
     /// `None` if the user has no cache directory. No core then counts as idle.

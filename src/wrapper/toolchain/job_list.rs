@@ -172,7 +172,7 @@ fn default_configs(clang: &Path, called_as: &OsStr) -> Vec<PathBuf> {
 
 impl JobList {
     /// Asks about the user's own command. `None` if the compiler lists no job.
-    pub fn ask(request: &Request, supervisor: &Supervisor) -> Option<JobList> {
+    fn ask(request: &Request, supervisor: &Supervisor) -> Option<JobList> {
         let drop = |arg: &Arg| matches!(arg.role, Role::SideEffect | Role::CompilationDir);
         let mut command = request.command(request.direct_chain(), drop, &["-###".into()]);
         command.reads_stdin = false;
@@ -194,7 +194,7 @@ impl JobList {
     }
 
     /// Whether the driver has found no fault with the command.
-    pub fn are_accepted(&self) -> bool {
+    fn are_accepted(&self) -> bool {
         !self.has_error
     }
 
@@ -269,7 +269,7 @@ impl JobList {
     }
 
     /// The files that are written, and that no later job takes up.
-    pub fn outputs(&self) -> Vec<PathBuf> {
+    fn outputs(&self) -> Vec<PathBuf> {
         let mut outputs = Vec::new();
         for (index, job) in self.jobs.iter().enumerate() {
             if let Some(output) = job.output()

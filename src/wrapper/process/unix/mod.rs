@@ -157,7 +157,7 @@ pub fn line_limit(_chain: &Chain) -> usize {
     usize::MAX
 }
 
-/// What the signal handlers share with the rest of the guard.
+/// Passes the guard's signals on to the compile. The signal handlers share it with the rest of the guard.
 struct Forwarder {
     group: Pid,
     /// How many processes the guard is waiting for.

@@ -6,7 +6,6 @@
 mod binary;
 mod cli;
 mod container;
-mod formats;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -14,7 +13,6 @@ mod gpu;
 mod release;
 mod repack;
 mod report;
-mod rewrite;
 mod run;
 mod support;
 #[cfg(test)]

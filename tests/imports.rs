@@ -1,34 +1,31 @@
-//! Holds the order of imports that docs/design.md describes, by reading the sources.
+//! Holds the order of the folders under `src` that docs/design.md describes, by reading the sources.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use proc_macro2::{TokenStream, TokenTree};
 
-/// Each list is bottom first. A part imports only from the rows before its own.
-const ORDERS: [(&str, &[&[&str]]); 2] = [
-    (
-        "",
-        &[
-            &["support"],
-            &["formats"],
-            &["rewrite"],
-            &["wrapper"],
-            &["release"],
-            &["run"],
-            &["cli"],
-            &["fuzz"],
-            &["tests"],
-        ],
-    ),
-    ("wrapper", &[&["driver"], &["command"], &["process"], &["toolchain"], &["plan"], &["execute"]]),
+/// A folder imports only from those before it. Inside a folder, files may import each other.
+const ORDER: [&str; 13] = [
+    "support",
+    "gpu",
+    "binary",
+    "repack",
+    "container",
+    "wrapper",
+    "release",
+    "tools",
+    "report",
+    "run",
+    "cli",
+    "fuzz",
+    "tests",
 ];
 
 /// A module or item, by its path from the crate's root.
 type Name = Vec<String>;
-/// For each file's module, those that it imports from.
-type Graph = BTreeMap<Name, BTreeSet<Name>>;
 
+/// The text of each file in a folder under `src`, by its module.
 fn sources() -> BTreeMap<Name, String> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut sources = BTreeMap::new();
@@ -87,80 +84,35 @@ fn paths(code: TokenStream, module: &Name, found: &mut Vec<Name>) {
     }
 }
 
-/// The file that defines an item, through any re-exports.
-fn home(item: &[String], named: &BTreeMap<Name, Vec<Name>>) -> Option<Name> {
-    let (module, own_paths) = (1..=item.len()).rev().find_map(|length| named.get_key_value(&item[..length]))?;
-    let from_child = |path: &&Name| {
-        path.len() > module.len() + 1
-            && path.starts_with(module)
-            && path.last() == item.get(module.len())
-            && named.contains_key(&path[..=module.len()])
-    };
-    own_paths.iter().find(from_child).map_or(Some(module.clone()), |path| home(path, named))
-}
-
-fn graph(sources: &BTreeMap<Name, String>) -> Graph {
-    let mut named = BTreeMap::new();
-    for (module, text) in sources {
-        paths(text.parse().unwrap(), module, named.entry(module.clone()).or_default());
+/// The imports of a folder from one that comes after it.
+fn against_the_order(sources: &BTreeMap<Name, String>) -> BTreeSet<String> {
+    let rank = |name: &Name| ORDER.iter().position(|folder| name.first().is_some_and(|first| first == folder));
+    let mut wrong = BTreeSet::new();
+    for (module, text) in sources.iter().filter(|(module, _)| rank(module).is_some()) {
+        let mut named = Vec::new();
+        paths(text.parse().unwrap(), module, &mut named);
+        let later = named.iter().filter(|item| rank(item) > rank(module));
+        wrong.extend(later.map(|item| format!("{} -> {}", module.join("/"), item.join("::"))));
     }
-    // A file may use the `mod.rs` above it, although that names the file.
-    let imports = |module: &Name, items: &[Name]| {
-        items.iter().filter_map(|item| home(item, &named)).filter(|other| !module.starts_with(other)).collect()
-    };
-    named.iter().map(|(module, items)| (module.clone(), imports(module, items))).collect()
-}
-
-/// The imports that are part of a circle.
-fn circles(graph: &Graph) -> Vec<String> {
-    let leads_to = |start: &Name, goal: &Name| {
-        let (mut seen, mut queue) = (BTreeSet::new(), vec![start]);
-        while let Some(module) = queue.pop() {
-            queue.extend(graph[module].iter().filter(|next| seen.insert(*next)));
-        }
-        seen.contains(goal)
-    };
-    edges_where(graph, |from, to| leads_to(to, from))
-}
-
-/// The imports that lead up, or from one wing to the other.
-fn against_the_order(graph: &Graph) -> Vec<String> {
-    edges_where(graph, |from, to| {
-        ORDERS.iter().any(|(parent, rows)| {
-            let depth = usize::from(!parent.is_empty());
-            let part = |module: &Name| module.get(depth).filter(|_| depth == 0 || module[0] == *parent).cloned();
-            let row = |module: &Name| rows.iter().position(|row| row.contains(&&*part(module).unwrap_or_default()));
-            part(from) != part(to) && row(from).is_some() && row(to) >= row(from)
-        })
-    })
-}
-
-fn edges_where(graph: &Graph, is_wrong: impl Fn(&Name, &Name) -> bool) -> Vec<String> {
-    let edges = graph.iter().flat_map(|(from, imports)| imports.iter().map(move |to| (from, to)));
-    edges
-        .filter(|(from, to)| is_wrong(from, to))
-        .map(|(from, to)| format!("{} -> {}", from.join("/"), to.join("/")))
-        .collect()
+    wrong
 }
 
 #[test]
-fn imports_go_one_way() {
-    let graph = graph(&sources());
-    let parts: BTreeSet<&str> = graph.keys().map(|module| &*module[0]).filter(|part| *part != "bin").collect();
-    assert_eq!(parts, ORDERS[0].1.concat().into_iter().collect(), "every folder needs its place in the order");
-    assert_eq!(against_the_order(&graph), [""; 0]);
-    assert_eq!(circles(&graph), [""; 0]);
+fn a_folder_imports_only_from_those_before_it() {
+    let sources = sources();
+    let folders: BTreeSet<&str> = sources.keys().map(|module| &*module[0]).filter(|folder| *folder != "bin").collect();
+    assert_eq!(folders, ORDER.into(), "every folder needs its place in the order");
+    assert_eq!(against_the_order(&sources), BTreeSet::new());
 }
 
 #[test]
-fn a_circle_through_a_re_export_and_an_import_across_the_wings_are_seen() {
+fn an_import_from_a_later_folder_is_seen_however_it_is_spelled() {
     let files = [
-        ("release", "mod a; mod b; pub use self::a::A;"),
-        ("release/a", "use super::{b::{self, B}};"),
-        ("release/b", "fn f(x: crate::release::A) {} mod tests { use super::*; }"),
-        ("wrapper", "// crate::release::a\nfn f() { println!(\"{}\", crate::release::b::B) }"),
+        ("gpu", "use super::{support::os, binary::{self, elf}};"),
+        ("gpu/a", "use super::b::B; fn f() { println!(\"{}\", crate::cli::NAME) }"),
+        ("gpu/b", "// crate::run::Build\nuse super::a; mod tests { use super::super::super::tools; }"),
     ];
-    let graph = graph(&files.map(|(name, text)| (name.split('/').map(String::from).collect(), text.into())).into());
-    assert_eq!(circles(&graph), ["release/a -> release/b", "release/b -> release/a"]);
-    assert_eq!(against_the_order(&graph), ["wrapper -> release/b"]);
+    let sources = files.map(|(name, text)| (name.split('/').map(String::from).collect(), text.into())).into();
+    let expected = ["gpu -> binary", "gpu -> binary::elf", "gpu/a -> cli::NAME", "gpu/b -> tools"];
+    assert_eq!(against_the_order(&sources), expected.map(String::from).into());
 }

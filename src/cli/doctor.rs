@@ -11,9 +11,11 @@ use bstr::ByteSlice;
 use tempfile::TempDir;
 
 use super::status::Status;
-use crate::formats::bundle::Bundle;
-use crate::formats::runtime::Rocm;
-use crate::formats::{self, Code, Format};
+use crate::binary::find;
+use crate::binary::format::Format;
+use crate::gpu::bundle::Bundle;
+use crate::gpu::code::Code;
+use crate::gpu::rocm_support::Rocm;
 use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
@@ -269,7 +271,7 @@ impl Testbed {
 fn sound_bundle(path: &Path) -> Result<Option<Bundle>> {
     let data = Span::open(path)?;
     let mut found = None;
-    formats::gpu_code(Format::of_span(&data)?, &data, &mut |code| {
+    find::gpu_code(Format::of_span(&data)?, &data, &mut |code| {
         if let Code::Bundle(bundle) = code {
             bundle.check()?;
             found = Some(bundle);

@@ -13,4 +13,3 @@ mod sources;
 pub mod system_libraries;
 pub mod tree;
 mod unchecked;
-pub mod views;

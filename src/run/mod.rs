@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use self::build_env::BuildEnv;
-use crate::release::views::stats::Summary;
+use crate::report::stats::BuildSummary;
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{folders, message, os};
@@ -107,7 +107,7 @@ impl<'a> Build<'a> {
 impl FinishedBuild<'_> {
     /// Prints the summary of its [`report`](FinishedBuild::report) and what is wrong with its outputs, and returns its
     /// status.
-    pub fn conclude(self, summarised: Result<(Summary, Damaged)>) -> ExitStatus {
+    pub fn conclude(self, summarised: Result<(BuildSummary, Damaged)>) -> ExitStatus {
         let FinishedBuild { command, env, here, own_ledger, report, .. } = &self;
         match summarised {
             Ok((summary, damaged)) => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::formats::plain_code::{self, Findings};
+use crate::container::plain_code::{self, PlainCode};
 use crate::support::env::Env;
 use crate::support::stamp::Stamp;
 use crate::support::{message, os};
@@ -80,7 +80,7 @@ pub fn find_written(dirs: &[PathBuf], start: &Stamp, env: &Env) -> WrittenFiles 
 }
 
 impl WrittenFiles {
-    pub fn find_plain_code(self) -> Findings {
+    pub fn find_plain_code(self) -> PlainCode {
         let mut findings = plain_code::find(self.files.iter().map(|(path, _)| path.as_path()));
         findings.unread.extend(self.unread);
         findings
@@ -113,7 +113,7 @@ pub fn name_stale(stale: &[StaleOutput], here: &Path) {
     warn_of_each("these outputs are still stale; build them, or remove them", names.collect());
 }
 
-pub fn name_plain_code(findings: &Findings, here: &Path) {
+pub fn name_plain_code(findings: &PlainCode, here: &Path) {
     let prefix = format!("{}/", os::slashed(here));
     let shown = |name: &str| name.strip_prefix(&prefix).unwrap_or(name).to_owned();
     warn_of_each(

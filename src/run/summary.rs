@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use super::outputs::named_dirs;
 use super::shims;
-use crate::release::views::stats::Summary;
-use crate::release::views::text;
+use crate::report::stats::BuildSummary;
+use crate::report::text;
 use crate::support::env::Env;
 use crate::support::{message, os};
 use crate::wrapper::cmake::CmakeCache;
 
-pub fn print(summary: &Summary, command: &[OsString], has_succeeded: bool, env: &Env) {
+pub fn print(summary: &BuildSummary, command: &[OsString], has_succeeded: bool, env: &Env) {
     if summary.commands > 0 {
         // With stderr closed there is nobody to tell.
         let _ = write!(io::stderr(), "\n{}", text::render(&summary.document()));

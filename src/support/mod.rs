@@ -17,5 +17,3 @@ pub mod span;
 pub mod stamp;
 pub mod text;
 pub mod threads;
-
-pub use self::threads as parallel;

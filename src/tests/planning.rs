@@ -1,6 +1,6 @@
 use std::ffi::OsString;
 
-use crate::formats::runtime::Rocm;
+use crate::gpu::rocm_support::Rocm;
 use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::response::ArgPiece;

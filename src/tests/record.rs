@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
 use super::seeded;
-use crate::release::views::stats::Summary;
-use crate::release::views::text;
+use crate::report::stats::BuildSummary;
+use crate::report::text;
 use crate::wrapper::build_log::{self, Line};
 
 const ESCAPE: char = '\x1b';
@@ -30,7 +30,7 @@ proptest! {
         prop_assert_eq!((damaged.count, damaged.first), (1, Some(1)));
         prop_assert_eq!(&found, &lines);
 
-        let mut summary = Summary::new();
+        let mut summary = BuildSummary::new();
         found.into_iter().for_each(|line| summary.add(line));
         prop_assert!(!text::render(&summary.document()).contains(ESCAPE));
     }

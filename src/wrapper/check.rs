@@ -16,11 +16,17 @@ use super::compile::Compile;
 use super::plan::{PlanAction, Stage, Step};
 use super::request::Request;
 use super::settings::Compress;
-use crate::formats::bundle::{Bundle, BundleVersion, Zstd};
-use crate::formats::plain_code::{self, Findings};
-use crate::formats::walk::{Event, Walker};
-use crate::formats::{self, Code, Format, SyclImage, bitcode};
-use crate::rewrite::{self, Compression, FreedPages, Options};
+use crate::binary::format::Format;
+use crate::binary::rebuild::FreedPages;
+use crate::binary::{bitcode, find};
+use crate::container::plain_code::{self, PlainCode};
+use crate::container::walk::{WalkEvent, Walker};
+use crate::container::{disk_file, shrink};
+use crate::gpu::bundle::Bundle;
+use crate::gpu::bundle::compressed::BundleVersion;
+use crate::gpu::bundle::write::Zstd;
+use crate::gpu::code::{Code, SyclImage};
+use crate::repack::options::{BundleForm, ShrinkOptions};
 use crate::support::span::{Span, Tap};
 use crate::support::{message, os};
 
@@ -136,7 +142,7 @@ fn read_bundles(output: &Path) -> Result<Option<Vec<Bundle>>> {
     match Format::of_span(&data)? {
         Format::Bitcode => bitcode::bundles(&data).map(Some),
         Format::Elf | Format::Pe | Format::Coff | Format::Bundle | Format::CodeObject | Format::Archive => {
-            rewrite::bundles(os::show(output), data).map(Some)
+            shrink::bundles(os::show(output), data).map(Some)
         }
         _ => Ok(None),
     }
@@ -208,23 +214,23 @@ fn recompress(output: &Path, offsets: &[u64], check: &BundleCheck) -> Result<()>
         ));
         return Ok(());
     }
-    let options = Options {
-        compression: Compression::To(check.version),
+    let options = ShrinkOptions {
+        compression: BundleForm::To(check.version),
         freed_pages: FreedPages::MayStay,
         select: &|bundle| offsets.contains(&bundle.data.origin()),
         // The build tool runs one of these per core already.
-        ..Options::compressing(Zstd { level: check.level, threads: 1 })
+        ..ShrinkOptions::compressing(Zstd { level: check.level, threads: 1 })
     };
     tracing::info!("compressing {name} after the compiler");
-    let account = rewrite::mend(output, &options)?;
-    account.notices.iter().chain(account.side_effects.iter()).for_each(message::notice);
+    let stats = disk_file::shrink_output(output, &options)?;
+    stats.notices.iter().chain(stats.side_effects.iter()).for_each(message::notice);
     Ok(())
 }
 
 /// Fails if no SYCL image was compressed although some should be, and warns if only some were.
 fn sycl_images(output: &Path, data: &Span) -> Result<()> {
     let mut images: Vec<SyclImage> = Vec::new();
-    formats::gpu_code(Format::of_span(data)?, data, &mut |code| {
+    find::gpu_code(Format::of_span(data)?, data, &mut |code| {
         if let Code::Sycl(image) = code {
             images.push(image);
         }
@@ -245,7 +251,7 @@ fn sycl_images(output: &Path, data: &Span) -> Result<()> {
 
 /// For a link that has only gathered what other commands compiled.
 pub fn warn_of_plain_code(output: &Path) {
-    let Findings { plain, unread } = plain_code::find([output].into_iter().filter(|path| path.is_file()));
+    let PlainCode { plain, unread } = plain_code::find([output].into_iter().filter(|path| path.is_file()));
     if !plain.is_empty() {
         message::warning(format_args!(
             "{} holds uncompressed GPU code, from objects that the guard has not compiled; \
@@ -316,9 +322,9 @@ fn bundles_in_inputs(inputs: &LinkInputs) -> HashSet<Vec<u8>> {
         inputs.libraries.iter().flat_map(|library| inputs.dirs.iter().map(move |dir| dir.join(file_name(library))));
     let paths: Vec<PathBuf> = inputs.files.iter().cloned().chain(libraries).filter(|path| path.is_file()).collect();
     let mut digests: HashSet<Vec<u8>> = HashSet::new();
-    let mut visit = |event: Event| {
-        let Event::File(file) = event else { return };
-        let _ = formats::gpu_code(file.format, &file.data, &mut |code| {
+    let mut visit = |event: WalkEvent| {
+        let WalkEvent::File(file) = event else { return };
+        let _ = find::gpu_code(file.format, &file.data, &mut |code| {
             if let Code::Bundle(bundle) = code {
                 digests.insert(digest(&bundle));
             }

@@ -17,7 +17,7 @@ use super::process::{Command, EnvChange, Spawner};
 use super::request::{Caller, Request};
 use super::toolchain::quirks::{LACKS_LIBRARIES, Quirk, TOO_LARGE};
 use super::{check, toolchain, unit_id};
-use crate::formats::bundle::TOO_LARGE_FOR_VERSION_2;
+use crate::gpu::bundle::compressed::TOO_LARGE_FOR_VERSION_2;
 use crate::support::{message, os};
 
 /// The variables that keep a cache which a script hides from answering.

@@ -14,8 +14,10 @@ use super::request::Request;
 use super::settings::{Compress, LEVELS};
 use super::toolchain::quirks::{EMBED_BUNDLE_NAMES, Quirk};
 use super::toolchain::{OffloadDriver, Toolchain};
-use crate::formats::bundle::{BundleVersion, Zstd, target};
-use crate::formats::runtime::{Feature, Loads, Rocm};
+use crate::gpu::bundle::compressed::BundleVersion;
+use crate::gpu::bundle::write::Zstd;
+use crate::gpu::rocm_support::{Feature, Loads, Rocm};
+use crate::gpu::target;
 use crate::support::os;
 
 /// The level for builds with `-g` or `-O0`. The measurements behind it are in docs/benchmarks.md.

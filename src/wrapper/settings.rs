@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::formats::bundle::BundleVersion;
+use crate::gpu::bundle::compressed::BundleVersion;
 use crate::support::env::Env;
 use crate::support::{message, os};
 

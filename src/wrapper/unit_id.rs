@@ -14,7 +14,7 @@ use super::args::{self, Arg, ArgOrigin, Invocation, Phase, Role, Side};
 use super::cache::key::Unit;
 use super::plan::Step;
 use super::request::Request;
-use crate::rewrite;
+use crate::binary::host_object;
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::key::Key;
 use crate::support::os;
@@ -42,7 +42,7 @@ pub fn sharing_steps(call: &Invocation, outputs: &[PathBuf]) -> Vec<Step> {
 
 /// Lets an object be linked with another that has the same unit id.
 pub fn share(output: &Path) -> Result<()> {
-    let edited = Span::open(output).and_then(|object| rewrite::share_unit_id(&object));
+    let edited = Span::open(output).and_then(|object| host_object::share_unit_id(&object));
     let Some(edited) = edited.with_context(|| os::show(output))? else { return Ok(()) };
     let mut file = AtomicFile::create(output)?;
     edited.write_to(&mut file.file).with_context(|| atomic::cannot_write(output))?;

@@ -14,7 +14,7 @@ use std::time::Duration;
 use super::leftovers::Leftover;
 use super::platform::Supervisor;
 use crate::support::env::Env;
-use crate::support::{folders, parallel};
+use crate::support::{folders, threads};
 
 /// How long a thread waits before it asks for a permit again.
 const RETRY: Duration = Duration::from_millis(25);
@@ -122,7 +122,7 @@ impl<'a> Permits<'a> {
         let Some(Ok(entries)) = self.dir.as_ref().map(fs::read_dir) else { return false };
         let slots = entries.flatten().filter(|entry| entry.file_name() != GATE);
         let held = slots.filter(|slot| File::open(slot.path()).is_ok_and(|file| file.try_lock_shared().is_err()));
-        held.count() < parallel::cores()
+        held.count() < threads::cores()
     }
 
     fn open(&self, name: &str) -> Option<File> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use bstr::ByteSlice;
 
-use crate::formats::bundle::target::{self, Target};
+use crate::gpu::target::{self, Target};
 use crate::support::os;
 use crate::wrapper::toolchain::quirks::EMBED_BUNDLE;
 use crate::wrapper::toolchain::{JobList, ListedJob};

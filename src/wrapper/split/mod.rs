@@ -32,8 +32,8 @@ use super::settings::{Compress, JobLimit, Settings, Splitting};
 use super::toolchain::quirks::EMBED_BUNDLE;
 use super::toolchain::{Identity, OVERRIDE_VARIABLE, Toolchain};
 use super::{Purpose, check, compile, unit_id};
-use crate::formats::bundle;
-use crate::rewrite;
+use crate::binary::host_object;
+use crate::gpu::bundle;
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::os;
 use crate::support::span::Span;
@@ -400,9 +400,9 @@ fn assemble(split: &SplitCompile) -> Result<()> {
     for device in &split.devices {
         code.push(open(device)?);
     }
-    let bundle = bundle::assemble(split.entry_ids.iter().cloned().zip(code).collect());
+    let bundle = bundle::write::assemble(split.entry_ids.iter().cloned().zip(code).collect());
     let content = match &split.host {
-        Some(host) => rewrite::embed(&open(host)?, &bundle).with_context(|| written_by_part(host))?,
+        Some(host) => host_object::embed(&open(host)?, &bundle).with_context(|| written_by_part(host))?,
         None => bundle,
     };
     let mut output = AtomicFile::create(&split.output)?;

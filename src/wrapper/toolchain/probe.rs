@@ -15,7 +15,7 @@ use super::quirks::{LACKS_LIBRARIES, Quirk};
 use super::rocm::Search;
 use super::script::Script;
 use super::shim_dir;
-use crate::formats::runtime::Rocm;
+use crate::gpu::rocm_support::Rocm;
 use crate::support::key::Key;
 use crate::support::span::Span;
 use crate::support::stamp::Stamp;

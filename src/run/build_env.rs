@@ -8,13 +8,14 @@ use anyhow::{Context, Result};
 
 use super::Build;
 use super::shims::{self, ShimNames};
+use crate::support::folders;
 use crate::support::{message, os};
 use crate::wrapper::args::is_guard;
 use crate::wrapper::handoff::Handoff;
 use crate::wrapper::process::EnvChange;
 use crate::wrapper::settings::{self, Setting};
 use crate::wrapper::toolchain::hipcc::{self, CLANG_PATH_VARIABLE};
-use crate::wrapper::toolchain::{self, shim_dir};
+use crate::wrapper::toolchain::shim_dir;
 
 /// The variables in which a user may name a HIP compiler by its path.
 const COMPILER_VARIABLES: [&str; 2] = ["HIPCXX", "CXX"];
@@ -92,7 +93,7 @@ impl BuildEnv<'_> {
             let is_link_to_guard =
                 |name: &OsString| dunce::canonicalize(dir.join(name)).is_ok_and(|target| is_guard(target.as_os_str()));
             let programs: Vec<OsString> =
-                toolchain::names_in(&dir).into_iter().filter(|name| shim_dir::is_intercepted(name)).collect();
+                folders::names_in(&dir).into_iter().filter(|name| shim_dir::is_intercepted(name)).collect();
             if dir.is_absolute() && shim_dir::real_dir(&dir).is_none() && !programs.iter().all(is_link_to_guard) {
                 dirs.push(self.shims_for(&dir, ShimNames::Existing)?);
             }

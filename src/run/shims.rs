@@ -8,11 +8,11 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
 
+use crate::support::folders;
 use crate::support::key::Key;
 use crate::support::{atomic, os};
 use crate::wrapper::process::Supervisor;
 use crate::wrapper::request::Call;
-use crate::wrapper::toolchain;
 use crate::wrapper::toolchain::shim_dir::{self, DIR_PREFIX, REAL_DIR_FILE};
 
 /// How the names of the programs begin that are looked for beside clang or CMake. Others are left out, since on `PATH`
@@ -60,15 +60,14 @@ pub fn make_shim_dir(home: &Path, guard: &Path, real: &Path, names: ShimNames) -
     fs::create_dir_all(&bin).with_context(|| atomic::cannot_write(&bin))?;
     atomic::update(&root.join(REAL_DIR_FILE), os::bytes(real))?;
 
-    let mut programs = toolchain::names_in(real);
+    let mut programs = folders::names_in(real);
     if names == ShimNames::All && cfg!(unix) {
         programs.extend(["clang", "clang++"].map(OsString::from));
         programs.extend(
             VERSIONS.flat_map(|version| [format!("clang-{version}"), format!("clang++-{version}")]).map(OsString::from),
         );
     }
-    for gone in toolchain::names_in(&bin).iter().filter(|name| !programs.contains(name) && !atomic::is_temporary(name))
-    {
+    for gone in folders::names_in(&bin).iter().filter(|name| !programs.contains(name) && !atomic::is_temporary(name)) {
         // Another run may have removed it just now.
         let _ = fs::remove_file(bin.join(gone));
     }

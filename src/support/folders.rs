@@ -1,12 +1,24 @@
-//! The guard's own folders in the user's home.
+//! What a folder holds, and the guard's own folders in the user's home.
 
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use etcetera::BaseStrategy;
 
 use super::env::Env;
 use super::os;
+
+/// The paths of a folder's entries; none if it cannot be read.
+pub fn paths_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The same entries by their names.
+pub fn names_in(dir: &Path) -> Vec<OsString> {
+    paths_in(dir).filter_map(|path| path.file_name().map(OsStr::to_owned)).collect()
+}
 
 /// The folder that the user has named for all of the guard's files.
 pub fn chosen(env: &Env) -> Option<PathBuf> {

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use super::closure::Closure;
 use super::index::{Linked, file_name};
 use crate::support::atomic::{self, AtomicFile};
+use crate::support::folders;
 use crate::support::phrases;
 use crate::support::span::Span;
 use crate::support::{os, progress};
@@ -78,12 +79,8 @@ pub fn plan(closure: &Closure, destination: &Path) -> Result<Copies> {
     for (name, names) in &closure.missing {
         copies.missing.push(Missing { what: name.clone(), why: format!("needed by {}", phrases::first_few(names)) });
     }
-    let mut present_by_lower_name = BTreeMap::new();
-    if let Ok(entries) = fs::read_dir(destination) {
-        for entry in entries.flatten() {
-            present_by_lower_name.insert(file_name(&entry.path()).to_lowercase(), entry.path());
-        }
-    }
+    let present_by_lower_name: BTreeMap<String, PathBuf> =
+        folders::paths_in(destination).map(|path| (file_name(&path).to_lowercase(), path)).collect();
     for (name, Linked { path, imports, .. }) in &closure.libraries {
         let to = match present_by_lower_name.get(&name.to_lowercase()) {
             // To Windows, a file whose name differs in case is this file.

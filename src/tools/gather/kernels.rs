@@ -15,6 +15,7 @@ use crate::container::folder;
 use crate::gpu::kernel_dir::{self, Coverage, KernelDir};
 use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
 use crate::gpu::target::Target;
+use crate::support::folders;
 use crate::support::phrases;
 use crate::support::span::Span;
 use crate::support::{atomic, os};
@@ -246,7 +247,7 @@ fn kernel_folders_in(top: &Path, blas: &str) -> Vec<CodeSource> {
 
 /// The names in a folder; none if it cannot be read.
 fn names_in(folder: &Path) -> BTreeSet<String> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| file_name(&entry.path())).collect()
+    folders::paths_in(folder).map(|path| file_name(&path)).collect()
 }
 
 /// The paths of a folder's files, from that folder. A link to a folder is followed, but no such link behind it.

@@ -1,13 +1,12 @@
 //! Finds the libraries that a release has already.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use super::index::{Linked, file_name};
 use crate::binary::imports::Platform;
 use crate::release::loader;
-use crate::support::{atomic, os};
+use crate::support::{atomic, folders, os};
 
 /// The paths in one folder, by their names in lower case.
 type DirListing = BTreeMap<String, BTreeSet<PathBuf>>;
@@ -23,7 +22,7 @@ impl DirListings {
     pub fn of(&mut self, folder: &Path) -> &DirListing {
         self.by_folder.entry(folder.to_owned()).or_insert_with(|| {
             let mut listing = DirListing::new();
-            for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            for path in folders::paths_in(folder) {
                 listing.entry(file_name(&path).to_lowercase()).or_default().insert(path);
             }
             listing

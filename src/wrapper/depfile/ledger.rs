@@ -16,10 +16,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::support::folders;
 use crate::support::key::Key;
 use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{atomic, os};
-use crate::wrapper::toolchain;
 
 const DIR_FILE: &str = "folder";
 
@@ -93,7 +93,7 @@ pub fn note(ledger: &Path, outputs: &[PathBuf], inputs: &[PathBuf], started: Sys
 pub fn follow_moves(ledger: &Path, written: &[(PathBuf, u64)]) -> Result<()> {
     let is_gone = |file: &PathBuf| read_output(file).is_some_and(|output| !output.exists());
     let gone: Vec<LedgerEntry> =
-        toolchain::paths_in(ledger).filter(is_gone).filter_map(|file| LedgerEntry::read(&file)).collect();
+        folders::paths_in(ledger).filter(is_gone).filter_map(|file| LedgerEntry::read(&file)).collect();
     let sizes: HashSet<u64> = gone.iter().map(|entry| entry.made.stamp.size()).collect();
     for (path, _) in written.iter().filter(|(_, size)| sizes.contains(size)) {
         if let Some(made) = FileVersion::of(path)
@@ -109,10 +109,10 @@ pub fn follow_moves(ledger: &Path, written: &[(PathBuf, u64)]) -> Result<()> {
 /// outputs are gone are dropped on the way.
 pub fn find_stale(home: &Path, dirs: &[PathBuf]) -> Vec<StaleOutput> {
     let mut newest: HashMap<OsString, LedgerEntry> = HashMap::new();
-    for ledger in toolchain::paths_in(home) {
+    for ledger in folders::paths_in(home) {
         let started_in = PathBuf::from(os::from_bytes(fs::read(ledger.join(DIR_FILE)).unwrap_or_default()));
         let is_own = dirs.first() == Some(&started_in);
-        for file in toolchain::paths_in(&ledger) {
+        for file in folders::paths_in(&ledger) {
             let Some(output) = read_output(&file) else { continue };
             if !is_own && !dirs.iter().any(|dir| output.starts_with(dir)) {
                 forget_if_abandoned(&file, &output);

@@ -9,7 +9,7 @@ pub mod rocm;
 mod script;
 pub mod shim_dir;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -91,14 +91,4 @@ fn needs_device_libs(request: &Request) -> bool {
 fn find_device_libs(search: &Search, probe: &Probe) -> Option<PathBuf> {
     let in_root = search.roots().map(|root| root.join(THEROCK_DEVICE_LIBS)).find(|dir| rocm::holds_device_libs(dir));
     in_root.or_else(|| rocm::device_libs_of_clang(&which::which(probe.installed_dir.as_ref()?.join("clang")).ok()?))
-}
-
-/// The paths of a directory's entries; none if it cannot be read.
-pub fn paths_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// The same entries by their names.
-pub fn names_in(dir: &Path) -> Vec<OsString> {
-    paths_in(dir).filter_map(|path| path.file_name().map(OsStr::to_owned)).collect()
 }

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::iter;
 use std::path::{Path, PathBuf};
 
-use super::{names_in, paths_in, shim_dir};
+use super::shim_dir;
 use crate::support::env::Env;
+use crate::support::folders::{names_in, paths_in};
 use crate::support::os;
 
 /// Where TheRock keeps the device libraries, under the root. clang does not always look there.

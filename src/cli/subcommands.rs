@@ -36,11 +36,11 @@ const NAMES: [&str; 15] = [
 #[command(name = "hipcc-guard", version, override_usage = USAGE, after_help = SETTINGS, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Subcommands,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum Subcommands {
     /// Run a whole build with the guard in front of its HIP compiles, and sum up what it did
     Run(run::Args),
     /// Sum up the file that --guard-record wrote
@@ -94,22 +94,22 @@ pub fn main(words: Vec<OsString>) -> ! {
     }
 }
 
-fn dispatch(command: Command) -> Result<Status> {
+fn dispatch(command: Subcommands) -> Result<Status> {
     match command {
-        Command::Run(args) => run::run(&args),
-        Command::Stats(args) => stats::run(&args),
-        Command::Explain(args) => explain::run(args),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Verify(args) => verify::run(args),
-        Command::Inspect(args) => inspect::run(&args),
-        Command::Extract(args) => extract::run(&args),
-        Command::Shrink(args) => shrink::run(&args),
-        Command::Gather(args) => gather::run(&args),
-        Command::CmakeDir(args) => cmake_dir::run(&args),
-        Command::FindCompiler => find::compiler(),
-        Command::FindRocm(args) => find::rocm(args),
-        Command::Completions { shell } => manual::completions(shell, Cli::command()),
-        Command::Man => manual::man_page(Cli::command()),
+        Subcommands::Run(args) => run::run(&args),
+        Subcommands::Stats(args) => stats::run(&args),
+        Subcommands::Explain(args) => explain::run(args),
+        Subcommands::Doctor(args) => doctor::run(&args),
+        Subcommands::Verify(args) => verify::run(args),
+        Subcommands::Inspect(args) => inspect::run(&args),
+        Subcommands::Extract(args) => extract::run(&args),
+        Subcommands::Shrink(args) => shrink::run(&args),
+        Subcommands::Gather(args) => gather::run(&args),
+        Subcommands::CmakeDir(args) => cmake_dir::run(&args),
+        Subcommands::FindCompiler => find::compiler(),
+        Subcommands::FindRocm(args) => find::rocm(args),
+        Subcommands::Completions { shell } => manual::completions(shell, Cli::command()),
+        Subcommands::Man => manual::man_page(Cli::command()),
     }
 }
 

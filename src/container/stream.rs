@@ -92,7 +92,6 @@ const USUAL_WINDOW_LOG: u32 = 23;
 const PLAIN_READER_WINDOW_LOG: u32 = 27;
 const ZSTD_JOB_SIZE: u32 = 16 << 20;
 
-type Output = BufWriter<File>;
 /// Writes the content into an encoder.
 type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
@@ -124,7 +123,7 @@ fn compress_like(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progr
 }
 
 /// Keeps the header's name, date, system and comment, and the level if it was the lowest or the highest.
-fn write_gzip(old: &Span, output: Output, fill: Fill) -> Result<Output> {
+fn write_gzip(old: &Span, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
     const LEVEL_HINT: u64 = 8;
     let level = match old.get::<u8>(LEVEL_HINT, "the gzip header")? {
         2 => flate2::Compression::best(),
@@ -147,7 +146,7 @@ fn write_gzip(old: &Span, output: Output, fill: Fill) -> Result<Output> {
 }
 
 /// Keeps a long window, and never asks more of a reader than the old stream did.
-fn write_zstd(old: &Span, size: u64, zstd: Zstd, output: Output, fill: Fill) -> Result<Output> {
+fn write_zstd(old: &Span, size: u64, zstd: Zstd, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
     let mut encoder = zstd::Encoder::new(output, zstd.level)?;
     encoder.set_pledged_src_size(Some(size))?;
     encoder.include_checksum(true)?;
@@ -175,7 +174,7 @@ fn zstd_window_log(head: &[u8]) -> Option<u32> {
 }
 
 /// Keeps the kind of checksum, since small decoders know only CRC32.
-fn write_xz(old: &Span, threads: usize, output: Output, fill: Fill) -> Result<Output> {
+fn write_xz(old: &Span, threads: usize, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
     const CHECK_KIND: u64 = 7;
     let check = match old.get::<u8>(CHECK_KIND, "the xz header")? {
         0 => Check::None,

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
-use crate::wrapper::args::{Chain, Dialect, Invocation, Phase, Role};
+use crate::wrapper::args::{Chain, Dialect, Invocation, OptionRole, Phase};
 use crate::wrapper::depfile::syntax::{self, DepfileReader, RuleStyle};
 use crate::wrapper::handoff::Handoff;
 use crate::wrapper::plan::{self, Facts, PlanAction, Step};
@@ -60,7 +60,7 @@ fn check_plan(request: &Request, given: &[OsString]) {
         }
         PlanAction::Forward(command) => {
             let is_whole = command.args.iter().map(ArgPiece::word).eq(given.iter().map(Some));
-            assert!(is_whole || call.has(Role::GuardFlag), "a forwarded command is changed: {plan}");
+            assert!(is_whole || call.has(OptionRole::GuardFlag), "a forwarded command is changed: {plan}");
             return;
         }
         PlanAction::Run(stages) => stages,
@@ -78,7 +78,7 @@ fn check_plan(request: &Request, given: &[OsString]) {
         assert_eq!(inputs(&planned), inputs(call), "{plan}");
         assert_eq!((planned.phase(), planned.side()), (call.phase(), call.side()), "{plan}");
         assert!(planned.outputs() == call.outputs() || call.dialect == Dialect::Cl, "{plan}");
-        let adds_flag = planned.is_on(Role::Compress) && !call.is_on(Role::Compress);
+        let adds_flag = planned.is_on(OptionRole::Compress) && !call.is_on(OptionRole::Compress);
         assert!(!adds_flag || call.phase() >= Phase::Object, "text output would be compressed: {plan}");
     }
 }

@@ -4,7 +4,7 @@ use crate::gpu::rocm_support::Rocm;
 use crate::support::env::Env;
 use crate::support::os;
 use crate::wrapper::args::response::ArgPiece;
-use crate::wrapper::args::{Chain, Family, Invocation, LauncherKind, Role};
+use crate::wrapper::args::{Chain, Family, Invocation, LauncherKind, OptionRole};
 use crate::wrapper::depfile::Depfile;
 use crate::wrapper::handoff::Handoff;
 use crate::wrapper::plan::{self, CompilePlan, Facts, PlanAction, Step};
@@ -245,7 +245,7 @@ fn only_edited_response_files_are_rewritten() {
     };
     let args = [file("kept", "-DA"), file("edited", "-MD -DB -- k.hip"), "@missing".into()];
     let call = Invocation::read(Family::Clang, &args, &Env::default());
-    let pieces = call.edited(|arg| matches!(arg.role, Role::WriteDeps(_)), &words("-new")).args;
+    let pieces = call.edited(|arg| matches!(arg.role, OptionRole::WriteDeps(_)), &words("-new")).args;
     let expected = args[..1].iter().cloned().chain(words("-DB -new -- k.hip @missing"));
     assert_eq!(pieces, expected.map(ArgPiece::Word).collect::<Vec<_>>());
 }

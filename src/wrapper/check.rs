@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use md5::{Digest, Md5};
 
-use super::args::{Invocation, Role};
+use super::args::{Invocation, OptionRole};
 use super::compile::Compile;
 use super::plan::{PlanAction, Stage, Step};
 use super::request::Request;
@@ -92,13 +92,13 @@ pub fn with_link_check(request: &Request, action: PlanAction) -> PlanAction {
 
 pub fn link_inputs(call: &Invocation) -> LinkInputs {
     let mut files: Vec<PathBuf> = call.inputs.iter().map(|input| call.resolve(&input.path)).collect();
-    for list in call.values(Role::LinkerArgs) {
+    for list in call.values(OptionRole::LinkerArgs) {
         files.extend(os::bytes(list).split_str(",").map(|word| call.resolve(os::from_bytes(word))));
     }
     LinkInputs {
         files,
-        libraries: call.values(Role::Library).map(OsStr::to_owned).collect(),
-        dirs: call.values(Role::LibraryPath).map(|dir| call.resolve(dir)).collect(),
+        libraries: call.values(OptionRole::Library).map(OsStr::to_owned).collect(),
+        dirs: call.values(OptionRole::LibraryPath).map(|dir| call.resolve(dir)).collect(),
     }
 }
 

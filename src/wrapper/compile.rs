@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::args::{Arg, ArgOrigin, Dialect, Invocation, Phase, Role, Side, quietly};
+use super::args::{Arg, ArgOrigin, Dialect, Invocation, OptionRole, Phase, Side, quietly};
 use super::cache::{self, Route, key};
 use super::compress::{self, CompressPlan, Concealment};
 use super::depfile::Depfile;
@@ -75,7 +75,10 @@ fn command(request: &Request, facts: &Facts, compression: &CompressPlan, depfile
     // Without its depfile options, such a clang must not begin to call `--offload-compress` unused.
     let excuses_options = !depfiles.is_empty() && toolchain.probe.identity.has(Quirk::DepfileExcusesCompressFlag);
     let is_excused = |arg: &Arg| {
-        excuses_options && !withholds && arg.origin == ArgOrigin::CommandLine && matches!(arg.role, Role::Compress(_))
+        excuses_options
+            && !withholds
+            && arg.origin == ArgOrigin::CommandLine
+            && matches!(arg.role, OptionRole::Compress(_))
     };
     let drop = |arg: &Arg| {
         (!depfiles.is_empty() && arg.role.is_about_depfile())
@@ -148,7 +151,7 @@ fn has_cl_output_bug(call: &Invocation) -> bool {
 
 /// Whether the argument is one of those that [`cl_output_option`] replaces.
 pub fn is_cl_output(call: &Invocation, arg: &Arg) -> bool {
-    matches!(arg.role, Role::Output | Role::ClOutput(_)) && has_cl_output_bug(call)
+    matches!(arg.role, OptionRole::Output | OptionRole::ClOutput(_)) && has_cl_output_bug(call)
 }
 
 /// The command's output, named with `/o`.

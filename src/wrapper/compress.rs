@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 
 use bstr::ByteSlice;
 
-use super::args::{Arg, Family, Invocation, Phase, Role, Side, Switch};
+use super::args::{Arg, Family, Invocation, OptionRole, Phase, Side, Switch};
 use super::cache::Route;
 use super::check::{self, BundleCheck, Check, Labels};
 use super::plan::{Remarks, Treatment};
@@ -76,7 +76,7 @@ pub fn may_apply(request: &Request) -> bool {
 
 /// How the user has asked for no compression, if that is so.
 fn opt_out(request: &Request) -> Option<&'static str> {
-    match request.invocation.switch(Role::Compress) {
+    match request.invocation.switch(OptionRole::Compress) {
         _ if request.settings.compress == Compress::Off => Some("the guard's compress setting is off"),
         Some(Switch::Off) => Some("the command says --no-offload-compress"),
         None if request.env.text(COMPRESS_VARIABLE) == Some("0") => Some("OFFLOAD_BUNDLER_COMPRESS is 0"),
@@ -104,7 +104,7 @@ fn is_for_spirv(request: &Request, toolchain: &Toolchain) -> bool {
     let call = &request.invocation;
     let is_spirv_triple = |triple: &OsStr| os::bytes(triple).contains_str("spirv64-amd");
     call.archs().any(|arch| target::is_spirv(&arch.to_str_lossy()))
-        || call.values(Role::OffloadTriple).any(is_spirv_triple)
+        || call.values(OptionRole::OffloadTriple).any(is_spirv_triple)
         || toolchain.jobs.iter().flat_map(|jobs| jobs.device_targets()).any(|part| is_spirv_triple(&part))
 }
 
@@ -174,7 +174,7 @@ fn reason_to_do_it_afterwards(request: &Request, toolchain: &Toolchain, packs: P
 
 fn for_sycl(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -> CompressPlan {
     let call = &request.invocation;
-    if !toolchain.probe.compresses || call.is_on(Role::NewDriver) {
+    if !toolchain.probe.compresses || call.is_on(OptionRole::NewDriver) {
         let cause = if toolchain.probe.compresses { "under --offload-new-driver" } else { "with this compiler" };
         remarks.notice(format!("SYCL images cannot be compressed {cause}; --guard-compress=off accepts that"));
         remarks.treatment = Treatment::Neither(format!("SYCL images cannot be compressed {cause}"));
@@ -201,13 +201,13 @@ struct ChosenLevel {
 
 fn level(request: &Request) -> ChosenLevel {
     let call = &request.invocation;
-    let given = call.value(Role::Level).and_then(OsStr::to_str).or(request.env.text(LEVEL_VARIABLE));
-    let is_unoptimized = call.value(Role::Optimize).is_some_and(|level| level == "0" || level == "d");
+    let given = call.value(OptionRole::Level).and_then(OsStr::to_str).or(request.env.text(LEVEL_VARIABLE));
+    let is_unoptimized = call.value(OptionRole::Optimize).is_some_and(|level| level == "0" || level == "d");
     if let Some(value) = given.and_then(|text| text.parse::<i32>().ok()) {
         ChosenLevel { value: value.clamp(*LEVELS.start(), *LEVELS.end()), source: "as given to the compiler" }
     } else if let Some(value) = request.settings.level {
         ChosenLevel { value, source: "the guard's level setting" }
-    } else if is_unoptimized || call.is_on(Role::Debug) {
+    } else if is_unoptimized || call.is_on(OptionRole::Debug) {
         ChosenLevel { value: DEBUG_LEVEL, source: "the default for debug builds" }
     } else {
         ChosenLevel { value: Zstd::RELEASE_LEVEL, source: "the default for optimized builds" }
@@ -225,11 +225,11 @@ fn version(request: &Request) -> BundleVersion {
 /// Those of the two flags that the command does not have already.
 fn missing_flags(call: &Invocation, level: Option<i32>) -> Vec<OsString> {
     let mut flags = Vec::new();
-    if !call.is_on(Role::Compress) {
+    if !call.is_on(OptionRole::Compress) {
         flags.push("--offload-compress".into());
     }
     if let Some(level) = level
-        && !call.has(Role::Level)
+        && !call.has(OptionRole::Level)
     {
         flags.push(format!("--offload-compression-level={level}").into());
     }
@@ -242,12 +242,12 @@ fn writes_to_stream(call: &Invocation) -> bool {
 
 /// Whether the guard can read the bundles in the output, and replace them.
 fn can_edit_output(call: &Invocation) -> bool {
-    let is_bitcode = call.is_on(Role::Lto) && call.phase() == Phase::Object && call.side() != Side::Device;
+    let is_bitcode = call.is_on(OptionRole::Lto) && call.phase() == Phase::Object && call.side() != Side::Device;
     !writes_to_stream(call) && !is_bitcode
 }
 
 pub fn is_compress_option(arg: &Arg) -> bool {
-    matches!(arg.role, Role::Compress(_) | Role::Level)
+    matches!(arg.role, OptionRole::Compress(_) | OptionRole::Level)
 }
 
 /// The same command for a bundle that version 2 cannot hold, if the guard asked for version 2.
@@ -279,7 +279,7 @@ fn packs(call: &Invocation, toolchain: &Toolchain) -> Packs {
     let read = packs_by_reading(call, toolchain.probe.default_driver);
     match (read, toolchain.jobs.as_ref().map(|jobs| jobs.may_pack_bundle())) {
         (Packs::HipBundle, Some(false)) => Packs::Nothing("the compiler says that it will write no bundle"),
-        (Packs::Nothing(_), Some(true)) if !call.is_on(Role::Sycl) && !call.is_off(Role::BundleOutput) => {
+        (Packs::Nothing(_), Some(true)) if !call.is_on(OptionRole::Sycl) && !call.is_off(OptionRole::BundleOutput) => {
             Packs::UnreachableBundle
         }
         _ => read,
@@ -288,31 +288,31 @@ fn packs(call: &Invocation, toolchain: &Toolchain) -> Packs {
 
 /// What the command packs, with a compiler whose driver is `default` unless the command says otherwise.
 fn packs_by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
-    let rdc = call.is_on(Role::Rdc);
+    let rdc = call.is_on(OptionRole::Rdc);
     let device_only = call.side() == Side::Device;
-    if call.phase() < Phase::Object || call.has(Role::EmitLlvm) {
+    if call.phase() < Phase::Object || call.has(OptionRole::EmitLlvm) {
         Packs::Nothing("the output is text or bitcode, which the flag would turn into a binary bundle")
     } else if call.side() == Side::Host
-        && call.values(Role::Cc1).any(|word| EMBED_BUNDLE_NAMES.iter().any(|name| word == *name))
+        && call.values(OptionRole::Cc1).any(|word| EMBED_BUNDLE_NAMES.iter().any(|name| word == *name))
     {
         Packs::UnreachableBundle
     } else if call.side() == Side::Host {
         Packs::Nothing("only the host side is compiled")
-    } else if call.is_on(Role::Sycl) {
+    } else if call.is_on(OptionRole::Sycl) {
         packs_sycl(call)
-    } else if call.value(Role::OffloadTriple).is_some_and(|triple| !os::bytes(triple).contains_str("amd")) {
+    } else if call.value(OptionRole::OffloadTriple).is_some_and(|triple| !os::bytes(triple).contains_str("amd")) {
         Packs::Nothing("the code is not for AMD's runtime")
     } else if !call.compiles_hip() && !links_device_code(call, default) {
         Packs::Nothing("no HIP source is compiled and no device code is linked")
     } else if call.phase() == Phase::Object && rdc {
         Packs::Nothing("with -fgpu-rdc the link writes the bundle")
-    } else if device_only && call.is_off(Role::BundleOutput) {
+    } else if device_only && call.is_off(OptionRole::BundleOutput) {
         match chosen_driver(call).unwrap_or(default) {
             OffloadDriver::Old => Packs::Nothing("the output is a bare code object"),
             // That of clang 22 writes a bundle all the same.
             OffloadDriver::New => Packs::UnreachableBundle,
         }
-    } else if device_only && (call.is_on(Role::Relocatable) || (rdc && call.compiles_hip())) {
+    } else if device_only && (call.is_on(OptionRole::Relocatable) || (rdc && call.compiles_hip())) {
         Packs::Nothing("the output is unlinked device code")
     } else {
         Packs::HipBundle
@@ -321,8 +321,8 @@ fn packs_by_reading(call: &Invocation, default: OffloadDriver) -> Packs {
 
 /// The offload driver that the command's own options ask for.
 fn chosen_driver(call: &Invocation) -> Option<OffloadDriver> {
-    match call.switch(Role::NewDriver) {
-        _ if call.has(Role::OffloadLink) => Some(OffloadDriver::New),
+    match call.switch(OptionRole::NewDriver) {
+        _ if call.has(OptionRole::OffloadLink) => Some(OffloadDriver::New),
         Some(Switch::On) => Some(OffloadDriver::New),
         Some(Switch::Off) => Some(OffloadDriver::Old),
         None => None,
@@ -331,17 +331,17 @@ fn chosen_driver(call: &Invocation) -> Option<OffloadDriver> {
 
 fn links_device_code(call: &Invocation, default: OffloadDriver) -> bool {
     let chosen = chosen_driver(call);
-    let asks_for_new_driver = chosen == Some(OffloadDriver::New) && !call.has(Role::Cuda);
-    let is_hip_link = call.has(Role::HipLink) || call.family == Family::Hipcc;
-    let has_device_step = call.is_on(Role::Rdc) || chosen.unwrap_or(default) == OffloadDriver::New;
+    let asks_for_new_driver = chosen == Some(OffloadDriver::New) && !call.has(OptionRole::Cuda);
+    let is_hip_link = call.has(OptionRole::HipLink) || call.family == Family::Hipcc;
+    let has_device_step = call.is_on(OptionRole::Rdc) || chosen.unwrap_or(default) == OffloadDriver::New;
     call.phase() == Phase::Link && (asks_for_new_driver || (is_hip_link && has_device_step))
 }
 
 fn packs_sycl(call: &Invocation) -> Packs {
-    let targets = os::bytes(call.value(Role::SyclTargets).unwrap_or_default());
+    let targets = os::bytes(call.value(OptionRole::SyclTargets).unwrap_or_default());
     let is_ahead_of_time = ["spir64_gen", "spir64_x86_64", "intel_"].iter().any(|name| targets.contains_str(name));
     // The HIP bundle inside a SYCL image must stay plain: the link compresses the image.
-    let packs_before_link = call.is_off(Role::SyclRdc) && is_ahead_of_time && !targets.contains_str("amd");
+    let packs_before_link = call.is_off(OptionRole::SyclRdc) && is_ahead_of_time && !targets.contains_str("amd");
     if call.side() == Side::Both && (call.phase() == Phase::Link || packs_before_link) {
         Packs::SyclImages
     } else {

@@ -12,7 +12,9 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
-use super::args::{Arg, Dialect, Headers, InputFile, Invocation, Language, Role, Side, Switch, looks_like_input};
+use super::args::{
+    Arg, CommandInput, Dialect, Headers, Invocation, Language, OptionRole, Side, Switch, looks_like_input,
+};
 use super::compress;
 use super::depfile::syntax;
 use super::process::{self, Command, EnvChange, Supervisor, TemporaryFiles, pool};
@@ -42,11 +44,11 @@ const LOGGING_VARIABLES: [&str; 6] = [
 const QUIET: [&str; 3] = ["-w", "-Qunused-arguments", "-fno-crash-diagnostics"];
 
 /// The compile for one source, with every job's rule on stdout.
-pub fn depfile_pass(request: &Request, source: &InputFile, headers: Headers, extra: &[OsString]) -> Command {
+pub fn depfile_pass(request: &Request, source: &CommandInput, headers: Headers, extra: &[OsString]) -> Command {
     preprocessing(request, source, &depfile_pass_options(&request.invocation, source, headers), extra)
 }
 
-fn depfile_pass_options(call: &Invocation, source: &InputFile, headers: Headers) -> Vec<&'static str> {
+fn depfile_pass_options(call: &Invocation, source: &CommandInput, headers: Headers) -> Vec<&'static str> {
     let list = match (call.dialect, headers) {
         (Dialect::Gnu, Headers::All) => "-M",
         (Dialect::Gnu, Headers::User) => "-MM",
@@ -66,7 +68,7 @@ fn depfile_pass_options(call: &Invocation, source: &InputFile, headers: Headers)
     if headers == Headers::All {
         for_every_job.push("-sys-header-deps");
     }
-    if call.has(Role::DepMissing) {
+    if call.has(OptionRole::DepMissing) {
         for_every_job.push("-MG");
     }
     options.extend(for_every_job.into_iter().flat_map(|word| ["-Xclang", word]));
@@ -74,7 +76,7 @@ fn depfile_pass_options(call: &Invocation, source: &InputFile, headers: Headers)
 }
 
 /// The commands that print a source's preprocessed text for the host, and for every GPU.
-fn text_of_each_side(request: &Request, source: &InputFile, extra: &[OsString]) -> Vec<Command> {
+fn text_of_each_side(request: &Request, source: &CommandInput, extra: &[OsString]) -> Vec<Command> {
     let side = request.invocation.side();
     let wanted = [Side::Host, Side::Device].into_iter().filter(|&one| side == one || side == Side::Both);
     wanted.map(|one| preprocessing(request, source, &[&["-E", side_option(one)], &QUIET[..]].concat(), extra)).collect()
@@ -89,15 +91,23 @@ fn side_option(side: Side) -> &'static str {
 }
 
 /// The compile for one source, cut down to what these options ask of the preprocessor.
-fn preprocessing(request: &Request, source: &InputFile, options: &[&str], extra: &[OsString]) -> Command {
+fn preprocessing(request: &Request, source: &CommandInput, options: &[&str], extra: &[OsString]) -> Command {
     let call = &request.invocation;
     // A word that reads as a linker's input stays. It does no harm, and may be the value of an unknown option.
     let is_source = |arg: &Arg| call.inputs.iter().any(|input| input.arg == *arg && input.language != Language::Other);
     let drop = |arg: &Arg| match arg.role {
-        Role::Input | Role::HostSource => *arg != source.arg && (is_source(arg) || looks_like_input(&arg.value)),
-        Role::Cc1 => os::bytes(&arg.value).starts_with(b"-emit-"),
-        Role::Output | Role::ClOutput(_) | Role::Stop(_) | Role::EmitLlvm | Role::ListDeps(_) => true,
-        Role::SideEffect | Role::NotForPass | Role::BundleOutput(_) | Role::Relocatable(_) => true,
+        OptionRole::Input | OptionRole::HostSource => {
+            *arg != source.arg && (is_source(arg) || looks_like_input(&arg.value))
+        }
+        OptionRole::Cc1 => os::bytes(&arg.value).starts_with(b"-emit-"),
+        OptionRole::Output
+        | OptionRole::ClOutput(_)
+        | OptionRole::Stop(_)
+        | OptionRole::EmitLlvm
+        | OptionRole::ListDeps(_) => true,
+        OptionRole::SideEffect | OptionRole::NotForPass | OptionRole::BundleOutput(_) | OptionRole::Relocatable(_) => {
+            true
+        }
         _ => arg.role.is_about_depfile() || compress::is_compress_option(arg),
     };
     let added: Vec<OsString> = options.iter().map(OsString::from).chain(extra.iter().cloned()).collect();
@@ -128,7 +138,7 @@ impl Preprocessed {
     pub fn ask(
         request: &Request,
         toolchain: &Toolchain,
-        source: &InputFile,
+        source: &CommandInput,
         supervisor: &Supervisor,
     ) -> Result<Preprocessed, &'static str> {
         let commands = text_of_each_side(request, source, &toolchain.locating_options());
@@ -156,7 +166,7 @@ impl Preprocessed {
 
 fn records_positions(call: &Invocation, text: &[u8]) -> bool {
     let is_recording = |word: &[u8]| RECORDING_POSITIONS.iter().any(|start| word.starts_with(start.as_bytes()));
-    call.has(Role::Debug(Switch::On))
+    call.has(OptionRole::Debug(Switch::On))
         || call.all_words().map(os::bytes).any(is_recording)
         || ["__builtin_COLUMN", "__builtin_source_location"].iter().any(|name| text.contains_str(name))
 }

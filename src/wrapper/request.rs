@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 
 use super::args::response::ArgPiece;
-use super::args::{self, Arg, Chain, InputFile, Invocation, Phase, Role, is_cache, is_guard};
+use super::args::{self, Arg, Chain, CommandInput, Invocation, OptionRole, Phase, is_cache, is_guard};
 use super::cache::ccache;
 use super::cache::outer::{self, OuterCache};
 use super::handoff::Handoff;
@@ -119,7 +119,7 @@ impl Call {
             invocation.disregard_host_only(&self.env);
         }
         let outer_cache = if caller == Caller::User { outer::find(&invocation, &self) } else { None };
-        flags.extend(invocation.values(Role::GuardFlag).map(OsStr::to_owned));
+        flags.extend(invocation.values(OptionRole::GuardFlag).map(OsStr::to_owned));
         let settings = Settings::read(&flags, &self.env)?;
         let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());
         let Call { env, handoff, .. } = self;
@@ -215,7 +215,7 @@ impl Request {
             env,
             temporary_files: TemporaryFiles::AsUsual,
             quoting: self.invocation.line.quoting,
-            reads_stdin: self.invocation.inputs.iter().any(InputFile::is_stdin),
+            reads_stdin: self.invocation.inputs.iter().any(CommandInput::is_stdin),
         }
     }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
-use super::args::{self, Arg, ArgOrigin, Invocation, Phase, Role, Side};
+use super::args::{self, Arg, ArgOrigin, Invocation, OptionRole, Phase, Side};
 use super::cache::key::Unit;
 use super::plan::Step;
 use super::request::Request;
@@ -25,16 +25,16 @@ pub fn must_be_unique(call: &Invocation) -> bool {
     // Otherwise the only global symbol with the id is one that nothing refers to, in a file that the guard can edit.
     let is_finished_object = call.phase() != Phase::Assembly
         && call.side() == Side::Both
-        && !call.is_on(Role::Lto)
-        && !call.has(Role::EmitLlvm);
-    let is_shareable = !call.is_on(Role::Rdc) && (is_finished_object || call.side() == Side::Device);
-    call.compiles_hip() && !call.has(Role::UnitId) && !is_shareable
+        && !call.is_on(OptionRole::Lto)
+        && !call.has(OptionRole::EmitLlvm);
+    let is_shareable = !call.is_on(OptionRole::Rdc) && (is_finished_object || call.side() == Side::Device);
+    call.compiles_hip() && !call.has(OptionRole::UnitId) && !is_shareable
 }
 
 /// The steps that let these outputs be linked with others of the same id.
 pub fn sharing_steps(call: &Invocation, outputs: &[PathBuf]) -> Vec<Step> {
     let has_symbol = call.compiles_hip() && call.phase() == Phase::Object && call.side() == Side::Both;
-    if !has_symbol || call.has(Role::UnitId) || must_be_unique(call) {
+    if !has_symbol || call.has(OptionRole::UnitId) || must_be_unique(call) {
         return Vec::new();
     }
     outputs.iter().cloned().map(Step::ShareUnitId).collect()
@@ -71,13 +71,13 @@ pub fn for_split(request: &Request) -> String {
 fn preprocessor_options(call: &Invocation) -> Vec<OsString> {
     let spell = |arg: &Arg| {
         let (role, value) = match arg.role {
-            Role::ForOneSide | Role::Cc1 => args::lone_option(&arg.value)?,
+            OptionRole::ForOneSide | OptionRole::Cc1 => args::lone_option(&arg.value)?,
             role => (role, os::bytes(&arg.value)),
         };
         let letter: &[u8] = match role {
-            Role::Define => b"D",
-            Role::Undefine => b"U",
-            Role::IncludeDir => b"I",
+            OptionRole::Define => b"D",
+            OptionRole::Undefine => b"U",
+            OptionRole::IncludeDir => b"I",
             _ => return None,
         };
         let is_rooted = |part: &[u8]| Path::new(&os::from_bytes(part.trim_with(|c| c == '"'))).has_root();

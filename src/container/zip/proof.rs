@@ -12,7 +12,7 @@ use crate::support::os;
 use crate::support::span::{self, Span};
 
 /// A zip, read anew. Reading it shows that all its copies of a checksum, a size or an offset agree.
-struct Side<'a> {
+struct ReadZip<'a> {
     data: &'a Span,
     zip: Zip,
     layout: ZipLayout,
@@ -21,8 +21,8 @@ struct Side<'a> {
 /// Checks that `after` is `before` with the planned contents, and differs in nothing else but checksums, sizes and
 /// offsets.
 pub fn prove(before: &Span, after: &Span, plan: &ZipPlan) -> Result<()> {
-    let old = Side::read(before)?;
-    let mut new = Side::read(after)?;
+    let old = ReadZip::read(before)?;
+    let mut new = ReadZip::read(after)?;
     let kept: Vec<usize> = (0..old.layout.members.len()).filter(|&index| !plan.drops(index)).collect();
     ensure!(kept.len() == new.layout.members.len(), "the number of members is wrong");
     ensure!(old.prefix()?.equals(&new.prefix()?)?, "what comes before the zip differs");
@@ -41,10 +41,10 @@ pub fn prove(before: &Span, after: &Span, plan: &ZipPlan) -> Result<()> {
     Ok(())
 }
 
-impl Side<'_> {
-    fn read(data: &Span) -> Result<Side<'_>> {
+impl ReadZip<'_> {
+    fn read(data: &Span) -> Result<ReadZip<'_>> {
         let zip = Zip::open(data)?;
-        Ok(Side { data, layout: ZipLayout::read(data, &zip)?, zip })
+        Ok(ReadZip { data, layout: ZipLayout::read(data, &zip)?, zip })
     }
 
     fn prefix(&self) -> Result<Span> {
@@ -79,7 +79,13 @@ fn file_order<'a>(members: impl Iterator<Item = &'a ZipMember>) -> Vec<usize> {
 }
 
 /// Checks one member. `content` is what it must unpack to, or `None` if it must be as it was.
-fn check_member(old: &Side, old_index: usize, new: &mut Side, new_index: usize, content: Option<&Span>) -> Result<()> {
+fn check_member(
+    old: &ReadZip,
+    old_index: usize,
+    new: &mut ReadZip,
+    new_index: usize,
+    content: Option<&Span>,
+) -> Result<()> {
     ensure!(old.metadata(old_index)? == new.metadata(new_index)?, "its headers differ");
     if let Some(content) = content {
         // The zip crate's reader fails at the end of a member whose checksum is wrong.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::chain::{Chain, Family, LauncherKind, is_cache, is_guard};
 pub use self::config::Config;
-pub use self::options::{Headers, Phase, Role, Side, Switch, lone_option};
+pub use self::options::{Headers, OptionRole, Phase, Side, Switch, lone_option};
 use self::parse::Variable;
 pub use self::parse::{Arg, ArgOrigin, Dialect, Language, looks_like_input};
 use self::response::{ArgPiece, CommandLine, Quoting, Remainder, Unparsed};
@@ -31,7 +31,7 @@ pub struct Invocation {
     pub variables: BTreeMap<Variable, Vec<OsString>>,
     /// The options that matter to the guard, and the inputs, in the order in which clang sees them.
     pub args: Vec<Arg>,
-    pub inputs: Vec<InputFile>,
+    pub inputs: Vec<CommandInput>,
     /// Why the command is not understood, if it is not. Its options and inputs then mean nothing.
     pub unparsed: Option<Unparsed>,
     /// The directory that the compiler runs in; empty for the guard's own.
@@ -44,7 +44,7 @@ pub struct Invocation {
 
 /// A file that the command compiles or links.
 #[derive(Debug)]
-pub struct InputFile {
+pub struct CommandInput {
     pub path: PathBuf,
     pub language: Language,
     /// The argument that names it.
@@ -123,7 +123,7 @@ impl Invocation {
     /// Corrects the reading of words that were taken for inputs, and are the values of options that the guard does not
     /// know.
     pub fn take_as_values(&mut self, is_value: impl Fn(&OsStr) -> bool) {
-        self.args.retain(|arg| arg.role != Role::Input || !is_value(&arg.value));
+        self.args.retain(|arg| arg.role != OptionRole::Input || !is_value(&arg.value));
         self.inputs.retain(|input| self.args.contains(&input.arg));
     }
 
@@ -174,7 +174,7 @@ impl Invocation {
             .concat();
         self.args.splice(0..0, before);
         self.args.extend(after);
-        self.args.retain(|arg| !self.disregards_host_only || arg.role != Role::Compiles(Side::Host));
+        self.args.retain(|arg| !self.disregards_host_only || arg.role != OptionRole::Compiles(Side::Host));
         self.inputs = self.find_inputs(env);
     }
 
@@ -192,27 +192,27 @@ impl Invocation {
         self.config.words.iter().chain(&self.line.words).chain(self.variables.values().flatten())
     }
 
-    fn find_inputs(&self, env: &Env) -> Vec<InputFile> {
-        let all_host = self.has(Role::AllHost);
-        let std_par = self.has(Role::StdPar);
+    fn find_inputs(&self, env: &Env) -> Vec<CommandInput> {
+        let all_host = self.has(OptionRole::AllHost);
+        let std_par = self.has(OptionRole::StdPar);
         let hipcc_takes_cxx = env.text("HIP_COMPILE_CXX_AS_HIP") != Some("0")
             && !self.line.words.iter().any(|word| os::bytes(word).starts_with(b"-fopenmp-targets="));
         // clang-cl applies the last -x to every input; the GNU driver goes by position.
         let mut named = match self.dialect {
-            Dialect::Cl => self.value(Role::Language).and_then(Language::named),
+            Dialect::Cl => self.value(OptionRole::Language).and_then(Language::named),
             Dialect::Gnu => None,
         };
         let mut hipcc_guesses = self.family == Family::Hipcc;
         let mut inputs = Vec::new();
         for arg in &self.args {
             let language = match arg.role {
-                Role::Language if self.dialect == Dialect::Gnu => {
+                OptionRole::Language if self.dialect == Dialect::Gnu => {
                     named = Language::named(&arg.value);
                     hipcc_guesses &= arg.origin != ArgOrigin::CommandLine;
                     continue;
                 }
-                Role::HostSource => Language::Host,
-                Role::Input => {
+                OptionRole::HostSource => Language::Host,
+                OptionRole::Input => {
                     // hipcc puts an -x before each source it sees, and it does not look into files.
                     if hipcc_guesses && arg.origin == ArgOrigin::CommandLine && !self.line.is_from_file(arg.words.start)
                     {
@@ -230,43 +230,43 @@ impl Invocation {
                 }
                 _ => continue,
             };
-            inputs.push(InputFile { path: PathBuf::from(&arg.value), language, arg: arg.clone() });
+            inputs.push(CommandInput { path: PathBuf::from(&arg.value), language, arg: arg.clone() });
         }
         inputs
     }
 
-    pub fn has(&self, role: Role) -> bool {
+    pub fn has(&self, role: OptionRole) -> bool {
         self.args.iter().any(|arg| arg.role == role)
     }
 
-    pub fn values(&self, role: Role) -> impl DoubleEndedIterator<Item = &OsStr> {
+    pub fn values(&self, role: OptionRole) -> impl DoubleEndedIterator<Item = &OsStr> {
         self.args.iter().filter(move |arg| arg.role == role).map(|arg| &*arg.value)
     }
 
     /// The value of the last such option.
-    pub fn value(&self, role: Role) -> Option<&OsStr> {
+    pub fn value(&self, role: OptionRole) -> Option<&OsStr> {
         self.values(role).next_back()
     }
 
-    /// The last of an option and its negation, such as `switch(Role::Rdc)`.
-    pub fn switch(&self, role: fn(Switch) -> Role) -> Option<Switch> {
+    /// The last of an option and its negation, such as `switch(OptionRole::Rdc)`.
+    pub fn switch(&self, role: fn(Switch) -> OptionRole) -> Option<Switch> {
         let state_of = |arg: &Arg| [Switch::On, Switch::Off].into_iter().find(|&state| arg.role == role(state));
         self.args.iter().rev().find_map(state_of)
     }
 
-    pub fn is_on(&self, role: fn(Switch) -> Role) -> bool {
+    pub fn is_on(&self, role: fn(Switch) -> OptionRole) -> bool {
         self.switch(role) == Some(Switch::On)
     }
 
     /// Whether the negation is given and wins. An option that is absent is neither on nor off.
-    pub fn is_off(&self, role: fn(Switch) -> Role) -> bool {
+    pub fn is_off(&self, role: fn(Switch) -> OptionRole) -> bool {
         self.switch(role) == Some(Switch::Off)
     }
 
     pub fn phase(&self) -> Phase {
         let stops = self.args.iter().filter_map(|arg| match arg.role {
-            Role::Stop(phase) => Some(phase),
-            Role::ListDeps(_) => Some(Phase::ListDeps),
+            OptionRole::Stop(phase) => Some(phase),
+            OptionRole::ListDeps(_) => Some(Phase::ListDeps),
             _ => None,
         });
         stops.min().unwrap_or(Phase::Link)
@@ -274,7 +274,7 @@ impl Invocation {
 
     pub fn side(&self) -> Side {
         let last_choice = self.args.iter().rev().find_map(|arg| match arg.role {
-            Role::Compiles(side) => Some(side),
+            OptionRole::Compiles(side) => Some(side),
             _ => None,
         });
         last_choice.unwrap_or(Side::Both)
@@ -282,7 +282,7 @@ impl Invocation {
 
     /// The GPUs that the command names.
     pub fn archs(&self) -> impl Iterator<Item = &[u8]> {
-        self.values(Role::Arch).flat_map(|list| os::bytes(list).split(|&byte| byte == b','))
+        self.values(OptionRole::Arch).flat_map(|list| os::bytes(list).split(|&byte| byte == b','))
     }
 
     pub fn compiles_hip(&self) -> bool {
@@ -294,7 +294,7 @@ impl Invocation {
         if os::is_stream(path.as_ref()) {
             return path.as_ref().to_owned();
         }
-        self.dir.join(self.value(Role::WorkingDirectory).unwrap_or_default()).join(path)
+        self.dir.join(self.value(OptionRole::WorkingDirectory).unwrap_or_default()).join(path)
     }
 
     /// The command without the guard's flags and the arguments that `drop` picks, and with `added`
@@ -314,11 +314,13 @@ impl Invocation {
                 added.extend(quietly(&self.config.link_words));
             }
         }
-        let drop =
-            |arg: &Arg| drop(arg) || arg.role == Role::GuardFlag || (replaces_config && arg.role == Role::Config);
+        let drop = |arg: &Arg| {
+            drop(arg) || arg.role == OptionRole::GuardFlag || (replaces_config && arg.role == OptionRole::Config)
+        };
 
         let ends_options = |arg: &&Arg| {
-            arg.origin == ArgOrigin::CommandLine && matches!(arg.role, Role::EndOfOptions | Role::LinkerRest)
+            arg.origin == ArgOrigin::CommandLine
+                && matches!(arg.role, OptionRole::EndOfOptions | OptionRole::LinkerRest)
         };
         let at = self.args.iter().find(ends_options).map_or(self.line.words.len(), |arg| arg.words.start);
         // hipcc treats a word in a file differently from one on the command line.
@@ -372,7 +374,7 @@ impl Invocation {
     }
 
     /// Those of the [outputs](Invocation::outputs) that one source goes into.
-    pub fn outputs_from(&self, source: &InputFile) -> Vec<PathBuf> {
+    pub fn outputs_from(&self, source: &CommandInput) -> Vec<PathBuf> {
         let all = self.outputs();
         match self.output_of(source).map(|output| self.resolve(output)) {
             Some(own) if all.contains(&own) => vec![own],
@@ -385,7 +387,7 @@ impl Invocation {
         self.phase() == Phase::Link && self.side() != Side::Device
     }
 
-    fn program_name(&self, first: &InputFile) -> PathBuf {
+    fn program_name(&self, first: &CommandInput) -> PathBuf {
         match self.named_output(Phase::Link) {
             Some(name) if self.dialect == Dialect::Cl => cl_name(name, &first.path, ".exe"),
             Some(name) => name.into(),
@@ -394,12 +396,12 @@ impl Invocation {
         }
     }
 
-    fn output_of(&self, source: &InputFile) -> Option<PathBuf> {
+    fn output_of(&self, source: &CommandInput) -> Option<PathBuf> {
         let phase: Phase = self.phase();
         match self.named_output(Phase::Object) {
             Some(name) if self.dialect == Dialect::Cl => Some(cl_name(name, &source.path, ".obj")),
             Some(name) => Some(name.into()),
-            None if phase < Phase::Object || self.has(Role::EmitLlvm) => None,
+            None if phase < Phase::Object || self.has(OptionRole::EmitLlvm) => None,
             None if self.side() == Side::Device && source.language.is_hip() => {
                 let mut name: OsString = source.path.file_name()?.to_owned();
                 name.push("-hip-amdgcn-amd-amdhsa.hipfb");
@@ -411,12 +413,16 @@ impl Invocation {
 
     /// The name that the command gives to the output of a phase.
     pub fn named_output(&self, phase: Phase) -> Option<&OsStr> {
-        let named = self.args.iter().rev().find(|arg| arg.role == Role::Output || arg.role == Role::ClOutput(phase));
+        let named = self
+            .args
+            .iter()
+            .rev()
+            .find(|arg| arg.role == OptionRole::Output || arg.role == OptionRole::ClOutput(phase));
         named.map(|arg| &*arg.value)
     }
 
     /// The target of a source's rule when no `-MT` or `-MQ` names one.
-    pub fn default_dep_target(&self, source: &InputFile) -> PathBuf {
+    pub fn default_dep_target(&self, source: &CommandInput) -> PathBuf {
         match self.named_output(Phase::Object) {
             // Under -M, the output is the rule itself.
             Some(_) if self.phase() == Phase::ListDeps => with_suffix(&source.path, ".o"),
@@ -427,15 +433,15 @@ impl Invocation {
     }
 
     /// Where `-MD` writes a source's rule when there is no `-MF`.
-    pub fn default_depfile(&self, source: &InputFile) -> PathBuf {
-        match (self.dialect, self.value(Role::Output).map(Path::new)) {
+    pub fn default_depfile(&self, source: &CommandInput) -> PathBuf {
+        match (self.dialect, self.value(OptionRole::Output).map(Path::new)) {
             (Dialect::Gnu, Some(output)) => output.with_file_name(with_suffix(output, ".d")),
             _ => with_suffix(&source.path, ".d"),
         }
     }
 }
 
-impl InputFile {
+impl CommandInput {
     pub fn is_stdin(&self) -> bool {
         self.path == Path::new("-")
     }

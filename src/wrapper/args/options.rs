@@ -1,17 +1,17 @@
-//! The option table: every clang option that takes a separate value or matters to the guard, and the [`Role`] of each.
+//! The option table: every clang option that takes a separate value or matters to the guard, and the [`OptionRole`] of each.
 //!
 //! An option that is not here is one word, and is forwarded. The longest matching name wins.
 
 use std::ffi::OsStr;
 
-use self::Role::*;
+use self::OptionRole::*;
 use self::Shape::*;
 use self::Switch::{Off, On};
 use crate::support::os;
 
 /// The meaning of one argument. The option table says which spellings have which role.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum OptionRole {
     /// Means nothing to the guard.
     Other,
     Input,
@@ -113,10 +113,10 @@ pub enum Role {
     LinkerArgs,
 }
 
-impl Role {
+impl OptionRole {
     /// Whether it is about the depfile that is written beside a compile.
     pub fn is_about_depfile(self) -> bool {
-        use Role::*;
+        use OptionRole::*;
         matches!(self, WriteDeps(_) | DepFile | DepTarget | DepQuotedTarget | DepExtraTarget | DepPhony | DepNmake)
     }
 }
@@ -178,7 +178,7 @@ enum Shape {
 }
 
 /// Each row is a role, a shape, and the names of the options that have both.
-type OptionTable = &'static [(Role, Shape, &'static [&'static str])];
+type OptionTable = &'static [(OptionRole, Shape, &'static [&'static str])];
 
 #[rustfmt::skip]
 const GNU: OptionTable = &[
@@ -374,7 +374,7 @@ const CL: OptionTable = &[
 /// How one word begins an option.
 #[derive(Debug, PartialEq)]
 pub struct OptionMatch {
-    pub role: Role,
+    pub role: OptionRole,
     /// Where a joined value starts in the word.
     pub value_at: usize,
     /// How many more words belong to the option. If any do, the first is its value.
@@ -387,7 +387,7 @@ pub fn match_gnu(word: &[u8]) -> Option<OptionMatch> {
 }
 
 /// The role and the value of a word that is a whole GNU-style option by itself, such as `-DNAME`.
-pub fn lone_option(word: &OsStr) -> Option<(Role, &[u8])> {
+pub fn lone_option(word: &OsStr) -> Option<(OptionRole, &[u8])> {
     let word = os::bytes(word);
     match_gnu(word).filter(|found| found.following == 0).map(|found| (found.role, &word[found.value_at..]))
 }
@@ -398,7 +398,7 @@ pub fn match_cl(word: &[u8]) -> Option<OptionMatch> {
 }
 
 /// clang-cl ignores the others with a warning, unless they are wrapped in `/clang:`.
-fn is_known_to_cl(word: &[u8], role: Role) -> bool {
+fn is_known_to_cl(word: &[u8], role: OptionRole) -> bool {
     match role {
         Output | Stop(Phase::Preprocess | Phase::Assembly | Phase::Object) | EmitLlvm | OffloadLink => false,
         ListDeps(_) | WriteDeps(_) | Preprocessor | WorkingDirectory | Library | LibraryPath => false,
@@ -433,7 +433,7 @@ fn longest(table: OptionTable, word: &[u8]) -> Option<OptionMatch> {
     best
 }
 
-fn match_name(word: &[u8], name: &[u8], role: Role, shape: Shape) -> Option<OptionMatch> {
+fn match_name(word: &[u8], name: &[u8], role: OptionRole, shape: Shape) -> Option<OptionMatch> {
     let found = |value_at, following| Some(OptionMatch { role, value_at, following });
     match (shape, word.strip_prefix(name)?) {
         (Flag, []) | (Joined, _) | (Either, [_, ..]) => found(name.len(), 0),

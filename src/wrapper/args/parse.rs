@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::options::{self, Headers, OptionMatch, Role};
+use super::options::{self, Headers, OptionMatch, OptionRole};
 use super::response::{self, Quoting};
 use crate::support::env::Env;
 use crate::support::os;
@@ -16,7 +16,7 @@ use crate::wrapper::settings;
 /// One option with its values, or one input.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Arg {
-    pub role: Role,
+    pub role: OptionRole,
     /// The option's first value, or the input's name.
     pub value: OsString,
     pub origin: ArgOrigin,
@@ -56,13 +56,13 @@ pub fn parse(words: &[OsString], dialect: Dialect, origin: ArgOrigin) -> Result<
         let arg = read_one(words, index, dialect, origin).ok_or_else(|| words[index].clone())?;
         index = arg.words.end;
         let role_of_rest = match arg.role {
-            Role::EndOfOptions => Some(Role::Input),
-            Role::LinkerRest => Some(Role::LinkerArgs),
+            OptionRole::EndOfOptions => Some(OptionRole::Input),
+            OptionRole::LinkerRest => Some(OptionRole::LinkerArgs),
             _ => None,
         };
         if let Some(translated) = preprocessor_dep_options(&arg) {
             args.extend(translated);
-        } else if arg.role != Role::Other {
+        } else if arg.role != OptionRole::Other {
             args.push(arg);
         }
         if let Some(role) = role_of_rest {
@@ -87,7 +87,7 @@ fn read_one(words: &[OsString], index: usize, dialect: Dialect, origin: ArgOrigi
     };
     let word = unwrapped.unwrap_or(os::bytes(given));
     let found = if origin == ArgOrigin::CommandLine && settings::split_flag(given).is_some() {
-        whole_word(Role::GuardFlag)
+        whole_word(OptionRole::GuardFlag)
     } else {
         classify(word, if unwrapped.is_some() { Dialect::Gnu } else { dialect })
     };
@@ -100,7 +100,7 @@ fn read_one(words: &[OsString], index: usize, dialect: Dialect, origin: ArgOrigi
     Some(Arg { role: found.role, value: os::from_bytes(value), origin, words: index..end })
 }
 
-fn whole_word(role: Role) -> OptionMatch {
+fn whole_word(role: OptionRole) -> OptionMatch {
     OptionMatch { role, value_at: 0, following: 0 }
 }
 
@@ -116,31 +116,33 @@ fn classify(word: &[u8], dialect: Dialect) -> OptionMatch {
         (Dialect::Gnu, _) => None,
     };
     found.unwrap_or_else(|| match word {
-        [] | [b'-', _, ..] => whole_word(Role::Other),
-        [b'/', ..] if dialect == Dialect::Cl && !looks_like_input(&os::from_bytes(word)) => whole_word(Role::Other),
-        _ => whole_word(Role::Input),
+        [] | [b'-', _, ..] => whole_word(OptionRole::Other),
+        [b'/', ..] if dialect == Dialect::Cl && !looks_like_input(&os::from_bytes(word)) => {
+            whole_word(OptionRole::Other)
+        }
+        _ => whole_word(OptionRole::Input),
     })
 }
 
 /// The depfile options that a `-Wp,` list stands for, if it holds nothing else that clang uses.
 fn preprocessor_dep_options(arg: &Arg) -> Option<Vec<Arg>> {
-    if arg.role != Role::Preprocessor {
+    if arg.role != OptionRole::Preprocessor {
         return None;
     }
-    let option = |role: Role, value: &[u8]| Arg { role, value: os::from_bytes(value), ..arg.clone() };
+    let option = |role: OptionRole, value: &[u8]| Arg { role, value: os::from_bytes(value), ..arg.clone() };
     let parts: Vec<&[u8]> = os::bytes(&arg.value).split_str(",").filter(|part| !part.is_empty()).collect();
     match parts[..] {
         [first @ (b"-MD" | b"-MMD"), ref rest @ ..] => {
             let headers = if first == b"-MD" { Headers::All } else { Headers::User };
-            let mut found = vec![option(Role::WriteDeps(headers), b"")];
+            let mut found = vec![option(OptionRole::WriteDeps(headers), b"")];
             // clang takes the file name only if it is the sole value, and drops the rest.
             if let [file] = rest {
-                found.push(option(Role::DepFile, file));
+                found.push(option(OptionRole::DepFile, file));
             }
             Some(found)
         }
-        [b"-MP"] => Some(vec![option(Role::DepPhony, b"")]),
-        [b"-MT", target] => Some(vec![option(Role::DepExtraTarget, target)]),
+        [b"-MP"] => Some(vec![option(OptionRole::DepPhony, b"")]),
+        [b"-MT", target] => Some(vec![option(OptionRole::DepExtraTarget, target)]),
         _ => None,
     }
 }

@@ -17,7 +17,7 @@ use super::not_cached;
 use super::outer::OuterCache;
 use crate::support::env::Env;
 use crate::support::{message, os};
-use crate::wrapper::args::{Arg, Headers, InputFile, Invocation, Phase, Role, quietly};
+use crate::wrapper::args::{Arg, CommandInput, Headers, Invocation, OptionRole, Phase, quietly};
 use crate::wrapper::check::{self, BundleCheck, Check, Labels};
 use crate::wrapper::compile::{self, Compile};
 use crate::wrapper::compress::{self, CompressPlan};
@@ -64,11 +64,11 @@ pub fn stages(
     let mut added = [quietly(&facts.toolchain.locating_options()), vec![key]].concat();
     // ccache does not know the long names of these two, and would store no depfile.
     let has_long_name = |arg: &Arg| {
-        matches!(arg.role, Role::WriteDeps(_))
+        matches!(arg.role, OptionRole::WriteDeps(_))
             && call.spelled(|other| other == arg).iter().any(|word| os::bytes(word).starts_with(b"--"))
     };
     for arg in call.args.iter().filter(|arg| has_long_name(arg)) {
-        added.push(if arg.role == Role::WriteDeps(Headers::All) { "-MD" } else { "-MMD" }.into());
+        added.push(if arg.role == OptionRole::WriteDeps(Headers::All) { "-MD" } else { "-MMD" }.into());
     }
     // For a split compile, preprocessing for every GPU would cost more than fetching all the parts. Depend mode goes by
     // a depfile instead, which must then be the guard's and have the system's headers too.
@@ -107,11 +107,14 @@ pub fn stages(
 
 /// Why ccache will not cache the command, as far as that is known beforehand.
 fn reason_not_to_store(call: &Invocation) -> Option<&'static str> {
-    let saves_temps =
-        call.spelled(|arg| arg.role == Role::SideEffect).iter().any(|word| os::bytes(word).contains_str("save-temps"));
+    let saves_temps = call
+        .spelled(|arg| arg.role == OptionRole::SideEffect)
+        .iter()
+        .any(|word| os::bytes(word).contains_str("save-temps"));
     if call.inputs.len() > 1 {
         Some("the command has several inputs")
-    } else if call.inputs.iter().any(InputFile::is_stdin) || call.outputs().iter().any(|path| path == Path::new("-")) {
+    } else if call.inputs.iter().any(CommandInput::is_stdin) || call.outputs().iter().any(|path| path == Path::new("-"))
+    {
         Some("the source or the output is a stream")
     } else if call.phase() == Phase::Link {
         Some("the command has no -c")

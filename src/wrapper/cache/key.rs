@@ -14,7 +14,7 @@ use super::Route;
 use super::outer::OuterCache;
 use crate::support::key::Key;
 use crate::support::os;
-use crate::wrapper::args::{Arg, Dialect, Invocation, Language, Phase, Role};
+use crate::wrapper::args::{Arg, Dialect, Invocation, Language, OptionRole, Phase};
 use crate::wrapper::plan::Facts;
 use crate::wrapper::preprocess::Preprocessed;
 use crate::wrapper::process::Supervisor;
@@ -85,7 +85,7 @@ fn of_compile(request: &Request, facts: &Facts) -> Key {
         key.add_each("target", jobs.device_targets());
     }
     // Units that may be linked together get an object each, and so an id each.
-    if !call.has(Role::UnitId) {
+    if !call.has(OptionRole::UnitId) {
         key.add_each("output", &unit.outputs);
         key.add_each("source", &unit.sources);
     }
@@ -165,8 +165,14 @@ impl Unit {
 /// It goes by what is a file, and not by a list of options, since each clang has new ones.
 fn digest_of_named_files(call: &Invocation) -> String {
     let is_no_option_value = |arg: &Arg| {
-        matches!(arg.role, Role::Input | Role::HostSource | Role::Output | Role::SideEffect | Role::GuardFlag)
-            || arg.role.is_about_depfile()
+        matches!(
+            arg.role,
+            OptionRole::Input
+                | OptionRole::HostSource
+                | OptionRole::Output
+                | OptionRole::SideEffect
+                | OptionRole::GuardFlag
+        ) || arg.role.is_about_depfile()
     };
     let (others, outputs) = (call.spelled(is_no_option_value), call.outputs());
     let mut key = Key::default();

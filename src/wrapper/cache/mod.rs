@@ -10,7 +10,7 @@ use std::ffi::OsString;
 
 use bstr::ByteSlice;
 
-use super::args::{self, ArgOrigin, Dialect, Invocation, LauncherKind, Phase, Role};
+use super::args::{self, ArgOrigin, Dialect, Invocation, LauncherKind, OptionRole, Phase};
 use super::compile;
 use super::request::Request;
 use super::toolchain::{OVERRIDE_VARIABLE, Toolchain};
@@ -74,11 +74,11 @@ pub fn hides_depfile_options(call: &Invocation) -> bool {
 /// preprocessor option away from the `-Xarch_` before it. It takes any that begins with `-i` for one.
 fn has_fragile_xarch(call: &Invocation) -> bool {
     let is_for_preprocessor = |word: &OsString| {
-        matches!(args::lone_option(word), Some((Role::Define | Role::Undefine | Role::IncludeDir, _)))
+        matches!(args::lone_option(word), Some((OptionRole::Define | OptionRole::Undefine | OptionRole::IncludeDir, _)))
             || os::bytes(word).starts_with(b"-i")
     };
-    let for_one_side = call.spelled(|arg| arg.role == Role::ForOneSide && arg.origin == ArgOrigin::CommandLine);
-    call.compiles_hip() && (call.has(Role::ForOneArch) || for_one_side.iter().any(is_for_preprocessor))
+    let for_one_side = call.spelled(|arg| arg.role == OptionRole::ForOneSide && arg.origin == ArgOrigin::CommandLine);
+    call.compiles_hip() && (call.has(OptionRole::ForOneArch) || for_one_side.iter().any(is_for_preprocessor))
 }
 
 /// Whether a cache might preprocess the command and store its result.

@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use super::{ccache, key, not_cached};
 use crate::support::env::Env;
 use crate::support::os;
-use crate::wrapper::args::{Invocation, Phase, Role};
+use crate::wrapper::args::{Invocation, OptionRole, Phase};
 use crate::wrapper::compress::{CompressPlan, Concealment};
 use crate::wrapper::plan::{Facts, PlanAction, Remarks, Stage, Step};
 use crate::wrapper::preprocess::{PREPROCESSING_FAILS, Preprocessed};
@@ -63,7 +63,7 @@ fn blindness(ccache: &Ancestor, call: &Invocation) -> Option<&'static str> {
             ccache.args.iter().rev().find_map(|word| os::bytes(word).strip_prefix(format!("{name}=").as_bytes()));
         given.map_or_else(|| ccache::ccache_setting(ccache.program.as_os_str(), name, &[]), <[u8]>::to_vec)
     };
-    let writes_depfile = call.args.iter().any(|arg| matches!(arg.role, Role::WriteDeps(_)));
+    let writes_depfile = call.args.iter().any(|arg| matches!(arg.role, OptionRole::WriteDeps(_)));
     if setting("prefix_command").contains_str("-guard") {
         call.compiles_hip().then_some("with the guard as its prefix, ccache does not see all that the compile reads")
     } else if writes_depfile && setting("depend_mode") == b"true" {
@@ -83,7 +83,7 @@ pub fn answer(request: &Request, facts: &Facts, remarks: &mut Remarks) -> PlanAc
         known => known.as_ref().map(|result| result.as_ref().map_err(|reason| *reason)).transpose(),
     };
     let append = |text: Vec<u8>| {
-        let file: PathBuf = call.resolve(call.value(Role::Output).unwrap_or("-".as_ref()));
+        let file: PathBuf = call.resolve(call.value(OptionRole::Output).unwrap_or("-".as_ref()));
         Stage::in_turn(vec![Step::Append { file, text }])
     };
     match (request.outer_cache == Some(OuterCache::Sccache), sources) {

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use self::syntax::{DepName, DepfileReader, RuleStyle};
-use super::args::{Dialect, Headers, InputFile, Invocation, Language, Phase, Role, Side};
+use super::args::{CommandInput, Dialect, Headers, Invocation, Language, OptionRole, Phase, Side};
 use super::cache;
 use super::plan::Remarks;
 use super::preprocess::depfile_pass;
@@ -95,39 +95,39 @@ pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -
 /// The same decision, without remarks.
 pub fn wanted(request: &Request, toolchain: &Toolchain) -> DepPass {
     let call = &request.invocation;
-    let (listed, written) = (asked(call, Role::ListDeps), asked(call, Role::WriteDeps));
+    let (listed, written) = (asked(call, OptionRole::ListDeps), asked(call, OptionRole::WriteDeps));
     if listed.or(written).is_none() && !steers_cc1(call) && !hides_options(request, toolchain) {
         return DepPass::Skip("none is asked for");
     }
-    let is_read_by_guard = call.value(Role::DepTarget).is_some_and(|target| target == syntax::PASS_TARGET);
+    let is_read_by_guard = call.value(OptionRole::DepTarget).is_some_and(|target| target == syntax::PASS_TARGET);
     let cache_loses_depfile = cache::hides_depfile_options(call) && request.chain.has_cache();
     if let Some(obstacle) = obstacle(request, toolchain, is_read_by_guard || cache_loses_depfile) {
         return obstacle;
     }
     match (listed, written) {
-        (Some(_), None) if call.has(Role::Output) && call.inputs.len() > 1 => {
+        (Some(_), None) if call.has(OptionRole::Output) && call.inputs.len() > 1 => {
             DepPass::Skip("clang refuses one -o for several sources")
         }
         (Some(headers), None) => DepPass::Run(headers),
-        (None, Some(headers)) if !call.has(Role::DepMissing) => DepPass::Run(headers),
+        (None, Some(headers)) if !call.has(OptionRole::DepMissing) => DepPass::Run(headers),
         _ => DepPass::Impossible("the depfile options are an unusual mix"),
     }
 }
 
 /// Given both kinds, clang leaves the system headers out.
-fn asked(call: &Invocation, role: fn(Headers) -> Role) -> Option<Headers> {
+fn asked(call: &Invocation, role: fn(Headers) -> OptionRole) -> Option<Headers> {
     [Headers::User, Headers::All].into_iter().find(|&kind| call.has(role(kind)))
 }
 
 fn steers_cc1(call: &Invocation) -> bool {
-    let mut for_cc1 = call.values(Role::Cc1).chain(call.values(Role::Preprocessor));
+    let mut for_cc1 = call.values(OptionRole::Cc1).chain(call.values(OptionRole::Preprocessor));
     for_cc1.any(|value| os::bytes(value).contains_str("-dependency-file"))
 }
 
 /// Whether depfile options reach clang by a way that the guard cannot edit.
 fn hides_options(request: &Request, toolchain: &Toolchain) -> bool {
     let call = &request.invocation;
-    let is_asked = asked(call, Role::ListDeps).or(asked(call, Role::WriteDeps)).is_some();
+    let is_asked = asked(call, OptionRole::ListDeps).or(asked(call, OptionRole::WriteDeps)).is_some();
     let edits = os::bytes(request.env.get(OVERRIDE_VARIABLE).unwrap_or_default());
     edits.contains_str("-M")
         || edits.contains_str("-dependencies")
@@ -162,14 +162,15 @@ fn obstacle(request: &Request, toolchain: &Toolchain, must_write_it: bool) -> Op
 /// Whether the command writes files whose headers no build tool hears of, and that a pass could find.
 pub fn lacks_depfile(request: &Request, toolchain: &Toolchain) -> bool {
     let call = &request.invocation;
-    let tells_of_headers = call.args.iter().any(|arg| arg.role.is_about_depfile() || arg.role == Role::DepMissing);
+    let tells_of_headers =
+        call.args.iter().any(|arg| arg.role.is_about_depfile() || arg.role == OptionRole::DepMissing);
     let writes_files = call.phase() >= Phase::Assembly && call.outputs().iter().any(|path| !os::is_stream(path));
     writes_files && !tells_of_headers && obstacle(request, toolchain, true).is_none()
 }
 
 /// The depfiles that the command writes beside its outputs.
 pub fn written_depfiles(call: &Invocation) -> Vec<PathBuf> {
-    let is_asked = asked(call, Role::WriteDeps).is_some();
+    let is_asked = asked(call, OptionRole::WriteDeps).is_some();
     let sources =
         call.inputs.iter().filter(|input| is_asked && matches!(input.language, Language::Hip | Language::Host));
     sources.map(|source| destination(call, source)).filter(|path| !os::is_stream(path)).collect()
@@ -197,7 +198,7 @@ pub fn plan_depfiles(request: &Request, toolchain: &Toolchain, pass: DepPass) ->
                 rules: Vec::new(),
                 outputs: Vec::new(),
                 dir: call.resolve(""),
-                include_dirs: call.values(Role::IncludeDir).map(PathBuf::from).collect(),
+                include_dirs: call.values(OptionRole::IncludeDir).map(PathBuf::from).collect(),
             }),
         };
         file.outputs.extend(call.outputs_from(source).into_iter().filter(|output| !os::is_stream(output)));
@@ -216,37 +217,37 @@ pub fn plan_depfiles(request: &Request, toolchain: &Toolchain, pass: DepPass) ->
     depfiles
 }
 
-fn destination(call: &Invocation, source: &InputFile) -> PathBuf {
-    call.resolve(match call.value(Role::DepFile) {
+fn destination(call: &Invocation, source: &CommandInput) -> PathBuf {
+    call.resolve(match call.value(OptionRole::DepFile) {
         Some(path) => PathBuf::from(path),
         None if call.phase() == Phase::ListDeps => {
-            call.value(Role::Output).map_or(Path::new("-"), Path::new).to_owned()
+            call.value(OptionRole::Output).map_or(Path::new("-"), Path::new).to_owned()
         }
         None => call.default_depfile(source),
     })
 }
 
-fn style(call: &Invocation, source: &InputFile) -> RuleStyle {
+fn style(call: &Invocation, source: &CommandInput) -> RuleStyle {
     let mut targets = Vec::new();
     for arg in &call.args {
         match arg.role {
-            Role::DepQuotedTarget => targets.push(syntax::quote(os::bytes(&arg.value))),
-            Role::DepTarget => targets.push(os::bytes(&arg.value).to_vec()),
+            OptionRole::DepQuotedTarget => targets.push(syntax::quote(os::bytes(&arg.value))),
+            OptionRole::DepTarget => targets.push(os::bytes(&arg.value).to_vec()),
             _ => {}
         }
     }
     if targets.is_empty() {
         targets.push(syntax::quote(os::bytes(&call.default_dep_target(source))));
     }
-    targets.extend(call.values(Role::DepExtraTarget).map(|target| os::bytes(target).to_vec()));
+    targets.extend(call.values(OptionRole::DepExtraTarget).map(|target| os::bytes(target).to_vec()));
     let reader = if targets == [syntax::PASS_TARGET.as_bytes()] {
         DepfileReader::Guard
-    } else if call.has(Role::DepNmake) {
+    } else if call.has(OptionRole::DepNmake) {
         DepfileReader::Nmake
     } else {
         DepfileReader::MakeOrNinja
     };
-    RuleStyle { targets, phony: call.has(Role::DepPhony), reader }
+    RuleStyle { targets, phony: call.has(OptionRole::DepPhony), reader }
 }
 
 impl Display for Depfile {

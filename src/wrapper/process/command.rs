@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Formatter};
 use super::platform;
 use crate::support::os;
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
-use crate::wrapper::args::{self, Chain, Family, Role};
+use crate::wrapper::args::{self, Chain, Family, OptionRole};
 use crate::wrapper::handoff::Handoff;
 
 #[derive(Clone, Debug)]
@@ -127,7 +127,7 @@ pub fn fitted_args(command: &Command) -> Vec<ArgPiece> {
 fn may_be_in_file(word: &OsStr, family: Family) -> bool {
     if family == Family::Hipcc {
         // hipcc has to see sources and modes; the long part of its line is -I and -D.
-        return matches!(args::lone_option(word), Some((Role::IncludeDir | Role::Define, _)));
+        return matches!(args::lone_option(word), Some((OptionRole::IncludeDir | OptionRole::Define, _)));
     }
     let word = os::bytes(word);
     !word.is_empty() && !word.starts_with(b"--driver-mode=") && !word.starts_with(b"--rsp-quoting=")

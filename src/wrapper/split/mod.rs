@@ -18,7 +18,7 @@ use bstr::ByteSlice;
 use tempfile::TempDir;
 
 use self::driver_jobs::DriverJobs;
-use super::args::{Arg, Chain, Family, Language, LauncherKind, Phase, Role, Side, quietly};
+use super::args::{Arg, Chain, Family, Language, LauncherKind, OptionRole, Phase, Side, quietly};
 use super::cache::{Route, outer};
 use super::compress::{self, CompressPlan};
 use super::depfile::scan::Scanned;
@@ -131,19 +131,19 @@ fn reason_by_reading(request: &Request, toolchain: &Toolchain) -> Option<&'stati
         Some("the compiler did not say that it is clang")
     } else if source.language != Language::Hip {
         Some("the input is not a HIP source")
-    } else if call.phase() < Phase::Object || call.has(Role::EmitLlvm) {
+    } else if call.phase() < Phase::Object || call.has(OptionRole::EmitLlvm) {
         Some("the output is text or bitcode")
     } else if call.links_host() {
         Some("the command also links")
-    } else if call.side() == Side::Host || call.is_off(Role::BundleOutput) {
+    } else if call.side() == Side::Host || call.is_off(OptionRole::BundleOutput) {
         Some("the output holds no bundle")
-    } else if call.is_on(Role::Rdc) || call.is_on(Role::Relocatable) {
+    } else if call.is_on(OptionRole::Rdc) || call.is_on(OptionRole::Relocatable) {
         Some("with -fgpu-rdc or -fhip-emit-relocatable, the GPU code is linked later")
-    } else if call.is_on(Role::Lto) {
+    } else if call.is_on(OptionRole::Lto) {
         Some("with -flto, the bundle goes into bitcode")
-    } else if call.is_on(Role::Sycl) {
+    } else if call.is_on(OptionRole::Sycl) {
         Some("it is a SYCL compile")
-    } else if call.has(Role::SideEffect) {
+    } else if call.has(OptionRole::SideEffect) {
         Some("an option such as -save-temps or -v writes or prints more than the output")
     } else if source.is_stdin() || toolchain.has_piped_source {
         Some("the source can be read only once")
@@ -274,13 +274,19 @@ impl SplitPlanner<'_> {
         let output = split_dir.file(&format!("{name}.o"));
         let own_prefix = format!("-Xarch_{}", arch.unwrap_or_default());
         let drop = |arg: &Arg| match arg.role {
-            Role::Arch | Role::Output | Role::ClOutput(_) | Role::BundleOutput(_) | Role::Compiles(_) => true,
-            Role::Stop(Phase::Object) => true,
-            Role::ForOneArch => call.spelled(|other| other == arg).first().is_some_and(|word| *word != *own_prefix),
+            OptionRole::Arch
+            | OptionRole::Output
+            | OptionRole::ClOutput(_)
+            | OptionRole::BundleOutput(_)
+            | OptionRole::Compiles(_) => true,
+            OptionRole::Stop(Phase::Object) => true,
+            OptionRole::ForOneArch => {
+                call.spelled(|other| other == arg).first().is_some_and(|word| *word != *own_prefix)
+            }
             role => role.is_about_depfile() || compress::is_compress_option(arg),
         };
         added.extend(only_arch(arch.unwrap_or(ARCH_FOR_THE_HOST)));
-        added.extend(self.unit_id_option().filter(|_| !call.has(Role::UnitId)));
+        added.extend(self.unit_id_option().filter(|_| !call.has(OptionRole::UnitId)));
         // The driver has judged the whole command. Each part would call the other side's options unused.
         added.extend(["-Qunused-arguments", "-c", "-o"].map(OsString::from));
         added.push(output.clone().into());
@@ -332,7 +338,7 @@ impl SplitPlanner<'_> {
 
     /// `None` if the user wants no id.
     fn unit_id_option(&self) -> Option<OsString> {
-        let is_given = self.request.invocation.has(Role::UnitId);
+        let is_given = self.request.invocation.has(OptionRole::UnitId);
         let id = if is_given { self.driver_jobs.unit_id.clone()? } else { self.split_dir.unit_id.clone().into() };
         Some(os::concat("-cuid=", id))
     }

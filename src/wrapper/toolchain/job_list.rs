@@ -11,7 +11,7 @@ use super::quirks::NEW_DRIVER_TOOLS;
 use super::script::Script;
 use crate::support::os;
 use crate::wrapper::args::response::{self, Quoting};
-use crate::wrapper::args::{Arg, Config, Dialect, Family, InputFile, Invocation, Language, Phase, Role, Side};
+use crate::wrapper::args::{Arg, CommandInput, Config, Dialect, Family, Invocation, Language, OptionRole, Phase, Side};
 use crate::wrapper::process::{self, Supervisor};
 use crate::wrapper::request::Request;
 
@@ -47,7 +47,7 @@ pub fn correct_reading(request: &mut Request, probe: &Probe, supervisor: &Superv
     let jobs = JobList::ask(request, supervisor)?;
     let call = &mut request.invocation;
     if let Some(dir) = jobs.dir()
-        && !call.has(Role::WorkingDirectory)
+        && !call.has(OptionRole::WorkingDirectory)
         && !same_file::is_same_file(&dir, ".").unwrap_or(true)
     {
         call.move_to(dir, &request.env);
@@ -55,7 +55,7 @@ pub fn correct_reading(request: &mut Request, probe: &Probe, supervisor: &Superv
     call.take_as_hip(&jobs.hip_sources());
     if has_doubtful_input(call) && jobs.are_accepted() {
         let sources = jobs.hip_sources();
-        let is_value = |input: &&InputFile| {
+        let is_value = |input: &&CommandInput| {
             is_missing(input, call) || (input.language == Language::Hip && !sources.contains(&input.path))
         };
         let values: Vec<PathBuf> = call.inputs.iter().filter(is_value).map(|input| input.path.clone()).collect();
@@ -71,7 +71,7 @@ fn config_files(call: &Invocation, probe: &Probe) -> Vec<PathBuf> {
     match probe.identity {
         Identity::Clang { .. } => probe.config_files.clone(),
         Identity::Foreign | Identity::Unknown => {
-            let paths = call.values(Role::Config).map(Path::new).filter(|path| path.components().count() > 1);
+            let paths = call.values(OptionRole::Config).map(Path::new).filter(|path| path.components().count() > 1);
             paths.map(|path| call.resolve(path)).collect()
         }
     }
@@ -103,23 +103,23 @@ fn needs_job_list(request: &Request, probe: &Probe) -> Option<&'static str> {
 
 /// Whether clang would refuse the command as the guard reads it: an input is missing, or two objects have one name.
 fn has_doubtful_input(call: &Invocation) -> bool {
-    let names_one_object = call.phase() == Phase::Object && call.has(Role::Output);
+    let names_one_object = call.phase() == Phase::Object && call.has(OptionRole::Output);
     let is_wrong = || names_one_object || call.inputs.iter().any(|input| is_missing(input, call));
     call.compiles_hip() && call.inputs.len() > 1 && is_wrong()
 }
 
-fn is_missing(input: &InputFile, call: &Invocation) -> bool {
+fn is_missing(input: &CommandInput, call: &Invocation) -> bool {
     !input.is_stdin() && !call.resolve(&input.path).exists()
 }
 
 /// Default names depend on the target, the offload driver and clang's version, except for plain objects.
 fn names_are_certain(call: &Invocation) -> bool {
     let is_plain_object = call.phase() == Phase::Object && call.side() != Side::Device;
-    call.phase() < Phase::Object || is_plain_object || (call.dialect == Dialect::Gnu && call.has(Role::Output))
+    call.phase() < Phase::Object || is_plain_object || (call.dialect == Dialect::Gnu && call.has(OptionRole::Output))
 }
 
 fn names_its_gpus(call: &Invocation) -> bool {
-    call.has(Role::Arch) && !call.archs().any(|arch| arch == b"native")
+    call.has(OptionRole::Arch) && !call.archs().any(|arch| arch == b"native")
 }
 
 /// Whether something other than the command's own words may make it a HIP compile or a device link.
@@ -132,10 +132,12 @@ pub fn may_hide_hip(request: &Request) -> bool {
     // A launcher that changes the directory may find a response file that the guard did not.
     let has_unread_file = call.inputs.iter().any(|input| os::bytes(&input.path).starts_with(b"@"));
     (has_host_source && call.family == Family::Hipcc)
-        || (call.has(Role::Arch) && !call.has(Role::Cuda) && (has_host_source || !call.has(Role::HipLink)))
+        || (call.has(OptionRole::Arch)
+            && !call.has(OptionRole::Cuda)
+            && (has_host_source || !call.has(OptionRole::HipLink)))
         || request.env.get(OVERRIDE_VARIABLE).is_some_and(|edits| mentions_hip(os::bytes(edits)))
         || (!direct.launchers.is_empty() && has_unread_file)
-        || call.values(Role::Config).any(|name| !Path::new(name).is_file() || configures_hip(&[name.into()]))
+        || call.values(OptionRole::Config).any(|name| !Path::new(name).is_file() || configures_hip(&[name.into()]))
         || direct.words().any(|word| program_may_add_hip(word))
 }
 
@@ -173,7 +175,7 @@ fn default_configs(clang: &Path, called_as: &OsStr) -> Vec<PathBuf> {
 impl JobList {
     /// Asks about the user's own command. `None` if the compiler lists no job.
     fn ask(request: &Request, supervisor: &Supervisor) -> Option<JobList> {
-        let drop = |arg: &Arg| matches!(arg.role, Role::SideEffect | Role::CompilationDir);
+        let drop = |arg: &Arg| matches!(arg.role, OptionRole::SideEffect | OptionRole::CompilationDir);
         let mut command = request.command(request.direct_chain(), drop, &["-###".into()]);
         command.reads_stdin = false;
         command.mark_active();

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub use self::job_list::{JobList, ListedJob, OVERRIDE_VARIABLE, may_hide_hip};
 pub use self::probe::{Identity, OffloadDriver, Probe, forget_probe};
 use self::rocm::{Search, THEROCK_DEVICE_LIBS};
-use super::args::{ArgOrigin, Family, Invocation, Language, Role, Side};
+use super::args::{ArgOrigin, Family, Invocation, Language, OptionRole, Side};
 use super::process::Supervisor;
 use super::request::Request;
 use crate::support::os;
@@ -43,7 +43,7 @@ impl Toolchain {
         let probe = probe::recall_or_run(request, &rocm_search(request), supervisor);
         let jobs = job_list::correct_reading(request, &probe, supervisor);
         let call = &request.invocation;
-        let last_root = call.args.iter().rfind(|arg| arg.role == Role::RocmRoot);
+        let last_root = call.args.iter().rfind(|arg| arg.role == OptionRole::RocmRoot);
         let has_configured_root = last_root.is_some_and(|arg| arg.origin == ArgOrigin::Config);
         let lacks_device_libs = probe.lacks_device_libs && needs_device_libs(request);
         Toolchain {
@@ -71,7 +71,7 @@ fn has_piped_source(call: &Invocation) -> bool {
 
 fn rocm_search(request: &Request) -> Search<'_> {
     let call = &request.invocation;
-    let by_option = call.values(Role::RocmRoot).rev().map(|root| call.resolve(root));
+    let by_option = call.values(OptionRole::RocmRoot).rev().map(|root| call.resolve(root));
     Search {
         named: by_option.chain(request.settings.rocm.clone()).collect(),
         programs: vec![request.chain.compiler.clone().into()],
@@ -82,10 +82,10 @@ fn rocm_search(request: &Request) -> Search<'_> {
 /// Whether the command links the device libraries, and leaves it to clang to find them.
 fn needs_device_libs(request: &Request) -> bool {
     let call = &request.invocation;
-    let is_given = call.has(Role::DeviceLibPath)
+    let is_given = call.has(OptionRole::DeviceLibPath)
         || request.env.has("HIP_DEVICE_LIB_PATH")
         || (call.family == Family::Hipcc && request.env.has("DEVICE_LIB_PATH"));
-    call.compiles_hip() && call.side() != Side::Host && !call.has(Role::NoDeviceLibs) && !is_given
+    call.compiles_hip() && call.side() != Side::Host && !call.has(OptionRole::NoDeviceLibs) && !is_given
 }
 
 fn find_device_libs(search: &Search, probe: &Probe) -> Option<PathBuf> {

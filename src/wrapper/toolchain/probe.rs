@@ -21,7 +21,7 @@ use crate::support::span::Span;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
 use crate::wrapper::args::response::{self, ArgPiece, Quoting};
-use crate::wrapper::args::{self, Arg, ArgOrigin, Config, Family, LauncherKind, Role};
+use crate::wrapper::args::{self, Arg, ArgOrigin, Config, Family, LauncherKind, OptionRole};
 use crate::wrapper::process::{self, Command, EnvChange, Supervisor};
 use crate::wrapper::request::Request;
 
@@ -136,7 +136,7 @@ pub fn forget_probe(request: &Request) {
 fn command(request: &Request) -> Command {
     let call = &request.invocation;
     let chooses_installation = |arg: &Arg| {
-        use Role::*;
+        use OptionRole::*;
         arg.origin == ArgOrigin::CommandLine
             && matches!(arg.role, RocmRoot | DeviceLibPath | Config | Locates | WorkingDirectory)
     };
@@ -146,11 +146,18 @@ fn command(request: &Request) -> Command {
     if !request.direct_chain().launchers.is_empty() {
         // A launcher may choose the compiler by these, as Kokkos' does.
         words.extend(
-            call.line.words.iter().filter(|word| matches!(args::lone_option(word), Some((Role::Define, _)))).cloned(),
+            call.line
+                .words
+                .iter()
+                .filter(|word| matches!(args::lone_option(word), Some((OptionRole::Define, _))))
+                .cloned(),
         );
     }
-    let language: &[&str] =
-        if call.is_on(Role::Sycl) { &["-fsycl", "-x", "c++"] } else { &["-c", "--offload-arch=gfx900", "-x", "hip"] };
+    let language: &[&str] = if call.is_on(OptionRole::Sycl) {
+        &["-fsycl", "-x", "c++"]
+    } else {
+        &["-c", "--offload-arch=gfx900", "-x", "hip"]
+    };
     words.extend([&["-###", "-v"], &FLAGS, language, &["-"]].concat().into_iter().map(OsString::from));
     let mut command = request.query(words);
     if cfg!(unix) {
@@ -171,7 +178,7 @@ fn run(request: &Request, command: &Command, supervisor: &Supervisor) -> Probe {
         plain.args.retain(|piece| !FLAGS.iter().any(|flag| *piece == ArgPiece::Word(flag.into())));
         output = process::ask(supervisor, &plain);
         probe = Probe { compresses: false, ..Probe::read(&output) };
-    } else if request.invocation.is_on(Role::Sycl) && probe.identity != Identity::Unknown {
+    } else if request.invocation.is_on(OptionRole::Sycl) && probe.identity != Identity::Unknown {
         // Only Intel's driver has the job that compresses SYCL images.
         probe.compresses = output.contains_str("\"-offload-compress\"");
     }
@@ -333,7 +340,7 @@ fn inputs_known_before(request: &Request, search: &Search) -> Vec<PathBuf> {
     let call = &request.invocation;
     let mut paths =
         Vec::from_iter(request.direct_chain().words().map(|word| which::which(word).unwrap_or(word.into())));
-    paths.extend(call.values(Role::Config).map(|config| call.resolve(config)));
+    paths.extend(call.values(OptionRole::Config).map(|config| call.resolve(config)));
     paths.extend(search.roots().flat_map(|root| files_of_root(&root)));
     paths
 }

@@ -8,25 +8,20 @@ use clap_mangen::Man;
 
 use super::status::Status;
 use crate::support::output;
+use crate::wrapper::settings;
 
 pub const USAGE: &str = "hipcc-guard [--guard-...] COMPILER ARG...
        hip-guard [--guard-...] ARG...
        hipcc-guard <COMMAND>";
 
-pub const SETTINGS: &str = "\
-Wrapper settings (each is also a variable, such as HIPCC_GUARD_LEVEL; the flag wins):
-  --guard-compiler=PATH             the real compiler for hip-guard
-  --guard-rocm=PATH                 the ROCm root, in place of ROCM_PATH
-  --guard-compress=on|off           default on; an explicit on also accepts a ROCm older than 6.2
-  --guard-level=N                   zstd level, 1 to 22
-  --guard-bundle-version=2|3        default 2, and 3 where 2 cannot hold the bundle
-  --guard-deps=all|device-only|off  which compiles get the -M pass; default all
-  --guard-split=on|off              compile and cache each architecture by itself; default off
-  --guard-jobs=N|auto               how many of those run at once; default auto
-  --guard-record=FILE               append one line of JSON for each command, for `stats`
-  --guard-log=FILTER                info or debug, on stderr
-
-Exit status: 0 fine; 1 a rule is broken; 2 wrong usage or unreadable input. As a wrapper: the compiler's.";
+/// What the help says after the subcommands.
+pub fn settings_and_statuses() -> String {
+    format!(
+        "Wrapper settings (each is also a variable, such as HIPCC_GUARD_LEVEL; the flag wins):\n{}\n\
+         Exit status: 0 fine; 1 a rule is broken; 2 wrong usage or unreadable input. As a wrapper: the compiler's.",
+        settings::help()
+    )
+}
 
 pub fn completions(shell: Shell, mut parser: clap::Command) -> Result<Status> {
     let mut script = Vec::new();
@@ -45,7 +40,8 @@ pub fn man_page(parser: clap::Command) -> Result<Status> {
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     let verbatim = |text: &str| format!(".nf\n{}\n.fi\n", text.replace('-', "\\-"));
-    write!(page, ".SH SYNOPSIS\n{}.SH SETTINGS\n{}", verbatim(&USAGE.replace("       ", "")), verbatim(SETTINGS))?;
+    write!(page, ".SH SYNOPSIS\n{}", verbatim(&USAGE.replace("       ", "")))?;
+    write!(page, ".SH SETTINGS\n{}", verbatim(&settings_and_statuses()))?;
     for command in root.get_subcommands() {
         let man = Man::new(command.clone());
         let mut body = Vec::new();

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::manual::{self, SETTINGS, USAGE};
+use super::manual::{self, USAGE};
 use super::status::Status;
 use super::{cmake_dir, doctor, explain, extract, find, gather, inspect, run, shrink, stats, verify};
 use crate::support::refusal::Refusal;
@@ -33,7 +33,8 @@ const NAMES: [&str; 15] = [
 
 /// Compresses the GPU code of every HIP compile, writes the depfiles that clang skips, and checks releases.
 #[derive(Parser)]
-#[command(name = "hipcc-guard", version, override_usage = USAGE, after_help = SETTINGS, arg_required_else_help = true)]
+#[command(name = "hipcc-guard", version, override_usage = USAGE, arg_required_else_help = true)]
+#[command(after_help = manual::settings_and_statuses())]
 struct Cli {
     #[command(subcommand)]
     command: Subcommands,

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use self::Audience::{Internal, User};
 use crate::gpu::bundle::compressed::BundleVersion;
 use crate::support::env::Env;
 use crate::support::{message, os};
@@ -20,7 +21,7 @@ pub const LEVELS: RangeInclusive<i32> = 1..=22;
 
 /// Makes [`Setting`] and [`Settings`] from the table.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $variant:ident $name:literal, $audience:ident, $group:ident, $field:ident: $type:ty = $parse:ident;)*) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal, $group:ident, $field:ident: $type:ty = $parse:ident, $audience:expr;)*) => {
         /// The name of one setting.
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Setting { $($variant),* }
@@ -32,7 +33,7 @@ macro_rules! settings {
         const TABLE: &[SettingRow] = &[$(SettingRow {
             setting: Setting::$variant,
             name: $name,
-            audience: Audience::$audience,
+            audience: $audience,
             group: SettingGroup::$group,
             parse: |settings, value| $parse(value).map(|parsed| settings.$field = parsed),
             spell: |settings| settings.$field.spell(),
@@ -42,27 +43,46 @@ macro_rules! settings {
 
 // The order is that of the flags in cache keys and in messages.
 settings! {
-    Compiler "compiler", User, Other, compiler: Option<OsString> = parse_text;
-    Rocm "rocm", User, Other, rocm: Option<PathBuf> = parse_absolute_path;
-    Compress "compress", User, Output, compress: Compress = parse_compress;
-    Level "level", User, Output, level: Option<i32> = parse_level;
-    BundleVersion "bundle-version", User, Output, bundle_version: Option<BundleVersion> = parse_bundle_version;
-    Deps "deps", User, Output, deps: Deps = parse_deps;
-    Split "split", User, Scheduling, split: Splitting = parse_split;
-    Jobs "jobs", User, Scheduling, jobs: JobLimit = parse_jobs;
-    Record "record", User, Recording, record: Option<PathBuf> = parse_absolute_path;
+    Compiler "compiler", Other, compiler: Option<OsString> = parse_text,
+        User { value: "PATH", help: "the real compiler for hip-guard" };
+    Rocm "rocm", Other, rocm: Option<PathBuf> = parse_absolute_path,
+        User { value: "PATH", help: "the ROCm root, in place of ROCM_PATH" };
+    Compress "compress", Output, compress: Compress = parse_compress,
+        User { value: "on|off", help: "default on; an explicit on also accepts a ROCm older than 6.2" };
+    Level "level", Output, level: Option<i32> = parse_level,
+        User { value: "N", help: "zstd level, 1 to 22" };
+    BundleVersion "bundle-version", Output, bundle_version: Option<BundleVersion> = parse_bundle_version,
+        User { value: "2|3", help: "default 2, and 3 where 2 cannot hold the bundle" };
+    Deps "deps", Output, deps: Deps = parse_deps,
+        User { value: "all|device-only|off", help: "which compiles get the -M pass; default all" };
+    Split "split", Scheduling, split: Splitting = parse_split,
+        User { value: "on|off", help: "compile and cache each architecture by itself; default off" };
+    Jobs "jobs", Scheduling, jobs: JobLimit = parse_jobs,
+        User { value: "N|auto", help: "how many of those run at once; default auto" };
+    Record "record", Recording, record: Option<PathBuf> = parse_absolute_path,
+        User { value: "FILE", help: "append one line of JSON for each command, for `stats`" };
     /// A second file for the line of the record, which `run` or a guard further up reads.
-    Report "report", Internal, Recording, report: Option<PathBuf> = parse_text;
+    Report "report", Recording, report: Option<PathBuf> = parse_text, Internal;
     /// The directory in which `run` has the headers of outputs remembered.
-    Ledger "ledger", Internal, BuildTool, ledger: Option<PathBuf> = parse_text;
+    Ledger "ledger", BuildTool, ledger: Option<PathBuf> = parse_text, Internal;
     /// The file that the command links, as the CMake files name it.
-    Links "links", Internal, BuildTool, links: Option<PathBuf> = parse_text;
+    Links "links", BuildTool, links: Option<PathBuf> = parse_text, Internal;
     /// The directory for the depfile of the CMake rule that the command is a part of.
-    RuleFolder "rule-folder", Internal, BuildTool, rule_folder: Option<PathBuf> = parse_text;
+    RuleFolder "rule-folder", BuildTool, rule_folder: Option<PathBuf> = parse_text, Internal;
     /// That rule's output.
-    RuleOutput "rule-output", Internal, BuildTool, rule_output: Option<PathBuf> = parse_text;
+    RuleOutput "rule-output", BuildTool, rule_output: Option<PathBuf> = parse_text, Internal;
     /// The filter for `tracing`.
-    Log "log", User, Other, log: Option<String> = parse_log;
+    Log "log", Other, log: Option<String> = parse_log,
+        User { value: "FILTER", help: "info or debug, on stderr" };
+}
+
+/// A line of help for each setting that users give.
+pub fn help() -> String {
+    let line = |row: &SettingRow| match row.audience {
+        User { value, help } => format!("  {:32}  {help}\n", format!("{FLAG_PREFIX}{}={value}", row.name)),
+        Internal => String::new(),
+    };
+    TABLE.iter().map(line).collect()
 }
 
 struct SettingRow {
@@ -76,7 +96,8 @@ struct SettingRow {
 
 #[derive(PartialEq)]
 enum Audience {
-    User,
+    /// With what `--help` shows for its value, and says of it.
+    User { value: &'static str, help: &'static str },
     /// Given only by a guard, `run` or the CMake files.
     Internal,
 }
@@ -163,7 +184,7 @@ impl Settings {
         let mut given = Vec::new();
         for flag in flags {
             let Some((setting, value)) = split_flag(flag) else {
-                let known = TABLE.iter().filter(|row| row.audience == Audience::User);
+                let known = TABLE.iter().filter(|row| row.audience != Internal);
                 let known = known.map(|row| os::show(&row.setting.flag(""))).collect::<Vec<_>>().join(" ");
                 bail!("unknown flag '{}'; the guard's flags are: {known}", os::show(flag));
             };

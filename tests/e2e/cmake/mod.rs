@@ -239,3 +239,28 @@ fn fedoras_layout_is_known() {
     let root = dir.path("usr");
     assert_eq!(found, format!("{0}\n{0}/lib64/rocm/llvm/bin/clang++\n", root.display()));
 }
+
+/// CMake's own scanner, which it would use for HIP under make, follows no macro.
+#[test]
+fn under_make_a_header_that_a_macro_names_is_a_dependency() {
+    need!("clang++-22", "make", "rocm/bin");
+    for cmake in cases(each(&["cmake", "recent/bin/cmake"])) {
+        let dir = project("cmake_minimum_required(VERSION 3.21)\nproject(p NONE)\nadd_subdirectory(sub)\n");
+        dir.write("my src/sub/CMakeLists.txt", "enable_language(HIP)\nadd_library(two STATIC ../k.hip)\n");
+        dir.ok(r#"printf '#define HEADER "named.h"\n#include HEADER\n' >>'my src/k.hip'
+            touch 'my src/named.h'"#);
+        let configure = configure(&format!("{cmake} -G 'Unix Makefiles'")) + " --toolchain \"$TOOLCHAIN\"";
+        let build = format!("{cmake} --build 'my build'");
+        let is_rebuilt_after_edit =
+            |header: &str| dir.ok(&format!("sleep 0.02; touch 'my src/{header}'; {build}")).contains("Building HIP");
+
+        // Without the guard's depfiles the scanner stays, since clang's own would lack the GPU's headers.
+        dir.ok(&format!("{configure} -DHIPCC_GUARD_DEPS=off; {build}"));
+        assert!(is_rebuilt_after_edit("gfx1100.h"));
+
+        dir.ok(&format!("{configure} -DHIPCC_GUARD_DEPS=; {build}"));
+        assert!(is_rebuilt_after_edit("named.h"));
+        assert!(is_rebuilt_after_edit("gfx1100.h"));
+        assert!(!is_rebuilt_after_edit("unrelated.h"));
+    }
+}

@@ -47,9 +47,36 @@ endmacro()
 
 macro(_hipcc_guard_read_call command)
   set(flags VERBATIM COMMAND_EXPAND_LISTS USES_TERMINAL)
-  set(sections COMMAND DEPENDS BYPRODUCTS WORKING_DIRECTORY COMMENT JOB_POOL JOB_SERVER_AWARE)
-  set(rule_flags APPEND ARGS CODEGEN DEPENDS_EXPLICIT_ONLY PRE_BUILD PRE_LINK POST_BUILD)
-  set(rule_sections OUTPUT OUTPUTS SOURCE TARGET MAIN_DEPENDENCY IMPLICIT_DEPENDS DEPFILE)
+  set(
+    sections
+    COMMAND
+    DEPENDS
+    BYPRODUCTS
+    WORKING_DIRECTORY
+    COMMENT
+    JOB_POOL
+    JOB_SERVER_AWARE
+  )
+  set(
+    rule_flags
+    APPEND
+    ARGS
+    CODEGEN
+    DEPENDS_EXPLICIT_ONLY
+    PRE_BUILD
+    PRE_LINK
+    POST_BUILD
+  )
+  set(
+    rule_sections
+    OUTPUT
+    OUTPUTS
+    SOURCE
+    TARGET
+    MAIN_DEPENDENCY
+    IMPLICIT_DEPENDS
+    DEPFILE
+  )
   foreach(keyword IN LISTS flags sections rule_flags rule_sections)
     set(has_${keyword} FALSE)
     set(first_${keyword} "")
@@ -139,7 +166,17 @@ function(_hipcc_guard_find_compiles line)
   set(openers "")
   if(NOT has_VERBATIM)
     string(APPEND operators "|\\\\?;|\\$<SEMICOLON>|&")
-    set(openers "(" "{" "!" if then elif else do)
+    set(
+      openers
+      "("
+      "{"
+      "!"
+      if
+      then
+      elif
+      else
+      do
+    )
   endif()
   set(expected program)
   set(start "")
@@ -209,10 +246,16 @@ function(_hipcc_guard_find_compiles line)
     string(APPEND context " ${word}")
   endforeach()
 
-  if(unexplained MATCHES "clang|hipcc" AND unexplained MATCHES "--(offload-arch|genco|cuda-device-only)"
-      AND NOT unexplained MATCHES "hip(cc)?-guard(\\.exe)? |CMAKE_HIP_COMPILER")
-    message(NOTICE "hipcc-guard: this command in ${CMAKE_CURRENT_SOURCE_DIR} may compile HIP through another "
-      "program, and is not guarded. Make hip-guard its compiler.\n ${context}")
+  if(
+    unexplained MATCHES "clang|hipcc"
+    AND unexplained MATCHES "--(offload-arch|genco|cuda-device-only)"
+    AND NOT unexplained MATCHES "hip(cc)?-guard(\\.exe)? |CMAKE_HIP_COMPILER"
+  )
+    message(
+      NOTICE
+      "hipcc-guard: this command in ${CMAKE_CURRENT_SOURCE_DIR} may compile HIP through another "
+      "program, and is not guarded. Make hip-guard its compiler.\n ${context}"
+    )
   endif()
   set(compiles "${compiles}" PARENT_SCOPE)
   _hipcc_guard_keep_edits(${edited})

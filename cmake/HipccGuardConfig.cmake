@@ -72,18 +72,26 @@ function(_hipcc_guard_preprocessor_flags flags response_file)
   foreach(list IN ITEMS definitions directories)
     file(GENERATE OUTPUT "${work}/${list}.txt" CONTENT "${${list}}" CONDITION "${condition}" TARGET ${target})
   endforeach()
-  add_custom_command(OUTPUT "${work}/flags.rsp"
+  add_custom_command(
+    OUTPUT "${work}/flags.rsp"
     COMMAND "${CMAKE_COMMAND}" "-DWORK_DIR=${work}" "-DSOURCE_DIR=${CMAKE_CURRENT_SOURCE_DIR}" -P "${script}"
     DEPENDS "${work}/definitions.txt" "${work}/directories.txt"
-    COMMENT "Collecting the options of ${target}" VERBATIM)
+    COMMENT "Collecting the options of ${target}"
+    VERBATIM
+  )
   set(${flags} "@${work}/flags.rsp" PARENT_SCOPE)
   set(${response_file} "${work}/flags.rsp" PARENT_SCOPE)
 endfunction()
 
 # Makes TARGET, which builds one .hsaco from each source.
 function(hipcc_guard_add_hsaco target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "EXCLUDE_FROM_ALL" "OUTPUT_DIRECTORY;OUTPUTS_VARIABLE"
-    "SOURCES;ARCHITECTURES;OPTIONS;INCLUDE_DIRECTORIES;DEFINITIONS;DEPENDS")
+  cmake_parse_arguments(
+    PARSE_ARGV 1
+    arg
+    "EXCLUDE_FROM_ALL"
+    "OUTPUT_DIRECTORY;OUTPUTS_VARIABLE"
+    "SOURCES;ARCHITECTURES;OPTIONS;INCLUDE_DIRECTORIES;DEFINITIONS;DEPENDS"
+  )
   _hipcc_guard_refuse_leftovers()
   foreach(fallback IN ITEMS CMAKE_HIP_ARCHITECTURES GPU_TARGETS)
     if(NOT arg_ARCHITECTURES)
@@ -124,21 +132,26 @@ function(hipcc_guard_add_hsaco target)
     if(output IN_LIST outputs)
       message(FATAL_ERROR "hipcc_guard_add_hsaco(${target}): two sources would both give ${output}")
     endif()
-    add_custom_command(OUTPUT "${output}"
+    add_custom_command(
+      OUTPUT "${output}"
       COMMAND "${CMAKE_COMMAND}" -E make_directory "${folder}" "${work}"
-      COMMAND ${guard} ${CMAKE_HIP_COMPILER_LAUNCHER} "${compiler}" -O3 ${flags} "${architectures}"
-        ${preprocessor_flags} "${options}" --cuda-device-only -MD -MF "${work}/${stem}.d"
-        -c -x hip "${source}" -o "${output}"
+      COMMAND
+        ${guard} ${CMAKE_HIP_COMPILER_LAUNCHER} "${compiler}" -O3 ${flags} "${architectures}" ${preprocessor_flags}
+        "${options}" --cuda-device-only -MD -MF "${work}/${stem}.d" -c -x hip "${source}" -o "${output}"
       DEPENDS "${source}" ${response_file} ${arg_DEPENDS}
       DEPFILE "${work}/${stem}.d"
       COMMENT "Building GPU code ${stem}.hsaco"
-      COMMAND_EXPAND_LISTS VERBATIM)
+      COMMAND_EXPAND_LISTS
+      VERBATIM
+    )
     list(APPEND outputs "${output}")
   endforeach()
 
   add_custom_target(${target} ALL DEPENDS ${outputs})
-  set_target_properties(${target} PROPERTIES
-    HIPCC_GUARD_CODE_OBJECTS "${outputs}" EXCLUDE_FROM_ALL "${arg_EXCLUDE_FROM_ALL}")
+  set_target_properties(
+    ${target}
+    PROPERTIES HIPCC_GUARD_CODE_OBJECTS "${outputs}" EXCLUDE_FROM_ALL "${arg_EXCLUDE_FROM_ALL}"
+  )
   if(arg_OUTPUTS_VARIABLE)
     set(${arg_OUTPUTS_VARIABLE} "${outputs}" PARENT_SCOPE)
   endif()
@@ -191,10 +204,13 @@ function(hipcc_guard_embed target)
     if(file MATCHES "\\$<")
       set(source "${folder}/$<CONFIG>/${symbol}.${extension}")
     endif()
-    add_custom_command(OUTPUT "${source}"
+    add_custom_command(
+      OUTPUT "${source}"
       COMMAND "${CMAKE_COMMAND}" "-DINPUT=${file}" "-DOUTPUT=${source}" "-DSYMBOL=${symbol}" -P "${script}"
       DEPENDS "${file}" "${script}"
-      COMMENT "Embedding ${name}" VERBATIM)
+      COMMENT "Embedding ${name}"
+      VERBATIM
+    )
     target_sources(${target} PRIVATE "${source}")
   endforeach()
   file(GENERATE OUTPUT "${folder}/${arg_HEADER}" CONTENT "${header}#ifdef __cplusplus\n}\n#endif\n")
@@ -203,8 +219,13 @@ endfunction()
 
 # Runs the release gate on TARGET: after its build, or with TEST as a CTest test.
 function(hipcc_guard_verify target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "TEST;DEEP;STRICT" "NAME;MAX_SIZE;MAX_TOTAL_SIZE;AGAINST;MAX_GROWTH;ROCM"
-    "REQUIRE_ARCH;ONLY_ARCH")
+  cmake_parse_arguments(
+    PARSE_ARGV 1
+    arg
+    "TEST;DEEP;STRICT"
+    "NAME;MAX_SIZE;MAX_TOTAL_SIZE;AGAINST;MAX_GROWTH;ROCM"
+    "REQUIRE_ARCH;ONLY_ARCH"
+  )
   _hipcc_guard_refuse_leftovers()
   get_target_property(files ${target} HIPCC_GUARD_CODE_OBJECTS)
   get_target_property(type ${target} TYPE)
@@ -218,7 +239,11 @@ function(hipcc_guard_verify target)
   if(arg_AGAINST AND NOT arg_AGAINST MATCHES "^\\$<")
     cmake_path(ABSOLUTE_PATH arg_AGAINST)
   endif()
-  foreach(option IN ITEMS REQUIRE_ARCH ONLY_ARCH MAX_SIZE MAX_TOTAL_SIZE AGAINST MAX_GROWTH ROCM)
+  foreach(
+    option
+    IN
+    ITEMS REQUIRE_ARCH ONLY_ARCH MAX_SIZE MAX_TOTAL_SIZE AGAINST MAX_GROWTH ROCM
+  )
     if(DEFINED arg_${option})
       string(REPLACE "_" "-" flag "--${option}")
       string(TOLOWER "${flag}" flag)

@@ -6,7 +6,11 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21...4.1)
 
-foreach(_hipcc_guard_name IN ITEMS Intercept Programs Commands Depfile External FindHip Rocm)
+foreach(
+  _hipcc_guard_name
+  IN
+  ITEMS Intercept Programs Commands Depfile External FindHip Rocm
+)
   include("${CMAKE_CURRENT_LIST_DIR}/HipccGuard${_hipcc_guard_name}.cmake")
 endforeach()
 
@@ -21,26 +25,48 @@ if(NOT HIPCC_GUARD_EXECUTABLE)
       list(APPEND _hipcc_guard_hints "${CMAKE_MATCH_1}")
     endif()
   endforeach()
-  find_program(HIPCC_GUARD_EXECUTABLE hipcc-guard
+  find_program(
+    HIPCC_GUARD_EXECUTABLE
+    hipcc-guard
     HINTS ${_hipcc_guard_hints}
-    PATHS ENV PATH
-    DOC "The hipcc-guard program" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+    PATHS
+    ENV PATH
+    DOC "The hipcc-guard program"
+    NO_DEFAULT_PATH
+    NO_CMAKE_FIND_ROOT_PATH
+  )
   if(NOT HIPCC_GUARD_EXECUTABLE)
     message(FATAL_ERROR "hipcc-guard is not on PATH. Install it, or set HIPCC_GUARD_EXECUTABLE.")
   endif()
 endif()
 
 # The settings that every command is given. A test holds them against src/wrapper/settings.rs.
-set(_hipcc_guard_settings COMPRESS LEVEL BUNDLE_VERSION DEPS SPLIT JOBS)
+set(
+  _hipcc_guard_settings
+  COMPRESS
+  LEVEL
+  BUNDLE_VERSION
+  DEPS
+  SPLIT
+  JOBS
+)
 set_property(GLOBAL PROPERTY _HIPCC_GUARD_SETTINGS ${_hipcc_guard_settings})
 
 # The environment counts at the first configure only. From then on these are cache entries.
 foreach(_hipcc_guard_name IN LISTS _hipcc_guard_settings)
-  set(HIPCC_GUARD_${_hipcc_guard_name} "$ENV{HIPCC_GUARD_${_hipcc_guard_name}}"
-    CACHE STRING "A setting of hipcc-guard; empty leaves the choice to it")
+  set(
+    HIPCC_GUARD_${_hipcc_guard_name}
+    "$ENV{HIPCC_GUARD_${_hipcc_guard_name}}"
+    CACHE STRING
+    "A setting of hipcc-guard; empty leaves the choice to it"
+  )
 endforeach()
-set(HIPCC_GUARD_RECORD "$ENV{HIPCC_GUARD_RECORD}"
-  CACHE FILEPATH "A file to which hipcc-guard appends a line for each command")
+set(
+  HIPCC_GUARD_RECORD
+  "$ENV{HIPCC_GUARD_RECORD}"
+  CACHE FILEPATH
+  "A file to which hipcc-guard appends a line for each command"
+)
 unset(_hipcc_guard_settings)
 unset(_hipcc_guard_name)
 unset(_hipcc_guard_path)
@@ -76,9 +102,13 @@ function(_hipcc_guard_search_compiler out error)
     set(HIPCC_GUARD_COMPILER "$ENV{HIPCC_GUARD_COMPILER}")
   endif()
   execute_process(
-    COMMAND "${CMAKE_COMMAND}" -E env "HIPCC_GUARD_COMPILER=${HIPCC_GUARD_COMPILER}"
-      "HIPCC_GUARD_ROCM=${HIPCC_GUARD_ROCM}" "${HIPCC_GUARD_EXECUTABLE}" find-compiler
-    OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_VARIABLE said)
+    COMMAND
+      "${CMAKE_COMMAND}" -E env "HIPCC_GUARD_COMPILER=${HIPCC_GUARD_COMPILER}" "HIPCC_GUARD_ROCM=${HIPCC_GUARD_ROCM}"
+      "${HIPCC_GUARD_EXECUTABLE}" find-compiler
+    OUTPUT_VARIABLE found
+    OUTPUT_STRIP_TRAILING_WHITESPACE
+    ERROR_VARIABLE said
+  )
   if(CMAKE_HOST_WIN32)
     file(TO_CMAKE_PATH "${found}" found)
   endif()
@@ -177,9 +207,13 @@ endfunction()
 # lacks the GPUs' headers, so CMake is told to use it only where the guard completes that of every target.
 function(_hipcc_guard_ask_make_for_depfiles is_whole_project)
   string(TOLOWER "${HIPCC_GUARD_DEPS}" deps)
-  if(is_whole_project AND CMAKE_GENERATOR MATCHES "Make" AND deps MATCHES "^(|all|auto)$"
-      AND (NOT DEFINED CMAKE_DEPENDS_USE_COMPILER OR CMAKE_DEPENDS_USE_COMPILER)
-      AND NOT CMAKE_HIP_PLATFORM STREQUAL "nvidia")
+  if(
+    is_whole_project
+    AND CMAKE_GENERATOR MATCHES "Make"
+    AND deps MATCHES "^(|all|auto)$"
+    AND (NOT DEFINED CMAKE_DEPENDS_USE_COMPILER OR CMAKE_DEPENDS_USE_COMPILER)
+    AND NOT CMAKE_HIP_PLATFORM STREQUAL "nvidia"
+  )
     # Only the cache reaches the folders that are configured already.
     set(CMAKE_HIP_DEPENDS_USE_COMPILER TRUE CACHE INTERNAL "")
     set(CMAKE_HIP_DEPFILE_FORMAT gcc CACHE INTERNAL "")

@@ -24,8 +24,12 @@ macro(_hipcc_guard_plan_depfile command)
     set_property(GLOBAL PROPERTY "_HIPCC_GUARD_OWN_DEPFILE_${output}" ${has_DEPFILE})
   endif()
   # A custom target's commands run in every build.
-  if("${command}" STREQUAL "add_custom_command" AND NOT has_own_depfile AND call_text MATCHES "${may_be_hip}"
-      AND NOT "${HIPCC_GUARD_DEPS}" STREQUAL "off")
+  if(
+    "${command}" STREQUAL "add_custom_command"
+    AND NOT has_own_depfile
+    AND call_text MATCHES "${may_be_hip}"
+    AND NOT "${HIPCC_GUARD_DEPS}" STREQUAL "off"
+  )
     set(lacks_depfile TRUE)
   endif()
   if(lacks_depfile AND has_OUTPUT AND NOT has_APPEND AND NOT has_IMPLICIT_DEPENDS)
@@ -55,8 +59,11 @@ function(_hipcc_guard_add_depfile)
     set(cause "its shell cannot be told an output that has a generator expression")
   endif()
   if(cause AND call_text MATCHES "${is_hip}")
-    message(NOTICE "hipcc-guard: a header edit may not rebuild the rule for ${first_OUTPUT}${first_TARGET} in "
-      "${CMAKE_CURRENT_SOURCE_DIR}, since ${cause}. Compile in a rule with OUTPUT and DEPFILE, and give -MD -MF.")
+    message(
+      NOTICE
+      "hipcc-guard: a header edit may not rebuild the rule for ${first_OUTPUT}${first_TARGET} in "
+      "${CMAKE_CURRENT_SOURCE_DIR}, since ${cause}. Compile in a rule with OUTPUT and DEPFILE, and give -MD -MF."
+    )
   endif()
   if(NOT depfile_flags OR has_APPEND OR NOT (compiles OR (script_compiles AND NOT output MATCHES "\\$<")))
     return()

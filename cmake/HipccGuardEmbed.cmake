@@ -6,7 +6,9 @@ if(size EQUAL 0)
 endif()
 set(part "${OUTPUT}.part")
 # A plain bundle's code objects are page-aligned only if the bundle is.
-file(WRITE "${part}" "#include <stddef.h>
+file(
+  WRITE "${part}"
+  "#include <stddef.h>
 #ifdef __cplusplus
 extern \"C\" {
 #endif
@@ -19,7 +21,8 @@ __declspec(align(4096))
 __attribute__((aligned(4096)))
 #endif
 const unsigned char ${SYMBOL}[] = {
-")
+"
+)
 math(EXPR last "${size} - 1")
 foreach(offset RANGE 0 ${last} 2048)
   file(READ "${INPUT}" hex OFFSET ${offset} LIMIT 2048 HEX)

@@ -10,7 +10,11 @@ function(_hipcc_guard_reach_external_project)
     return()
   endif()
   set(given "")
-  foreach(option IN ITEMS CMAKE_ARGS CMAKE_CACHE_ARGS CMAKE_CACHE_DEFAULT_ARGS CONFIGURE_COMMAND BUILD_COMMAND)
+  foreach(
+    option
+    IN
+    ITEMS CMAKE_ARGS CMAKE_CACHE_ARGS CMAKE_CACHE_DEFAULT_ARGS CONFIGURE_COMMAND BUILD_COMMAND
+  )
     get_property(value TARGET "${target}" PROPERTY _EP_${option})
     string(APPEND given "${value};")
   endforeach()
@@ -36,8 +40,11 @@ function(_hipcc_guard_reach_external_project)
     math(EXPR third "${first} + 2")
     set(mode "${_hipcc_guard_word_${second}} ${_hipcc_guard_word_${third}}")
     _hipcc_guard_kind_of_program(kind "${_hipcc_guard_word_${first}}")
-    if(NOT kind STREQUAL "cmake" OR mode MATCHES "^--(build|install|workflow)"
-        OR (mode MATCHES "^-E " AND NOT mode MATCHES "^-E (env|chdir)$"))
+    if(
+      NOT kind STREQUAL "cmake"
+      OR mode MATCHES "^--(build|install|workflow)"
+      OR (mode MATCHES "^-E " AND NOT mode MATCHES "^-E (env|chdir)$")
+    )
       continue()
     elseif(NOT is_logged AND NOT mode MATCHES "^-[EP] ")
       # At the end, so that the script sees every variable that the command sets.
@@ -60,8 +67,11 @@ function(_hipcc_guard_reach_external_project)
     list(APPEND _hipcc_guard_before_${end} DEPENDS "${file}")
     _hipcc_guard_keep_edits(_hipcc_guard_before_${end})
   elseif(NOT "${given}$ENV{CMAKE_TOOLCHAIN_FILE}" MATCHES "ggml-hip-|hip-guard|external\\.cmake")
-    message(NOTICE "hipcc-guard: the external project ${target} may compile HIP, and is not guarded. "
-      "Make hip-guard its compiler, or give its CMake -DCMAKE_PROJECT_INCLUDE=${file}")
+    message(
+      NOTICE
+      "hipcc-guard: the external project ${target} may compile HIP, and is not guarded. "
+      "Make hip-guard its compiler, or give its CMake -DCMAKE_PROJECT_INCLUDE=${file}"
+    )
   endif()
 endfunction()
 
@@ -71,9 +81,16 @@ function(_hipcc_guard_write_external_file out)
   set(here "${CMAKE_CURRENT_FUNCTION_LIST_DIR}")
   set(text "if(CMAKE_TOOLCHAIN_FILE STREQUAL CMAKE_CURRENT_LIST_FILE)\n")
   string(APPEND text "  include([==[${here}/HipccGuardProjectToolchain.cmake]==] NO_POLICY_SCOPE)\nendif()\n")
-  string(APPEND text "set(_HIPCC_GUARD_COMPILERS_OWN_ROCM [==[${_HIPCC_GUARD_COMPILERS_OWN_ROCM}]==] CACHE INTERNAL \"\")\n")
+  string(
+    APPEND text
+    "set(_HIPCC_GUARD_COMPILERS_OWN_ROCM [==[${_HIPCC_GUARD_COMPILERS_OWN_ROCM}]==] CACHE INTERNAL \"\")\n"
+  )
   get_property(settings GLOBAL PROPERTY _HIPCC_GUARD_SETTINGS)
-  foreach(name IN ITEMS EXECUTABLE ${settings} RECORD ROCM COMPILER)
+  foreach(
+    name
+    IN
+    ITEMS EXECUTABLE ${settings} RECORD ROCM COMPILER
+  )
     string(APPEND text "set(HIPCC_GUARD_${name} [==[${HIPCC_GUARD_${name}}]==] CACHE STRING \"\" FORCE)\n")
   endforeach()
   string(APPEND text "include([==[${here}/HipccGuardCore.cmake]==])\n")

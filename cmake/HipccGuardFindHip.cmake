@@ -5,8 +5,13 @@
 # names in a variable.
 function(_hipcc_guard_reach_find_hip)
   set(template "${custom_target_script_pregen}")
-  if(NOT has_OUTPUT OR NOT first_OUTPUT STREQUAL "${generated_file}" OR NOT template MATCHES "\\.cmake\\.pre-gen$"
-      OR NOT HIP_run_hipcc OR NOT EXISTS "${template}")
+  if(
+    NOT has_OUTPUT
+    OR NOT first_OUTPUT STREQUAL "${generated_file}"
+    OR NOT template MATCHES "\\.cmake\\.pre-gen$"
+    OR NOT HIP_run_hipcc
+    OR NOT EXISTS "${template}"
+  )
     return()
   endif()
   file(READ "${template}" script)
@@ -15,7 +20,10 @@ function(_hipcc_guard_reach_find_hip)
     hipcc_guard_command(guard)
     file(WRITE "${template}" "set(_hipcc_guard [==[${guard}]==])\n${edited_script}")
   elseif(NOT script MATCHES "^set\\(_hipcc_guard ")
-    message(NOTICE "hipcc-guard: FindHIP's script for ${source_file} is of an unknown kind, and is not guarded. "
-      "Give -DHIP_HIPCC_EXECUTABLE=PATH/hip-guard, and hipcc in HIPCC_GUARD_COMPILER.")
+    message(
+      NOTICE
+      "hipcc-guard: FindHIP's script for ${source_file} is of an unknown kind, and is not guarded. "
+      "Give -DHIP_HIPCC_EXECUTABLE=PATH/hip-guard, and hipcc in HIPCC_GUARD_COMPILER."
+    )
   endif()
 endfunction()

@@ -29,7 +29,9 @@ function(_hipcc_guard_intercept command)
   # A later replacement of NAME overwrites _NAME. Replacing that too moves the original out of reach.
   set(original ___${name})
   foreach(alias IN ITEMS ${name} _${name} __${name})
-    string(CONFIGURE [[
+    string(
+      CONFIGURE
+        [[
       function(@alias@)
         @read_policies@
         set(_hipcc_guard_last -1)
@@ -42,7 +44,10 @@ function(_hipcc_guard_intercept command)
           _hipcc_guard_edit_call(@command@)
         endif()
         _hipcc_guard_call_original(@original@ "@settings@")
-      endfunction()]] definition @ONLY)
+      endfunction()]]
+      definition
+      @ONLY
+    )
     cmake_language(EVAL CODE "${definition}")
   endforeach()
 endfunction()

@@ -24,10 +24,15 @@ function(_hipcc_guard_try_project_start out folder kind)
   endif()
   file(REMOVE_RECURSE "${folder}/${kind}" "${folder}/build/CMakeCache.txt")
   file(WRITE "${folder}/cache.cmake" "${cache}")
-  execute_process(OUTPUT_QUIET ERROR_QUIET COMMAND "${CMAKE_COMMAND}" -E env --unset=CMAKE_TOOLCHAIN_FILE
-    "${CMAKE_COMMAND}" -S "${CMAKE_SOURCE_DIR}" -B "${folder}/build" -G "${CMAKE_GENERATOR}" -C "${folder}/cache.cmake"
-    "-DCMAKE_PROJECT_${PROJECT_NAME}_INCLUDE_BEFORE=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/HipccGuardProjectTrial.cmake"
-    "-D_hipcc_guard_results=${folder}/${kind}" -D_hipcc_guard_is_start_trial=TRUE)
+  execute_process(
+    OUTPUT_QUIET
+    ERROR_QUIET
+    COMMAND
+      "${CMAKE_COMMAND}" -E env --unset=CMAKE_TOOLCHAIN_FILE "${CMAKE_COMMAND}" -S "${CMAKE_SOURCE_DIR}" -B
+      "${folder}/build" -G "${CMAKE_GENERATOR}" -C "${folder}/cache.cmake"
+      "-DCMAKE_PROJECT_${PROJECT_NAME}_INCLUDE_BEFORE=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/HipccGuardProjectTrial.cmake"
+      "-D_hipcc_guard_results=${folder}/${kind}" -D_hipcc_guard_is_start_trial=TRUE
+  )
   set(names "")
   if(EXISTS "${folder}/${kind}/names")
     file(READ "${folder}/${kind}/names" names)
@@ -40,9 +45,12 @@ function(_hipcc_guard_make_up_for_project_start)
   _hipcc_guard_try_project_start(_with "${_folder}" with)
   _hipcc_guard_try_project_start(_without "${_folder}" without)
   if(NOT _with OR NOT _without)
-    message(FATAL_ERROR "hipcc-guard: ${CMAKE_SOURCE_DIR} may choose a toolchain file of its own, and a trial did not "
+    message(
+      FATAL_ERROR
+      "hipcc-guard: ${CMAKE_SOURCE_DIR} may choose a toolchain file of its own, and a trial did not "
       "tell which. Name that file in HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE, or use `hipcc-guard run` in place of "
-      "--toolchain.")
+      "--toolchain."
+    )
   endif()
   set(_names ${_with} ${_without})
   list(REMOVE_DUPLICATES _names)
@@ -74,8 +82,13 @@ endfunction()
 
 # CMake reads a toolchain file more than once. Where the guard's is not the one it was given, no other was passed over.
 get_property(_hipcc_guard_is_trial GLOBAL PROPERTY IN_TRY_COMPILE)
-if(NOT _hipcc_guard_is_trial AND NOT _hipcc_guard_is_start_trial AND NOT _hipcc_guard_has_tried_start
-    AND NOT HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE AND CMAKE_TOOLCHAIN_FILE MATCHES "ggml-hip-[a-z]+\\.cmake$|/hipcc-guard/external\\.cmake$")
+if(
+  NOT _hipcc_guard_is_trial
+  AND NOT _hipcc_guard_is_start_trial
+  AND NOT _hipcc_guard_has_tried_start
+  AND NOT HIPCC_GUARD_CHAINLOAD_TOOLCHAIN_FILE
+  AND CMAKE_TOOLCHAIN_FILE MATCHES "ggml-hip-[a-z]+\\.cmake$|/hipcc-guard/external\\.cmake$"
+)
   set(_hipcc_guard_has_tried_start TRUE)
   _hipcc_guard_mentioned_by_project(_hipcc_guard_mentioned CMAKE_TOOLCHAIN_FILE)
   if(_hipcc_guard_mentioned)

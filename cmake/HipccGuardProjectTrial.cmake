@@ -2,7 +2,11 @@
 # then. Each value has a file of its own, named by the digest of its name.
 get_cmake_property(_hipcc_guard_names VARIABLES)
 list(FILTER _hipcc_guard_names EXCLUDE REGEX "^(_hipcc_guard|CMAKE_MATCH_)")
-foreach(_hipcc_guard_name IN ITEMS COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_OPTIONS LINK_DIRECTORIES)
+foreach(
+  _hipcc_guard_name
+  IN
+  ITEMS COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_OPTIONS LINK_DIRECTORIES
+)
   get_directory_property(property.${_hipcc_guard_name} ${_hipcc_guard_name})
   list(APPEND _hipcc_guard_names property.${_hipcc_guard_name})
 endforeach()

@@ -78,8 +78,10 @@ function(_hipcc_guard_name_rocm_in_flags target)
   _hipcc_guard_root_to_name(named_root)
   # The root that the compiler finds by itself is named only where that cannot change what it finds.
   get_directory_property(used_root DIRECTORY "${binary_directory}" DEFINITION CMAKE_HIP_COMPILER_ROCM_ROOT)
-  if(NOT IS_DIRECTORY "${HIPCC_GUARD_ROCM}" OR NOT (named_root
-      OR (used_root STREQUAL HIPCC_GUARD_ROCM AND EXISTS "${HIPCC_GUARD_ROCM}/amdgcn/bitcode")))
+  if(
+    NOT IS_DIRECTORY "${HIPCC_GUARD_ROCM}"
+    OR NOT (named_root OR (used_root STREQUAL HIPCC_GUARD_ROCM AND EXISTS "${HIPCC_GUARD_ROCM}/amdgcn/bitcode"))
+  )
     return()
   endif()
   get_property(options TARGET ${target} PROPERTY COMPILE_OPTIONS)
@@ -96,8 +98,11 @@ function(_hipcc_guard_name_rocm_in_flags target)
     if(NOT flags MATCHES "--rocm-path")
       target_compile_options(${target} BEFORE PRIVATE "$<${is_clang}:--rocm-path=${HIPCC_GUARD_ROCM}>")
     endif()
-    if(device_libs AND NOT flags MATCHES "--rocm-path|device-lib-path"
-        AND "$ENV{HIP_DEVICE_LIB_PATH}" STREQUAL device_libs)
+    if(
+      device_libs
+      AND NOT flags MATCHES "--rocm-path|device-lib-path"
+      AND "$ENV{HIP_DEVICE_LIB_PATH}" STREQUAL device_libs
+    )
       target_compile_options(${target} BEFORE PRIVATE "$<${is_clang}:--rocm-device-lib-path=${device_libs}>")
     endif()
   endforeach()

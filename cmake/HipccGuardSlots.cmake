@@ -7,7 +7,14 @@ cmake_policy(VERSION 3.21...4.1)
 # CMakeLists.txt or a CMake file near it. If the first is SUBDIRECTORIES, their CMakeLists.txt are read too.
 function(_hipcc_guard_mentioned_by_project out)
   string(REGEX REPLACE "[][*?]" "[\\0]" top "${CMAKE_SOURCE_DIR}")
-  set(patterns CMakeLists.txt *.cmake */*.cmake */*/*.cmake */*/*/*.cmake)
+  set(
+    patterns
+    CMakeLists.txt
+    *.cmake
+    */*.cmake
+    */*/*.cmake
+    */*/*/*.cmake
+  )
   if(ARGV1 STREQUAL "SUBDIRECTORIES")
     list(POP_FRONT ARGN)
     list(APPEND patterns */CMakeLists.txt */*/CMakeLists.txt */*/*/CMakeLists.txt)
@@ -43,8 +50,12 @@ function(_hipcc_guard_enter_project file)
       list(APPEND slots CMAKE_PROJECT_${CMAKE_MATCH_3}_INCLUDE)
     endif()
   endif()
-  _hipcc_guard_mentioned_by_project(mentioned CMAKE_PROJECT_INCLUDE_BEFORE CMAKE_PROJECT_TOP_LEVEL_INCLUDES
-    CMAKE_PROJECT_INCLUDE)
+  _hipcc_guard_mentioned_by_project(
+    mentioned
+    CMAKE_PROJECT_INCLUDE_BEFORE
+    CMAKE_PROJECT_TOP_LEVEL_INCLUDES
+    CMAKE_PROJECT_INCLUDE
+  )
 
   # The project may have come to use the slot that an earlier configure took.
   cmake_path(GET file FILENAME name)
@@ -59,8 +70,11 @@ function(_hipcc_guard_enter_project file)
       return()
     endif()
   endforeach()
-  message(NOTICE "hipcc-guard: ${CMAKE_SOURCE_DIR} uses every variable through which the guard could enter it. "
-    "Give -DCMAKE_HIP_COMPILER=hip-guard, or have the project include ${file}")
+  message(
+    NOTICE
+    "hipcc-guard: ${CMAKE_SOURCE_DIR} uses every variable through which the guard could enter it. "
+    "Give -DCMAKE_HIP_COMPILER=hip-guard, or have the project include ${file}"
+  )
 endfunction()
 
 cmake_policy(POP)

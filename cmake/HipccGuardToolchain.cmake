@@ -12,8 +12,13 @@ include("${CMAKE_CURRENT_LIST_DIR}/HipccGuardProjectToolchain.cmake" NO_POLICY_S
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.21...4.1)
 
-list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES
-  HIPCC_GUARD_EXECUTABLE HIPCC_GUARD_ROCM HIPCC_GUARD_COMPILER _HIPCC_GUARD_COMPILERS_OWN_ROCM)
+list(
+  APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES
+  HIPCC_GUARD_EXECUTABLE
+  HIPCC_GUARD_ROCM
+  HIPCC_GUARD_COMPILER
+  _HIPCC_GUARD_COMPILERS_OWN_ROCM
+)
 list(REMOVE_DUPLICATES CMAKE_TRY_COMPILE_PLATFORM_VARIABLES)
 
 include("${CMAKE_CURRENT_LIST_DIR}/HipccGuardCore.cmake")
@@ -43,8 +48,11 @@ function(_hipcc_guard_find_rocm)
   _hipcc_guard_bare_compiler(compiler)
   set(own "")
   if(compiler AND NOT HIPCC_GUARD_COMPILER AND "$ENV{HIPCC_GUARD_COMPILER}" STREQUAL "")
-    execute_process(COMMAND "${CMAKE_COMMAND}" -E env --unset=ROCM_PATH --unset=HIP_PATH "${compiler}" -v -print-targets
-      OUTPUT_QUIET ERROR_VARIABLE said)
+    execute_process(
+      COMMAND "${CMAKE_COMMAND}" -E env --unset=ROCM_PATH --unset=HIP_PATH "${compiler}" -v -print-targets
+      OUTPUT_QUIET
+      ERROR_VARIABLE said
+    )
     if(said MATCHES "Found HIP installation: *([^,\n]+), version")
       cmake_path(SET own NORMALIZE "${CMAKE_MATCH_1}/")
       string(REGEX REPLACE "(.)/$" "\\1" own "${own}")
@@ -57,14 +65,22 @@ function(_hipcc_guard_find_rocm)
   endif()
 
   set(hints "")
-  foreach(root IN ITEMS ${ROCM_PATH} ${CMAKE_HIP_COMPILER_ROCM_ROOT} $ENV{ROCM_PATH} $ENV{HIP_PATH} ${own})
+  foreach(
+    root
+    IN
+    ITEMS ${ROCM_PATH} ${CMAKE_HIP_COMPILER_ROCM_ROOT} $ENV{ROCM_PATH} $ENV{HIP_PATH} ${own}
+  )
     list(APPEND hints "--prefer=${root}")
   endforeach()
   foreach(program IN ITEMS ${CMAKE_HIP_COMPILER} $ENV{HIPCXX} ${HIPCC_GUARD_COMPILER} ${CMAKE_CXX_COMPILER})
     list(APPEND hints "--near=${program}")
   endforeach()
-  execute_process(COMMAND "${HIPCC_GUARD_EXECUTABLE}" find-rocm ${hints}
-    OUTPUT_VARIABLE root OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  execute_process(
+    COMMAND "${HIPCC_GUARD_EXECUTABLE}" find-rocm ${hints}
+    OUTPUT_VARIABLE root
+    OUTPUT_STRIP_TRAILING_WHITESPACE
+    ERROR_QUIET
+  )
   set(HIPCC_GUARD_ROCM "${root}" CACHE PATH "The ROCm root that the build uses")
 endfunction()
 
@@ -77,8 +93,12 @@ _hipcc_guard_offer_rocm()
 # Sets OUT to whether COMPILER would compile HIP with this build's flags.
 function(_hipcc_guard_compiles_hip out compiler)
   separate_arguments(flags NATIVE_COMMAND "${CMAKE_HIP_FLAGS} ${CMAKE_HIP_FLAGS_INIT} $ENV{HIPFLAGS}")
-  execute_process(COMMAND "${compiler}" ${flags} "-###" --offload-arch=gfx900 -c -x hip "${CMAKE_CURRENT_FUNCTION_LIST_FILE}"
-    OUTPUT_QUIET ERROR_VARIABLE said RESULT_VARIABLE status)
+  execute_process(
+    COMMAND "${compiler}" ${flags} "-###" --offload-arch=gfx900 -c -x hip "${CMAKE_CURRENT_FUNCTION_LIST_FILE}"
+    OUTPUT_QUIET
+    ERROR_VARIABLE said
+    RESULT_VARIABLE status
+  )
   if(status EQUAL 0 AND NOT said MATCHES "error: ")
     set(${out} TRUE PARENT_SCOPE)
   else()
@@ -126,14 +146,21 @@ function(_hipcc_guard_choose_compiler language variable is_needed)
   if(NOT given)
     set(given "$ENV{${variable}}")
   endif()
-  if(NOT _HIPCC_GUARD_CHOSEN_${language} AND NOT given MATCHES "(^|[/\\])hip(cc)?-guard(\\.exe)?$"
-      AND (given OR NOT is_needed))
+  if(
+    NOT _HIPCC_GUARD_CHOSEN_${language}
+    AND NOT given MATCHES "(^|[/\\])hip(cc)?-guard(\\.exe)?$"
+    AND (given OR NOT is_needed)
+  )
     return()
   endif()
   _hipcc_guard_find_compiler(compiler)
   # hip-guard stays, so that it also guards the scripts to which the project hands its compiler.
-  if(NOT _HIPCC_GUARD_CHOSEN_${language} AND NOT language STREQUAL "C" AND given MATCHES "hip-guard"
-      AND (NOT given MATCHES "hipcc" OR _HIPCC_GUARD_KEPT_${language}))
+  if(
+    NOT _HIPCC_GUARD_CHOSEN_${language}
+    AND NOT language STREQUAL "C"
+    AND given MATCHES "hip-guard"
+    AND (NOT given MATCHES "hipcc" OR _HIPCC_GUARD_KEPT_${language})
+  )
     set(_HIPCC_GUARD_KEPT_${language} TRUE CACHE INTERNAL "")
     set(ENV{HIPCC_GUARD_COMPILER} "${compiler}")
     return()

@@ -7,8 +7,12 @@ function(_hipcc_guard_unpack out)
     set(program "${prefix}/Scripts/hipcc-guard.exe")
   endif()
   set(folder "${CMAKE_BINARY_DIR}/CMakeFiles/hipcc-guard/package")
-  execute_process(COMMAND "${program}" cmake-dir --to "${folder}"
-    OUTPUT_QUIET ERROR_VARIABLE error RESULT_VARIABLE status)
+  execute_process(
+    COMMAND "${program}" cmake-dir --to "${folder}"
+    OUTPUT_QUIET
+    ERROR_VARIABLE error
+    RESULT_VARIABLE status
+  )
   if(NOT status EQUAL 0)
     message(FATAL_ERROR "${program} did not write its CMake files (${status}). Install hipcc-guard again.\n${error}")
   endif()

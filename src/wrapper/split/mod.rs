@@ -1,4 +1,4 @@
-//! Turns one compile into a job for each GPU and one for the host. docs/split.md describes the result.
+//! Turns one compile into a job for each GPU and one for the host. docs/wrapper.md describes the result.
 //!
 //! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile
 //! does.

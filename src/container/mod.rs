@@ -124,7 +124,8 @@ pub struct Member {
 }
 
 pub enum MemberContent {
-    /// A regular file. Only the length and the first bytes of `data` are true unless the format [is read](Format::is_read).
+    /// A regular file. Only the length and the first bytes of `data` are true unless the format [is
+    /// read](Format::is_read).
     File { format: Format, data: Span },
     /// A folder, a device or a pipe.
     NoData,

@@ -40,7 +40,8 @@ pub fn shrink_binary(input: &InputFile, job: ShrinkJob, progress: &Progress) -> 
     Ok(shrunk)
 }
 
-/// Refuses at once what [`shrink_binary`] would refuse after minutes of compression. Says whether the file is sure to change.
+/// Refuses at once what [`shrink_binary`] would refuse after minutes of compression. Says whether the file is sure to
+/// change.
 pub fn try_out(input: &InputFile, options: &ShrinkOptions) -> Result<bool> {
     let trial = || check(&GpuFile::read(input)?, options, &mut ShrinkStats::default());
     if input.role == Role::Untouchable { Ok(false) } else { trial().with_context(|| input.path.clone()) }

@@ -7,7 +7,8 @@ use crate::support::size::Growth;
 
 const ELF_START: &[u8] = b"\x7fELF\x02\x01";
 
-/// A tar of one file with holes, in pax version 1.0, and that file. Each piece is a hole's length and the data after it.
+/// A tar of one file with holes, in pax version 1.0, and that file. Each piece is a hole's length and the data after
+/// it.
 fn sparse_tar(pieces: &[(usize, Vec<u8>)]) -> (Vec<u8>, Vec<u8>) {
     let mut whole = ELF_START.to_vec();
     let mut stored = whole.clone();

@@ -49,7 +49,8 @@ pub fn strip(code: &Span) -> Result<Stripped> {
     rebuild(&file, &dropped).map(Stripped::To)
 }
 
-/// Whether the dropped sections come after all that is loaded, in the file and in its table, and nothing refers to them.
+/// Whether the dropped sections come after all that is loaded, in the file and in its table, and nothing refers to
+/// them.
 fn stands_apart(file: &Elf, dropped: &[usize]) -> Result<bool> {
     let is_gone = |index: usize| dropped.binary_search(&index).is_ok() || index >= file.sections.len();
     let segment_ends = file.segments.iter().map(|segment| segment.offset.saturating_add(segment.file_size));

@@ -108,7 +108,8 @@ fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report
     }
 }
 
-/// Judges each folder of kernel files as a whole. `blas_folders` are those of BLAS libraries, even if they hold no code.
+/// Judges each folder of kernel files as a whole. `blas_folders` are those of BLAS libraries, even if they hold no
+/// code.
 pub fn check_kernel_folders(
     files: &[FileReport],
     blas_folders: &BTreeSet<String>,

@@ -1,4 +1,5 @@
-//! The option table: every clang option that takes a separate value or matters to the guard, and the [`OptionRole`] of each.
+//! The option table: every clang option that takes a separate value or matters to the guard, and the [`OptionRole`] of
+//! each.
 //!
 //! An option that is not here is one word, and is forwarded. The longest matching name wins.
 

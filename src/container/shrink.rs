@@ -178,8 +178,8 @@ impl Descent<'_> {
         let scratch = self.job.spool.another();
         let content = tar::file_content(&tar.data, member, self.budget, Storage::Shared(&scratch));
         let input = roles.place(&key, content.and_then(|content| open(path.clone(), content)).context(path.clone())?);
-        let shrunk = self.shrink_member(&input, self.depth, progress)?;
-        let with_headers = |new| tar::rebuild::with_content(member, new, self.job.options.signature);
+        let shrunk = self.in_spool(&scratch).shrink_inner(&input, progress)?;
+        let with_headers = |new| self.keep(&tar::rebuild::with_content(member, new, self.job.options.signature)?);
         let stored = shrunk.data.as_ref().map(with_headers).transpose().context(path)?;
         Ok(ShrunkMember {
             change: stored.map(Some).map(change),
@@ -216,9 +216,11 @@ impl Descent<'_> {
             if input.role.is_dropped(job.options) {
                 return Ok(ShrunkMember::dropped(member.change(None), size, input.path.ends_with('/')));
             }
-            let shrunk = self.shrink_member(input, self.depth + 1, &progress)?;
-            let size = shrunk.sizes(size);
-            Ok(ShrunkMember { change: shrunk.data.map(|new| member.change(Some(new))), size, stats: shrunk.stats })
+            let scratch = job.spool.another();
+            let shrunk = Descent { depth: self.depth + 1, ..self.in_spool(&scratch) }.shrink_inner(input, &progress)?;
+            let change =
+                shrunk.data.as_ref().map(|new| self.keep(new)).transpose()?.map(|new| member.change(Some(new)));
+            Ok(ShrunkMember { change, size: shrunk.sizes(size), stats: shrunk.stats })
         };
         job.threads.for_each(members, work, |member| done.add(member))?;
         progress.show(&input.path);
@@ -227,14 +229,14 @@ impl Descent<'_> {
         Ok(Shrunk { unpacked: shrunk.unpacked.filter(|_| kind == ArchiveKind::Zip), ..shrunk })
     }
 
-    /// Shrinks one member in a spool of its own, whose room is free again as soon as the member is done.
-    fn shrink_member(self, input: &InputFile, depth: usize, progress: &Progress) -> Result<Shrunk> {
-        let scratch = self.job.spool.another();
-        let mut shrunk =
-            Descent { job: ShrinkJob { spool: &scratch, ..self.job }, depth, ..self }.shrink_inner(input, progress)?;
-        // A new file is a list of many pieces. In one piece it takes no memory while the others are worked on.
-        shrunk.data = shrunk.data.map(|new| self.job.spool.keep(new.reader())).transpose()?;
-        Ok(shrunk)
+    /// Each member is shrunk in a spool of its own, whose room is free again as soon as the member is done.
+    fn in_spool<'b>(&'b self, spool: &'b Spool) -> Descent<'b> {
+        Descent { job: ShrinkJob { spool, ..self.job }, ..*self }
+    }
+
+    /// A new member is a list of many pieces. In one piece it takes no memory while the others are worked on.
+    fn keep(self, member: &Span) -> Result<Span> {
+        self.job.spool.keep(member.reader())
     }
 }
 

@@ -2,12 +2,13 @@
 # Makes a Debian tree with ROCm 7 in it, from the machine's own Debian mirror. Does nothing for a part already there.
 # It needs root and mmdebstrap. Enter the tree with in-tree.sh.
 #
-#   rocm7.sh DEST
+#   rocm7.sh DEST [releases]
 #
 # The tree has 3.7 GB: hipcc 7.2 over clang 22, the HIP 7.2 runtime with hipBLAS and rocBLAS, clang 23 and 24, current
-# CMake, ninja and caches, and the emulated GPU in /opt/fake-gpu.
+# CMake, ninja and caches, and the emulated GPU in /opt/fake-gpu. `releases` adds 9 GB: hipBLASLt, hipSPARSELt, rocFFT,
+# and Debian's llama.cpp with the ROCm 6.4 that it is built for.
 set -euo pipefail
-dest=$(realpath -m "${1:?usage: rocm7.sh DEST}")
+dest=$(realpath -m "${1:?usage: rocm7.sh DEST [releases]}")
 here=$(dirname "$(realpath "$0")")
 
 apt() {
@@ -52,6 +53,13 @@ blas() {
     apt clean
 }
 
+releases() {
+    apt update
+    apt -t experimental install lib{hipblaslt,rocfft}-dev libhipsparselt0
+    apt install llama.cpp-tools libggml0-backend-hip
+    apt clean
+}
+
 if [[ ! -d $dest ]]; then
     # shellcheck disable=SC2016 # apt's own placeholder
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
@@ -64,3 +72,4 @@ fi
 once compilers
 once emulator "$here"/fake-gpu/*.c
 once blas
+if [[ ${2:-} == releases ]]; then once releases; fi

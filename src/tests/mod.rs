@@ -8,6 +8,8 @@ mod preprocessed;
 mod proof;
 mod record;
 mod release;
+#[cfg(target_os = "linux")]
+mod search_path;
 mod text;
 
 use proptest::test_runner::{Config, RngSeed};

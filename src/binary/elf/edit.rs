@@ -12,7 +12,7 @@ use object::elf::{self as abi, FileHeader64, Rela64, Relr64, SectionHeader64, Sy
 use object::read::elf::RelrIterator;
 
 use super::phdr::{self, Cut, Padding, PhdrLoss};
-use super::{Elf, ElfSection, ElfSymbol, Segment};
+use super::{Elf, ElfSection, ElfSymbol, MAX_SEGMENTS, PAGE, Segment};
 use crate::binary::edits::Edits;
 use crate::binary::rebuild::FreedPages;
 use crate::binary::rebuild::{FileSize, Layout, Layouts};
@@ -87,7 +87,7 @@ fn repoint_tables(file: &Elf, section: &GpuSection, layout: &Layout, edits: &mut
     let is_ours = |symbol: &ElfSymbol| symbol.section == Some(section.index);
     let mut tables: BTreeMap<usize, Vec<ElfSymbol>> = BTreeMap::new();
     for (index, table) in file.sections.iter().enumerate() {
-        if table.kind != abi::SHT_SYMTAB && table.kind != abi::SHT_DYNSYM {
+        if !table.is_symbol_table() {
             continue;
         }
         let symbols = file.symbols(index)?;
@@ -161,10 +161,6 @@ fn repoint_slot(slot: Option<Span>, section: &GpuSection, layout: &Layout, edits
     Ok(())
 }
 
-const PAGE: u64 = 4096;
-/// Linkers write about a dozen.
-const MAX_SEGMENTS: usize = 256;
-
 const NO_SPARE_ENTRY: &str = "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id \
                               or -Wl,-z,separate-code, or rebuild it through hipcc-guard";
 
@@ -228,7 +224,9 @@ fn cut(
     if let Some(padding) = outcome.padding {
         edits.insert(padding.at, Span::zeros(padding.len));
     }
-    let row = |segment: &Segment| record(segment, outcome.new_offset(segment.offset, segment.address, edits));
+    let row = |segment: &Segment| {
+        Segment { offset: outcome.new_offset(segment.offset, segment.address, edits), ..*segment }.row()
+    };
     let records: Vec<u8> = table.iter().flat_map(row).collect();
     edits.put(file.header.e_phoff.get(LE), &records);
     Ok(outcome)
@@ -289,17 +287,4 @@ fn tail_of(file: &Elf, load: &Segment, section: &GpuSection) -> Result<Option<Se
         memory_size: load.memory_size - skipped,
         ..*load
     }))
-}
-
-/// A segment's row in the program header table, with this file offset.
-fn record(segment: &Segment, offset: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    bytes.extend(segment.kind.0.to_le_bytes());
-    bytes.extend(segment.flags.0.to_le_bytes());
-    for field in
-        [offset, segment.address, segment.physical_address, segment.file_size, segment.memory_size, segment.alignment]
-    {
-        bytes.extend(field.to_le_bytes());
-    }
-    bytes
 }

@@ -2,9 +2,12 @@
 
 pub mod anatomy;
 pub mod edit;
+pub mod grow;
+pub mod grow_proof;
 mod notes;
 pub mod phdr;
 pub mod proof;
+pub mod search_path;
 pub mod strip;
 pub mod strip_proof;
 pub mod symbols;
@@ -19,6 +22,9 @@ use crate::support::span::{Record, Span};
 
 const MAX_SECTIONS: u64 = 4_000_000;
 const MAX_NAME: usize = 512;
+/// The most program headers that an editor accepts. Linkers write about a dozen.
+const MAX_SEGMENTS: usize = 256;
+const PAGE: u64 = 4096;
 
 /// An ELF file with its section and segment tables read.
 pub struct Elf {
@@ -40,6 +46,7 @@ pub struct ElfSection {
     pub address: u64,
     pub offset: u64,
     pub size: u64,
+    pub alignment: u64,
     /// The section that it depends on, such as a relocation table's symbols.
     pub link: usize,
     /// For a relocation table, the section that it applies to.
@@ -103,6 +110,10 @@ impl ElfSection {
     pub fn has_bytes(&self) -> bool {
         self.kind != elf::SHT_NOBITS && self.kind != elf::SHT_NULL && self.size > 0
     }
+
+    pub fn is_symbol_table(&self) -> bool {
+        matches!(self.kind, elf::SHT_SYMTAB | elf::SHT_DYNSYM)
+    }
 }
 
 impl Segment {
@@ -119,6 +130,13 @@ impl Segment {
     /// The file offset of an address, if the segment takes it from the file.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         self.offset.checked_add(address.checked_sub(self.address).filter(|&skipped| skipped < self.file_size)?)
+    }
+
+    /// Its bytes in the program header table.
+    fn row(&self) -> Vec<u8> {
+        let numbers =
+            [self.offset, self.address, self.physical_address, self.file_size, self.memory_size, self.alignment];
+        [&self.kind.0.to_le_bytes(), &self.flags.0.to_le_bytes(), numbers.map(u64::to_le_bytes).as_flattened()].concat()
     }
 }
 
@@ -167,6 +185,12 @@ impl Elf {
             start.is_some_and(|start| start.saturating_add(headers.file_size) <= load.file_size)
         };
         !self.loads().any(maps_headers) && !self.is_debug_file()
+    }
+
+    /// Whether it is a `PT_GNU_PROPERTY` that leads to no note. patchelf 0.14 moves the note without it.
+    pub fn is_stale(&self, segment: &Segment) -> bool {
+        let is_its_note = |section: &ElfSection| section.kind == elf::SHT_NOTE && section.offset == segment.offset;
+        segment.kind == elf::PT_GNU_PROPERTY && !self.sections.iter().any(is_its_note)
     }
 
     /// Whether the loaded segments have sound sizes, and rise in address without overlapping.
@@ -230,6 +254,11 @@ impl Elf {
     pub fn at_address(&self, address: u64) -> Option<Span> {
         let load = self.loads().find(|load| address >= load.address && address - load.address < load.file_size)?;
         self.data.part(load.offset, load.file_size, "").and_then(|bytes| bytes.rest(address - load.address, "")).ok()
+    }
+
+    /// The file offset at which the last loaded byte ends.
+    pub fn loaded_end(&self) -> u64 {
+        self.loads().map(|load| load.offset.saturating_add(load.file_size)).fold(0, u64::max)
     }
 
     /// Where the last thing that the tables describe ends.
@@ -346,6 +375,7 @@ fn section(raw: &SectionHeader64<LE>) -> ElfSection {
         address: raw.sh_addr.get(LE),
         offset: raw.sh_offset.get(LE),
         size: raw.sh_size.get(LE),
+        alignment: raw.sh_addralign.get(LE),
         link: raw.sh_link.get(LE) as usize,
         info: raw.sh_info.get(LE) as usize,
     }

@@ -8,7 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{self as abi, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64};
 
 use super::phdr::PhdrLoss;
-use super::{Elf, ElfSymbol, Segment, notes};
+use super::{Elf, ElfSymbol, PAGE, Segment, notes};
 use crate::binary::elf;
 use crate::binary::proof::{BundleSection, ByteComparison, field};
 use crate::support::span::Span;
@@ -17,7 +17,7 @@ use crate::support::span::Span;
 pub fn check_tables(old: &Elf, new: &Elf, comparison: &mut ByteComparison) -> Result<()> {
     let mut fields = placement_fields(old, comparison);
     for (index, table) in old.sections.iter().enumerate() {
-        if table.kind == abi::SHT_SYMTAB || table.kind == abi::SHT_DYNSYM {
+        if table.is_symbol_table() {
             fields.extend(check_symbols(&old.symbols(index)?, &new.symbols(index)?, comparison)?);
         }
     }
@@ -68,8 +68,7 @@ fn check_relocations(old: &Elf, new: &Elf, comparison: &ByteComparison) -> Resul
     let mut fields = Vec::new();
     for group in tables.chunk_by(|(one, _), (other, _)| one.link == other.link) {
         let link = group[0].0.link;
-        let has_symbols =
-            old.sections.get(link).is_some_and(|table| matches!(table.kind, abi::SHT_SYMTAB | abi::SHT_DYNSYM));
+        let has_symbols = old.sections.get(link).is_some_and(|table| table.is_symbol_table());
         let (old_symbols, new_symbols) =
             if has_symbols { (old.symbols(link)?, new.symbols(link)?) } else { Default::default() };
         for (old_table, new_table) in group {
@@ -96,8 +95,6 @@ fn check_relocations(old: &Elf, new: &Elf, comparison: &ByteComparison) -> Resul
     }
     Ok(fields)
 }
-
-const PAGE: u64 = 4096;
 
 /// The two files, and how they may differ.
 struct ElfPair<'a> {

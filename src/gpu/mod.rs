@@ -7,3 +7,4 @@ pub mod kernel_dir;
 pub mod kpack;
 pub mod rocm_support;
 pub mod target;
+pub mod tensile;

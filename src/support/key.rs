@@ -1,6 +1,7 @@
-//! Cache keys: a digest of named values.
+//! Digests: of named values for a cache key, and of one name for a large set of them.
 
 use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hasher};
 
 use md5::{Digest, Md5};
 
@@ -40,5 +41,17 @@ impl Key {
     /// Sixteen hexadecimal digits.
     pub fn finish(self) -> String {
         os::hex(&self.0.finalize()[..8])
+    }
+}
+
+/// Stands for a symbol's name, of which there are millions, each up to a kilobyte long. It is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NameHash(u64);
+
+impl NameHash {
+    pub fn of(name: &[u8]) -> NameHash {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(name);
+        NameHash(hasher.finish())
     }
 }

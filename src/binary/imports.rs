@@ -28,12 +28,16 @@ pub enum Platform {
 pub struct Imports {
     pub platform: Platform,
     pub is_program: bool,
+    /// The path of the loader that an ELF program asks for.
+    pub interpreter: Option<String>,
+    /// The name that an ELF library gives itself.
+    pub soname: Option<String>,
     /// The names of the libraries that it needs.
     pub needed: Vec<String>,
     /// The symbol versions that those libraries must have.
     pub versions: Vec<NeededVersion>,
     /// The folders where its loader looks, as the file gives them.
-    pub search_path: Vec<String>,
+    pub search_path: Vec<Vec<u8>>,
     /// Whether the search path serves the libraries' own imports too, as an old-style RPATH does.
     pub path_is_inherited: bool,
 }
@@ -43,6 +47,10 @@ pub struct Imports {
 pub struct NeededVersion {
     pub library: String,
     pub version: String,
+    /// The number by which the file's symbols refer to it.
+    pub index: u16,
+    /// Whether the loader goes on without it.
+    pub is_weak: bool,
 }
 
 impl Platform {
@@ -101,13 +109,18 @@ fn of_elf(file: &Elf) -> Result<Imports> {
     let mut search_path = Vec::new();
     if let Some(at) = runpath.or(dynamic.value(abi::DT_RPATH)) {
         let bytes = strings.rest(at, "the search path")?.head(MAX_SEARCH_PATH)?;
-        search_path = os::lossless(until_nul(&bytes)).split(':').map(str::to_owned).collect();
+        search_path = until_nul(&bytes).split(|&byte| byte == b':').map(<[u8]>::to_vec).collect();
     }
     let versions = needed_versions(file, &dynamic, &strings)?;
     let needed = dynamic.values(abi::DT_NEEDED).take(MAX_IMPORTS).map(|at| name_at(&strings, at));
+    let soname = dynamic.value(abi::DT_SONAME).map(|at| name_at(&strings, at)).transpose()?;
+    let interpreter = file.segments.iter().find(|segment| segment.kind == abi::PT_INTERP && !file.is_debug_file());
     Ok(Imports {
         platform: Platform::Elf(file.machine().0),
-        is_program: file.segments.iter().any(|segment| segment.kind == abi::PT_INTERP),
+        // Some libraries can be run, to print their version.
+        is_program: interpreter.is_some() && soname.is_none(),
+        interpreter: interpreter.map(|segment| name_at(&file.data, segment.offset)).transpose()?,
+        soname,
         needed: needed.collect::<Result<_>>()?,
         versions,
         search_path,
@@ -130,6 +143,8 @@ fn needed_versions(file: &Elf, dynamic: &Dynamic, strings: &Span) -> Result<Vec<
             versions.push(NeededVersion {
                 library: name_at(strings, library.vn_file.get(LE).into())?,
                 version: name_at(strings, version.vna_name.get(LE).into())?,
+                index: version.vna_other.get(LE).0,
+                is_weak: version.vna_flags.get(LE).0 & abi::VER_FLG_WEAK.0 != 0,
             });
             version_at += u64::from(version.vna_next.get(LE));
         }
@@ -138,28 +153,42 @@ fn needed_versions(file: &Elf, dynamic: &Dynamic, strings: &Span) -> Result<Vec<
     Ok(versions)
 }
 
-fn name_at(strings: &Span, at: u64) -> Result<String> {
+pub(super) fn name_at(strings: &Span, at: u64) -> Result<String> {
     Ok(os::lossless(&strings.c_string(at, "a library's name")?))
 }
 
 fn of_pe(file: &Coff) -> Result<Imports> {
-    let imports = descriptors::<ImageImportDescriptor>(file, pe::IMAGE_DIRECTORY_ENTRY_IMPORT)?;
-    let delayed = descriptors::<ImageDelayloadDescriptor>(file, pe::IMAGE_DIRECTORY_ENTRY_DELAY_IMPORT)?;
-    // A table that ends without its empty descriptor has no more to give.
-    let imports = ImportTable::new(&imports, 0, 0).descriptors()?.flatten().map(|entry| entry.name.get(LE));
-    let delayed =
-        DelayLoadImportTable::new(&delayed, 0, 0).descriptors()?.flatten().map(|entry| entry.dll_name_rva.get(LE));
-    let names = imports.take_while(|&rva| rva != 0).chain(delayed.take_while(|&rva| rva != 0));
-    let needed = names.map(|rva| dll_name(file, rva)).collect::<Result<_>>()?;
     Ok(Imports {
         platform: Platform::Windows(file.machine.0),
         is_program: file.image.as_ref().is_some_and(|image| !image.is_dll),
-        needed,
+        interpreter: None,
+        soname: None,
+        needed: dll_imports(file)?.into_iter().map(|import| import.name).collect(),
         versions: Vec::new(),
         // Windows looks in the program's folder for every library.
-        search_path: vec!["$ORIGIN".to_owned()],
+        search_path: vec![b"$ORIGIN".to_vec()],
         path_is_inherited: true,
     })
+}
+
+/// A DLL that an image imports, at once or with a delay.
+pub(super) struct DllImport {
+    pub name: String,
+    /// The relative address of the list of the symbols that it takes.
+    pub thunks: u32,
+}
+
+pub(super) fn dll_imports(file: &Coff) -> Result<Vec<DllImport>> {
+    let imports = descriptors::<ImageImportDescriptor>(file, pe::IMAGE_DIRECTORY_ENTRY_IMPORT)?;
+    let delayed = descriptors::<ImageDelayloadDescriptor>(file, pe::IMAGE_DIRECTORY_ENTRY_DELAY_IMPORT)?;
+    // A table that ends without its empty descriptor has no more to give.
+    let imports = ImportTable::new(&imports, 0, 0).descriptors()?.flatten();
+    let imports = imports.map(|entry| (entry.name.get(LE), entry.original_first_thunk.get(LE)));
+    let delayed = DelayLoadImportTable::new(&delayed, 0, 0).descriptors()?.flatten();
+    let delayed = delayed.map(|entry| (entry.dll_name_rva.get(LE), entry.import_name_table_rva.get(LE)));
+    let is_named = |(name, _): &(u32, u32)| *name != 0;
+    let all = imports.take_while(is_named).chain(delayed.take_while(is_named));
+    all.map(|(name, thunks)| Ok(DllImport { name: name_at_rva(file, name)?, thunks })).collect()
 }
 
 /// The bytes from the start of a directory of import descriptors of type `T`; none if the file has no such.
@@ -167,8 +196,7 @@ fn descriptors<T>(file: &Coff, directory: usize) -> Result<Vec<u8>> {
     file.directory(directory)?.map_or(Ok(Vec::new()), |table| table.data.head((MAX_IMPORTS * size_of::<T>()) as u64))
 }
 
-fn dll_name(file: &Coff, rva: u32) -> Result<String> {
-    let name =
-        file.at_rva(rva.into()).ok_or_else(|| file.data.fault(0, "an import's name is outside every section"))?;
+pub(super) fn name_at_rva(file: &Coff, rva: u32) -> Result<String> {
+    let name = file.at_rva(rva.into()).ok_or_else(|| file.data.fault(0, "a name is outside every section"))?;
     name_at(&name, 0)
 }

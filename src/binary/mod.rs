@@ -8,6 +8,7 @@ mod coff;
 pub mod edits;
 pub mod elf;
 pub mod embedded;
+pub mod exports;
 pub mod fatbin;
 pub mod find;
 pub mod format;
@@ -17,6 +18,7 @@ mod proof;
 pub mod rebuild;
 pub mod refusals;
 mod regions;
+pub mod strings;
 
 use anyhow::{Result, bail};
 use bstr::ByteSlice;

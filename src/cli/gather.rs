@@ -33,6 +33,12 @@ pub struct Args {
     /// More libraries that users are sure to have; a final * matches any ending
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     system: Vec<String>,
+    /// Edit no file: give neither the copies nor the programs a search path
+    #[arg(long)]
+    no_search_path: bool,
+    /// A folder of the release that its launcher puts on the loader's path
+    #[arg(long, value_name = "DIR")]
+    library_path: Vec<PathBuf>,
     /// Replace files that are there already and differ
     #[arg(long)]
     force: bool,
@@ -50,13 +56,15 @@ pub fn run(args: &Args) -> Result<Status> {
         gpus: &Archs::flatten(&args.arch),
         also: &args.also,
         extra_system: &args.system,
+        library_path: &args.library_path.iter().map(|folder| os::slashed(folder)).collect::<Vec<String>>(),
+        gives_search_paths: !args.no_search_path,
         may_replace: args.force,
         is_dry_run: args.dry_run,
     };
     let gathered = gather::gather(&args.programs, &options)?;
     common::print_notices(&gathered.copies.notices);
     output::print(text::render(&report::gather::document(&gathered)))?;
-    Ok(if gathered.copies.missing.is_empty() { Status::Fine } else { Status::RuleBroken })
+    Ok(if gathered.will_work() { Status::Fine } else { Status::RuleBroken })
 }
 
 /// The root that `find-rocm` prints.

@@ -48,12 +48,15 @@ pub struct Args {
     /// This runtime must be able to load every bundle, such as 6.2
     #[arg(long, value_name = "X.Y", value_parser = Rocm::parse)]
     rocm: Option<Rocm>,
-    /// Every import must be shipped, or be one of the system's own libraries
+    /// On a clean machine, the loader and the libraries must find all that they need
     #[arg(long)]
     libs: bool,
     /// With --libs, more libraries that users are sure to have; a final * matches any ending
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     system: Vec<String>,
+    /// With --libs, a folder of the release that its launcher puts on the loader's path
+    #[arg(long, value_name = "DIR", requires = "libs")]
+    library_path: Vec<PathBuf>,
     /// Unpack everything, check sizes and hashes, and find GPU code that is embedded as data
     #[arg(long)]
     deep: bool,
@@ -83,6 +86,7 @@ pub fn run(args: Args) -> Result<Status> {
         strict: args.strict,
         rocm: args.rocm,
         extra_system: args.system,
+        library_path: args.library_path.iter().map(|folder| os::slashed(folder)).collect(),
     };
     let is_json = args.format == ReportFormat::Json || args.report.is_some();
     let wanted = Wanted { items: is_json, totals: is_json, deep: args.deep, ..Wanted::default() };

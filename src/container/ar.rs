@@ -51,7 +51,9 @@ pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
         } else {
             MemberContent::File { format: Format::of_span(&file)?, data: file.as_file() }
         };
-        if (listing.visit)(Member { path: member_path(path, &name), position: file.origin(), content }).is_break() {
+        if (listing.visit)(Member { path: member_path(path, &name), position: file.origin(), mode: None, content })
+            .is_break()
+        {
             break;
         }
     }

@@ -25,6 +25,7 @@ use anyhow::{Error, Result};
 use self::budget::Budget;
 use self::tar::TarReader;
 use crate::binary::format::{Format, HEAD_SIZE};
+use crate::gpu::tensile;
 use crate::support::os;
 use crate::support::span::{Span, Spool};
 
@@ -120,6 +121,8 @@ pub struct Member {
     /// What finds it again when the archive is rebuilt: the offset of its content in a static library, its
     /// index in a zip, or the offset of its first header in a tar.
     pub position: u64,
+    /// Its Unix permissions, if the archive has such.
+    pub mode: Option<u32>,
     pub content: MemberContent,
 }
 
@@ -193,9 +196,11 @@ pub fn sniff<R: Read>(mut stream: R) -> io::Result<Sniffed<R>> {
 }
 
 impl<R: Read> Sniffed<R> {
-    /// Whether its bytes are needed. A script's are, since it may be the launcher of a zip that follows it.
+    /// Whether its bytes are needed. A script's are, since it may be the launcher of a zip that follows it, and so are
+    /// those of a BLAS library's table.
     pub fn is_needed(&self) -> bool {
-        self.format.is_read() || (self.format == Format::Other && self.head.starts_with(b"#!"))
+        let is_script_or_table = self.head.starts_with(b"#!") || tensile::may_start_table(&self.head);
+        self.format.is_read() || (self.format == Format::Other && is_script_or_table)
     }
 
     /// The stream from its start.

@@ -44,7 +44,8 @@ pub fn list(path: &str, data: &Span, codec: Codec, listing: &mut Listing) -> Res
     if is_listed {
         let path = inner_path(path);
         // There is no later member for the visitor to decline.
-        let _ = (listing.visit)(Member { path, position: 0, content: MemberContent::File { format, data } });
+        let _ =
+            (listing.visit)(Member { path, position: 0, mode: None, content: MemberContent::File { format, data } });
     }
     Ok(())
 }

@@ -25,11 +25,18 @@ pub enum WalkEvent {
     Link {
         path: String,
         target: String,
+        kind: LinkKind,
     },
     Unreadable {
         path: String,
         error: Error,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LinkKind {
+    Symbolic,
+    Hard,
 }
 
 /// What a path that the user named turns out to be.
@@ -49,6 +56,20 @@ pub struct WalkedFile {
     /// Its bytes. Only their length and the first of them are true unless the format [is read](Format::is_read).
     pub data: Span,
     pub origin: Origin,
+    /// Its Unix permissions, if it has such.
+    pub mode: Option<u32>,
+}
+
+impl WalkedFile {
+    pub fn open(path: &Path, origin: Origin) -> Result<WalkedFile> {
+        let file = WalkedFile::new(os::slashed(path), Span::open(path)?, origin)?;
+        Ok(WalkedFile { mode: os::mode(&fs::metadata(path)?), ..file })
+    }
+
+    /// A file that has no permissions.
+    pub fn new(path: String, data: Span, origin: Origin) -> Result<WalkedFile> {
+        Ok(WalkedFile { path, format: Format::of_span(&data)?, data, origin, mode: None })
+    }
 }
 
 /// How the walk came to a file.
@@ -126,7 +147,7 @@ impl<'a> Walker<'a> {
         {
             target = format!("{folder}/{target}");
         }
-        (self.visit)(WalkEvent::Link { path, target });
+        (self.visit)(WalkEvent::Link { path, target, kind: LinkKind::Symbolic });
     }
 
     /// Remembers a path, and says whether this is the first time that its file is reached.
@@ -175,9 +196,9 @@ impl<'a> Walker<'a> {
         if origin != Origin::OutsideLink
             && let Some(target) = self.earlier_name(path)
         {
-            return (self.visit)(WalkEvent::Link { path: os::slashed(path), target });
+            return (self.visit)(WalkEvent::Link { path: os::slashed(path), target, kind: LinkKind::Hard });
         }
-        match open(path, origin) {
+        match WalkedFile::open(path, origin) {
             Ok(file) => {
                 let budget = Budget::for_size(file.data.len());
                 self.file(file, Place { on_disk: Some(path), depth: 0, budget: &budget });
@@ -224,12 +245,12 @@ impl<'a> Walker<'a> {
         let path = member.path;
         match member.content {
             MemberContent::File { format, data } => {
-                let file = WalkedFile { path, format, data, origin: Origin::Contained };
+                let file = WalkedFile { path, format, data, origin: Origin::Contained, mode: member.mode };
                 self.file(file, Place { on_disk: None, depth: place.depth + 1, ..place });
             }
             MemberContent::NoData => {}
             MemberContent::SymbolicLink(target) => self.symbolic_link(path, &target),
-            MemberContent::HardLink(target) => (self.visit)(WalkEvent::Link { path, target }),
+            MemberContent::HardLink(target) => (self.visit)(WalkEvent::Link { path, target, kind: LinkKind::Hard }),
             MemberContent::Unreadable(error) => self.unreadable(path, error),
             MemberContent::External(relative_path) => {
                 let Some(archive_path) = place.on_disk else {
@@ -247,11 +268,6 @@ impl<'a> Walker<'a> {
         }
         ControlFlow::Continue(())
     }
-}
-
-fn open(path: &Path, origin: Origin) -> Result<WalkedFile> {
-    let data = Span::open(path)?;
-    Ok(WalkedFile { path: os::slashed(path), format: Format::of_span(&data)?, data, origin })
 }
 
 /// Whether a link leads to `root` itself, or to a folder that holds it.

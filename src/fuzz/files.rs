@@ -1,8 +1,7 @@
 //! Properties of the readers and the rewriter.
 
 use crate::binary::elf::{anatomy, search_path};
-use crate::binary::format::Format;
-use crate::binary::imports::Imports;
+
 use crate::binary::refusals::Signature;
 use crate::binary::{Binary, embedded, find, refusals};
 use crate::container::walk::{Origin, WalkEvent, WalkedFile, Walker};
@@ -12,7 +11,9 @@ use crate::gpu::bundle::write::Zstd;
 use crate::gpu::code::Code;
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::Target;
+use crate::gpu::tensile::TensileTable;
 use crate::gpu::{kernel_dir, kpack};
+use crate::release::tree_file::{Detail, TreeFile};
 use crate::repack::ShrinkJob;
 use crate::repack::options::{DebugSections, KernelFiles, ShrinkOptions};
 use crate::support::progress::Progress;
@@ -27,9 +28,10 @@ const SMALL: u64 = 1 << 20;
 /// Any file is read or refused.
 pub fn read(bytes: &[u8]) {
     kpack::read_any(bytes);
+    let _ = TensileTable::read(&bytes.to_vec().into());
     let mut visit = |event: WalkEvent| {
         let WalkEvent::File(file) = event else { return };
-        let _ = Imports::of_file(file.format, &file.data);
+        TreeFile::read(&file, Detail::Content);
         let _ = find::gpu_code(file.format, &file.data, &mut |code| match code {
             Code::Bundle(bundle) if bundle.unpacked_size < SMALL => bundle.check().map(drop),
             Code::Bare(_, data) => anatomy::kernels(&data.to_vec()?).map(drop),
@@ -39,8 +41,7 @@ pub fn read(bytes: &[u8]) {
             let _ = embedded::visit_code(&binary, &file.data, Vec::new(), &mut |_| Ok(()));
         }
     };
-    let data = Span::from(bytes.to_vec());
-    let file = WalkedFile { path: "input".to_owned(), format: Format::of(bytes), data, origin: Origin::Named };
+    let file = WalkedFile::new("input".to_owned(), bytes.to_vec().into(), Origin::Named).expect("memory can be read");
     Walker::new(&mut visit).with_integrity(Integrity::Checked).in_memory(file);
 }
 

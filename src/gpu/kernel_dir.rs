@@ -11,6 +11,53 @@ use crate::support::paths;
 /// The libraries that load their kernels from a folder `NAME/library`.
 const BLAS_LIBRARIES: [&str; 3] = ["rocblas", "hipblaslt", "hipsparselt"];
 
+/// The name, before its ending, of a table that serves every GPU.
+pub const COMMON_TABLE: &str = "TensileLibrary";
+/// How the name of a GPU's file of helper kernels begins.
+pub const HELPER_KERNELS: &str = "Kernels.so-000-";
+/// The words in the texts by which a BLAS library shows where its kernel folder is, and what it opens there.
+pub const TELLING_WORDS: [&str; 4] = ["/library", HELPER_KERNELS, ".hsaco", ".dat"];
+
+/// Where one build of a BLAS library looks for its kernel folder.
+pub struct OwnFolders {
+    library: &'static str,
+    /// The paths from the library's folder, in the order in which it tries them.
+    paths: Vec<String>,
+    /// Whether the library shows that these are all. Otherwise a folder of any version may be its own.
+    is_known: bool,
+}
+
+impl OwnFolders {
+    /// Reads them from the library's [texts](TELLING_WORDS). Debian's builds name a folder for their version.
+    pub fn of(library: &'static str, texts: &BTreeSet<String>) -> OwnFolders {
+        let usual = format!("{library}/library");
+        let relative =
+            || texts.iter().filter_map(|text| text.strip_prefix('/')).filter(|path| path.ends_with("/library"));
+        let is_versioned = |path: &&str| kernel_folder_depth(library, &Vec::from_iter(path.split('/'))) == Some(3);
+        let above = relative().filter(|path| path.starts_with("../"));
+        let mut paths: Vec<String> = relative().filter(is_versioned).chain(above).map(str::to_owned).collect();
+        let is_known = !paths.is_empty() || texts.iter().any(|text| text.contains(&usual));
+        paths.push(usual);
+        OwnFolders { library, paths, is_known }
+    }
+
+    /// The paths to try, given the names in the folder `NAME` beside the library.
+    pub fn among<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+        let versions = names.into_iter().filter(|name| !self.is_known && is_version(name));
+        self.paths.iter().cloned().chain(versions.map(|name| format!("{}/{name}/library", self.library))).collect()
+    }
+
+    /// The place for a folder inside a release. One that the library would find above its own folder goes beside it.
+    pub fn inside(&self, path: &str) -> String {
+        if path.starts_with("../") { format!("{}/library", self.library) } else { path.to_owned() }
+    }
+
+    /// The folder that a message says it looks in.
+    pub fn usual(&self) -> String {
+        self.inside(&self.paths[0])
+    }
+}
+
 /// What the kernel folder of a BLAS library offers.
 #[derive(Debug)]
 pub struct KernelDir {
@@ -98,6 +145,13 @@ impl KernelDir {
         self.code_files.iter().filter(|file| !file.named.is_empty()).flat_map(|file| &file.held).collect()
     }
 
+    /// The GPUs that it is meant for: those with a table of their own, or with code if one table serves all.
+    pub fn gpus(&self) -> Vec<Target> {
+        let with_code = self.code_files.iter().filter(|_| self.has_common_table).flat_map(|file| &file.named);
+        let archs: BTreeSet<&String> = self.table_archs.iter().chain(with_code).collect();
+        archs.into_iter().filter_map(|arch| Target::parse(arch).ok()).collect()
+    }
+
     pub fn coverage(&self, gpu: &Target) -> Coverage {
         if !gpu.is_served_by(self.code_for(gpu).iter().copied()) {
             if self.supports(gpu) { Coverage::NoCode } else { Coverage::Unsupported }
@@ -139,7 +193,7 @@ pub fn blas_library(file_name: &str) -> Option<&'static str> {
 
 /// The length of the kernel folder's path at the start of these parts: `NAME/library`, or Debian's
 /// `NAME/VERSION/library`.
-pub fn kernel_folder_depth(library: &str, parts: &[&str]) -> Option<usize> {
+fn kernel_folder_depth(library: &str, parts: &[&str]) -> Option<usize> {
     let is_last = |part: &str| part.eq_ignore_ascii_case("library");
     match parts {
         [name, ..] if !name.eq_ignore_ascii_case(library) => None,

@@ -14,7 +14,7 @@ use crate::gpu::code::{ArchSize, Code, SyclImage};
 use crate::gpu::code_object::CodeObject;
 use crate::gpu::target;
 use crate::repack::forecast;
-use crate::support::span::{Span, Spool};
+use crate::support::span::Span;
 
 #[derive(Default)]
 pub struct Analysis {
@@ -153,9 +153,6 @@ fn analyse_sycl_image(image: &SyclImage, wanted: Wanted) -> Analysis {
     analysis
 }
 
-/// Unpacked code up to this size is held in memory. Larger code goes to a temporary file.
-const MAX_IN_MEMORY: u64 = 32 << 20;
-
 /// What the code for one architecture is made of.
 pub struct ArchContents {
     pub arch: String,
@@ -168,15 +165,7 @@ fn contents_of_bundle(bundle: &Bundle) -> Result<Vec<ArchContents>> {
     let mut demangled = HashMap::new();
     let mut payloads = bundle.payloads();
     for entry in bundle.code_by_position() {
-        let code = if bundle.packing.is_none() {
-            bundle.data.part(entry.offset, entry.size, "an entry")?
-        } else if entry.size <= MAX_IN_MEMORY {
-            let mut bytes: Vec<u8> = Vec::new();
-            payloads.copy(entry, &mut bytes)?;
-            bytes.into()
-        } else {
-            Spool::default().keep(payloads.open(entry)?)?.part(0, entry.size, "an unpacked entry")?
-        };
+        let code = payloads.keep(entry)?;
         let contents = measure(&code, &mut demangled)
             .with_context(|| bundle.data.fault(0, format_args!("the code for {}", entry.arch())))?;
         found.push(ArchContents { arch: entry.arch(), contents });

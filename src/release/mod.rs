@@ -2,14 +2,17 @@
 //! [`tree`] and [`loader`] know what a loader will find in it.
 
 mod analysis;
+mod binding;
 pub mod blas;
 mod collector;
 pub mod kernel_names;
 pub mod loader;
 pub mod model;
 pub mod rollup;
+pub mod run_time;
 pub mod scan;
 mod sources;
 pub mod system_libraries;
 pub mod tree;
+pub mod tree_file;
 mod unchecked;

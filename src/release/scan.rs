@@ -9,7 +9,8 @@ use indicatif::ProgressBar;
 use super::analysis::{Analysis, analyse, analyse_kernel_file};
 use super::collector::{Collector, ScanStep, failure};
 use super::model::{FileReport, InputSize, LINK_LIMIT, Message, Report, SCHEMA};
-use super::tree::ReleaseTree;
+use super::tree::{ReleaseTree, TreeEntry};
+use super::tree_file::Detail;
 use super::{sources, unchecked};
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
@@ -34,8 +35,10 @@ pub struct Wanted {
     pub kernels: bool,
     /// With `kernels`, also keep those figures apart for each architecture.
     pub arch_contents: bool,
-    /// Read what each binary needs beside it: libraries, and files of kernels.
+    /// Read which runtime and which kpack archives each binary needs.
     pub imports: bool,
+    /// With `imports`, also read all that a loader and the BLAS libraries would.
+    pub libraries: bool,
     /// Measure each input as it is published.
     pub totals: bool,
     /// List the files that are larger than this.
@@ -71,20 +74,68 @@ pub struct Oversized {
 const NAMED_FILES: usize = 0;
 const BITCODE_IS_UNREAD: &str = "whose GPU code shows only once it is linked";
 
+/// The flow from the walk to the threads, and from there to the [`Scan`].
+enum Work<Piece, Entry> {
+    Report(ScanStep<Piece>),
+    /// Something for the tree with this index in [`Scan::folders`].
+    Tree(usize, Entry),
+}
+
 /// Reads files, folders and archives. What cannot be read is listed in the report, and is no error here.
 pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Scan {
-    let is_heavy = wanted.deep || wanted.savings || wanted.kernels;
+    let integrity = if wanted.deep { Integrity::Checked } else { Integrity::Assumed };
+    let mut found = scan_walk(wanted, |visit| {
+        let mut walker = Walker::new(visit).with_integrity(integrity);
+        paths.iter().for_each(|path| walker.input(path));
+    });
+    found.subject = phrases::list(paths.iter().map(|path| os::lossless(os::bytes(path))));
+    if wanted.totals {
+        found.report.inputs =
+            paths.iter().map(|path| InputSize { path: os::slashed(path), size: folder::size(path) }).collect();
+    }
+    found
+}
+
+/// Reads whatever `walk` hands to its argument.
+pub fn scan_walk(wanted: Wanted, walk: impl FnOnce(&mut dyn FnMut(WalkEvent))) -> Scan {
+    let is_heavy = wanted.deep || wanted.savings || wanted.kernels || wanted.libraries;
     let threads = Threads::new(if is_heavy { threads::cores() } else { 1 });
     let bar = progress::bar("reading", None);
-    let subject = phrases::list(paths.iter().map(|path| os::lossless(os::bytes(path))));
-    let mut found = Scan { subject, folders: vec![ReleaseTree::default()], ..Scan::default() };
+    let mut found = Scan::default();
     let mut collector = Collector::new(wanted);
-    let produce = |push: &mut dyn FnMut(ScanStep<Code>)| {
-        let bitcode_files = BTreeMap::new();
-        Scanner { wanted, found: &mut found, current_folder: NAMED_FILES, bitcode_files, bar: &bar, push }.walk(paths)
+    let mut folders = vec![ReleaseTree::default()];
+    let produce = |push: &mut dyn FnMut(Work<Code, WalkEvent>)| {
+        let (current_folder, last_folder, bitcode_files) = (NAMED_FILES, NAMED_FILES, BTreeMap::new());
+        let mut scanner =
+            Scanner { wanted, found: &mut found, current_folder, last_folder, bitcode_files, bar: &bar, push };
+        walk(&mut |event| scanner.event(event));
+        scanner.finish();
     };
+    let detail = match wanted {
+        Wanted { libraries: true, deep: true, .. } => Detail::KernelNames,
+        Wanted { libraries: true, .. } => Detail::Content,
+        _ => Detail::Kpack,
+    };
+    let work = |work: Work<Code, WalkEvent>| match work {
+        Work::Report(step) => Work::Report(analyse_step(step, wanted, &bar)),
+        Work::Tree(index, event) => Work::Tree(index, TreeEntry::read(&event, detail)),
+    };
+    threads.pipeline(produce, work, |done| match done {
+        Work::Report(step) => collector.take(step),
+        Work::Tree(index, entry) => {
+            folders.resize_with(folders.len().max(index + 1), ReleaseTree::default);
+            entry.into_iter().for_each(|entry| folders[index].add(entry));
+        }
+    });
+    found.report.schema = SCHEMA;
+    found.report.files = collector.files;
+    found.report.errors = collector.errors;
+    Scan { corrupt: collector.corrupt, folders, ..found }
+}
+
+fn analyse_step(step: ScanStep<Code>, wanted: Wanted, bar: &ProgressBar) -> ScanStep<Result<Analysis>> {
     let advance = |done: &Analysis| bar.inc(done.item.stored_size);
-    let work = |step: ScanStep<Code>| match step {
+    match step {
         ScanStep::BeginFile(file) => ScanStep::BeginFile(file),
         ScanStep::Code(code) => ScanStep::Code(analyse(&code, wanted).inspect(advance)),
         ScanStep::KernelFile(path, code) => {
@@ -94,17 +145,7 @@ pub fn scan(paths: &[PathBuf], wanted: Wanted) -> Scan {
         ScanStep::Embedded(code) => ScanStep::Embedded(analyse(&code, wanted)),
         ScanStep::EndFile(origin) => ScanStep::EndFile(origin),
         ScanStep::Unreadable(message) => ScanStep::Unreadable(message),
-    };
-    threads.pipeline(produce, work, |step| collector.take(step));
-    found.report.schema = SCHEMA;
-    if wanted.totals {
-        found.report.inputs =
-            paths.iter().map(|path| InputSize { path: os::slashed(path), size: folder::size(path) }).collect();
     }
-    found.report.files = collector.files;
-    found.report.errors = collector.errors;
-    found.corrupt = collector.corrupt;
-    found
 }
 
 /// Turns what the walk comes across into steps, and notes what needs no analysis.
@@ -113,20 +154,15 @@ struct Scanner<'a> {
     found: &'a mut Scan,
     /// The index in [`Scan::folders`] for the input that is being walked.
     current_folder: usize,
+    last_folder: usize,
     /// The number of bitcode files in each archive or folder. They share one note.
     bitcode_files: BTreeMap<String, u64>,
     bar: &'a ProgressBar,
-    push: &'a mut dyn FnMut(ScanStep<Code>),
+    push: &'a mut dyn FnMut(Work<Code, WalkEvent>),
 }
 
 impl Scanner<'_> {
-    fn walk(&mut self, paths: &[PathBuf]) {
-        let integrity = if self.wanted.deep { Integrity::Checked } else { Integrity::Assumed };
-        let mut visit = |event| self.event(event);
-        let mut walker = Walker::new(&mut visit).with_integrity(integrity);
-        for path in paths {
-            walker.input(path);
-        }
+    fn finish(self) {
         for (container, count) in &self.bitcode_files {
             let message = format!("{count} of its files are bitcode, as from -flto, {BITCODE_IS_UNREAD}");
             self.found.report.leave_unchecked(container, message);
@@ -134,25 +170,29 @@ impl Scanner<'_> {
     }
 
     fn event(&mut self, event: WalkEvent) {
-        if self.wanted.imports {
-            self.found.folders[self.current_folder].observe(&event);
-        }
-        match event {
+        match &event {
             WalkEvent::Input(InputKind::SingleFile) => self.current_folder = NAMED_FILES,
             WalkEvent::Input(InputKind::Collection) => {
-                self.current_folder = self.found.folders.len();
-                self.found.folders.push(ReleaseTree::default());
+                self.last_folder += 1;
+                self.current_folder = self.last_folder;
             }
             WalkEvent::Link { .. } => {}
-            WalkEvent::Unreadable { path, error } => (self.push)(ScanStep::Unreadable(failure(&path, &error))),
+            WalkEvent::Unreadable { path, error } => self.step(ScanStep::Unreadable(failure(path, error))),
             WalkEvent::File(file) => {
                 self.bar.set_message(os::printable(file.path.as_bytes()));
-                self.note_file(&file);
-                if let Err(error) = self.read_file(&file) {
-                    (self.push)(ScanStep::Unreadable(failure(&file.path, &error)));
+                self.note_file(file);
+                if let Err(error) = self.read_file(file) {
+                    self.step(ScanStep::Unreadable(failure(&file.path, &error)));
                 }
             }
         }
+        if self.wanted.imports {
+            (self.push)(Work::Tree(self.current_folder, event));
+        }
+    }
+
+    fn step(&mut self, step: ScanStep<Code>) {
+        (self.push)(Work::Report(step));
     }
 
     /// Notes what counts about a file whatever it holds.
@@ -202,9 +242,9 @@ impl Scanner<'_> {
                 report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
             }
         }
-        (self.push)(ScanStep::BeginFile(Box::new(report)));
+        self.step(ScanStep::BeginFile(Box::new(report)));
         self.push_code(file)?;
-        (self.push)(ScanStep::EndFile(file.origin));
+        self.step(ScanStep::EndFile(file.origin));
         Ok(())
     }
 
@@ -221,7 +261,7 @@ impl Scanner<'_> {
             }
             let is_whole_file = code.stored().is_some_and(|stored| stored.len() == file.data.len());
             let is_kernel_file = is_in_kernel_folder && is_whole_file;
-            (self.push)(if is_kernel_file {
+            self.step(if is_kernel_file {
                 ScanStep::KernelFile(file.path.clone(), code)
             } else {
                 ScanStep::Code(code)
@@ -231,7 +271,7 @@ impl Scanner<'_> {
         if is_searched {
             let binary = Binary::read(file.format, &file.data)?;
             embedded::visit_code(&binary, &file.data, known, &mut |code| {
-                (self.push)(ScanStep::Embedded(code));
+                self.step(ScanStep::Embedded(code));
                 Ok(())
             })?;
         }

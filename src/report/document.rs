@@ -78,7 +78,6 @@ pub enum Label {
     Unreadable,
     Note,
     Missing,
-    NotRelocatable,
 }
 
 impl Document {
@@ -160,7 +159,6 @@ impl fmt::Display for Label {
             Label::Unreadable => out.write_str("unreadable"),
             Label::Note => out.write_str("note"),
             Label::Missing => out.write_str("missing"),
-            Label::NotRelocatable => out.write_str("not relocatable"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Arguments, paths and variables as bytes, on every platform.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
 use std::path::Path;
 
 pub fn bytes<T: AsRef<OsStr> + ?Sized>(text: &T) -> &[u8] {
@@ -78,4 +79,12 @@ pub fn slashed(path: &Path) -> String {
 /// An argument or path as a message shows it.
 pub fn show<T: AsRef<OsStr> + ?Sized>(text: &T) -> String {
     printable(bytes(text))
+}
+
+/// A file's Unix permissions, where files have such.
+pub fn mode(metadata: &Metadata) -> Option<u32> {
+    #[cfg(unix)]
+    return Some(std::os::unix::fs::MetadataExt::mode(metadata));
+    #[cfg(not(unix))]
+    return Some(metadata).and(None);
 }

@@ -45,7 +45,7 @@ proptest! {
         let mut visit = |event| if let WalkEvent::File(WalkedFile { format: Format::Elf, data, .. }) = event {
             members.push(data.to_vec().unwrap());
         };
-        let file = WalkedFile { path: "t".to_owned(), format: Format::of(&tar), data: tar.into(), origin: Origin::Named };
+        let file = WalkedFile::new("t".to_owned(), tar.into(), Origin::Named).unwrap();
         Walker::new(&mut visit).in_memory(file);
         prop_assert_eq!(members, [whole]);
     }

@@ -10,6 +10,7 @@ mod record;
 mod release;
 #[cfg(target_os = "linux")]
 mod search_path;
+mod tensile;
 mod text;
 
 use proptest::test_runner::{Config, RngSeed};

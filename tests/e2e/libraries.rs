@@ -1,4 +1,4 @@
-//! What libraries need beside them: `verify --libs`, kpack archives, and `gather` bringing both kinds of kernels.
+//! What libraries need beside them: `verify --libs`, and kpack archives.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use crate::support::{Dir, REPOSITORY, rules};
 
 /// The rules that are broken, apart from the one that a folder of empty libraries always breaks.
 #[track_caller]
-fn broken(dir: &Dir, arguments: &str) -> String {
+pub fn broken(dir: &Dir, arguments: &str) -> String {
     let report = dir.report(arguments);
     assert_eq!(report["errors"], json!([]));
     rules(&report).into_iter().filter(|rule| *rule != "no-gpu-code").collect::<Vec<_>>().join(" ")
@@ -104,58 +104,6 @@ fn gather_leaves_archives_where_the_copied_library_looks() {
     dir.says(&format!("rm -r rock/.kpack; {gather} --from rock"), 1, &["missing: ../.kpack/math_", "incomplete"]);
 }
 
-/// Holds `r`, with rocBLAS as a wheel names it and a Python module named like it. The kernel folder `rocblas`, for
-/// gfx1100, is not in `r` yet.
-fn rocblas_and_its_kernels() -> Dir {
-    let dir = Dir::new();
-    library(&dir, "r/librocblas-1a2b.so.4", "");
-    library(&dir, "r/rocblas.cpython-312.so", "");
-    dir.ok("mkdir -p rocblas/library
-        hipcc-guard $CC22 $F --cuda-device-only k.hip -o rocblas/library/Kernels.so-000-gfx1100.hsaco
-        touch rocblas/library/TensileLibrary_lazy_gfx1100.dat");
-    dir
-}
-
-#[test]
-fn rocblas_needs_its_kernels_inside_the_release() {
-    need!("clang++-22");
-    let dir = rocblas_and_its_kernels();
-    assert_eq!(broken(&dir, "r --libs"), "missing-kernels");
-    dir.ok("ln -s ../rocblas r");
-    assert_eq!(broken(&dir, "r --libs"), "missing-kernels", "a link out of the folder");
-}
-
-#[test]
-fn kernels_elsewhere_in_the_release_are_not_checked_until_a_link_leads_to_them() {
-    need!("clang++-22");
-    let dir = rocblas_and_its_kernels();
-    dir.ok("mkdir r/share; mv rocblas r/share");
-    assert_eq!(dir.report("r --libs")["not_checked"][0]["path"], "r/librocblas-1a2b.so.4");
-    dir.ok("ln -s share/rocblas r; hipcc-guard verify r --libs --require-arch gfx1100");
-    assert_eq!(dir.report("r --libs")["not_checked"], json!([]));
-}
-
-#[test]
-fn rocblas_needs_the_table_for_its_gpu() {
-    need!("clang++-22");
-    let dir = rocblas_and_its_kernels();
-    dir.ok("mkdir r/share
-        mv rocblas r/share
-        ln -s share/rocblas r");
-    dir.ok("mv r/rocblas/library/TensileLibrary_lazy_gfx{1100,90a}.dat");
-    assert_eq!(broken(&dir, "r --libs --require-arch gfx1100"), "missing-kernels");
-    dir.ok("mv r/rocblas/library/TensileLibrary_{lazy_gfx90a,Type_HH_fallback}.dat");
-    dir.says("hipcc-guard verify r --libs", 1, &["missing-kernels", "no TensileLibrary*.dat"]);
-}
-
-#[test]
-fn hipblaslt_needs_kernels_only_for_the_gpus_that_it_supports() {
-    let dir = Dir::new();
-    library(&dir, "lt/libhipblaslt.so.0", "");
-    assert_eq!(broken(&dir, "lt --libs --require-arch gfx1030,gfx1100"), "missing-kernels");
-    assert_eq!(broken(&dir, "lt --libs --require-arch gfx1030"), "");
-}
-
 /// Holds `r`, with eight libraries that import `libdep.so.1`. That is outside, in `out`.
 fn eight_importers() -> Dir {
     let dir = Dir::new();
@@ -225,33 +173,4 @@ fn the_manual_lists_the_system_libraries() {
         assert!(in_code.len() > 20);
         assert_eq!(between(&manual, paragraph, "\n\n", '`'), in_code);
     }
-}
-
-#[test]
-#[ignore = "needs Debian 13's rocBLAS: run scripts/test rocblas"]
-fn debians_rocblas_loads_its_gathered_kernels() {
-    need!("debian-13/usr", "fake-gpu/fake-gpu.so");
-    let mut dir = Dir::new();
-    dir.set("DEBIAN", crate::support::tools().join("debian-13/usr/lib/x86_64-linux-gnu"));
-    dir.write("main.c", "void rocblas_initialize(void);\nint main(void) { rocblas_initialize(); }");
-    // The runtime and Debian 13's glibc stand for the user's system, which has no rocBLAS.
-    dir.ok("mkdir app system
-        ln -s $DEBIAN/lib{c.so.6,m.so.6,dl.so.2,rt.so.1,pthread.so.0} system
-        ln -s $T/rocm/lib/libamdhip64.so.6 system/libamdhip64.so.5
-        cc main.c $DEBIAN/librocblas.so.0 -Wl,--allow-shlib-undefined,-rpath,'$ORIGIN' -o app/main 2>/dev/null
-        hipcc-guard gather app/main --from $T/debian-13 --arch gfx1030 --system libamdhip64.so.5
-        mv app moved");
-    let kernels = "Kernels.so-000-gfx1030.hsaco\nTensileLibrary.dat\nTensileLibrary_gfx1030.co\n";
-    assert_eq!(dir.ok("LC_ALL=C ls moved/rocblas/*/library"), kernels);
-    let verify = "moved --libs --system libamdhip64.so.5 --require-arch gfx1030";
-    assert!(!broken(&dir, verify).contains("missing"));
-
-    let run = "FAKE_GPU=gfx1030 TENSILE_DB=0x8040 timeout 300 $DEBIAN/ld-linux-x86-64.so.2 \
-        --library-path system:$T/rocm/lib --preload $T/fake-gpu/fake-gpu.so $PWD/moved/main";
-    let out = dir.ok(run);
-    let loaded: Vec<_> = out.lines().filter(|line| line.starts_with("loaded code object")).collect();
-    assert!(loaded.len() == 2 && loaded.iter().all(|line| line.contains("/moved/rocblas/")), "{out}");
-
-    dir.says(&format!("rm -r moved/rocblas; ulimit -c 0; {run}"), 134, &["rocBLAS error: Cannot read"]);
-    assert!(broken(&dir, verify).contains("missing-kernels"));
 }

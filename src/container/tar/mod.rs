@@ -30,16 +30,21 @@ const NO_END_MARKER: &str = "the archive is truncated: it has no end marker";
 /// Lists the members. What follows the last tar comes as one more, so that it is either read or named as not checked.
 pub fn list(path: &str, mut reader: TarReader, listing: &mut Listing) -> Result<()> {
     loop {
-        let (name, position, content) = match reader.next()? {
+        let (name, position, mode, content) = match reader.next()? {
             Next::Member(member) => {
                 let content = reader.content(path, &member, listing).map_err(|error| fault(member.start, error))?;
-                (member.name(), member.start, content)
+                (member.name(), member.start, member.header.mode().ok(), content)
             }
             Next::Trailer { at, first_block } => {
                 let rest = listing.budget.meter(first_block.as_slice().chain(&mut reader));
                 let content = read_trailer(rest, listing.storage).map_err(|error| fault(at, error))?;
                 // There is no later member for the visitor to decline.
-                let _ = (listing.visit)(Member { path: member_path(path, TRAILER_NAME), position: at, content });
+                let _ = (listing.visit)(Member {
+                    path: member_path(path, TRAILER_NAME),
+                    position: at,
+                    mode: None,
+                    content,
+                });
                 return Ok(());
             }
             Next::End { has_marker: false } if listing.integrity == Integrity::Checked => {
@@ -47,7 +52,7 @@ pub fn list(path: &str, mut reader: TarReader, listing: &mut Listing) -> Result<
             }
             Next::End { .. } => return Ok(()),
         };
-        let member = Member { path: member_path(path, &name), position, content };
+        let member = Member { path: member_path(path, &name), position, mode, content };
         if (listing.visit)(member).is_break() || listing.budget.is_spent() {
             return Ok(());
         }

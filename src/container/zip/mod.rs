@@ -87,7 +87,8 @@ pub fn list(path: &str, data: &Span, listing: &mut Listing) -> Result<()> {
         let content = zip.content(index, &mut inflater, listing).unwrap_or_else(MemberContent::Unreadable);
         // Some Windows tools write backslashes, which unzip and Python read as slashes.
         let name = zip.name(index).replace(b"\\", b"/");
-        let member = Member { path: member_path(path, &name), position: index as u64, content };
+        let mode = zip.archive.by_index_data(index).ok().and_then(|entry| entry.unix_mode());
+        let member = Member { path: member_path(path, &name), position: index as u64, mode, content };
         if (listing.visit)(member).is_break() || listing.budget.is_spent() {
             break;
         }

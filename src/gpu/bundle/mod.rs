@@ -184,6 +184,21 @@ impl Payloads<'_> {
         Ok(stream)
     }
 
+    /// The whole code of one entry, for reading in any order.
+    pub fn keep(&mut self, entry: &BundleEntry) -> Result<Span> {
+        /// Unpacked code up to this size is held in memory. Larger code goes to a temporary file.
+        const MAX_IN_MEMORY: u64 = 32 << 20;
+        if self.bundle.packing.is_none() {
+            self.bundle.data.part(entry.offset, entry.size, "an entry")
+        } else if entry.size <= MAX_IN_MEMORY {
+            let mut bytes: Vec<u8> = Vec::new();
+            self.copy(entry, &mut bytes)?;
+            Ok(bytes.into())
+        } else {
+            span::Spool::default().keep(self.open(entry)?)?.part(0, entry.size, "an unpacked entry")
+        }
+    }
+
     /// Writes the whole code of one entry.
     pub fn copy(&mut self, entry: &BundleEntry, output: &mut dyn io::Write) -> Result<()> {
         if entry.size == 0 {

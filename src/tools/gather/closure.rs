@@ -9,53 +9,30 @@ use anyhow::{Context, Result};
 use super::index::{Linked, RocmIndex, file_name};
 use super::own::{self, DirListings};
 use crate::binary::imports::{Imports, Platform};
-use crate::release::loader::{self, Trouble, Unresolved};
-use crate::release::system_libraries;
-use crate::release::tree::ReleaseTree;
-use crate::support::{atomic, os};
-
-/// A library that opens another at run time, both by the start of their names.
-struct Opens {
-    opener: &'static str,
-    opened: &'static str,
-}
-
-const OPENED_AT_RUN_TIME: [Opens; 6] = [
-    Opens { opener: "amdhip64", opened: "amd_comgr" },
-    Opens { opener: "libamdhip64", opened: "libamd_comgr.so." },
-    Opens { opener: "hiprtc", opened: "amd_comgr" },
-    Opens { opener: "libhiprtc.", opened: "libamd_comgr.so." },
-    Opens { opener: "hiprtc", opened: "hiprtc-builtins" },
-    Opens { opener: "libhiprtc.", opened: "libhiprtc-builtins.so." },
-];
+use crate::release::{run_time, system_libraries};
+use crate::support::{atomic, folders, os};
 
 /// Everything that some programs need, directly or through their libraries.
 #[derive(Debug, Default)]
 pub struct Closure {
     /// The programs, and the libraries that ship with them.
     pub own: Vec<Linked>,
+    /// The paths of those that the user has named.
+    pub named: BTreeSet<PathBuf>,
     /// The libraries from ROCm, by the name that is asked for.
     pub libraries: BTreeMap<String, Linked>,
     /// The libraries that are nowhere, each with the names of those who need it.
     pub missing: BTreeMap<String, BTreeSet<String>>,
     /// Those of its own libraries that are links with an absolute target.
     pub outside_links: Vec<PathBuf>,
-    pub notices: Vec<String>,
 }
 
 impl Closure {
-    /// The imports whose loader will not look where they are, once ROCm's libraries are in `destination`.
-    pub fn not_searched(&self, destination: &Path, extra_system: &[String]) -> Vec<Unresolved> {
-        let mut folder = ReleaseTree::default();
-        for binary in &self.own {
-            folder.add_binary(&os::slashed(&binary.path), binary.imports.clone());
-        }
-        for (name, library) in &self.libraries {
-            folder.add_binary(&os::slashed(&destination.join(name)), library.imports.clone());
-        }
-        let mut unresolved = loader::unresolved(&folder, extra_system);
-        unresolved.retain(|import| import.trouble == Trouble::NotSearched);
-        unresolved
+    /// Whether anything in it is, or imports, a runtime for AMD's GPUs.
+    pub fn uses_gpu(&self) -> bool {
+        let binaries = self.own.iter().chain(self.libraries.values());
+        let mut names = binaries.flat_map(|binary| binary.needs().into_iter().chain([file_name(&binary.path)]));
+        names.any(|name| ["amdhip64", "hsa-runtime", "amdocl"].contains(&&*run_time::stem(&name)))
     }
 }
 
@@ -130,6 +107,7 @@ impl LibrarySearch<'_> {
                 let opened = opened_by_program(&home, platform, also, &mut progress.listings);
                 progress.queue.extend(opened);
             }
+            progress.closure.named.insert(path);
             self.add_own(program, &[home], &mut progress);
         }
         // All that resolves inside the release comes first, so that no copy from ROCm can take its place.
@@ -175,9 +153,10 @@ impl LibrarySearch<'_> {
         let real_path = dunce::canonicalize(&library.path).unwrap_or_default();
         let destination = own::real_folder(self.destination);
         let lies_in_rocm = self.index.root_of(&real_path).is_some_and(|root| !destination.starts_with(root));
-        // One at the destination may be from an earlier run, and is compared with ROCm's.
+        // One at the destination may be from an earlier run, and is compared with ROCm's. A back end is the user's.
         let is_at_destination = own::real_folder(atomic::folder_of(&library.path)) == destination;
-        if (lies_in_rocm || is_at_destination) && self.index.library(&need.name, need.platform).is_some() {
+        let may_be_copy = is_at_destination && need.needer != Needer::Ggml;
+        if (lies_in_rocm || may_be_copy) && self.index.library(&need.name, need.platform).is_some() {
             return false;
         }
         let is_absolute_link = library.path.read_link().is_ok_and(|target| target.is_absolute());
@@ -194,16 +173,16 @@ impl LibrarySearch<'_> {
         if let Some(library) = self.index.library(&need.name, need.platform) {
             // Its neighbours in ROCm will not come with it, so it has no folders of its own.
             progress.queue.extend(self.needs(&library, &[]));
+            if run_time::is_ggml_without_back_ends(&need.name, &library.imports) {
+                progress.queue.extend(self.back_ends_to_bring(need.platform));
+            }
             let name = if need.platform.is_windows() { file_name(&library.path) } else { need.name };
             progress.closure.libraries.insert(name, library);
         } else if let Some(library) =
             progress.listings.library(&[&need.folders[..], &destination].concat(), &need.name, need.platform)
         {
             self.add_own(library, &need.folders, progress);
-        } else if self.is_system(&need) && need.is_too_new {
-            let notice = format!("{} needs a newer {} than GCC 12's, and ROCm brings none", need.needer, need.name);
-            progress.closure.notices.push(notice);
-        } else {
+        } else if !(self.is_system(&need) && need.is_too_new) {
             progress.closure.missing.entry(need.name).or_default().insert(need.needer.to_string());
         }
     }
@@ -212,18 +191,15 @@ impl LibrarySearch<'_> {
     fn needs(&self, binary: &Linked, folders: &[PathBuf]) -> Vec<Need> {
         let imports = &binary.imports;
         let needer = file_name(&binary.path);
-        let mut names = imports.needed.clone();
-        for Opens { opener, opened } in OPENED_AT_RUN_TIME {
-            let starts = |name: &str, start: &str| name.to_lowercase().starts_with(start);
-            let is_opener = starts(&needer, opener) && !starts(&needer, "hiprtc-builtins");
-            let is_imported = imports.needed.iter().any(|name| starts(name, opened));
-            if is_opener
-                && !is_imported
-                && let Some(name) = self.index.name_starting(opened, binary)
-            {
-                names.push(name);
+        let mut names = binary.needs();
+        for stem in run_time::opened_stems(&needer) {
+            if !names.iter().any(|name| run_time::stem(name) == stem) {
+                names.extend(self.index.name_with_stem(stem, binary));
             }
         }
+        // A helper program comes as a library does, with all that it needs.
+        let helpers = run_time::data_of(&needer).flat_map(|data| data.places).map(|place| (*place).to_owned());
+        names.extend(helpers.filter(|name| self.index.library(name, imports.platform).is_some()));
         let need = |name: String| Need {
             is_too_new: needs_too_new(imports, &name),
             name,
@@ -233,10 +209,22 @@ impl LibrarySearch<'_> {
         };
         names.into_iter().map(need).collect()
     }
+
+    /// The back ends of an installed ggml, of each kind that the destination has none of.
+    fn back_ends_to_bring(&self, platform: Platform) -> Vec<Need> {
+        let present: Vec<String> =
+            folders::paths_in(self.destination).map(|path| run_time::stem(&file_name(&path))).collect();
+        let kinds = [run_time::CPU_BACK_END, run_time::HIP_BACK_END].into_iter();
+        let lacking = kinds.filter(|kind| !present.iter().any(|stem| stem.starts_with(kind)));
+        let names = lacking.flat_map(|kind| self.index.libraries_starting(kind, platform)).map(|path| file_name(path));
+        let need = |name| Need { name, needer: Needer::Ggml, platform, folders: Vec::new(), is_too_new: false };
+        names.filter(|name| run_time::is_back_end(name, platform)).map(need).collect()
+    }
 }
 
 fn needs_too_new(imports: &Imports, library: &str) -> bool {
-    imports.versions.iter().any(|needed| needed.library == library && system_libraries::is_too_new(&needed.version))
+    let mut of_library = imports.versions.iter().filter(|needed| needed.library == library);
+    of_library.any(|needed| system_libraries::is_too_new(&needed.version, None))
 }
 
 /// What a program in `home` opens at run time: the plain names among `also`, and ggml's back ends.
@@ -244,13 +232,7 @@ fn opened_by_program(home: &Path, platform: Platform, also: &[String], listings:
     let need = |name, needer| Need { name, needer, platform, folders: vec![home.to_owned()], is_too_new: false };
     let names = also.iter().filter(|name| Path::new(name).components().count() == 1);
     let mut needs: Vec<Need> = names.map(|name| need(name.clone(), Needer::User)).collect();
-    let (start, end) = if platform.is_windows() { ("ggml-", ".dll") } else { ("libggml-", ".so") };
-    for path in listings.of(home).values().flatten() {
-        let name = file_name(path);
-        let key = platform.key(&name);
-        if key.starts_with(start) && key.ends_with(end) {
-            needs.push(need(name, Needer::Ggml));
-        }
-    }
+    let beside = listings.of(home).values().flatten().map(|path| file_name(path));
+    needs.extend(beside.filter(|name| run_time::is_back_end(name, platform)).map(|name| need(name, Needer::Ggml)));
     needs
 }

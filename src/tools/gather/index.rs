@@ -1,6 +1,6 @@
 //! Finds libraries by name under the ROCm roots.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +10,7 @@ use crate::binary::Binary;
 use crate::binary::format::Format;
 use crate::binary::imports::{Imports, Platform};
 use crate::gpu::kpack::KpackReference;
+use crate::release::{run_time, tree_file};
 use crate::support::os;
 use crate::support::span::Span;
 
@@ -59,15 +60,23 @@ impl RocmIndex {
         self.named(name).iter().find_map(|path| Linked::as_library(path, name, platform))
     }
 
-    /// The name under which `opener` asks for the library whose name has this start. On Windows, `hiprtc0604.dll`
-    /// opens the one with its own number.
-    pub fn name_starting(&self, start: &str, opener: &Linked) -> Option<String> {
+    /// The libraries for this platform whose names begin so, after any `lib`.
+    pub fn libraries_starting(&self, start: &str, platform: Platform) -> impl Iterator<Item = &PathBuf> {
+        let start = if platform.is_windows() { start.to_owned() } else { format!("lib{start}") };
+        let named = self.paths.range(start.clone()..).take_while(move |(name, _)| name.starts_with(&start));
+        named
+            .flat_map(|(_, paths)| paths)
+            .filter(move |path| Linked::as_library(path, &file_name(path), platform).is_some())
+    }
+
+    /// The likeliest name under which `opener` asks for the library with this stem, if its texts do not tell. On
+    /// Windows, `hiprtc0604.dll` opens the one with its own number.
+    pub fn name_with_stem(&self, stem: &str, opener: &Linked) -> Option<String> {
         let number = |name: &str| -> String { name.chars().filter(char::is_ascii_digit).collect() };
         let platform = opener.imports.platform;
         let own_number = number(&file_name(&opener.path));
-        let named = self.paths.range(start.to_owned()..).take_while(|(name, _)| name.starts_with(start));
-        let paths = named.flat_map(|(_, paths)| paths);
-        let loadable = paths.filter(|path| Linked::as_library(path, &file_name(path), platform).is_some());
+        let has_version = |path: &&PathBuf| platform.is_windows() || file_name(path).contains(".so.");
+        let loadable = self.libraries_starting(stem, platform).filter(has_version);
         let best = loadable.min_by_key(|path| {
             let name = file_name(path);
             let has_own_number = platform.is_windows() && number(&name) == own_number;
@@ -108,6 +117,8 @@ pub fn file_name(path: &Path) -> String {
 pub struct Linked {
     pub path: PathBuf,
     pub imports: Imports,
+    /// The texts by which one of ROCm's libraries shows what it opens.
+    pub texts: BTreeSet<String>,
     /// Where its GPU code has been moved to; the error says why that is not known.
     pub kpack: Result<Option<KpackReference>>,
 }
@@ -119,7 +130,13 @@ impl Linked {
         ensure!(matches!(format, Format::Elf | Format::Pe), NOT_LINKED);
         let binary = Binary::read(format, &data)?;
         let imports = Imports::read(&binary)?.context(NOT_LINKED)?;
-        Ok(Linked { path: path.to_owned(), imports, kpack: binary.kpack_reference() })
+        let texts = tree_file::texts_of(&binary, imports.soname.as_ref().unwrap_or(&file_name(path)))?;
+        Ok(Linked { path: path.to_owned(), imports, texts, kpack: binary.kpack_reference() })
+    }
+
+    /// The libraries that it imports, and those that it shows that it opens.
+    pub fn needs(&self) -> Vec<String> {
+        run_time::needs(&file_name(&self.path), &self.imports, &self.texts)
     }
 
     /// The file at `path`, if this platform's loader would take it for the library `name`.

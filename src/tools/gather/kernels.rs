@@ -1,4 +1,4 @@
-//! The GPU code that libraries keep in files of their own: kernel folders and kpack archives.
+//! What libraries keep in files of their own: kernel folders, kpack archives and other data.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,11 +10,13 @@ use anyhow::{Context, Result};
 use super::closure::Closure;
 use super::copies::{Copies, FileCopy, Missing};
 use super::index::{Linked, RocmIndex, file_name};
-use super::own;
+use super::shrunk_copy::{self, Kinship};
+use super::{data, own};
 use crate::container::folder;
-use crate::gpu::kernel_dir::{self, Coverage, KernelDir};
+use crate::gpu::kernel_dir::{self, Coverage, KernelDir, OwnFolders};
 use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
 use crate::gpu::target::Target;
+use crate::release::run_time::{self, LibraryData};
 use crate::support::folders;
 use crate::support::phrases;
 use crate::support::span::Span;
@@ -62,10 +64,11 @@ pub fn plan(
     }
     for linked in &closure.own {
         let name = file_name(&linked.path);
-        if kernel_dir::blas_library(&name).is_none() && matches!(linked.kpack, Ok(None)) {
+        let has_data = kernel_dir::blas_library(&name).is_some() || run_time::data_of(&name).next().is_some();
+        if !has_data && matches!(linked.kpack, Ok(None)) {
             continue;
         }
-        let in_rocm = index.named(&name).iter().find(|path| has_same_bytes(path, &linked.path));
+        let in_rocm = index.named(&name).iter().find(|path| is_copy_of(path, &linked.path));
         let original = in_rocm.unwrap_or(&linked.path);
         planner.add(&CodeOwner { name, original, home: atomic::folder_of(&linked.path) }, linked)?;
     }
@@ -76,9 +79,9 @@ pub fn plan(
     Ok(())
 }
 
-fn has_same_bytes(one: &Path, other: &Path) -> bool {
-    let (Ok(one), Ok(other)) = (Span::open(one), Span::open(other)) else { return false };
-    one.equals(&other).unwrap_or(false)
+fn is_copy_of(original: &Path, other: &Path) -> bool {
+    let (Ok(original), Ok(other)) = (Span::open(original), Span::open(other)) else { return false };
+    shrunk_copy::kinship(&original, &other, &[]) == Kinship::Copy
 }
 
 impl CodeOwner<'_> {
@@ -96,8 +99,11 @@ impl Planner<'_> {
             Ok(Some(reference)) => self.add_archives(library, reference)?,
             Err(error) => self.lack(format!("kpack archives that cannot be named ({error:#})"), library),
         }
+        for data in run_time::data_of(&library.name) {
+            self.add_data(library, data)?;
+        }
         match kernel_dir::blas_library(&library.name) {
-            Some(blas) => self.add_kernel_folders(library, blas),
+            Some(blas) => self.add_kernel_folder(library, blas, &OwnFolders::of(blas, &linked.texts)),
             None => Ok(()),
         }
     }
@@ -109,12 +115,14 @@ impl Planner<'_> {
     /// Plans one copy, unless the file is in its place or planned already.
     fn copy(&mut self, from: &Path, to: PathBuf, folder: &Path, library: &CodeOwner) -> Result<()> {
         match self.planned.entry(to.clone()) {
-            Entry::Occupied(earlier) if earlier.get() == from || has_same_bytes(earlier.get(), from) => {}
+            Entry::Occupied(earlier) if earlier.get() == from || is_copy_of(earlier.get(), from) => {}
             Entry::Occupied(_) => self.lack(format!("a second {}, from another --from", os::slashed(&to)), library),
-            Entry::Vacant(_) if own::absolute(from) == own::absolute(&to) && self.index.root_of(from).is_none() => {}
+            Entry::Vacant(_) if own::absolute(from) == own::absolute(&to) && self.index.root_of(from).is_none() => {
+                self.copies.in_place.push(to);
+            }
             Entry::Vacant(place) => {
                 place.insert(from.to_owned());
-                let copy = FileCopy { kernel_folder: Some(os::slashed(folder)), ..FileCopy::new(from, to)? };
+                let copy = FileCopy { data_folder: Some(os::slashed(folder)), ..FileCopy::new(from, to, self.gpus)? };
                 self.copies.files.push(copy);
             }
         }
@@ -156,15 +164,16 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_kernel_folders(&mut self, library: &CodeOwner, blas: &'static str) -> Result<()> {
+    fn add_kernel_folder(&mut self, library: &CodeOwner, blas: &'static str, own: &OwnFolders) -> Result<()> {
         let mut kernels = KernelDir::new(blas);
-        for folder in self.kernel_folders(library, blas) {
-            let archs_of = |file: &PathBuf| kernel_dir::archs_in_name(&os::slashed(file));
+        if let Some(folder) = self.kernel_folder(library, blas, own) {
             let mut files = files_under(&folder.path)?;
             files.retain(|file| kernel_dir::is_for_any(&os::slashed(file), self.gpus));
             // Files that name no architecture are of no use without some that do.
-            if !self.gpus.is_empty() && files.iter().all(|file| archs_of(file).is_empty()) {
-                continue;
+            if !self.gpus.is_empty()
+                && files.iter().all(|file| kernel_dir::archs_in_name(&os::slashed(file)).is_empty())
+            {
+                files.clear();
             }
             let to = library.home.join(&folder.relative);
             for file in files {
@@ -172,31 +181,62 @@ impl Planner<'_> {
                 self.copy(&folder.path.join(&file), to.join(&file), &to, library)?;
             }
         }
-        let lacking = phrases::list(self.gpus.iter().filter(|gpu| kernels.coverage(gpu) != Coverage::Whole));
-        let has_any = kernels.has_code() && kernels.has_table();
-        let what = for_gpus(&format!("{blas} kernel files"), &lacking);
-        if has_any && lacking.is_empty() {
-            return Ok(());
-        }
-        if blas == "rocblas" || (!has_any && kernels.is_needed_for(self.gpus)) {
-            self.lack(what, library);
-        } else {
-            let name = &library.name;
+        let with = |coverages: &[Coverage]| {
+            phrases::list(self.gpus.iter().filter(|gpu| coverages.contains(&kernels.coverage(gpu))))
+        };
+        let (lacking, unsupported) = (with(&[Coverage::NoCode, Coverage::NoTable]), with(&[Coverage::Unsupported]));
+        if !unsupported.is_empty() {
             let notice =
-                format!("ROCm has no {what}; {name} supports fewer GPUs than rocBLAS, and fails only if it is called");
+                format!("{} does not support {unsupported}, and fails there only if it is called", library.name);
             self.copies.notices.push(notice);
+        }
+        if !lacking.is_empty() || (self.gpus.is_empty() && !(kernels.has_code() && kernels.has_table())) {
+            self.lack(format!("{} in {}", for_gpus(&format!("{blas} kernel files"), &lacking), own.usual()), library);
         }
         Ok(())
     }
 
-    /// A BLAS library's kernel folders: those beside it, or else the likeliest under the same root.
-    fn kernel_folders(&self, library: &CodeOwner, blas: &str) -> Vec<CodeSource> {
+    /// A BLAS library's own kernel folder: where it looks, or else under the same root.
+    fn kernel_folder(&self, library: &CodeOwner, blas: &str, own: &OwnFolders) -> Option<CodeSource> {
         let root = self.index.root_of(library.original);
         let in_same_root =
             self.index.named(blas).iter().filter(|path| root.is_some() && self.index.root_of(path) == root);
-        let beside = library.original_folders().map(|folder| folder.join(blas));
-        let mut found = beside.iter().chain(in_same_root).map(|top| kernel_folders_in(top, blas));
-        found.find(|folders| !folders.is_empty()).unwrap_or_default()
+        let homes =
+            library.original_folders().into_iter().chain(in_same_root.map(|top| atomic::folder_of(top).to_owned()));
+        homes.into_iter().find_map(|home| {
+            let choices = own.among(names_in(&home.join(blas)).iter().map(String::as_str));
+            let found = choices.into_iter().find(|choice| home.join(choice).is_dir())?;
+            Some(CodeSource { path: own::tidy(&home.join(&found)), relative: own.inside(&found).into() })
+        })
+    }
+
+    fn add_data(&mut self, library: &CodeOwner, data: &LibraryData) -> Result<()> {
+        let to = own::tidy(&library.home.join(data.places[0]));
+        let source = data::find(data, &library.original_folders(), self.index);
+        let mut files: Vec<(PathBuf, PathBuf)> = Vec::new();
+        match &source {
+            // A helper program is among the libraries.
+            Some(path) if Linked::read(path).is_ok() => return Ok(()),
+            Some(path) if path.is_file() => files.push((path.clone(), to.clone())),
+            Some(folder) => {
+                let is_for = |file: &PathBuf, gpu| run_time::data_names_gpu(&os::slashed(file), gpu) != Some(false);
+                let takes_all = self.gpus.is_empty() || !data.is_by_gpu;
+                let mut wanted = files_under(folder)?;
+                wanted.retain(|file| takes_all || self.gpus.iter().any(|gpu| is_for(file, gpu)));
+                files.extend(wanted.iter().map(|file| (folder.join(file), to.join(file))));
+            }
+            None => {}
+        }
+        let what = for_gpus(data.what, &phrases::list(self.gpus.iter().filter(|_| source.is_some())));
+        if files.is_empty() && data.is_required && source.is_none() {
+            self.lack(format!("{what} ({})", data.places[0]), library);
+        } else if files.is_empty() {
+            let (name, place) = (&library.name, data.places[0]);
+            self.copies.notices.push(format!("missing from ROCm: {what} ({place}); {name} starts without"));
+        } else if data.places[0].starts_with("..") {
+            self.copies.outer_folders.insert(os::slashed(&to));
+        }
+        files.into_iter().try_for_each(|(from, place)| self.copy(&from, place, &to, library))
     }
 }
 
@@ -229,20 +269,6 @@ fn find_archives(folder: &Path, pattern: &str) -> Vec<FoundArchive> {
 
 fn read_table(path: &Path) -> Result<KpackTable> {
     KpackTable::read(&Span::open(path)?)?.context("this kpack archive is of a later version; update hipcc-guard")
-}
-
-/// The kernel folders in a BLAS library's own folder, such as `lib/rocblas`.
-fn kernel_folders_in(top: &Path, blas: &str) -> Vec<CodeSource> {
-    let mut folders = Vec::new();
-    for name in names_in(top) {
-        let parts = [blas, &name, "library"];
-        let Some(depth) = kernel_dir::kernel_folder_depth(blas, &parts) else { continue };
-        let path = top.join(parts[1..depth].join("/"));
-        if path.is_dir() {
-            folders.push(CodeSource { path, relative: parts[..depth].iter().collect() });
-        }
-    }
-    folders
 }
 
 /// The names in a folder; none if it cannot be read.

@@ -1,10 +1,15 @@
-//! `gather`: follows the imports of some programs into ROCm, and copies the libraries and their GPU code.
+//! `gather`: follows the imports of some programs into ROCm, copies the libraries and their GPU code, makes them
+//! find each other, and checks the result.
 
 mod closure;
 pub mod copies;
+mod data;
 mod index;
 mod kernels;
+mod outcome;
 mod own;
+pub mod search_paths;
+mod shrunk_copy;
 
 use std::path::{Path, PathBuf};
 
@@ -14,9 +19,12 @@ use self::closure::LibrarySearch;
 use self::copies::{Copies, CopyState};
 use self::index::RocmIndex;
 use crate::gpu::target::Target;
-use crate::release::loader::Unresolved;
-use crate::support::os;
+use crate::release::model::Report;
 use crate::support::refusal::Refusal;
+use crate::support::{os, phrases};
+
+const NO_GPU_LIBRARY: &str = "no GPU library was found among the imports; if the program opens one at run time, as \
+    a back end or a plug-in, put it beside the program and name it too, or give --also";
 
 pub struct GatherOptions<'a> {
     /// The ROCm roots, in order of preference.
@@ -28,6 +36,10 @@ pub struct GatherOptions<'a> {
     pub also: &'a [String],
     /// More libraries that users are sure to have.
     pub extra_system: &'a [String],
+    /// The folders that a launcher puts on the loader's path.
+    pub library_path: &'a [String],
+    /// Whether ELF files are given the search paths that they need.
+    pub gives_search_paths: bool,
     /// Whether a file that differs from ROCm's is replaced. Otherwise nothing is copied.
     pub may_replace: bool,
     pub is_dry_run: bool,
@@ -36,24 +48,37 @@ pub struct GatherOptions<'a> {
 /// What has been copied, or would be, and whether the folder will work.
 pub struct Gathered {
     pub copies: Copies,
-    /// The libraries that the folder holds where their loader will not look.
-    pub not_searched: Vec<Unresolved>,
+    /// What `verify` finds that would stop the programs; `None` if it is plain already that something is missing.
+    pub verdict: Option<Report>,
     pub is_dry_run: bool,
+}
+
+impl Gathered {
+    pub fn will_work(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.ok)
+    }
 }
 
 pub fn gather(programs: &[PathBuf], options: &GatherOptions) -> Result<Gathered> {
     let GatherOptions { destination, extra_system, is_dry_run, .. } = *options;
     let index = RocmIndex::build(options.roots, destination)?;
     let closure = LibrarySearch { index: &index, destination, extra_system }.closure(programs, options.also)?;
-    let mut copies = copies::plan(&closure, destination)?;
+    let mut copies = copies::plan(&closure, destination, options.gpus)?;
     kernels::plan(&closure, &index, destination, options.gpus, &mut copies)?;
     if !options.may_replace {
         refuse_conflicts(&copies)?;
     }
-    if !is_dry_run {
-        copies::carry_out(&copies.files)?;
+    if options.gives_search_paths {
+        search_paths::plan(&closure, &index, destination, &mut copies)?;
     }
-    Ok(Gathered { copies, not_searched: closure.not_searched(destination, extra_system), is_dry_run })
+    if !is_dry_run {
+        copies::carry_out(&mut copies)?;
+    }
+    if !closure.uses_gpu() {
+        copies.notices.push(NO_GPU_LIBRARY.to_owned());
+    }
+    let verdict = copies.missing.is_empty().then(|| outcome::judge(&closure, &copies, options));
+    Ok(Gathered { copies, verdict, is_dry_run })
 }
 
 /// Refuses to replace files that differ from ROCm's.
@@ -64,5 +89,5 @@ fn refuse_conflicts(copies: &Copies) -> Result<()> {
         return Ok(());
     }
     let cause = "nothing was copied, because these files exist and differ from ROCm's";
-    Err(Refusal(format!("{cause}; remove them, or give --force:\n  {}", conflicts.join("\n  "))).into())
+    Err(Refusal(format!("{cause}: {}. Remove them, or give --force", phrases::first_few(&conflicts))).into())
 }

@@ -39,16 +39,23 @@ impl DirListings {
 
 /// Where a binary of the release finds its own libraries: on its relative search path, and then where its needer does.
 pub fn search_folders(binary: &Linked, inherited: &[PathBuf]) -> Vec<PathBuf> {
-    let home = atomic::folder_of(&binary.path);
-    let own = loader::relative_folders(&binary.imports).map(|rest| PathBuf::from(concat(home, rest)));
-    let mut folders: Vec<PathBuf> = own.map(|folder| tidy(&folder)).chain(inherited.iter().cloned()).collect();
+    let own = relative_folders(binary, atomic::folder_of(&binary.path));
+    let mut folders: Vec<PathBuf> = own.chain(inherited.iter().cloned()).collect();
     let mut seen = BTreeSet::new();
     folders.retain(|folder| seen.insert(folder.clone()));
     folders
 }
 
-fn concat(start: &Path, rest: &str) -> std::ffi::OsString {
-    os::from_bytes([os::bytes(start), rest.as_bytes()].concat())
+/// The folders to which the relative entries of a binary's search path lead, if it lies in `home`.
+pub fn relative_folders(binary: &Linked, home: &Path) -> impl Iterator<Item = PathBuf> {
+    let rests = binary.imports.search_path.iter().filter_map(|entry| loader::after_origin(entry));
+    rests.map(move |rest| tidy(Path::new(&os::from_bytes([os::bytes(home), rest].concat()))))
+}
+
+/// The real folder that `$ORIGIN` stands for. For a program the loader follows a link, and for a library it does not.
+pub fn origin(binary: &Linked) -> PathBuf {
+    let real_program = binary.imports.is_program.then(|| dunce::canonicalize(&binary.path).ok()).flatten();
+    real_folder(atomic::folder_of(real_program.as_ref().unwrap_or(&binary.path)))
 }
 
 /// A path without `.`, and without any `..` that can go. One after a link stays, since it leads elsewhere.
@@ -64,9 +71,11 @@ pub fn tidy(path: &Path) -> PathBuf {
     if tidied.as_os_str().is_empty() { PathBuf::from(".") } else { tidied }
 }
 
-/// The real path of a folder, or its absolute one if it is yet to be made.
+/// The real path that a folder has, or will have once it is made.
 pub fn real_folder(folder: &Path) -> PathBuf {
-    dunce::canonicalize(folder).or_else(|_| std::path::absolute(folder)).unwrap_or_else(|_| folder.to_owned())
+    let absolute = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+    let from_existing = |start: &Path| Some(dunce::canonicalize(start).ok()?.join(absolute.strip_prefix(start).ok()?));
+    tidy(&absolute.ancestors().find_map(from_existing).unwrap_or_else(|| absolute.clone()))
 }
 
 /// One spelling for a file's path. The file itself may be a link.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Policy;
 use crate::gpu::kpack::{self, KpackReference, KpackTable, Reached};
 use crate::release::model::{Report, Rule};
-use crate::release::tree::{Kpack, ReleaseTree, TreeFile};
+use crate::release::tree::ReleaseTree;
+use crate::release::tree_file::{Kpack, TreeFile};
 use crate::support::paths;
 use crate::support::phrases;
 

@@ -1,46 +1,113 @@
-//! `--libs`: all that the binaries need beside them is there. Each cause gets one violation.
+//! `--libs`: on a clean machine the loader finds all that the binaries need. Each cause gets one violation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Policy, kpack};
+use super::{Policy, blas, kpack};
 use crate::binary::imports::Platform;
-use crate::gpu::kernel_dir::Coverage;
-use crate::release::blas::{self, Blas};
-use crate::release::loader::{self, Trouble, Unresolved};
-use crate::release::model::{Report, Rule};
-use crate::release::system_libraries;
+use crate::release::loader::{self, Cause, Launch, Loading};
+use crate::release::model::{Message, Report, Rule};
 use crate::release::tree::ReleaseTree;
-use crate::support::paths;
-use crate::support::phrases;
+use crate::release::tree_file::{Content, TreeFile};
+use crate::release::{run_time, system_libraries};
+use crate::support::{paths, phrases};
 
-pub fn check(folders: &[ReleaseTree], policy: &Policy, report: &mut Report) {
-    for folder in &ReleaseTree::releases(folders) {
-        kpack::check(folder, policy, report);
+const GATHER_AGAIN: &str = "Ship the one that it was built with, as `hipcc-guard gather --force` does.";
+
+pub fn check(scanned: &[ReleaseTree], policy: &Policy, report: &mut Report) {
+    let releases = ReleaseTree::releases(scanned);
+    for named in &policy.library_path {
+        if releases.iter().all(|tree| tree.folders_named(named).is_empty()) {
+            let message = "--library-path: the release has no such folder; give its path from the release's top";
+            report.errors.push(Message { path: named.clone(), message: message.to_owned() });
+        }
+    }
+    for tree in &releases {
+        kpack::check(tree, policy, report);
         if policy.libs {
-            check_imports(folder, policy, report);
-            for library in blas::libraries(folder) {
-                check_kernels(&library, policy, report);
-            }
+            check_release(tree, policy, report);
         }
     }
 }
 
-fn check_imports(folder: &ReleaseTree, policy: &Policy, report: &mut Report) {
-    let mut by_cause: BTreeMap<(Trouble, String), Vec<Unresolved>> = BTreeMap::new();
-    for import in loader::unresolved(folder, &policy.extra_system) {
-        by_cause.entry((import.trouble, import.platform.key(&import.name))).or_default().push(import);
-    }
-    let dead_links = dead_library_links(folder);
+fn check_release(tree: &ReleaseTree, policy: &Policy, report: &mut Report) {
+    let named = policy.library_path.iter().flat_map(|named| tree.folders_named(named));
+    let library_path: Vec<String> = named.chain(tree.folders_added_by_wheels()).collect();
+    let is_for_gpu = !policy.archs.is_empty();
+    let loading =
+        loader::load(tree, Launch { extra_system: &policy.extra_system, library_path: &library_path, is_for_gpu });
+    let dead_links = dead_library_links(tree);
     let dead_names: BTreeSet<&str> = dead_links.iter().flatten().map(|path| paths::name_of(path)).collect();
-    for imports in by_cause.values() {
-        unresolved_library(imports, &dead_names, report);
+    let unreadable: BTreeSet<String> = report.errors.iter().map(|error| error.path.clone()).collect();
+    for (cause, needers) in &loading.failures {
+        if !matches!(cause, Cause::NoLibrary { path, .. } if unreadable.contains(path)) {
+            violate(cause, needers, &dead_names, report);
+        }
     }
-    // A library that is opened at run time has no importer to show that it is gone.
+    check_dead_links(&dead_links, &loading, policy, report);
+    check_files(tree, &loading, report);
+    blas::check(tree, &loading, &library_path, policy, report);
+}
+
+/// Reports one cause, at the first of the binaries that it stops.
+fn violate(
+    cause: &Cause,
+    needers: &BTreeMap<&str, BTreeSet<String>>,
+    dead_names: &BTreeSet<&str>,
+    report: &mut Report,
+) {
+    let paths: Vec<&str> = needers.keys().copied().collect();
+    let missed: BTreeSet<&String> = needers.values().flatten().collect();
+    let listed = phrases::first_few(&missed);
+    let (what, remedy) = match cause {
+        Cause::Missing(_) => {
+            let name = missed.first().map_or("", |name| name);
+            let state = if dead_names.contains(name) {
+                "only a link to no file in the release"
+            } else {
+                "neither shipped nor a system library"
+            };
+            (
+                format!("it needs {name}, which is {state}"),
+                format!("Bring it with `hipcc-guard gather`; if your users are sure to have it, give --system {name}."),
+            )
+        }
+        Cause::NotSearched { folder, platform } => {
+            let remedy = if platform.is_windows() {
+                "Put them beside the program"
+            } else {
+                "Give a search path relative to $ORIGIN, as `hipcc-guard gather` does"
+            };
+            (
+                format!("its loader will not look in {folder}, and so misses {listed}"),
+                format!("{remedy}; if a launcher puts that folder on the loader's path, give --library-path."),
+            )
+        }
+        Cause::NoLibrary { path, flaw } => (format!("it loads {path}, which {flaw}"), "Put the library there.".into()),
+        Cause::OtherVersion { path, soname } => {
+            (format!("it needs {listed}, and {path} is {soname}, another version"), GATHER_AGAIN.to_owned())
+        }
+        Cause::LacksSymbols(path) => (format!("it needs {listed} from {path}, which lacks that"), GATHER_AGAIN.into()),
+        Cause::OldSystemLibrary(name) => (
+            format!("it needs {listed}, which the system's {name} may be too old for"),
+            format!(
+                "Ship your {name}, with `hipcc-guard gather`; if your users have as new a one, give --system {name}."
+            ),
+        ),
+        Cause::NoBackEnd(name) => (
+            format!("ggml looks for its back ends beside the program, and finds no {name} there"),
+            "Copy it there; if a launcher leads ggml to another folder, give that with --library-path.".to_owned(),
+        ),
+    };
+    report.violate(Rule::MissingLibrary, paths[0], format!("{what}.{} {remedy}", phrases::same_goes_for(&paths)));
+}
+
+/// A library that is opened at run time has no importer to show that it is gone.
+fn check_dead_links(dead_links: &[Vec<&str>], loading: &Loading, policy: &Policy, report: &mut Report) {
     let is_accounted_for = |path: &&str| {
         let name = paths::name_of(path);
         let is_windows = name.to_lowercase().ends_with(".dll");
         let platform = if is_windows { Platform::Windows(0) } else { Platform::Elf(0) };
-        by_cause.contains_key(&(Trouble::Missing, platform.key(name)))
+        loading.failures.contains_key(&Cause::Missing(platform.key(name)))
             || system_libraries::is_system(platform, name, &policy.extra_system)
     };
     for links in dead_links.iter().filter(|links| !links.iter().any(is_accounted_for)) {
@@ -54,65 +121,52 @@ fn check_imports(folder: &ReleaseTree, policy: &Policy, report: &mut Report) {
 
 /// The paths of the links that are named like libraries and lead to no file. Those that share a name up to its
 /// version, in one folder, come together.
-fn dead_library_links(folder: &ReleaseTree) -> Vec<Vec<&str>> {
+fn dead_library_links(tree: &ReleaseTree) -> Vec<Vec<&str>> {
     let mut by_library: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for (key, link) in folder.links.iter().filter(|(key, _)| folder.file_at(key).is_none()) {
-        let lower = key.to_lowercase();
-        let unversioned = lower.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
-        if unversioned.ends_with(".so") || unversioned.ends_with(".dll") {
-            by_library.entry(unversioned.to_owned()).or_default().push(&link.shown_path);
-        }
+    for (key, link) in
+        tree.links.iter().filter(|(key, _)| run_time::is_library_name(key) && tree.file_at(key).is_none())
+    {
+        let unversioned = key.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
+        by_library.entry(unversioned.to_lowercase()).or_default().push(&link.shown_path);
     }
     by_library.into_values().collect()
 }
 
-/// Reports the imports of one library.
-fn unresolved_library(imports: &[Unresolved], dead_names: &BTreeSet<&str>, report: &mut Report) {
-    let first = &imports[0];
-    let name = &first.name;
-    let others = phrases::same_goes_for(&imports.iter().map(|import| &import.needer).collect::<Vec<&String>>());
-    match first.trouble {
-        Trouble::Missing => {
-            let state = if dead_names.contains(name.as_str()) {
-                "only a link to no file in the release"
-            } else {
-                "neither shipped nor a system library"
-            };
-            let remedy =
-                format!("Bring it with `hipcc-guard gather`; if your users are sure to have it, give --system {name}.");
-            report.violate(
-                Rule::MissingLibrary,
-                &first.needer,
-                format!("it needs {name}, which is {state}.{others} {remedy}"),
-            );
+/// Reports the programs and libraries that nobody could start, unless an importer or the scan has shown that.
+fn check_files(tree: &ReleaseTree, loading: &Loading, report: &mut Report) {
+    let failed = loading.failures.keys().filter_map(|cause| match cause {
+        Cause::NoLibrary { path, .. } => Some(path),
+        _ => None,
+    });
+    let reported: BTreeSet<&String> = failed.chain(report.errors.iter().map(|error| &error.path)).collect();
+    let mut by_obstacle: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for file in tree.files.values().filter(|file| !reported.contains(&file.shown_path)) {
+        if let Some(obstacle) = obstacle(file) {
+            by_obstacle.entry(obstacle).or_default().push(&file.shown_path);
         }
-        Trouble::NotSearched => {
-            let message =
-                format!("{name} is shipped where its loader will not look; {}.{others}", first.search_remedy());
-            report.note(&first.needer, message);
-        }
+    }
+    for (obstacle, paths) in by_obstacle {
+        report.violate(Rule::UnloadableFile, paths[0], format!("{obstacle}{}", phrases::same_goes_for(&paths)));
     }
 }
 
-fn check_kernels(library: &Blas, policy: &Policy, report: &mut Report) {
-    let kernels = &library.kernels;
-    let (name, path) = (kernels.library, library.shown_paths[0]);
-    // A GPU that has no code either is the concern of `--require-arch`.
-    let lack = match phrases::list(policy.archs.iter().filter(|gpu| kernels.coverage(gpu) == Coverage::NoTable)) {
-        _ if !kernels.has_code() => "no kernel files".to_owned(),
-        _ if !kernels.has_table() => "no TensileLibrary*.dat to start from".to_owned(),
-        gpus if !gpus.is_empty() => format!("no TensileLibrary*.dat for {gpus}"),
-        _ => return,
-    };
-    let cause = format!("it finds {lack} in {name}/library beside it");
-    if !kernels.is_needed_for(&policy.archs) {
-        report.note(path, format!("{cause}; it supports none of the required GPUs, and fails only if it is called"));
-    } else if let Some(stray) = library.stray_folder.as_ref().filter(|_| !kernels.has_code() && !kernels.has_table()) {
-        let variable = format!("{}_TENSILE_LIBPATH", name.to_uppercase());
-        report.leave_unchecked(path, format!("{cause}; whether {variable} will lead it to {stray} was not checked"));
-    } else {
-        let remedy = "Bring them with `hipcc-guard gather`; a link out of the release does not count.";
-        let others = phrases::same_goes_for(&library.shown_paths);
-        report.violate(Rule::MissingKernels, path, format!("{cause}, and fails at its first use.{others} {remedy}"));
+/// Why a file that is meant to be run or loaded cannot be, and the remedy.
+fn obstacle(file: &TreeFile) -> Option<String> {
+    let name = paths::name_of(&file.shown_path);
+    let is_command = file.is_executable == Some(true) && !name.contains('.');
+    match &file.content {
+        Content::Empty | Content::Damaged(_) if run_time::is_library_name(name) || is_command => {
+            Some(format!("it {}. Build or fetch the file again.", file.content.flaw("a binary")))
+        }
+        Content::Binary(binary) if binary.imports.is_program => match &binary.imports.interpreter {
+            Some(loader) if !system_libraries::is_system_loader(loader) => {
+                Some(format!("it asks for the loader {loader}, which other machines lack. Link it with the system's."))
+            }
+            Some(_) if file.is_executable == Some(false) => {
+                Some("it has no permission to be run. Give it that, and publish a tar or zip that keeps it.".to_owned())
+            }
+            _ => None,
+        },
+        _ => None,
     }
 }

@@ -2,6 +2,7 @@
 //! comes out.
 
 mod archs;
+mod blas;
 mod compression;
 mod kpack;
 mod libraries;
@@ -41,6 +42,8 @@ pub struct Policy {
     pub libs: bool,
     /// More libraries that users are sure to have.
     pub extra_system: Vec<String>,
+    /// The folders of the release that its launcher puts on the loader's path.
+    pub library_path: Vec<String>,
 }
 
 /// How much larger than an older release the inputs may be.
@@ -53,6 +56,17 @@ pub struct GrowthLimit {
 }
 
 impl Policy {
+    /// What a scan must read for these rules, and whatever else is `wanted`.
+    pub fn wanted(&self, wanted: Wanted) -> Wanted {
+        Wanted {
+            imports: self.libs || self.rocm.is_some() || !self.archs.is_empty() || !self.only_archs.is_empty(),
+            libraries: self.libs,
+            totals: wanted.totals || self.max_total_size.is_some() || self.max_growth.is_some(),
+            size_over: self.max_size,
+            ..wanted
+        }
+    }
+
     /// Whether `--only-arch` forbids code for this architecture.
     pub fn forbids(&self, arch: &str) -> bool {
         !self.only_archs.is_empty() && !self.only_archs.iter().any(|gpu| gpu.can_use(arch))
@@ -61,13 +75,7 @@ impl Policy {
 
 /// Reads as much of the paths as the policy needs, and whatever else is `wanted`, and judges them.
 pub fn verify(paths: &[PathBuf], policy: &Policy, wanted: Wanted) -> Report {
-    let wanted = Wanted {
-        imports: policy.libs || policy.rocm.is_some() || !policy.archs.is_empty() || !policy.only_archs.is_empty(),
-        totals: wanted.totals || policy.max_total_size.is_some() || policy.max_growth.is_some(),
-        size_over: policy.max_size,
-        ..wanted
-    };
-    judge(scan::scan(paths, wanted), policy)
+    judge(scan::scan(paths, policy.wanted(wanted)), policy)
 }
 
 /// The scan's report with the violations added.

@@ -12,6 +12,7 @@ mod bad_input;
 mod caches;
 mod cmake;
 mod compression;
+mod damage;
 mod depfiles;
 mod enforcement;
 mod extract;

@@ -81,6 +81,13 @@ pub fn is_generic(arch: &str) -> bool {
     arch.contains("-generic")
 }
 
+/// Whether `archs` name two or more different generic targets, which ROCm 6 confuses in a compressed bundle. Two that
+/// differ only in a feature count as different.
+pub fn has_several_generic_targets<'a>(archs: impl IntoIterator<Item = &'a str>) -> bool {
+    let mut generic = archs.into_iter().filter(|arch| is_generic(arch));
+    generic.next().is_some_and(|first| generic.any(|other| other != first))
+}
+
 /// The words of a list, which commas, semicolons or blanks separate.
 pub fn words(list: &str) -> impl Iterator<Item = &str> {
     let is_separator = |character: char| matches!(character, ',' | ';' | '\u{feff}') || character.is_whitespace();

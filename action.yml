@@ -32,8 +32,11 @@ inputs:
   system:
     description: More libraries that users are sure to have, separated by commas
     default: ""
+  quick:
+    description: Whether to read headers only, and leave hashes, labels and embedded GPU code unchecked
+    default: "false"
   deep:
-    description: Whether to unpack everything, check sizes and hashes, and find GPU code that is embedded as data
+    description: If true, overrides quick. Without either, everything is unpacked, hashed and searched
     default: "false"
   strict:
     description: Whether anything that could not be checked is a violation
@@ -79,6 +82,7 @@ runs:
         INPUT_ROCM: ${{ inputs.rocm }}
         INPUT_LIBS: ${{ inputs.libs }}
         INPUT_SYSTEM: ${{ inputs.system }}
+        INPUT_QUICK: ${{ inputs.quick }}
         INPUT_DEEP: ${{ inputs.deep }}
         INPUT_REPORT: ${{ inputs.report }}
       run: |
@@ -101,6 +105,7 @@ runs:
         value system "$INPUT_SYSTEM"
         value report "$INPUT_REPORT"
         switch libs "$INPUT_LIBS"
+        switch quick "$INPUT_QUICK"
         switch deep "$INPUT_DEEP"
         switch strict "$INPUT_STRICT"
         args+=(--)

@@ -11,15 +11,15 @@ VERSION_2_HEADER_SIZE = 24
 
 
 def verify() -> None:
-    """A large library, against llvm-readobj. Its bundles are plain, so `verify` ends with status 1."""
-    ours: Command = [GUARD, "verify", ROCSPARSE]
+    """`--quick` on a large library, against llvm-readobj. Its bundles are plain, so `verify` ends with status 1."""
+    ours: Command = [GUARD, "verify", "--quick", ROCSPARSE]
     guard, readobj = compare(3, ours, ["llvm-readobj-22", "--offloading", ROCSPARSE], statuses=[1, 0])
     memory = peak_megabytes(ours, status=1)
     print(f"rocSPARSE: {guard.wall * 1e3:.1f} ms, {readobj.wall / guard.wall:.0f} times faster, {memory:.1f} MB")
 
 
 def deep() -> None:
-    """`--deep`, against the programs that unpack and hash the same bytes."""
+    """The default check, against the programs that unpack and hash the same bytes."""
     small = Path("small.so")
     for name, library in (("ggml-hip", shipped_ggml_hip()), ("rocSPARSE", ROCSPARSE)):
         once([GUARD, "shrink", library, "--level", 3, "--allow-old-runtime", "-o", small])
@@ -27,7 +27,7 @@ def deep() -> None:
         frames = [data[one.offset + VERSION_2_HEADER_SIZE : one.offset + one.size] for one in bundles(small)]
         Path("frames.zst").write_bytes(b"".join(frames))
         once(["zstd", "-df", "frames.zst"])
-        ours: Command = [GUARD, "verify", "--deep", small]
+        ours: Command = [GUARD, "verify", small]
         guard, zstd, md5 = compare(3, ours, ["zstd", "-t", "frames.zst"], ["md5sum", "frames"])
         print(
             f"{name}: {guard.cpu / guard.wall:.1f} cores busy; CPU {guard.cpu:.2f} s,",

@@ -46,7 +46,7 @@ def write_source(name: str, text: str) -> None:
 
 
 def bundles(file: Path) -> list[Bundle]:
-    report = json.loads(output([GUARD, "verify", "--format", "json", file], statuses=(0, 1)))
+    report = json.loads(output([GUARD, "verify", "--quick", "--format", "json", file], statuses=(0, 1)))
     return [Bundle(bundle["offset"], bundle["stored_size"]) for bundle in report["files"][0]["bundles"]]
 
 

@@ -222,7 +222,7 @@ function(hipcc_guard_verify target)
   cmake_parse_arguments(
     PARSE_ARGV 1
     arg
-    "TEST;DEEP;STRICT"
+    "TEST;QUICK;DEEP;STRICT"
     "NAME;MAX_SIZE;MAX_TOTAL_SIZE;AGAINST;MAX_GROWTH;ROCM"
     "REQUIRE_ARCH;ONLY_ARCH"
   )
@@ -255,8 +255,8 @@ function(hipcc_guard_verify target)
     endif()
   endforeach()
   set(command "${HIPCC_GUARD_EXECUTABLE}" "${subcommand}" ${files})
-  if(arg_DEEP)
-    list(APPEND command --deep)
+  if(arg_QUICK AND NOT arg_DEEP)
+    list(APPEND command --quick)
   endif()
   if(arg_STRICT)
     list(APPEND command --strict)

@@ -92,7 +92,6 @@ jobs:
         with:
           paths: build/bin
           require-arch: ${{ env.ARCHS }}
-          deep: true
 
       - uses: actions/upload-artifact@v4
         with:

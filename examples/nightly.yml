@@ -77,7 +77,6 @@ jobs:
           require-arch: ${{ matrix.gpu.archs }}
           max-total-size: 2GB
           libs: true
-          deep: true
 
       # No GPU is needed: this shows that the folder starts with ROCm out of reach.
       - name: Smoke test

@@ -57,8 +57,11 @@ pub struct Args {
     /// With --libs, a folder of the release that its launcher puts on the loader's path
     #[arg(long, value_name = "DIR", requires = "libs")]
     library_path: Vec<PathBuf>,
-    /// Unpack everything, check sizes and hashes, and find GPU code that is embedded as data
-    #[arg(long)]
+    /// Read headers only, and list what that leaves unchecked
+    #[arg(long, overrides_with_all = ["deep", "quick"])]
+    quick: bool,
+    /// Unpack everything, check sizes and hashes, and find GPU code that is embedded as data (the default)
+    #[arg(long, overrides_with_all = ["deep", "quick"])]
     deep: bool,
     /// Whatever could not be checked is a violation
     #[arg(long)]
@@ -83,13 +86,14 @@ pub fn run(args: Args) -> Result<Status> {
         max_size: args.max_size,
         max_total_size: args.max_total_size,
         max_growth,
+        quick: args.quick,
         strict: args.strict,
         rocm: args.rocm,
         extra_system: args.system,
         library_path: args.library_path.iter().map(|folder| os::slashed(folder)).collect(),
     };
     let is_json = args.format == ReportFormat::Json || args.report.is_some();
-    let wanted = Wanted { items: is_json, totals: is_json, deep: args.deep, ..Wanted::default() };
+    let wanted = Wanted { items: is_json, totals: is_json, ..Wanted::default() };
     let report = verify::verify(&args.paths, &policy, wanted);
     common::print_errors(&report);
     output::print(match args.format {

@@ -153,13 +153,13 @@ pub struct Traits {
     pub version: Option<BundleVersion>,
     pub method: Option<Method>,
     pub archs: Vec<String>,
-    /// Whether its file carries it as data, where only `--deep` finds it.
+    /// Whether its file carries it as data, where only a deep scan finds it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub embedded: bool,
-    /// The labels under which there is another GPU's code, each with that GPU. Only `--deep` finds them.
+    /// The labels under which there is another GPU's code, each with that GPU. Only a deep scan finds them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mislabelled: Vec<Mislabelled>,
-    /// The versions of its code objects, which only `--deep` finds out.
+    /// The versions of its code objects, which only a deep scan finds out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub code_object_versions: Vec<u8>,
 }

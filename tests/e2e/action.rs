@@ -47,6 +47,15 @@ fn the_action_passes_good_files_that_are_named_by_lines_and_globs() {
 }
 
 #[test]
+fn the_action_is_deep_unless_it_is_told_to_be_quick() {
+    need!("clang++-22", "python/bin/python", "shellcheck", "git");
+    let dir = repository_with_objects();
+    run_action(&dir, json!({"paths": "good*", "strict": true, "quick": true})).says(1, &["=not-checked::", "--quick"]);
+    run_action(&dir, json!({"paths": "good*", "strict": true, "quick": true, "deep": true})).says(0, &["Passed."]);
+    run_action(&dir, json!({"paths": "good*", "strict": true, "deep": false})).says(0, &["Passed."]);
+}
+
+#[test]
 fn the_action_annotates_each_violation() {
     need!("clang++-22", "python/bin/python", "shellcheck", "git");
     let dir = repository_with_objects();

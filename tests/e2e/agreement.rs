@@ -55,7 +55,7 @@ fn verify_passes_exactly_the_programs_that_the_runtime_runs() {
         dir.ok(&format!("./build '{entries}' {version}"));
         for (processor, variables, gpu) in GPUS {
             let run = dir.on_gpu(processor, &format!("{variables} ./program"));
-            let report = dir.report(&format!("program --rocm 6.3 --deep --require-arch {gpu}"));
+            let report = dir.report(&format!("program --rocm 6.3 --require-arch {gpu}"));
             assert_eq!(report["ok"], run.status == 0, "{entries} in version {version} on {gpu}\n{run}\n{report:#}");
             runs += usize::from(run.status == 0);
         }
@@ -70,14 +70,14 @@ fn other_releases_are_judged_by_the_table() {
     dir.ok("hipcc-guard $CC22 -nogpuinc -nogpulib -fPIC --offload-arch=gfx11-generic -c k.hip
             cc -shared -fPIC runtime.c -Wl,-soname,libamdhip64.so.7 -o hip.so; cc -shared k.o hip.so -o seven.so");
     for (arguments, broken, unchecked) in [
-        ("k.o --deep --rocm 6.3", "unloadable-code-object", 0),
-        ("k.o --deep --rocm 6.4", "", 0),
-        ("k.o --rocm 6.4", "", 1),
-        ("k.o --deep --rocm 6.4 --require-arch gfx1101", "", 0),
-        ("k.o --deep --rocm 6.4 --require-arch gfx1152", "missing-arch", 0),
-        ("k.o --deep --rocm 7.1 --require-arch gfx1152", "", 1),
-        ("seven.so --deep --rocm 6.4", "wrong-runtime", 0),
-        ("seven.so --deep --rocm 7.0", "", 0),
+        ("k.o --rocm 6.3", "unloadable-code-object", 0),
+        ("k.o --rocm 6.4", "", 0),
+        ("k.o --quick --rocm 6.4", "", 1),
+        ("k.o --rocm 6.4 --require-arch gfx1101", "", 0),
+        ("k.o --rocm 6.4 --require-arch gfx1152", "missing-arch", 0),
+        ("k.o --rocm 7.1 --require-arch gfx1152", "", 1),
+        ("seven.so --rocm 6.4", "wrong-runtime", 0),
+        ("seven.so --rocm 7.0", "", 0),
     ] {
         let report = dir.report(arguments);
         let found = (rules(&report).join(" "), report["not_checked"].as_array().unwrap().len());

@@ -284,7 +284,7 @@ impl Dir {
     /// The format version of each bundle, 0 for a plain one. Hashes and sizes must be true.
     #[track_caller]
     pub fn versions(&self, file: &str) -> Vec<u64> {
-        let report = self.report(&format!("--deep {file}"));
+        let report = self.report(file);
         assert!(report["errors"] == serde_json::json!([]) && !rules(&report).contains(&"corrupt-bundle"), "{report:#}");
         bundles(&report).map(|bundle| bundle["version"].as_u64().unwrap_or(0)).collect()
     }

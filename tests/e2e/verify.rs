@@ -159,7 +159,7 @@ fn shipped_packages_are_counted_rightly() {
         (all.len(), all.iter().filter(|bundle| bundle["compressed"] == true).count(), archs.clone().min(), archs.max())
     };
     assert_eq!(summary("$T/real/cyllama"), (140, 0, Some(3), Some(3)));
-    assert_eq!(summary("--deep $T/real/bnb-linux"), (12, 12, Some(14), Some(25)));
+    assert_eq!(summary("$T/real/bnb-linux"), (12, 12, Some(14), Some(25)));
     assert_eq!(summary("$T/real/bnb-win").1, 6);
     for (folder, wheel) in
         [("cyllama", "cyllama*"), ("bnb-linux", "bitsandbytes*linux*"), ("bnb-win", "bitsandbytes*win*")]
@@ -167,7 +167,7 @@ fn shipped_packages_are_counted_rightly() {
         assert_eq!(summary(&format!("$T/real/wheels/{wheel}")), summary(&format!("$T/real/{folder}")));
     }
     assert_eq!(rules(&dir.report("$T/real/cyllama --require-arch gfx90a,gfx942,gfx1100")), ["uncompressed-bundle"]);
-    dir.says("hipcc-guard verify --deep $T/real/bnb-linux $T/real/bnb-win", 0, &["SYCL images"]);
+    dir.says("hipcc-guard verify $T/real/bnb-linux $T/real/bnb-win", 0, &["SYCL images"]);
     assert_eq!(rules(&dir.report("$T/rocm/lib/libamdhip64.so.6")), ["no-gpu-code"]);
 }
 

@@ -45,7 +45,7 @@ fn archives_are_read_as_real_tools_write_them() {
         ("mkdir x; cp plain.so x/a; ln x/a x/b", "x/a"),
     ]) {
         dir.ok(&format!("rm -rf x y y.zip; {make}"));
-        for flags in ["", "--deep"] {
+        for flags in ["--quick", ""] {
             let report = dir.report(&format!("{flags} --strict good.so x"));
             assert!(rules(&report) == ["uncompressed-bundle"] && report["errors"] == json!([]), "{flags} {report:#}");
             assert!(report["violations"][0]["path"].as_str().unwrap().ends_with(member), "{flags} {report:#}");
@@ -103,7 +103,7 @@ fn a_deep_check_finds_a_flipped_bit_in_an_archive() {
     for (name, at) in cases([("t.gz", 30), ("stored.zip", 2000)]) {
         let mut bytes = dir.bytes(name);
         bytes[at] ^= 1;
-        dir.write("x", bytes).says("hipcc-guard verify --deep good.so x", 2, &["error: x"]);
+        dir.write("x", bytes).says("hipcc-guard verify good.so x", 2, &["error: x"]);
     }
 }
 
@@ -113,7 +113,7 @@ fn a_deep_check_finds_a_tar_that_is_cut_between_members() {
     let dir = libraries();
     dir.ok("tar c k.hip plain.so >t");
     let first_member = 512 + dir.bytes("k.hip").len().next_multiple_of(512);
-    dir.write("x", &dir.bytes("t")[..first_member]).says("hipcc-guard verify --deep good.so x", 2, &["no end marker"]);
+    dir.write("x", &dir.bytes("t")[..first_member]).says("hipcc-guard verify good.so x", 2, &["no end marker"]);
 }
 
 #[test]
@@ -145,9 +145,9 @@ fn a_deep_check_judges_code_that_is_embedded_as_data() {
         ("e-decoy.so", &["no-gpu-code"]),
         ("libamdhip64.so.6", &["no-gpu-code"]),
     ] {
-        assert_eq!(rules(&dir.report(&format!("--deep {arguments}"))), broken, "{arguments}");
+        assert_eq!(rules(&dir.report(arguments)), broken, "{arguments}");
     }
-    assert_eq!(dir.report("--deep e-packed.so")["files"][0]["bundles"][0]["embedded"], true);
+    assert_eq!(dir.report("e-packed.so")["files"][0]["bundles"][0]["embedded"], true);
 }
 
 #[test]
@@ -157,8 +157,8 @@ fn a_deep_check_finds_the_images_of_a_linked_openmp_library() {
     dir.write("o.c", "void f(int *a) {\n#pragma omp target map(a[:1])\na[0] = 1;\n}\n");
     let offload = "-fopenmp --offload-arch=gfx90a,gfx1100 -nogpulib -Xoffload-linker -z -Xoffload-linker undefs";
     dir.ok(&format!("PATH=/usr/lib/llvm-22/bin:$PATH clang-22 -O2 {offload} -fPIC -shared -nostdlib o.c -o o.so"));
-    dir.says("hipcc-guard verify --deep o.so --require-arch gfx90a,gfx1100", 0, &["2 bare code objects", "Passed."]);
-    assert_eq!(rules(&dir.report("--deep o.so --only-arch gfx110X")), ["unwanted-arch"]);
+    dir.says("hipcc-guard verify o.so --require-arch gfx90a,gfx1100", 0, &["2 bare code objects", "Passed."]);
+    assert_eq!(rules(&dir.report("o.so --only-arch gfx110X")), ["unwanted-arch"]);
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn unmapped_program_headers_fail_and_debug_files_do_not() {
     dir.ok("mkdir d
         $CC22 -fuse-ld=lld -shared -nostdlib good.o -o d/a.so
         eu-strip -f d/a.debug good.so");
-    dir.says("hipcc-guard verify --libs --deep --strict d", 0, &["Passed."]);
+    dir.says("hipcc-guard verify --libs --strict d", 0, &["Passed."]);
     // lld puts PT_PHDR first. This is the fourth byte of its address.
     let mut bytes = dir.bytes("d/a.so");
     bytes[64 + 16 + 3] = 1;

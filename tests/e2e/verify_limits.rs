@@ -74,11 +74,11 @@ fn the_named_rocm_must_load_each_bundle_and_code_object() {
     let dir = mixed();
     for (arguments, expected) in [
         ("b.o --rocm 6.1", "unloadable-bundle"),
-        ("b.o --rocm 6.2", ""),
+        ("b.o --quick --rocm 6.2", ""),
         ("c.o --rocm 6.3", "unloadable-bundle"),
         ("c.o --rocm 7.0", ""),
-        ("b.o --deep --rocm 6.2", "unloadable-code-object"),
-        ("b.o --deep --rocm 6.3", ""),
+        ("b.o --rocm 6.2", "unloadable-code-object"),
+        ("b.o --rocm 6.3", ""),
     ] {
         assert_eq!(broken(&dir, arguments), expected, "{arguments}");
     }
@@ -86,15 +86,23 @@ fn the_named_rocm_must_load_each_bundle_and_code_object() {
 }
 
 #[test]
-fn only_a_deep_check_finds_a_wrong_hash() {
+fn a_wrong_hash_is_found_unless_the_check_is_quick_and_says_so() {
     need!("clang++-22");
     let dir = with_guarded_object();
     let offset = dir.report("b.o")["files"][0]["bundles"][0]["offset"].as_u64().unwrap();
     let mut bytes = dir.bytes("b.o");
     bytes[offset as usize + 16] ^= 1;
     dir.write("b.o", bytes);
-    assert_eq!(broken(&dir, "b.o"), "");
-    assert_eq!(broken(&dir, "b.o --deep"), "corrupt-bundle");
+    for (options, expected) in [
+        ("", "corrupt-bundle"),
+        ("--quick --deep", "corrupt-bundle"),
+        ("--quick --deep --quick", ""),
+        ("--quick --strict", "not-checked"),
+    ] {
+        assert_eq!(broken(&dir, &format!("b.o {options}")), expected, "{options}");
+    }
+    let said = ["Passed, with 1 item not checked", "embedded as data", "versions of the code", "their tables name"];
+    dir.says("hipcc-guard verify b.o --quick --libs --rocm 6.3", 0, &said);
 }
 
 /// Holds two releases with `good.so`: `old` of 100,000 bytes, and `new` with 5,000 more that have three names.

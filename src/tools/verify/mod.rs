@@ -34,6 +34,8 @@ pub struct Policy {
     /// The size that no input may pass as a whole.
     pub max_total_size: Option<u64>,
     pub max_growth: Option<GrowthLimit>,
+    /// Whether only headers are read.
+    pub quick: bool,
     /// Whether what could not be checked is a violation.
     pub strict: bool,
     /// The runtime that must be able to load all code.
@@ -63,6 +65,7 @@ impl Policy {
             libraries: self.libs,
             totals: wanted.totals || self.max_total_size.is_some() || self.max_growth.is_some(),
             size_over: self.max_size,
+            deep: !self.quick,
             ..wanted
         }
     }
@@ -100,15 +103,32 @@ pub fn judge(scan: Scan, policy: &Policy) -> Report {
     if report.errors.is_empty() && files.iter().all(|file| file.groups.is_empty()) {
         let remedy = if scan.has_bitcode {
             "Objects built with -flto are bitcode; verify the linked file."
+        } else if policy.quick {
+            "Check the paths, and that the build really enabled HIP. --quick misses code that is embedded as data."
         } else {
             "Check the paths, and that the build really enabled HIP (for llama.cpp, -DGGML_HIP=ON)."
         };
         report.violate(Rule::NoGpuCode, inputs, format!("no GPU code was found. {remedy}"));
     }
+    if policy.quick {
+        report.leave_unchecked(inputs, skipped_by_quick(policy));
+    }
     if policy.strict {
         forbid_unchecked(&mut report);
     }
     Report { ok: report.violations.is_empty() && report.errors.is_empty(), files, ..report }
+}
+
+/// Says what headers cannot tell, of all that the policy asks.
+fn skipped_by_quick(policy: &Policy) -> String {
+    let mut skipped = vec![
+        "whether bundles and archives are undamaged".to_owned(),
+        "whether the code in bundles is loadable and fits its labels".to_owned(),
+        "GPU code that is embedded as data".to_owned(),
+    ];
+    skipped.extend(policy.rocm.map(|rocm| format!("whether ROCm {rocm} loads the versions of the code objects")));
+    skipped.extend(policy.libs.then(|| "whether kernel files hold the kernels that their tables name".to_owned()));
+    format!("--quick reads only headers, which leaves unchecked: {}", skipped.join("; "))
 }
 
 /// Turns the notes on what was not checked into violations.

@@ -35,17 +35,14 @@ pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
     if file.total(|traits| traits.kind == CodeKind::Kpack).count > 0 {
         report.leave_unchecked(&file.path, format!("it is not known whether ROCm {rocm} loads kpack code"));
     }
-    if file.total(has_unread_code_objects).count > 0 {
-        let message = format!(
-            "whether ROCm {rocm} loads the versions of the code objects, here or in any other file, is not checked; give --deep"
-        );
-        if !report.not_checked.iter().any(|earlier| earlier.message == message) {
-            report.leave_unchecked(&file.path, message);
-        }
+    if !policy.quick && file.total(lacks_code_objects).count > 0 {
+        let message = format!("it is not known whether ROCm {rocm} loads its code, which is in no code object");
+        report.leave_unchecked(&file.path, message);
     }
 }
 
-fn has_unread_code_objects(traits: &Traits) -> bool {
+/// Whether a deep scan has found something else than code objects or SPIR-V, such as bitcode.
+fn lacks_code_objects(traits: &Traits) -> bool {
     matches!(traits.kind, CodeKind::Bundle | CodeKind::CodeObject)
         && traits.code_object_versions.is_empty()
         && traits.archs.iter().any(|arch| !target::is_spirv(arch))

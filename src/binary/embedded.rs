@@ -29,16 +29,30 @@ const MAX_FALSE_STARTS: usize = 1024;
 const RUNTIME_NAMES: [&str; 7] =
     ["amdhip64", "hsa-runtime", "amd_comgr", "hiprtc", "amdocl", "rocprofiler", "rocm-dbgapi"];
 
-/// Whether the file at this path is one of ROCm's own runtime libraries, under any version or wheel's suffix.
+/// Whether the file at this path is one of ROCm's own runtime libraries, under any version or wheel's suffix, or a
+/// member of its static form.
 pub fn is_runtime_library(path: &str) -> bool {
-    let name = paths::name_of(path).to_ascii_lowercase();
+    let library = path.rsplit_once(".a!/").map_or(path, |(archive, _)| archive);
+    let name = paths::name_of(library).to_ascii_lowercase();
     let name = name.strip_prefix("lib").unwrap_or(&name);
     RUNTIME_NAMES.iter().any(|start| name.starts_with(start))
 }
 
+/// How far a search has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Searched {
+    Whole,
+    /// So much only looked like GPU code that the search was given up, for the sake of time.
+    InPart,
+}
+
+/// What a report says of a file that is [searched in part](Searched::InPart).
+pub const SEARCH_GIVEN_UP: &str =
+    "so many places in it only begin like GPU code that the search for code that is embedded as data was given up";
+
 /// Visits the code in `data`, the bytes of `binary`, that lies neither in the sections that the runtime is given
 /// nor in `known`, the file offsets of the code that has been found already.
-pub fn visit_code(binary: &Binary, data: &Span, mut known: Vec<Range<u64>>, visit: Visit) -> Result<()> {
+pub fn visit_code(binary: &Binary, data: &Span, mut known: Vec<Range<u64>>, visit: Visit) -> Result<Searched> {
     for section in binary.gpu_sections()? {
         // In an object, each of these sections is read as unlinked code.
         if section.holds_bundles() || !binary.is_linked() {
@@ -56,7 +70,7 @@ pub fn visit_code(binary: &Binary, data: &Span, mut known: Vec<Range<u64>>, visi
         }
         position = position.max(range.end);
     }
-    Ok(())
+    Ok(if search.is_given_up() { Searched::InPart } else { Searched::Whole })
 }
 
 struct MagicSearch<'a> {
@@ -66,17 +80,21 @@ struct MagicSearch<'a> {
 }
 
 impl MagicSearch<'_> {
+    fn is_given_up(&self) -> bool {
+        self.false_starts > MAX_FALSE_STARTS
+    }
+
     /// Visits the code in a stretch of the file that holds none of the known code.
     fn gap(&mut self, gap: &Span) -> Result<()> {
         // The first byte that is neither searched nor part of a piece that was found.
         let mut position = 0;
-        while position < gap.len() {
+        while position < gap.len() && !self.is_given_up() {
             let chunk_start = position;
             // With enough of the next chunk for a header that starts in this one.
             let chunk = gap.rest(chunk_start, "data")?.head(CHUNK_SIZE + CodeObject::HEADER_SIZE)?;
             for start in self.likely_starts(&chunk) {
                 let start = chunk_start + start;
-                if start >= position {
+                if start >= position && !self.is_given_up() {
                     position = start + self.try_piece(&gap.rest(start, "data")?)?;
                 }
             }
@@ -111,10 +129,6 @@ impl MagicSearch<'_> {
             return Ok(stored.len());
         }
         self.false_starts += 1;
-        if self.false_starts > MAX_FALSE_STARTS {
-            let cause = format!("over {MAX_FALSE_STARTS} places begin like GPU code and are none; leave --deep out");
-            return Err(data.fault(0, cause));
-        }
         Ok(0)
     }
 }

@@ -270,10 +270,13 @@ impl Scanner<'_> {
         })?;
         if is_searched {
             let binary = Binary::read(file.format, &file.data)?;
-            embedded::visit_code(&binary, &file.data, known, &mut |code| {
+            let searched = embedded::visit_code(&binary, &file.data, known, &mut |code| {
                 self.step(ScanStep::Embedded(code));
                 Ok(())
             })?;
+            if searched == embedded::Searched::InPart {
+                self.found.report.leave_unchecked(&file.path, embedded::SEARCH_GIVEN_UP.to_owned());
+            }
         }
         Ok(())
     }

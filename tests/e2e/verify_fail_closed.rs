@@ -151,6 +151,29 @@ fn a_deep_check_judges_code_that_is_embedded_as_data() {
 }
 
 #[test]
+fn each_remedy_for_embedded_plain_code_works() {
+    need!("clang++-22");
+    let dir = libraries();
+    let embed = "cc -shared -Wl,-z,noexecstack e.s -o e.so; hipcc-guard verify good.so e.so";
+    dir.write("e.s", ".data\n.incbin \"k.hsaco\"\n").ok("$CC22 $F --cuda-device-only k.hip -o k.hsaco");
+    dir.says(embed, 1, &["through hipcc-guard", "`hipcc-guard shrink` on their files", "--quick"]);
+    dir.ok("hipcc-guard verify good.so e.so --quick");
+    dir.ok(&format!("hipcc-guard shrink k.hsaco --in-place; {embed}"));
+    dir.ok(&format!("hipcc-guard $CC22 $F --cuda-device-only k.hip -o k.hsaco; {embed}"));
+}
+
+#[test]
+fn data_that_only_looks_like_code_and_a_static_runtime_fail_no_release() {
+    need!("clang++-22");
+    let dir = libraries();
+    dir.write("e.s", ".data\n.incbin \"data\"\n").write("data", b"CCOB\x02\0\x01\0".repeat(2000));
+    dir.says("cc -c e.s; hipcc-guard verify good.so e.o", 0, &["e.o: so many places", "1 item not checked"]);
+    dir.ok("$CC22 -nogpuinc -nogpulib --cuda-device-only --no-gpu-bundle-output --offload-arch=gfx900 k.hip -o data
+        cc -c e.s; ar rc libhsa-runtime64.a e.o");
+    dir.says("hipcc-guard verify good.so libhsa-runtime64.a --require-arch gfx1100", 0, &["Passed."]);
+}
+
+#[test]
 fn a_deep_check_finds_the_images_of_a_linked_openmp_library() {
     need!("clang-22", "ld.lld-22");
     let dir = Dir::new();

@@ -7,7 +7,9 @@ use crate::support::size::human;
 const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hipcc-guard shrink`. Common causes: on Linux, \
     CMAKE_CXX_COMPILER_LAUNCHER alone sees no HIP unit (set CMAKE_HIP_COMPILER_LAUNCHER, or use the toolchain file); no \
     launcher applies to add_custom_command (use hip-guard there); with -fgpu-rdc the link must be guarded.";
-const EMBEDDED: &str = "`shrink` cannot rewrite those: compile them through hipcc-guard before they are embedded.";
+const EMBEDDED: &str = "`shrink` cannot rewrite those where they are. Before they are embedded, compile them through \
+    hipcc-guard or run `hipcc-guard shrink` on their files, and build again. If you cannot build it, --quick passes \
+    over them.";
 
 pub fn check(file: &FileReport, report: &mut Report) {
     if let Some(cause) = describe_uncompressed(file, CodeKind::Bundle, "bundles") {

@@ -185,3 +185,16 @@ fn a_bare_code_objects_arch_is_the_one_clang_names() {
         assert_eq!(file["path"], format!("bare/all.0.{}.hsaco", file["other_code"][0]["archs"][0].as_str().unwrap()));
     }
 }
+
+#[test]
+fn a_tar_with_a_label_is_read_and_shrunk() {
+    need!("clang++-22");
+    let dir = mixed();
+    for (options, name) in cases([("", "x.tar"), ("-z", "x.tar.gz"), ("--format=pax", "pax.tar")]) {
+        dir.ok(&format!("tar {options} -V nightly -cf {name} k.hip mixed.so"));
+        assert_eq!(dir.versions(name), [0, 2, 3]);
+        dir.ok(&format!("hipcc-guard shrink {name} --in-place; tar --test-label -f {name} nightly"));
+        assert_eq!(dir.versions(name), [2, 2, 2]);
+        dir.ok(&format!("tar -xOf {name} k.hip | cmp - k.hip"));
+    }
+}

@@ -21,6 +21,8 @@ use crate::support::span::{Reader, Span};
 const BLOCK: u64 = 512;
 /// The most that the long names and pax records of one member may take.
 const MAX_EXTENSIONS: u64 = 1 << 20;
+/// The type of the header that `tar -V` puts first.
+const VOLUME_LABEL: u8 = b'V';
 /// The name under which bytes that follow the last tar of a stream are listed.
 const TRAILER_NAME: &[u8] = b"(after the end)";
 
@@ -168,6 +170,8 @@ impl<'a> TarReader<'a> {
         };
         let stored_size = match member::pax_value(&extensions, b"size") {
             Some(digits) => member::number(digits).context("a member's size is no number")?,
+            // GNU tar leaves the size of a label blank.
+            None if header.entry_type().as_byte() == VOLUME_LABEL && header.as_old().size == [0; 12] => 0,
             None => header.entry_size()?,
         };
         let gnu_sparse_map = self.read_gnu_sparse_map(&header)?;

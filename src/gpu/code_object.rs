@@ -18,6 +18,7 @@ const PROCESSORS: &[(u8, &str)] = &[
     (0x53, "10-3-generic"), (0x54, "11-generic"), (0x55, "1152"), (0x58, "1153"), (0x59, "12-generic"),
     (0x50, "1310"), (0x57, "1154"), (0x5a, "1251"), (0x5b, "12-5-generic"), (0x5c, "1172"), (0x5d, "1170"),
     (0x5e, "1171"), (0x5f, "9-4-generic"), (0x62, "11-7-generic"), (0x63, "13-generic"),
+    (0xeb, "1250-strict"),
 ];
 
 /// What the ELF header of a code object says of it.

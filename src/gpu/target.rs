@@ -55,12 +55,13 @@ pub fn arch_of_id(id: &str) -> String {
     if arch.is_empty() { id } else { arch }.to_owned()
 }
 
-/// The target that the newest triples name in their first part: `amdgpu9.42` is gfx942, and `amdgpu11` and
-/// `amdgpu10.3` are generic ones.
+/// The target that the newest triples name in their first part: `amdgpu9.42` is gfx942, `amdgpu12.50s` is
+/// gfx1250-strict, and `amdgpu11` and `amdgpu10.3` are generic ones.
 fn arch_in_triple(part: &str) -> Option<String> {
     let number = part.strip_prefix("amdgpu")?;
     let arch = match number.split_once('.') {
         Some((major, rest)) if rest.len() == 2 => format!("gfx{major}{rest}"),
+        Some((major, rest)) if rest.len() == 3 => format!("gfx{major}{}-strict", rest.strip_suffix('s')?),
         _ => format!("gfx{}-generic", number.replace('.', "-")),
     };
     is_processor(&arch).then_some(arch)
@@ -94,12 +95,15 @@ pub fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split(is_separator).filter(|word| !word.is_empty())
 }
 
-/// Whether a name has the form of `gfx90a`, `gfx1100` or `gfx10-3-generic`.
+/// Whether a name has the form of `gfx90a`, `gfx1100`, `gfx1250-strict` or `gfx10-3-generic`.
 fn is_processor(name: &str) -> bool {
     let Some(number) = name.strip_prefix("gfx") else { return false };
     match number.strip_suffix("-generic") {
         Some(family) => !family.is_empty() && family.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'),
-        None => (3..=4).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_hexdigit()),
+        None => {
+            let number = number.strip_suffix("-strict").unwrap_or(number);
+            (3..=4).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_hexdigit())
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Dir, bundles, cases, rules};
+use crate::support::{Dir, ROCM_7, bundles, cases, rules};
 
 pub const HSACO: &str = "$CC22 -nogpuinc -nogpulib --cuda-device-only k.hip";
 
@@ -174,7 +174,19 @@ fn shipped_packages_are_counted_rightly() {
 #[test]
 fn a_bare_code_objects_arch_is_the_one_clang_names() {
     need!("clang++-22");
-    let dir = Dir::new();
+    names_every_arch_of_its_clang(&Dir::new());
+}
+
+#[test]
+fn the_newest_clangs_archs_are_known_too() {
+    need!(ROCM_7);
+    let mut dir = Dir::in_rocm_7();
+    names_every_arch_of_its_clang(dir.set("CC22", "clang++-24"));
+    dir.ok("hipcc-guard verify bare --require-arch gfx1250-strict");
+    assert_eq!(rules(&dir.report("bare/*gfx1250.hsaco --require-arch gfx1250-strict")), ["missing-arch"]);
+}
+
+fn names_every_arch_of_its_clang(dir: &Dir) {
     let list_cpus = "$CC22 --target=amdgcn-amd-amdhsa -nogpulib --print-supported-cpus 2>&1";
     let archs = dir.ok(&format!("{list_cpus} | grep -oE 'gfx(9|1)[-a-z0-9]+' | sort -u"));
     dir.ok(&format!("{HSACO} --offload-arch={} -o all", archs.trim().replace('\n', ",")));

@@ -29,8 +29,16 @@ pub enum Feature {
     GenericTarget,
     /// The same on a GPU that is missing from the first runtimes' table of generic targets.
     GenericTargetOnLateGpu,
-    /// A GPU that ROCm 6.3 does not know. The release from which it is supported, if that is known.
-    NewGpu(Option<Rocm>),
+    /// The same on gfx906, where ROCm 7.2 crashes.
+    GenericTargetOnGfx906,
+    /// Several generic targets in one compressed bundle. LLVM 19 unpacks one's code when it is asked for another's.
+    CompressedGenericTargets,
+    /// A GPU that ROCm 6.3 does not know, with the first release that does.
+    NewGpu(Rocm),
+    /// A GPU that no tested release knows.
+    FutureGpu,
+    /// A GPU that only older releases know.
+    RetiredGpu,
 }
 
 /// How GPU code is stored.
@@ -54,13 +62,8 @@ pub enum Loads {
     Yes,
 }
 
-/// One row of the table. For the releases between its two bounds the answer is unknown.
-struct Support {
-    /// Every release before this one is known to fail.
-    fails_before: Option<Rocm>,
-    /// This release and all later ones are known to load it.
-    loads_from: Option<Rocm>,
-}
+/// One row of the table: the releases at which the answer changes, in order. Before the first it is "no".
+type Support = Vec<(Rocm, Loads)>;
 
 impl Feature {
     /// What an entry for this architecture asks beyond what every entry does.
@@ -73,41 +76,53 @@ impl Feature {
         }
     }
 
+    /// What a bundle asks by having these architectures together.
+    pub fn of_entries<'a>(archs: impl IntoIterator<Item = &'a str>, form: CodeForm) -> Option<Feature> {
+        (form == CodeForm::Compressed && target::has_several_generic_targets(archs))
+            .then_some(Feature::CompressedGenericTargets)
+    }
+
     fn of_gpu(processor: &str) -> Option<Feature> {
         match processor {
-            "gfx950" => Some(Feature::NewGpu(Some(Rocm::new(7, 0)))),
-            "gfx1153" | "gfx1154" | "gfx1170" | "gfx1171" | "gfx1172" | "gfx1250" | "gfx1251" | "gfx1310" => {
-                Some(Feature::NewGpu(None))
-            }
+            "gfx940" | "gfx941" => Some(Feature::RetiredGpu),
+            "gfx1152" | "gfx1153" => Some(Feature::NewGpu(Rocm::new(6, 4))),
+            "gfx950" => Some(Feature::NewGpu(Rocm::new(7, 0))),
+            "gfx909" | "gfx1154" | "gfx1170" | "gfx1171" | "gfx1172" => Some(Feature::FutureGpu),
+            "gfx1250" | "gfx1250-strict" | "gfx1251" | "gfx1310" => Some(Feature::FutureGpu),
             _ => None,
         }
     }
 
     fn support(self) -> Support {
-        let row = |fails_before, loads_from| Support { fails_before, loads_from };
-        let since = |release| row(Some(release), Some(release));
+        let yes = |major, minor| (Rocm::new(major, minor), Loads::Yes);
+        let unknown = |major, minor| (Rocm::new(major, minor), Loads::Unknown);
+        let no = |major, minor| (Rocm::new(major, minor), Loads::No);
+        let since = |release| vec![(release, Loads::Yes)];
         match self {
-            Feature::CompressedBundle(BundleVersion::V1, _) => row(Some(Rocm::new(u32::MAX, u32::MAX)), None),
+            Feature::CompressedBundle(BundleVersion::V1, _) => Vec::new(),
             Feature::CompressedBundle(BundleVersion::V2, Method::Zstd) => since(Rocm::FIRST_WITH_COMPRESSION),
-            Feature::CompressedBundle(BundleVersion::V2, Method::Zlib) => row(Some(Rocm::FIRST_WITH_COMPRESSION), None),
-            Feature::CompressedBundle(BundleVersion::V3, Method::Zstd) => {
-                row(Some(Rocm::new(6, 4)), Some(Rocm::new(7, 0)))
-            }
-            Feature::CompressedBundle(BundleVersion::V3, Method::Zlib) => row(Some(Rocm::new(6, 4)), None),
-            Feature::Spirv | Feature::GenericTarget => since(Rocm::new(6, 4)),
-            Feature::GenericTargetOnLateGpu => row(Some(Rocm::new(7, 0)), None),
-            Feature::NewGpu(first) => row(Some(Rocm::new(6, 4)), first),
+            Feature::CompressedBundle(BundleVersion::V2, Method::Zlib) => vec![unknown(6, 2), yes(6, 3)],
+            Feature::CompressedBundle(BundleVersion::V3, Method::Zstd) => vec![unknown(6, 4), yes(7, 0)],
+            Feature::CompressedBundle(BundleVersion::V3, Method::Zlib) => vec![unknown(6, 4), yes(7, 2)],
+            Feature::Spirv | Feature::GenericTarget => vec![yes(6, 4)],
             Feature::CompressedSpirv => since(Rocm::FIRST_WITH_COMPRESSED_SPIRV),
-            Feature::CodeObject(4) => row(None, Some(Rocm::new(5, 0))),
-            Feature::CodeObject(5) => row(None, Some(Rocm::new(6, 0))),
-            Feature::CodeObject(6) => since(Rocm::new(6, 3)),
-            Feature::CodeObject(_) => row(None, None),
+            Feature::GenericTargetOnLateGpu => vec![unknown(7, 0), yes(7, 2)],
+            Feature::GenericTargetOnGfx906 => vec![yes(6, 4), unknown(7, 0), no(7, 2), unknown(7, 3)],
+            Feature::CompressedGenericTargets => since(Rocm::FIRST_WITH_COMPRESSED_GENERIC_TARGETS),
+            Feature::NewGpu(first) => since(first),
+            Feature::FutureGpu => vec![unknown(7, 3)],
+            // Debian's 6.4 knows none either, but it runs on the ROCr of ROCm 7.
+            Feature::RetiredGpu => vec![yes(0, 0), unknown(6, 4), no(7, 2)],
+            Feature::CodeObject(4) => vec![unknown(0, 0), yes(5, 0)],
+            Feature::CodeObject(5) => vec![unknown(0, 0), yes(6, 0)],
+            Feature::CodeObject(6) => vec![yes(6, 3)],
+            Feature::CodeObject(_) => vec![unknown(0, 0)],
         }
     }
 
     /// The first release that is known to load it.
     pub fn first_release(self) -> Option<Rocm> {
-        self.support().loads_from
+        self.support().into_iter().find(|(_, loads)| *loads == Loads::Yes).map(|(release, _)| release)
     }
 }
 
@@ -116,6 +131,8 @@ impl Rocm {
     pub const FIRST_WITH_COMPRESSION: Rocm = Rocm::new(6, 2);
     /// The first release that finds SPIR-V in a compressed bundle.
     pub const FIRST_WITH_COMPRESSED_SPIRV: Rocm = Rocm::new(7, 2);
+    /// The first release that tells the generic targets in a compressed bundle apart.
+    pub const FIRST_WITH_COMPRESSED_GENERIC_TARGETS: Rocm = Rocm::new(7, 0);
 
     pub const fn new(major: u32, minor: u32) -> Rocm {
         Rocm { major, minor }
@@ -136,20 +153,16 @@ impl Rocm {
     }
 
     pub fn loads(self, feature: Feature) -> Loads {
-        let support = feature.support();
-        if support.fails_before.is_some_and(|bound| self < bound) {
-            Loads::No
-        } else if support.loads_from.is_some_and(|bound| self >= bound) {
-            Loads::Yes
-        } else {
-            Loads::Unknown
-        }
+        feature.support().into_iter().rfind(|(from, _)| *from <= self).map_or(Loads::No, |(_, loads)| loads)
     }
 
     /// Whether it would run code for `arch` on this GPU, given that the GPU itself can use that code.
     pub fn loads_for(self, gpu: &Target, arch: &str, form: CodeForm) -> Loads {
-        let is_late = matches!(&*gpu.processor, "gfx1152" | "gfx1153") && target::is_generic(arch);
-        let of_code = if is_late { Some(Feature::GenericTargetOnLateGpu) } else { Feature::of_entry(arch, form) };
+        let of_code = match &*gpu.processor {
+            "gfx1152" | "gfx1153" if target::is_generic(arch) => Some(Feature::GenericTargetOnLateGpu),
+            "gfx906" if target::is_generic(arch) => Some(Feature::GenericTargetOnGfx906),
+            _ => Feature::of_entry(arch, form),
+        };
         let features = of_code.into_iter().chain(Feature::of_gpu(&gpu.processor));
         features.map(|feature| self.loads(feature)).min().unwrap_or(Loads::Yes)
     }

@@ -1,66 +1,96 @@
 //! The gate's verdict on architectures and runtimes, against what AMD's own runtime does.
 
-use crate::support::{Dir, rules, tools};
+use crate::support::{Dir, ROCM_7, has, rules, tools};
 
 /// An emulated GPU: the variables that make it, and its full name for `--require-arch`.
-const GPUS: [(&str, &str, &str); 7] = [
-    ("gfx1100", "", "gfx1100"),
-    ("gfx1101", "", "gfx1101"),
-    ("gfx1153", "", "gfx1153"),
-    ("gfx1030", "", "gfx1030"),
+type Gpu = (&'static str, &'static str, &'static str);
+
+const fn gpu(name: &'static str) -> Gpu {
+    (name, "", name)
+}
+
+const GFX11: &[Gpu] = &[gpu("gfx1100"), gpu("gfx1101"), gpu("gfx1152"), gpu("gfx1153"), gpu("gfx1030")];
+const GFX90A: &[Gpu] = &[
     ("gfx90a", "FAKE_GPU_SRAMECC=1", "gfx90a"),
     ("gfx90a", "FAKE_GPU_SRAMECC=1 HSA_XNACK=1", "gfx90a:xnack+"),
     ("gfx90a", "", "gfx90a:sramecc-"),
 ];
+const GFX9: &[Gpu] = &[gpu("gfx900"), gpu("gfx906"), gpu("gfx909"), gpu("gfx940"), gpu("gfx942"), gpu("gfx950")];
+const GFX1100: &[Gpu] = &[gpu("gfx1100")];
 
-/// The entries of a bundle, each as `LABEL=CODE` or as one name for both, and its format version.
-const PROGRAMS: [(&str, u8); 11] = [
-    ("gfx1100", 2),
-    ("gfx1100", 3),
-    ("gfx1100 gfx1030 gfx1153 gfx90a", 2),
-    ("gfx90a:xnack-", 2),
-    ("gfx90a:xnack+ gfx1101", 2),
-    ("gfx90a:sramecc+", 2),
-    ("gfx90a:sramecc- gfx1100=gfx1100-version-5", 2),
-    ("gfx11-generic", 2),
-    ("gfx11-generic gfx1100", 2),
-    ("gfx1100=gfx1030", 2),
-    ("gfx1101=gfx1100", 2),
+/// The entries of a bundle, each as `LABEL=CODE` or as one name for both; its format version; the GPUs to try.
+const PROGRAMS: [(&str, u8, &[Gpu]); 15] = [
+    ("gfx1100", 2, GFX11),
+    ("gfx1100", 3, GFX1100),
+    ("gfx1100 gfx1030 gfx1152 gfx1153", 2, GFX11),
+    ("gfx1100 gfx90a", 2, GFX90A),
+    ("gfx90a:xnack-", 2, GFX90A),
+    ("gfx90a:xnack+ gfx1101", 2, GFX90A),
+    ("gfx90a:sramecc+", 2, GFX90A),
+    ("gfx90a:sramecc- gfx1100=gfx1100-version-5", 2, &[GFX90A[0], GFX90A[2], GFX1100[0]]),
+    ("gfx11-generic", 2, GFX11),
+    ("gfx11-generic gfx1100", 2, &[gpu("gfx1100"), gpu("gfx1101")]),
+    ("gfx9-generic gfx9-4-generic", 2, GFX9),
+    ("gfx9-generic gfx906 gfx950", 2, &[gpu("gfx906"), gpu("gfx950")]),
+    ("gfx1250", 2, &[gpu("gfx1250")]),
+    ("gfx1100=gfx1030", 2, &[gpu("gfx1100"), gpu("gfx1030")]),
+    ("gfx1101=gfx1100", 2, &[gpu("gfx1100"), gpu("gfx1101")]),
 ];
 
-/// Compiles each code object and the host's side once, and puts one program together.
-const BUILD: &str = r#"
-    cc="clang++-22 -O2 -cuid=probe $REPO/tests/e2e/probe.hip"
+/// Compiles each code object once, and bundles them.
+const BUNDLE: &str = r#"
     targets=host-x86_64-unknown-linux-gnu inputs=(-input=/dev/null)
     for entry in $1; do
         code=${entry#*=} targets+=,hipv4-amdgcn-amd-amdhsa--${entry%=*} inputs+=("-input=$code.co")
         [[ $code == *-version-5 ]] && version=5 || version=6
-        [[ -f $code.co ]] || $cc --cuda-device-only --no-gpu-bundle-output -mcode-object-version=$version \
-            --offload-arch="${code%-version-5}" -o "$code.co"
+        [[ -f $code.co ]] || $PROBE --cuda-device-only --no-gpu-bundle-output -mcode-object-version=$version \
+            -nogpulib --offload-arch="${code%-version-5}" -o "$code.co"
     done
     COMPRESSED_BUNDLE_FORMAT_VERSION=$2 clang-offload-bundler-22 -type=o -bundle-align=4096 -compress \
         -targets="$targets" "${inputs[@]}" -output=bundle
-    [[ -f host.o ]] || $cc --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang bundle -c -o host.o
-    objcopy --update-section .hip_fatbin=bundle host.o program.o
-    clang++-22 program.o -L"$ROCM_PATH/lib" -lamdhip64 -Wl,--allow-shlib-undefined -o program
 "#;
+
+/// Makes `program` around the file `bundle`. The host's side is compiled once.
+const LINK: &str = r#"
+    [[ -f host.o ]] || $PROBE --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang bundle -c -o host.o
+    objcopy --update-section .hip_fatbin=bundle host.o program.o
+    c++ program.o ${ROCM_PATH:+-L"$ROCM_PATH/lib"} -lamdhip64 -Wl,--allow-shlib-undefined -o program
+"#;
+
+/// A folder with the scripts `make-bundle` and `link`, for each runtime that is at hand, and that one's release.
+fn runtimes() -> Vec<(Dir, &'static str)> {
+    let mut runtimes = Vec::new();
+    if ["clang++-22", "clang-offload-bundler-22", "llvm-objcopy-22", "fake-gpu/fake-gpu.so"].into_iter().all(has) {
+        let mut dir = Dir::new();
+        dir.set("ROCM_PATH", tools().join("rocm"));
+        runtimes.push((dir, "6.3"));
+    }
+    if has(ROCM_7) {
+        runtimes.push((Dir::in_rocm_7(), "7.2"));
+    }
+    for (dir, _) in &mut runtimes {
+        dir.set("PROBE", "clang++-22 -O2 -cuid=probe probe.hip").write("probe.hip", include_str!("probe.hip"));
+        dir.script("make-bundle", &format!("set -e{BUNDLE}")).script("link", &format!("set -e{LINK}"));
+    }
+    runtimes
+}
 
 #[test]
 fn verify_passes_exactly_the_programs_that_the_runtime_runs() {
-    need!("clang++-22", "clang-offload-bundler-22", "objcopy", "fake-gpu/fake-gpu.so");
-    let mut dir = Dir::new();
-    dir.set("ROCM_PATH", tools().join("rocm")).script("build", &format!("set -e{BUILD}"));
-    let mut runs = 0;
-    for (entries, version) in PROGRAMS {
-        dir.ok(&format!("./build '{entries}' {version}"));
-        for (processor, variables, gpu) in GPUS {
-            let run = dir.on_gpu(processor, &format!("{variables} ./program"));
-            let report = dir.report(&format!("program --rocm 6.3 --require-arch {gpu}"));
-            assert_eq!(report["ok"], run.status == 0, "{entries} in version {version} on {gpu}\n{run}\n{report:#}");
-            runs += usize::from(run.status == 0);
+    for (dir, rocm) in runtimes() {
+        let mut runs = 0;
+        for (entries, version, gpus) in PROGRAMS {
+            dir.ok(&format!("./make-bundle '{entries}' {version}; ./link"));
+            for (processor, variables, gpu) in gpus {
+                let run = dir.on_gpu(processor, &format!("{variables} ./program"));
+                let report = dir.report(&format!("program --strict --rocm {rocm} --require-arch {gpu}"));
+                let case = format!("{entries} in version {version} on {gpu} with ROCm {rocm}");
+                assert_eq!(report["ok"], run.status == 0, "{case}\n{run}\n{report:#}");
+                runs += usize::from(run.status == 0);
+            }
         }
+        assert_eq!(runs, if rocm == "6.3" { 15 } else { 27 }, "so many of the pairs have code that runs on {rocm}");
     }
-    assert_eq!(runs, 15, "so many of the pairs have code that runs");
 }
 
 #[test]
@@ -68,7 +98,10 @@ fn other_releases_are_judged_by_the_table() {
     need!("clang++-22");
     let dir = Dir::new();
     dir.ok("hipcc-guard $CC22 -nogpuinc -nogpulib -fPIC --offload-arch=gfx11-generic -c k.hip
-            cc -shared -fPIC runtime.c -Wl,-soname,libamdhip64.so.7 -o hip.so; cc -shared k.o hip.so -o seven.so");
+            cc -shared -fPIC runtime.c -Wl,-soname,libamdhip64.so.7 -o hip.so; cc -shared k.o hip.so -o seven.so
+            $CC22 -nogpuinc -nogpulib --offload-arch=gfx11-generic,gfx12-generic -c k.hip -o plain.o
+            hipcc-guard --guard-compress=on $CC22 -nogpuinc -nogpulib --offload-arch=gfx11-generic,gfx12-generic \\
+                -c k.hip -o two.o");
     for (arguments, broken, unchecked) in [
         ("k.o --rocm 6.3", "unloadable-code-object", 0),
         ("k.o --rocm 6.4", "", 0),
@@ -76,6 +109,10 @@ fn other_releases_are_judged_by_the_table() {
         ("k.o --rocm 6.4 --require-arch gfx1101", "", 0),
         ("k.o --rocm 6.4 --require-arch gfx1152", "missing-arch", 0),
         ("k.o --rocm 7.1 --require-arch gfx1152", "", 1),
+        ("two.o --rocm 6.4", "unloadable-bundle", 0),
+        ("two.o --rocm 6.4 --require-arch gfx1100", "unloadable-bundle", 0),
+        ("two.o --rocm 7.0", "", 0),
+        ("plain.o --rocm 6.4", "uncompressed-bundle", 0),
         ("seven.so --rocm 6.4", "wrong-runtime", 0),
         ("seven.so --rocm 7.0", "", 0),
     ] {

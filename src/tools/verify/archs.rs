@@ -65,7 +65,12 @@ pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
                 Some(cause) => cause,
                 None => format!("no code for {gpu}, only for {}", phrases::list(has)),
             };
-            let remedy = format!("Add {gpu} to GPU_TARGETS or --offload-arch, for every unit.");
+            let remedy = match policy.rocm {
+                Some(rocm) if rocm.loads_for(gpu, &gpu.processor, CodeForm::Plain) == Loads::No => {
+                    format!("ROCm {rocm} does not know that GPU; require a release that does.")
+                }
+                _ => format!("Add {gpu} to GPU_TARGETS or --offload-arch, for every unit."),
+            };
             report.violate(Rule::MissingArch, &file.path, format!("{count} of {all} bundles have {cause}. {remedy}"));
         } else if file.total(|traits| is(traits, Loads::Unknown)).count > 0 {
             leave_unknown(&file.path, gpu, policy, report);

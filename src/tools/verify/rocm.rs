@@ -58,23 +58,25 @@ fn features(file: &FileReport) -> BTreeSet<Feature> {
         {
             features.insert(Feature::CompressedBundle(version, method));
         }
-        features
-            .extend(traits.archs.iter().filter_map(|arch| Feature::of_entry(arch, CodeForm::of(traits.compressed))));
+        let form = CodeForm::of(traits.compressed);
+        features.extend(traits.archs.iter().filter_map(|arch| Feature::of_entry(arch, form)));
+        features.extend(Feature::of_entries(traits.archs.iter().map(String::as_str), form));
         features.extend(traits.code_object_versions.iter().copied().map(Feature::CodeObject));
     }
     features
 }
 
 fn is_about_one_entry(feature: Feature) -> bool {
-    !matches!(feature, Feature::CompressedBundle(..) | Feature::CodeObject(_))
+    !matches!(feature, Feature::CompressedBundle(..) | Feature::CompressedGenericTargets | Feature::CodeObject(_))
 }
 
 fn rule(feature: Feature) -> Rule {
     match feature {
-        Feature::CompressedBundle(..) | Feature::CompressedSpirv | Feature::Spirv => Rule::UnloadableBundle,
-        Feature::CodeObject(_) | Feature::GenericTarget | Feature::GenericTargetOnLateGpu | Feature::NewGpu(_) => {
-            Rule::UnloadableCodeObject
-        }
+        Feature::CompressedBundle(..)
+        | Feature::CompressedGenericTargets
+        | Feature::CompressedSpirv
+        | Feature::Spirv => Rule::UnloadableBundle,
+        _ => Rule::UnloadableCodeObject,
     }
 }
 
@@ -84,8 +86,13 @@ fn describe(feature: Feature) -> String {
         Feature::CompressedBundle(version, Method::Zlib) => format!("bundles of format version {version} with zlib"),
         Feature::CompressedSpirv => "compressed SPIR-V".to_owned(),
         Feature::Spirv => "SPIR-V".to_owned(),
-        Feature::GenericTarget | Feature::GenericTargetOnLateGpu => "code for generic targets".to_owned(),
-        Feature::NewGpu(_) => "code for newer GPUs".to_owned(),
+        Feature::GenericTarget | Feature::GenericTargetOnLateGpu | Feature::GenericTargetOnGfx906 => {
+            "code for generic targets".to_owned()
+        }
+        Feature::CompressedGenericTargets => "compressed bundles with several generic targets".to_owned(),
+        Feature::NewGpu(_) | Feature::FutureGpu | Feature::RetiredGpu => {
+            "code for GPUs that it does not know".to_owned()
+        }
         Feature::CodeObject(version) => format!("code objects of version {version}"),
     }
 }
@@ -103,15 +110,13 @@ fn remedy(feature: Feature, rocm: Rocm) -> String {
             let first = Rocm::FIRST_WITH_COMPRESSED_SPIRV;
             format!("That needs ROCm {first}: require that, or build with --guard-compress=off.")
         }
-        Feature::Spirv | Feature::GenericTarget | Feature::GenericTargetOnLateGpu | Feature::NewGpu(_) => {
-            match feature.first_release() {
-                Some(first) => format!("Compile for each GPU by its own name, or require ROCm {first}."),
-                None => "Compile for each GPU by its own name.".to_owned(),
-            }
-        }
         Feature::CodeObject(_) => match feature.first_release() {
             Some(first) => format!("Compile with -mcode-object-version=5, or require ROCm {first}."),
             None => "Compile with -mcode-object-version=5.".to_owned(),
+        },
+        _ => match feature.first_release() {
+            Some(first) => format!("Compile for each GPU by its own name, or require ROCm {first}."),
+            None => "Compile for each GPU by its own name.".to_owned(),
         },
     }
 }

@@ -9,6 +9,7 @@ use super::coff::Coff;
 use super::elf::{Dynamic, Elf};
 use super::format::Format;
 use super::{Binary, until_nul};
+use crate::gpu::rocm_support;
 use crate::support::os;
 use crate::support::span::Span;
 
@@ -82,24 +83,10 @@ impl Imports {
         }
     }
 
-    /// The major version of the HIP runtime that it is linked against.
+    /// The major version of the HIP runtime that it is linked against, itself or through one of ROCm's libraries.
     pub fn hip_runtime(&self) -> Option<u32> {
-        self.needed.iter().find_map(|name| hip_runtime_major(&name.to_lowercase()))
+        rocm_support::major_by_imports(&self.needed)
     }
-}
-
-/// The major version in a name such as `libamdhip64.so.6` or `amdhip64_6.dll`.
-fn hip_runtime_major(name: &str) -> Option<u32> {
-    if let Some((stem, version)) = name.split_once(".so.")
-        && stem.starts_with("libamdhip64")
-    {
-        return version.split('.').next()?.parse().ok();
-    }
-    // Windows had no number in the name before ROCm 6.
-    if name == "amdhip64.dll" {
-        return Some(5);
-    }
-    name.strip_prefix("amdhip64_")?.split(['.', '-']).next()?.parse().ok()
 }
 
 fn of_elf(file: &Elf) -> Result<Imports> {

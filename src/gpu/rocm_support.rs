@@ -178,3 +178,50 @@ impl fmt::Display for Rocm {
         write!(out, "{}.{}", self.major, self.minor)
     }
 }
+
+/// The libraries whose soname is that of one major version of ROCm: the name, the number after `.so`, and that version.
+/// Those that several have in common, such as `libhipblaslt.so.0` and `libamd_comgr.so.3`, tell nothing.
+const SONAMES: [(&str, u32, u32); 11] = [
+    ("librocblas", 0, 5),
+    ("librocblas", 3, 5),
+    ("librocblas", 4, 6),
+    ("librocblas", 5, 7),
+    ("libhipblas", 0, 5),
+    ("libhipblas", 1, 5),
+    ("libhipblas", 2, 6),
+    ("libhipblas", 3, 7),
+    ("libhipblaslt", 1, 7),
+    ("libhipsolver", 1, 7),
+    ("libhipsparse", 4, 7),
+];
+
+/// The major version of ROCm that a binary with these imports is for. The runtime's own name counts first.
+pub fn major_by_imports(imports: &[String]) -> Option<u32> {
+    let first = |major_of: fn(&str) -> Option<u32>| imports.iter().find_map(|name| major_of(&name.to_lowercase()));
+    first(major_of_runtime).or_else(|| first(major_of_library))
+}
+
+/// The major version in a name such as `libamdhip64.so.6` or `amdhip64_6.dll`.
+fn major_of_runtime(name: &str) -> Option<u32> {
+    if let Some(("libamdhip64", major)) = split_soname(name) {
+        return Some(major);
+    }
+    // Windows had no number in the name before ROCm 6.
+    if name == "amdhip64.dll" {
+        return Some(5);
+    }
+    name.strip_prefix("amdhip64_")?.split(['.', '-']).next()?.parse().ok()
+}
+
+fn major_of_library(name: &str) -> Option<u32> {
+    match split_soname(name)? {
+        ("libhiprtc", major) => Some(major),
+        soname => SONAMES.iter().find(|(library, number, _)| (*library, *number) == soname).map(|(.., major)| *major),
+    }
+}
+
+/// The library and its number in `librocblas.so.4`, or in a wheel's `librocblas-1a2b.so.4.2`.
+fn split_soname(name: &str) -> Option<(&str, u32)> {
+    let (stem, version) = name.split_once(".so.")?;
+    Some((stem.split('-').next()?, version.split('.').next()?.parse().ok()?))
+}

@@ -122,6 +122,17 @@ fn other_releases_are_judged_by_the_table() {
     }
 }
 
+/// These import hipBLAS and hipBLASLt, and not the runtime.
+#[test]
+fn a_librarys_rocm_shows_in_the_blas_that_it_imports() {
+    need!("real/bnb-linux");
+    let dir = Dir::new();
+    for (built_with, rocm, is_wrong) in [(64, "6.4", false), (64, "7.2", true), (72, "6.4", true), (72, "7.2", false)] {
+        let report = dir.report(&format!("$T/real/bnb-linux/*/*_rocm{built_with}.so --quick --rocm {rocm}"));
+        assert_eq!(rules(&report).contains(&"wrong-runtime"), is_wrong, "{built_with} on {rocm}");
+    }
+}
+
 #[test]
 fn only_arch_and_families_judge_a_file() {
     need!("clang++-22");

@@ -11,7 +11,7 @@ use crate::release::model::{CodeKind, FileReport, Report, Rule, Traits};
 pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
     let Some(rocm) = policy.rocm else { return };
     if let Some(major) = file.hip_runtime.filter(|major| *major != rocm.major) {
-        let cause = format!("it is linked against the HIP runtime of ROCm {major}, which ROCm {rocm} does not have");
+        let cause = format!("it is linked against libraries of ROCm {major}, which ROCm {rocm} does not have");
         let remedy = format!("Build it with ROCm {rocm}, or give the release that it is meant for.");
         report.violate(Rule::WrongRuntime, &file.path, format!("{cause}. {remedy}"));
     }

@@ -24,8 +24,11 @@ use crate::container::walk::{WalkEvent, Walker};
 use crate::container::{disk_file, shrink};
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::BundleVersion;
+use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::bundle::write::Zstd;
 use crate::gpu::code::{Code, SyclImage};
+use crate::gpu::rocm_support::Rocm;
+use crate::gpu::target;
 use crate::repack::options::{BundleForm, ShrinkOptions};
 use crate::support::span::{Span, Tap};
 use crate::support::{message, os};
@@ -47,6 +50,8 @@ pub struct BundleCheck {
     pub labels: Labels,
     /// For a link: where bundles that the command did not write may have come from.
     pub linked: Option<LinkInputs>,
+    /// Whether a bundle with several generic targets may be compressed.
+    pub may_mix_generic_targets: bool,
 }
 
 /// Whether a bundle is unpacked, to see that each entry's code is for the GPU on its label.
@@ -119,7 +124,7 @@ pub fn run(output: &Path, check: &Check) -> Result<()> {
             Ok(None) | Err(_) => Ok(()),
         },
         Check::Bundles(check) => {
-            let Some(bundles) = read_bundles(output).with_context(not_compressed)? else {
+            let Some(mut bundles) = read_bundles(output).with_context(not_compressed)? else {
                 message::notice(format_args!(
                     "{name} is no kind of file that the guard reads, so its GPU code is not checked"
                 ));
@@ -128,6 +133,9 @@ pub fn run(output: &Path, check: &Check) -> Result<()> {
             let passed_on = PassedOn::by(check.linked.as_ref());
             let unchecked = bundles.iter().filter(|bundle| check.labels == Labels::Check || bundle.packing.is_none());
             check_labels(&name, unchecked, &passed_on)?;
+            if !check.may_mix_generic_targets {
+                spare_generic_targets(&name, &mut bundles, &passed_on)?;
+            }
             let offsets = bundles_to_recompress(&name, &bundles, check, &passed_on);
             // Windows does not replace a file that is open.
             drop(bundles);
@@ -167,6 +175,36 @@ fn check_labels<'a>(name: &str, bundles: impl Iterator<Item = &'a Bundle>, passe
                  clang-cl does that if /Fo reaches it, as through a script; name the output with /o there"
             ),
         }
+    }
+    Ok(())
+}
+
+/// Why several generic targets are not compressed, and what to do about it.
+pub fn generic_targets_advice() -> String {
+    format!(
+        "runtimes older than ROCm {first} confuse the generic targets in a compressed bundle. Name each GPU instead, \
+         or give --guard-compress=on if the code will run on ROCm {first} or later",
+        first = Rocm::FIRST_WITH_COMPRESSED_GENERIC_TARGETS
+    )
+}
+
+/// Takes the bundles with several generic targets out of those that may be compressed, and fails if the compiler has
+/// compressed one. A command need not name its targets: a link can take them from its objects.
+fn spare_generic_targets(name: &str, bundles: &mut Vec<Bundle>, passed_on: &PassedOn) -> Result<()> {
+    let is_spared = |bundle: &mut Bundle| {
+        let archs: Vec<String> = bundle.device_entries().map(BundleEntry::arch).collect();
+        target::has_several_generic_targets(archs.iter().map(String::as_str)) && !passed_on.contains(bundle)
+    };
+    let spared: Vec<Bundle> = bundles.extract_if(.., is_spared).collect();
+    if spared.iter().any(|bundle| bundle.packing.is_some()) {
+        bail!(
+            "{name} was removed, because {}. With --offload-arch for each target in this command, the guard leaves \
+             the code uncompressed",
+            generic_targets_advice()
+        );
+    }
+    if !spared.is_empty() {
+        message::notice(format_args!("the GPU code of {name} stays uncompressed: {}", generic_targets_advice()));
     }
     Ok(())
 }

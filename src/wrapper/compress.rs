@@ -63,6 +63,9 @@ pub fn decide(request: &Request, toolchain: &Toolchain, remarks: &mut Remarks) -
         (Packs::SyclImages, None) => Ok(for_sycl(request, toolchain, remarks)),
         (Packs::HipBundle | Packs::UnreachableBundle, None) => {
             refuse_old_runtime(request, toolchain)?;
+            if !may_mix_generic_targets(request, toolchain) && names_several_generic_targets(request, toolchain) {
+                return Ok(leave_plain_for_generic_targets(request, remarks));
+            }
             Ok(for_hip(request, toolchain, packs, remarks))
         }
     }
@@ -108,13 +111,39 @@ fn is_for_spirv(request: &Request, toolchain: &Toolchain) -> bool {
         || toolchain.jobs.iter().flat_map(|jobs| jobs.device_targets()).any(|part| is_spirv_triple(&part))
 }
 
+/// Whether several generic targets may share a compressed bundle: the runtime tells them apart, or the user says so.
+fn may_mix_generic_targets(request: &Request, toolchain: &Toolchain) -> bool {
+    request.settings.compress != Compress::Auto
+        || toolchain.probe.hip_version.is_none_or(|hip| hip.loads(Feature::CompressedGenericTargets) != Loads::No)
+}
+
+fn names_several_generic_targets(request: &Request, toolchain: &Toolchain) -> bool {
+    let named: Vec<_> = request.invocation.archs().map(ByteSlice::to_str_lossy).collect();
+    let of_jobs: Vec<String> =
+        toolchain.jobs.iter().flat_map(|jobs| jobs.device_targets()).map(|part| os::show(&part)).collect();
+    target::has_several_generic_targets(named.iter().map(AsRef::as_ref))
+        || target::has_several_generic_targets(of_jobs.iter().map(String::as_str))
+}
+
+/// Even the user's own `--offload-compress` is left out, since it would give a GPU another's code.
+fn leave_plain_for_generic_targets(request: &Request, remarks: &mut Remarks) -> CompressPlan {
+    remarks.notice(format!("the GPU code stays uncompressed: {}", check::generic_targets_advice()));
+    remarks.treatment = Treatment::Neither("this ROCm confuses compressed generic targets".to_owned());
+    CompressPlan {
+        check: request.invocation.compiles_hip().then_some(Check::LabelsOnly),
+        concealment: Concealment::WithholdRequest,
+        ..CompressPlan::default()
+    }
+}
+
 fn for_hip(request: &Request, toolchain: &Toolchain, packs: Packs, remarks: &mut Remarks) -> CompressPlan {
     let call = &request.invocation;
     let probe = &toolchain.probe;
     let ChosenLevel { value: level, source } = level(request);
     let version = version(request);
     let linked = (call.links_host() || !call.compiles_hip()).then(|| check::link_inputs(call));
-    let check = Check::Bundles(BundleCheck { level, version, labels: Labels::Check, linked });
+    let may_mix_generic_targets = may_mix_generic_targets(request, toolchain);
+    let check = Check::Bundles(BundleCheck { level, version, labels: Labels::Check, linked, may_mix_generic_targets });
     let mut compression = CompressPlan { check: Some(check), ..CompressPlan::default() };
     if writes_to_stream(call) {
         remarks.notice(

@@ -125,6 +125,36 @@ fn spirv_is_not_compressed_for_a_runtime_that_cannot_load_that() {
     assert!(explain(2, "--offload-arch=amdgcnspirv").starts_with("run:"));
 }
 
+#[test]
+fn several_generic_targets_stay_plain_for_a_runtime_that_confuses_them() {
+    need!("clang++-22", "ccache");
+    let mut dir = Dir::new();
+    dir.set("ROCM_PATH", dir.path("rocm")).set("TWO", "--offload-arch=gfx11-generic --offload-arch=gfx12-generic");
+    dir.set("CC", "clang++-22 -nogpuinc -nogpulib -fPIC");
+    dir.hip_version(6, 4);
+    dir.ok("$CC $TWO --cuda-device-only k.hip -o k.hipfb; $CC $TWO -fgpu-rdc --offload-new-driver -c k.hip -o rdc.o");
+    let link = "$CC -fgpu-rdc --offload-new-driver --hip-link -no-hip-rt -shared rdc.o";
+    for command in [
+        "$CC $TWO -c k.hip",
+        "$CC $TWO --offload-compress -c k.hip",
+        "ccache $CC $TWO --offload-compress -c k.hip",
+        "--guard-split=on $CC $TWO -c k.hip",
+        "$CC --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang k.hipfb -c k.hip",
+        &format!("{link} $TWO"),
+    ] {
+        dir.says(&format!("hipcc-guard {command} -o out"), 0, &["stays uncompressed", "generic targets"]);
+        assert_eq!(dir.versions("out"), [0], "{command}");
+    }
+    dir.says(&format!("hipcc-guard {link} -o unnamed"), 1, &["unnamed was removed", "--offload-arch for each"]);
+    dir.quiet(
+        "hipcc-guard --guard-compress=on $CC $TWO -c k.hip -o asked.o
+        hipcc-guard $CC --offload-arch=gfx11-generic,gfx1200 -c k.hip -o one.o",
+    );
+    dir.hip_version(7, 0);
+    dir.quiet("hipcc-guard $CC $TWO -c k.hip -o seven.o");
+    assert_eq!(dir.versions("asked.o one.o seven.o"), [2; 3]);
+}
+
 /// Root is exempt from the limit, so the guard runs as a user who owns no other process.
 #[test]
 fn a_limit_on_processes_gives_the_compile_or_a_clear_error() {

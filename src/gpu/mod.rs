@@ -3,6 +3,7 @@
 pub mod bundle;
 pub mod code;
 pub mod code_object;
+pub mod flaw;
 pub mod kernel_dir;
 pub mod kpack;
 pub mod rocm_support;

@@ -12,6 +12,7 @@ use crate::binary::elf::anatomy::Anatomy;
 use crate::gpu::bundle::Bundle;
 use crate::gpu::code::{ArchSize, Code, SyclImage};
 use crate::gpu::code_object::CodeObject;
+use crate::gpu::flaw::Flaw;
 use crate::gpu::target;
 use crate::repack::forecast;
 use crate::support::span::Span;
@@ -108,11 +109,12 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
     }
     if wanted.deep {
         match bundle.check() {
-            Ok(heads) => {
-                let objects = heads.iter().filter_map(|head| CodeObject::from_header(head));
+            Ok(code) => {
+                let objects = code.heads.iter().filter_map(|head| CodeObject::from_header(head));
                 let versions: BTreeSet<u8> = objects.map(|object| object.version).collect();
                 traits.code_object_versions.extend(versions);
-                traits.mislabelled = bundle.mislabelled(&heads);
+                traits.mislabelled = bundle.mislabelled(&code.heads);
+                traits.flaws.extend(code.flaws);
             }
             Err(error) => analysis.corruption = Some(format!("{error:#}")),
         }
@@ -129,6 +131,8 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
 fn analyse_code_object(object: &CodeObject, data: &Span, wanted: Wanted) -> Result<Analysis> {
     let arch_sizes = vec![ArchSize { arch: object.arch.clone(), size: data.len() }];
     let mut analysis = Analysis::of_stored(CodeKind::CodeObject, data, data.len(), arch_sizes);
+    // A bare one may well be meant for another driver.
+    analysis.item.traits.flaws.extend(Flaw::of_span(data)?.filter(|flaw| *flaw != Flaw::OtherDriver));
     if wanted.deep {
         analysis.item.traits.code_object_versions.push(object.version);
     }

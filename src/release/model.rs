@@ -11,6 +11,7 @@ use super::rollup::By;
 use crate::binary::format::Format;
 use crate::gpu::bundle::Mislabelled;
 use crate::gpu::bundle::compressed::{BundleVersion, Method};
+use crate::gpu::flaw::Flaw;
 
 /// The version of the JSON report's layout.
 pub const SCHEMA: u32 = 1;
@@ -159,6 +160,9 @@ pub struct Traits {
     /// The labels under which there is another GPU's code, each with that GPU. Only a deep scan finds them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mislabelled: Vec<Mislabelled>,
+    /// Why its code objects do not load. In a bundle, only a deep scan finds that out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flaws: Vec<Flaw>,
     /// The versions of its code objects, which only a deep scan finds out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub code_object_versions: Vec<u8>,

@@ -150,7 +150,7 @@ fn code_for_another_gpu_than_its_label_is_found() {
         (header[18], header[48], header[49]) = (224, machine, features);
         let bytes = plain(&[("gfx900", Vec::new()), ("gfx1030", b"BC\xc0\xde".to_vec()), (label, header)]);
         let bundle = Bundle::read(&compressed(&bytes, 2, true).into()).unwrap();
-        phrases::list(bundle.mislabelled(&bundle.check().unwrap()))
+        phrases::list(bundle.mislabelled(&bundle.check().unwrap().heads))
     };
     assert_eq!(findings("gfx1100", gfx906, 0), "the entry for gfx1100 holds code for gfx906");
     for (label, machine, features, is_wrong) in [
@@ -249,5 +249,27 @@ fn a_family_stands_for_its_members() {
     }
     for unknown in ["gfx111X", "gfx115X-dgpu", "gfx110X-", "all"] {
         assert!(Target::parse_list(unknown).unwrap_err().to_string().contains("gfx110X"), "{unknown}");
+    }
+}
+
+proptest! {
+    /// The stream of a compressed bundle is read only forwards, and must show what the plain one does.
+    #[test]
+    fn any_code_object_has_the_same_flaw_plain_and_compressed(
+        table_at in prop_oneof![0..400_u64, any::<u64>()],
+        count in 0..6_u8,
+        sections in prop::collection::vec((0..13_u8, any::<u8>(), any::<u8>(), 0..4_u8), 0..8),
+    ) {
+        let mut code = [&b"\x7fELF\x02\x01\x01\x40\x03"[..], &[0; 55]].concat();
+        (code[16], code[18], code[56], code[60]) = (3, 224, 1, count);
+        code[40..48].copy_from_slice(&(table_at & !63).to_le_bytes());
+        for (kind, offset, size, locals) in sections {
+            let mut row = [0; 64];
+            (row[4], row[24], row[32], row[44]) = (kind, offset, size, locals);
+            code.extend(row);
+        }
+        let bytes = plain(&[("gfx900", code.clone()), ("gfx906", code)]);
+        let flaws = |bytes: Vec<u8>| Bundle::read(&bytes.into()).unwrap().check().unwrap().flaws;
+        prop_assert_eq!(flaws(compressed(&bytes, 2, true)), flaws(bytes));
     }
 }

@@ -160,7 +160,7 @@ fn read_bundles(output: &Path) -> Result<Option<Vec<Bundle>>> {
 fn check_labels<'a>(name: &str, bundles: impl Iterator<Item = &'a Bundle>, passed_on: &PassedOn) -> Result<()> {
     for bundle in bundles {
         let fault = match bundle.check() {
-            Ok(heads) => bundle.mislabelled(&heads).first().map(ToString::to_string),
+            Ok(code) => bundle.mislabelled(&code.heads).first().map(ToString::to_string),
             Err(error) => Some(format!("{error:#}")),
         };
         match fault {

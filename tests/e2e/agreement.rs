@@ -93,6 +93,41 @@ fn verify_passes_exactly_the_programs_that_the_runtime_runs() {
     }
 }
 
+/// Each makes `edited` from the code object `gfx1100.co`.
+const EDITS: [&str; 11] = [
+    "cp gfx1100.co edited",
+    "llvm-objcopy-22 --strip-debug gfx1100.co edited",
+    "llvm-objcopy-22 --discard-all -R .comment gfx1100.co edited",
+    "llvm-strip-22 gfx1100.co -o edited",
+    "llvm-strip-22 --strip-unneeded gfx1100.co -o edited",
+    "llvm-strip-22 --strip-sections gfx1100.co -o edited",
+    "llvm-objcopy-22 --strip-symbol probe.kd gfx1100.co edited",
+    "llvm-objcopy-22 -R .note gfx1100.co edited",
+    "head -c -64 gfx1100.co >edited",
+    "head -c 4000 /dev/zero >edited",
+    "$PROBE --cuda-device-only -fhip-emit-relocatable --no-gpu-bundle-output --offload-arch=gfx1100 -c -o edited",
+];
+
+#[test]
+fn verify_passes_exactly_the_code_objects_that_the_runtime_loads() {
+    for (dir, rocm) in runtimes() {
+        dir.ok("./make-bundle gfx1100 2; ./link");
+        let mut runs = 0;
+        for edit in EDITS {
+            dir.ok(&format!("{edit}; cp edited edited.co; ./make-bundle gfx1100=edited 2"));
+            for (file, options) in [("edited", "--quick"), ("bundle", "")] {
+                let run = dir.on_gpu("gfx1100", &format!("./program {file}"));
+                let report = dir.report(&format!("{file} {options}"));
+                assert_eq!(report["ok"], run.status == 0, "{file} on {rocm} after {edit}\n{run}\n{report:#}");
+                assert!(file == "edited" || run.status == 0 || rules(&report) == ["unloadable-code-object"], "{edit}");
+                runs += usize::from(run.status == 0);
+            }
+        }
+        assert_eq!(runs, 6);
+        dir.ok("llvm-objcopy-22 --only-keep-debug gfx1100.co k.debug; cp edited k.o; hipcc-guard verify k.debug k.o");
+    }
+}
+
 #[test]
 fn other_releases_are_judged_by_the_table() {
     need!("clang++-22");

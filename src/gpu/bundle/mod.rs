@@ -4,6 +4,7 @@ pub mod compressed;
 pub mod plain;
 pub mod write;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::compressed::{BundleVersion, COMPRESSED_MAGIC, Packing};
 use self::plain::{BundleEntry, PLAIN_MAGIC};
 use super::code_object::{self, CodeObject};
+use super::flaw::Flaw;
 use super::target::{Mode, Target};
 use crate::support::span::{self, Span, Tap};
 
@@ -97,12 +99,15 @@ impl Bundle {
         self.by_position().into_iter().filter(|entry| !entry.is_host() && entry.size > 0).collect()
     }
 
-    /// Unpacks everything, and holds the result against the header's size and hash. Returns the
-    /// first bytes of each GPU entry.
-    pub fn check(&self) -> Result<Vec<Vec<u8>>> {
+    /// Unpacks everything, holds the result against the header's size and hash, and looks at each GPU entry.
+    pub fn check(&self) -> Result<CheckedCode> {
         let Some(packing) = &self.packing else {
-            let head = |entry: &BundleEntry| self.data.part(entry.offset, head_size(entry), "an entry")?.to_vec();
-            return self.code_by_position().into_iter().map(head).collect();
+            let mut checked = CheckedCode::default();
+            for entry in self.code_by_position() {
+                let code = self.data.part(entry.offset, entry.size, "an entry")?;
+                checked.add(entry, code.head(CodeObject::HEADER_SIZE)?, Flaw::of_span(&code)?);
+            }
+            return Ok(checked);
         };
         let found = self
             .unpack_all()
@@ -117,26 +122,37 @@ impl Bundle {
             let cause = "the bundle's hash is wrong, so the runtime's cache could give it another's kernels";
             return Err(self.data.fault(0, cause));
         }
-        Ok(found.heads)
+        Ok(found.code)
     }
 
     /// Streams through the plain form, up to one byte more than the header gives.
     fn unpack_all(&self) -> io::Result<Unpacked> {
-        let mut stream = self.unpacked()?;
-        let mut hasher = Md5::new();
-        let mut read_into = |count: u64, output: &mut dyn io::Write| {
-            span::copy(&mut stream.by_ref().take(count), &mut Tap::new(output, |chunk| hasher.update(chunk)))
-        };
-        let mut heads = Vec::new();
-        let mut size = 0;
+        let mut stream = HashedStream { input: self.unpacked()?, hasher: Md5::new(), position: 0 };
+        let mut code = CheckedCode::default();
         for entry in self.code_by_position() {
-            size += read_into(entry.offset.saturating_sub(size), &mut io::sink())?;
-            let mut head = Vec::new();
-            size += read_into(head_size(entry), &mut head)?;
-            heads.push(head);
+            let mut read_at = |at: u64, length: u64| stream.read_at(entry.offset + at, length);
+            let head = read_at(0, entry.size.min(CodeObject::HEADER_SIZE))?;
+            let flaw = Flaw::find(&head, entry.size, &mut read_at)?;
+            code.add(entry, head, flaw);
         }
-        size += read_into(self.unpacked_size + 1 - size, &mut io::sink())?;
-        Ok(Unpacked { size, hash: compressed::short_hash(hasher), heads })
+        stream.read_at(self.unpacked_size, 1)?;
+        Ok(Unpacked { size: stream.position, hash: compressed::short_hash(stream.hasher), code })
+    }
+}
+
+/// What the GPU entries of a sound bundle hold.
+#[derive(Debug, Default)]
+pub struct CheckedCode {
+    /// The first bytes of each, by position.
+    pub heads: Vec<Vec<u8>>,
+    /// The flaws of those that are labelled for an AMD GPU.
+    pub flaws: BTreeSet<Flaw>,
+}
+
+impl CheckedCode {
+    fn add(&mut self, entry: &BundleEntry, head: Vec<u8>, flaw: Option<Flaw>) {
+        self.heads.push(head);
+        self.flaws.extend(flaw.filter(|_| entry.arch().starts_with("gfx")));
     }
 }
 
@@ -144,12 +160,30 @@ impl Bundle {
 struct Unpacked {
     size: u64,
     hash: [u8; 8],
-    /// The first bytes of each GPU entry.
-    heads: Vec<Vec<u8>>,
+    code: CheckedCode,
 }
 
-fn head_size(entry: &BundleEntry) -> u64 {
-    entry.size.min(CodeObject::HEADER_SIZE)
+/// A stream of which every byte is hashed, and few are kept.
+struct HashedStream {
+    input: Box<dyn BufRead>,
+    hasher: Md5,
+    position: u64,
+}
+
+impl HashedStream {
+    /// Goes on to an offset, and gives as many of the next `length` bytes as there are.
+    fn read_at(&mut self, at: u64, length: u64) -> io::Result<Vec<u8>> {
+        self.pass(at.saturating_sub(self.position), &mut io::sink())?;
+        let mut bytes = Vec::new();
+        self.pass(length, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn pass(&mut self, count: u64, output: &mut dyn io::Write) -> io::Result<()> {
+        let mut output = Tap::new(output, |chunk| self.hasher.update(chunk));
+        self.position += span::copy(&mut self.input.by_ref().take(count), &mut output)?;
+        Ok(())
+    }
 }
 
 /// Reads a bundle's payloads, unpacking it once if they are asked for by position.
@@ -223,7 +257,7 @@ pub struct Mislabelled {
 }
 
 impl Bundle {
-    /// The entries whose ELF header contradicts their label. `heads` is what [`Bundle::check`] returned. Bitcode and
+    /// The entries whose ELF header contradicts their label. `heads` are those from [`Bundle::check`]. Bitcode and
     /// SPIR-V have no such header, and are not judged.
     pub fn mislabelled(&self, heads: &[Vec<u8>]) -> Vec<Mislabelled> {
         let mut found = Vec::new();

@@ -1,0 +1,42 @@
+//! The rules that always apply to what a runtime is handed: it can find the code, and load it.
+
+use std::collections::BTreeSet;
+
+use crate::binary::format::Format;
+use crate::gpu::flaw::Flaw;
+use crate::release::model::{FileReport, Report, Rule, Traits};
+
+/// How the names of a linker's inputs and of a debugger's files end. No runtime loads those, and only the name tells
+/// one from a broken kernel file.
+const NEVER_LOADED: [&str; 6] = [".o", ".obj", ".bc", ".debug", ".dbg", ".dwo"];
+
+pub fn check(file: &FileReport, report: &mut Report) {
+    let is_only_code = matches!(file.format, Format::CodeObject | Format::Bundle);
+    if is_only_code && NEVER_LOADED.iter().any(|end| file.path.ends_with(end)) {
+        return;
+    }
+    let flaws: BTreeSet<Flaw> = file.groups.keys().flat_map(flaws_that_count).collect();
+    for flaw in flaws {
+        let message = format!("no runtime loads its GPU code, {}", explain(flaw));
+        report.violate(Rule::UnloadableCodeObject, &file.path, message);
+    }
+}
+
+/// A program may carry unlinked code as data, to link it at run time.
+fn flaws_that_count(traits: &Traits) -> impl Iterator<Item = Flaw> {
+    traits.flaws.iter().copied().filter(|flaw| !(traits.embedded && *flaw == Flaw::Unlinked))
+}
+
+fn explain(flaw: Flaw) -> &'static str {
+    match flaw {
+        Flaw::Stripped => {
+            "which is stripped of the symbols by which kernels are found. Keep strip away from it, or give only \
+             --strip-debug; `hipcc-guard shrink --strip-debug` is safe too."
+        }
+        Flaw::NoMetadata => "which has lost the note that describes its kernels. Keep its .note section.",
+        Flaw::Unlinked => "which is not linked. Link it with `ld.lld -shared`; a linker's input should be named .o.",
+        Flaw::OtherDriver => "which is for another driver. Compile it for amdgcn-amd-amdhsa.",
+        Flaw::Truncated => "which is cut short. Build or fetch the file again.",
+        Flaw::NotCode | Flaw::Unknown => "which is no code object. Build or fetch the file again.",
+    }
+}

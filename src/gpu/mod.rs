@@ -6,6 +6,7 @@ pub mod code_object;
 pub mod flaw;
 pub mod kernel_dir;
 pub mod kpack;
+pub mod label;
 pub mod rocm_support;
 pub mod target;
 pub mod tensile;

@@ -13,8 +13,9 @@ use crate::gpu::bundle::Bundle;
 use crate::gpu::code::{ArchSize, Code, SyclImage};
 use crate::gpu::code_object::CodeObject;
 use crate::gpu::flaw::Flaw;
-use crate::gpu::target;
+use crate::gpu::{label, target};
 use crate::repack::forecast;
+use crate::support::os;
 use crate::support::span::Span;
 
 #[derive(Default)]
@@ -102,6 +103,8 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
     let arch_sizes = entries.map(|entry| ArchSize { arch: entry.arch(), size: entry.size }).collect();
     let mut analysis = Analysis::of_stored(CodeKind::Bundle, &bundle.data, bundle.unpacked_size, arch_sizes);
     let traits = &mut analysis.item.traits;
+    let ids = bundle.code_by_position().into_iter().map(|entry| os::printable(&entry.id));
+    traits.unusual_labels = ids.filter(|id| label::is_unusual(id)).collect();
     if let Some(packing) = &bundle.packing {
         traits.compressed = true;
         traits.version = Some(packing.version);

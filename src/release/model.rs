@@ -160,6 +160,9 @@ pub struct Traits {
     /// The labels under which there is another GPU's code, each with that GPU. Only a deep scan finds them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mislabelled: Vec<Mislabelled>,
+    /// The ids of its entries that not every runtime finds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unusual_labels: Vec<String>,
     /// Why its code objects do not load. In a bundle, only a deep scan finds that out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub flaws: Vec<Flaw>,

@@ -93,6 +93,50 @@ fn verify_passes_exactly_the_programs_that_the_runtime_runs() {
     }
 }
 
+const LABELS: [&str; 13] = [
+    "hip-amdgcn-amd-amdhsa--gfx1100",
+    "hcc-amdgcn-amd-amdhsa--gfx1100",
+    "openmp-amdgcn-amd-amdhsa--gfx1100",
+    "hipv5-amdgcn-amd-amdhsa--gfx1100",
+    "HIPV4-amdgcn-amd-amdhsa--gfx1100",
+    "hip-amdgcn-amd-amdhsa-gfx1100",
+    "hipv4-amdgcn-amd-amdhsa---gfx1100",
+    "hipv4-amdgcn-amd-amdhsa-unknown-gfx1100",
+    "hipv4-amdgcn-amd-amdpal--gfx1100",
+    "hipv4-amdgpu11.00-amd-amdhsa--gfx1100",
+    "hipv4-amdgcn-amd-amdhsa--GFX1100",
+    "hipv4-amdgcn-amd-amdhsa--gfx1100:xnack-",
+    "hipv4-amdgcn-amd-amdhsa--",
+];
+
+/// A plain bundle with one entry. clang's bundler would mend or refuse an odd label.
+fn bundle_of(label: &str, code: &[u8]) -> Vec<u8> {
+    let numbers = [1, 4096, code.len() as u64, label.len() as u64].map(u64::to_le_bytes).concat();
+    let mut table = [b"__CLANG_OFFLOAD_BUNDLE__", &numbers[..], label.as_bytes()].concat();
+    table.resize(4096, 0);
+    [&table, code].concat()
+}
+
+#[test]
+fn verify_passes_exactly_the_labels_that_the_runtime_finds() {
+    for (dir, rocm) in runtimes() {
+        dir.ok("./make-bundle gfx1100 2");
+        let mut runs = 0;
+        for label in LABELS {
+            dir.write("bundle", bundle_of(label, &dir.bytes("gfx1100.co")));
+            dir.ok("./link; mv program plain; hipcc-guard shrink bundle --level 1 --in-place; ./link");
+            for program in ["plain", "program"] {
+                let run = dir.on_gpu("gfx1100", &format!("./{program}"));
+                let report = dir.report(&format!("{program} --quick --rocm {rocm}"));
+                let is_found = !rules(&report).contains(&"unloadable-bundle");
+                assert_eq!(is_found, run.status == 0, "{label} in {program} on {rocm}\n{run}\n{report:#}");
+                runs += usize::from(is_found);
+            }
+        }
+        assert_eq!(runs, if rocm == "6.3" { 7 } else { 5 });
+    }
+}
+
 /// Each makes `edited` from the code object `gfx1100.co`.
 const EDITS: [&str; 11] = [
     "cp gfx1100.co edited",

@@ -2,23 +2,47 @@
 
 use std::collections::BTreeSet;
 
+use super::Policy;
 use crate::binary::format::Format;
 use crate::gpu::flaw::Flaw;
+use crate::gpu::label;
+use crate::gpu::rocm_support::{CodeForm, Loads};
 use crate::release::model::{FileReport, Report, Rule, Traits};
+use crate::support::phrases;
 
 /// How the names of a linker's inputs and of a debugger's files end. No runtime loads those, and only the name tells
 /// one from a broken kernel file.
 const NEVER_LOADED: [&str; 6] = [".o", ".obj", ".bc", ".debug", ".dbg", ".dwo"];
 
-pub fn check(file: &FileReport, report: &mut Report) {
+pub fn check(file: &FileReport, policy: &Policy, report: &mut Report) {
     let is_only_code = matches!(file.format, Format::CodeObject | Format::Bundle);
     if is_only_code && NEVER_LOADED.iter().any(|end| file.path.ends_with(end)) {
         return;
     }
+    check_labels(file, policy, report);
     let flaws: BTreeSet<Flaw> = file.groups.keys().flat_map(flaws_that_count).collect();
     for flaw in flaws {
         let message = format!("no runtime loads its GPU code, {}", explain(flaw));
         report.violate(Rule::UnloadableCodeObject, &file.path, message);
+    }
+}
+
+fn check_labels(file: &FileReport, policy: &Policy, report: &mut Report) {
+    let labels_with = |answer: Loads| -> BTreeSet<&String> {
+        let is_so =
+            |id: &str, traits: &Traits| label::is_found(id, CodeForm::of(traits.compressed), policy.rocm) == answer;
+        file.groups.keys().flat_map(|traits| traits.unusual_labels.iter().filter(move |id| is_so(id, traits))).collect()
+    };
+    let (lost, doubtful) = (labels_with(Loads::No), labels_with(Loads::Unknown));
+    if !lost.is_empty() {
+        let remedy =
+            format!("Compile it with clang, or bundle it again under labels like {}.", label::usual("gfx1100"));
+        let message = format!("the runtime finds no code that is labelled {}. {remedy}", phrases::first_few(lost));
+        report.violate(Rule::UnloadableBundle, &file.path, message);
+    }
+    if !doubtful.is_empty() {
+        let labels = phrases::first_few(doubtful);
+        report.leave_unchecked(&file.path, format!("no tested runtime finds code that is labelled {labels}"));
     }
 }
 

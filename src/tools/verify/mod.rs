@@ -89,7 +89,7 @@ pub fn judge(scan: Scan, policy: &Policy) -> Report {
     let files = mem::take(&mut report.files);
     for file in &files {
         compression::check(file, &mut report);
-        loadable::check(file, &mut report);
+        loadable::check(file, policy, &mut report);
         archs::check_file(file, policy, &mut report);
         rocm::check(file, policy, &mut report);
     }

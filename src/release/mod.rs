@@ -16,3 +16,4 @@ pub mod system_libraries;
 pub mod tree;
 pub mod tree_file;
 mod unchecked;
+pub mod working_dir;

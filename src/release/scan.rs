@@ -11,6 +11,7 @@ use super::collector::{Collector, ScanStep, failure};
 use super::model::{FileReport, InputSize, LINK_LIMIT, Message, Report, SCHEMA};
 use super::tree::{ReleaseTree, TreeEntry};
 use super::tree_file::Detail;
+use super::working_dir::WorkingDir;
 use super::{sources, unchecked};
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
@@ -18,7 +19,6 @@ use crate::binary::{Binary, embedded, find};
 use crate::container::walk::{InputKind, Origin, WalkEvent, WalkedFile, Walker};
 use crate::container::{ArchiveKind, Integrity, folder};
 use crate::gpu::code::Code;
-use crate::gpu::kernel_dir;
 use crate::support::threads::{self, Threads};
 use crate::support::{os, phrases, progress};
 
@@ -61,6 +61,7 @@ pub struct Scan {
     /// The ELF files whose program headers the loader would not map.
     pub unmapped_headers: Vec<String>,
     pub has_bitcode: bool,
+    pub working_dir: WorkingDir,
 }
 
 /// A file that is larger than [`Wanted::size_over`].
@@ -101,7 +102,7 @@ pub fn scan_walk(wanted: Wanted, walk: impl FnOnce(&mut dyn FnMut(WalkEvent))) -
     let is_heavy = wanted.deep || wanted.savings || wanted.kernels || wanted.libraries;
     let threads = Threads::new(if is_heavy { threads::cores() } else { 1 });
     let bar = progress::bar("reading", None);
-    let mut found = Scan::default();
+    let mut found = Scan { working_dir: WorkingDir::current(), ..Scan::default() };
     let mut collector = Collector::new(wanted);
     let mut folders = vec![ReleaseTree::default()];
     let produce = |push: &mut dyn FnMut(Work<Code, WalkEvent>)| {
@@ -201,7 +202,7 @@ impl Scanner<'_> {
         if self.wanted.size_over.is_some_and(|limit| file.data.len() > limit) {
             found.oversized.push(Oversized { path: file.path.clone(), size: file.data.len() });
         }
-        if let Some(folder) = kernel_dir::blas_folder(&file.path) {
+        if let Some(folder) = found.working_dir.blas_folder(&file.path) {
             found.blas_folders.insert(folder);
         }
         if file.format == Format::Bitcode {
@@ -253,7 +254,7 @@ impl Scanner<'_> {
         let is_searched = self.wanted.deep
             && matches!(file.format, Format::Elf | Format::Pe | Format::Coff)
             && !embedded::is_runtime_library(&file.path);
-        let is_in_kernel_folder = kernel_dir::blas_folder(&file.path).is_some();
+        let is_in_kernel_folder = self.found.working_dir.blas_folder(&file.path).is_some();
         let mut known = Vec::new();
         find::gpu_code(file.format, &file.data, &mut |code| {
             if is_searched && let Some(stored) = code.stored() {

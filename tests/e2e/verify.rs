@@ -210,3 +210,19 @@ fn a_tar_with_a_label_is_read_and_shrunk() {
         dir.ok(&format!("tar -xOf {name} k.hip | cmp - k.hip"));
     }
 }
+
+#[test]
+fn a_kernel_folder_gets_the_same_verdict_from_anywhere() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.ok(&format!(
+        "mkdir -p rel/hipblaslt/library
+        for a in gfx90a gfx1100; do hipcc-guard {HSACO} --offload-arch=$a -o rel/hipblaslt/library/extop_$a.co; done
+        hipcc-guard {HSACO} --offload-arch=gfx90a,gfx942 -o rel/hipblaslt/library/hipblasltTransform.hsaco"
+    ));
+    for (start, path) in cases([(".", "rel"), ("rel/hipblaslt", "library"), ("rel/hipblaslt/library", "*")]) {
+        let verify = format!("cd {start}; hipcc-guard verify {path} --require-arch");
+        dir.says(&format!("{verify} gfx90a,gfx1100,gfx1030"), 0, &["hipblaslt does not support gfx1030"]);
+        dir.says(&format!("{verify} gfx942"), 1, &["no kernel file for gfx942", "Failed: 1 violation."]);
+    }
+}

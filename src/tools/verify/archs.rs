@@ -9,12 +9,12 @@ use crate::gpu::kernel_dir::{self, Coverage, KernelDir};
 use crate::gpu::rocm_support::{CodeForm, Loads};
 use crate::gpu::target::Target;
 use crate::release::model::{CodeKind, FileReport, Report, Rule, Traits};
+use crate::release::working_dir::WorkingDir;
 use crate::support::phrases;
 
 /// Whether it is a kernel file for one architecture, so that its folder answers for the others.
-fn is_loose_kernel(file: &FileReport) -> bool {
-    file.format == Format::CodeObject
-        || (file.format == Format::Bundle && kernel_dir::blas_folder(&file.path).is_some())
+fn is_loose_kernel(file: &FileReport, here: &WorkingDir) -> bool {
+    file.format == Format::CodeObject || (file.format == Format::Bundle && here.blas_folder(&file.path).is_some())
 }
 
 /// Whether the code is HIP's, whose architectures can be judged. kpack code has a rule of its own.
@@ -38,13 +38,13 @@ fn serves(gpu: &Target, archs: &[&String], form: CodeForm, policy: &Policy) -> L
     }
 }
 
-pub fn check_file(file: &FileReport, policy: &Policy, report: &mut Report) {
+pub fn check_file(file: &FileReport, here: &WorkingDir, policy: &Policy, report: &mut Report) {
     check_labels(file, report);
     let is_asked = !policy.archs.is_empty() || !policy.only_archs.is_empty();
     if is_asked && file.total(|traits| !is_hip(traits) && traits.kind != CodeKind::Kpack).count > 0 {
         report.leave_unchecked(&file.path, "the architectures of SYCL code are not checked".to_owned());
     }
-    if is_loose_kernel(file) {
+    if is_loose_kernel(file, here) {
         return;
     }
     let archs_of = |has: &dyn Fn(&Traits) -> bool| -> BTreeSet<&String> {
@@ -118,20 +118,21 @@ fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report
 pub fn check_kernel_folders(
     files: &[FileReport],
     blas_folders: &BTreeSet<String>,
+    here: &WorkingDir,
     policy: &Policy,
     report: &mut Report,
 ) {
     let mut files_by_folder: BTreeMap<String, Vec<&FileReport>> =
         blas_folders.iter().map(|folder| (folder.clone(), Vec::new())).collect();
-    for file in files.iter().filter(|file| is_loose_kernel(file)) {
-        let folder = kernel_dir::blas_folder(&file.path).unwrap_or_else(|| kernel_dir::loose_folder(&file.path));
+    for file in files.iter().filter(|file| is_loose_kernel(file, here)) {
+        let folder = here.blas_folder(&file.path).unwrap_or_else(|| kernel_dir::loose_folder(&file.path));
         files_by_folder.entry(folder).or_default().push(file);
     }
     for (folder, files) in &files_by_folder {
         let archs: BTreeSet<&String> = files.iter().flat_map(|file| file.arch_sizes.keys()).collect();
         check_unwanted(folder, &archs, policy, report);
         if blas_folders.contains(folder) {
-            check_blas_folder(folder, files, policy, report);
+            check_blas_folder(folder, files, here, policy, report);
         } else {
             // How a program chooses among its own kernel files is not known, so any of them may serve.
             for gpu in &policy.archs {
@@ -141,10 +142,12 @@ pub fn check_kernel_folders(
     }
 }
 
-fn check_blas_folder(folder: &str, files: &[&FileReport], policy: &Policy, report: &mut Report) {
-    let mut kernels = KernelDir::at(folder);
+fn check_blas_folder(folder: &str, files: &[&FileReport], here: &WorkingDir, policy: &Policy, report: &mut Report) {
+    let whole_folder = here.whole_path(folder);
+    let mut kernels = KernelDir::at(&whole_folder);
     for file in files {
-        kernels.add_code(kernel_dir::path_inside(&file.path, folder), file.arch_sizes.keys().cloned().collect());
+        let archs = file.arch_sizes.keys().cloned().collect();
+        kernels.add_code(kernel_dir::path_inside(&here.whole_path(&file.path), &whole_folder), archs);
     }
     for gpu in &policy.archs {
         if kernels.coverage(gpu) == Coverage::Unsupported {

@@ -90,10 +90,10 @@ pub fn judge(scan: Scan, policy: &Policy) -> Report {
     for file in &files {
         compression::check(file, &mut report);
         loadable::check(file, policy, &mut report);
-        archs::check_file(file, policy, &mut report);
+        archs::check_file(file, &scan.working_dir, policy, &mut report);
         rocm::check(file, policy, &mut report);
     }
-    archs::check_kernel_folders(&files, &scan.blas_folders, policy, &mut report);
+    archs::check_kernel_folders(&files, &scan.blas_folders, &scan.working_dir, policy, &mut report);
     for fault in scan.corrupt {
         report.violate(Rule::CorruptBundle, &fault.path, format!("{}. Build or fetch the file again.", fault.message));
     }

@@ -4,6 +4,7 @@
 mod analysis;
 mod binding;
 pub mod blas;
+pub mod causes;
 mod collector;
 pub mod kernel_names;
 pub mod loader;

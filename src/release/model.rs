@@ -183,12 +183,19 @@ pub struct Group {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Violation {
     pub rule: Rule,
+    /// The file, or the folder or archive of several.
     pub path: String,
     pub message: String,
+    /// All the files, if it stands for several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
+    /// What it has in common with the violations of other files for the same reason.
+    #[serde(skip)]
+    pub cause: String,
 }
 
 /// The rules of the gate. Reports show them by their names in kebab case.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
     UncompressedBundle,
@@ -263,7 +270,18 @@ impl Report {
     }
 
     pub fn violate(&mut self, rule: Rule, path: &str, message: String) {
-        self.violations.push(Violation { rule, path: path.to_owned(), message });
+        self.violate_because(rule, message.clone(), path, message);
+    }
+
+    /// For a message with figures of its own file. `cause` tells which other files are wrong for the same reason.
+    pub fn violate_because(&mut self, rule: Rule, cause: impl Into<String>, path: &str, message: String) {
+        self.violations.push(Violation {
+            rule,
+            path: path.to_owned(),
+            message,
+            paths: Vec::new(),
+            cause: cause.into(),
+        });
     }
 
     pub fn note(&mut self, path: &str, message: String) {

@@ -2,9 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::document::{Block, Cell, Column, Document, Finding};
+use super::document::{Block, Cell, Column, Document, Finding, Label};
 use super::with_remarks;
-use crate::release::model::{FileReport, Report, Traits};
+use crate::gpu::kernel_dir;
+use crate::release::causes;
+use crate::release::model::{FileReport, Message, Report, Traits};
+use crate::support::os;
 use crate::support::phrases::count;
 
 const COLUMNS: [Column; 4] =
@@ -30,23 +33,32 @@ pub fn summary(report: &Report, max_violations: usize) -> Document {
     };
     let mut document = Document { title: Some(format!("hipcc-guard verify: {outcome}")), blocks: Vec::new() };
     document.list(Finding::violations(report).take(max_violations));
-    document.list(Finding::errors(report).chain(Finding::notes(report)));
+    document.list(Finding::errors(report).chain(notes(&report.notes)));
     document.paragraph(last_line(report));
     document
 }
 
+fn notes(all: &[Message]) -> impl Iterator<Item = Finding> {
+    causes::fold_notes(all).into_iter().map(|note| Finding::new(Label::Note, &note.path, &note.message))
+}
+
+/// A row for each file, but one for a BLAS kernel folder with more than a few.
 fn rows(report: &Report, max_rows: usize) -> Vec<Vec<Cell>> {
-    let mut files: Vec<&FileReport> = report.files.iter().collect();
-    let mut folded = Vec::new();
-    if files.len() > max_rows {
-        files.sort_by_key(|file| Reverse(file.size));
-        folded = files.split_off(max_rows);
+    let home = |file: &&FileReport| kernel_dir::blas_folder(&file.path).unwrap_or_else(|| file.path.clone());
+    let mut named: Vec<(String, Vec<&FileReport>)> = Vec::new();
+    for files in causes::grouped(&report.files, home) {
+        if files.len() > causes::FEW_FILES {
+            named.push((format!("{} files in {}", files.len(), home(&files[0])), files));
+        } else {
+            named.extend(files.into_iter().map(|file| (file.path.clone(), vec![file])));
+        }
     }
-    let mut rows: Vec<Vec<Cell>> = files.iter().map(|file| row(&file.path, &[file])).collect();
-    if !folded.is_empty() {
-        rows.push(row(&format!("{} smaller files", folded.len()), &folded));
+    if named.len() > max_rows {
+        named.sort_by_key(|(_, files)| Reverse(files.iter().map(|file| file.size).sum::<u64>()));
+        let folded: Vec<&FileReport> = named.drain(max_rows..).flat_map(|(_, files)| files).collect();
+        named.push((format!("{} smaller files", folded.len()), folded));
     }
-    rows
+    named.iter().map(|(name, files)| row(name, files)).collect()
 }
 
 fn row(name: &str, files: &[&FileReport]) -> Vec<Cell> {

@@ -226,3 +226,28 @@ fn a_kernel_folder_gets_the_same_verdict_from_anywhere() {
         dir.says(&format!("{verify} gfx942"), 1, &["no kernel file for gfx942", "Failed: 1 violation."]);
     }
 }
+
+#[test]
+fn many_files_with_one_cause_give_one_line() {
+    need!("clang++-22", "llvm-strip-22");
+    let dir = with_bare_code_object();
+    dir.ok(&format!(
+        "llvm-strip-22 bare; {HSACO} --offload-arch=gfx90a -o plain; {HSACO} --offload-arch=gfx90a --offload-compress -o three
+        mkdir -p rel/rocblas/library rel/own/{{a,b}}
+        tee rel/rocblas/library/{{1..400}}_gfx90a.co <bare >/dev/null
+        tee rel/rocblas/library/{{1..40}}_gfx90a.hsaco <three >/dev/null
+        tee rel/own/{{a,b}}/{{1..3}} <plain >/dev/null
+        truncate -s +9000 rel/own/a/1"
+    ));
+    let summary = |arguments: &str| -> Vec<String> {
+        let line = |found: &Value| {
+            let files = found["paths"].as_array().map_or(0, Vec::len);
+            format!("{} {} {files}", found["rule"].as_str().unwrap(), found["path"].as_str().unwrap())
+        };
+        dir.report(arguments)["violations"].as_array().unwrap().iter().map(line).collect()
+    };
+    assert_eq!(summary("rel"), ["uncompressed-bundle rel/own 6", "unloadable-code-object rel/rocblas/library 400"]);
+    assert_eq!(summary("rel/own/a"), [1, 2, 3].map(|name| format!("uncompressed-bundle rel/own/a/{name} 0")));
+    let run = dir.run("hipcc-guard verify rel --rocm 6.4 --max-size 1 --require-arch gfx942").ends_with(&[1]);
+    assert!(run.out.contains("440 files in rel/rocblas/library") && run.out.lines().count() < 20, "{run}");
+}

@@ -71,7 +71,8 @@ pub fn check_file(file: &FileReport, here: &WorkingDir, policy: &Policy, report:
                 }
                 _ => format!("Add {gpu} to GPU_TARGETS or --offload-arch, for every unit."),
             };
-            report.violate(Rule::MissingArch, &file.path, format!("{count} of {all} bundles have {cause}. {remedy}"));
+            let message = format!("{count} of {all} bundles have {cause}. {remedy}");
+            report.violate_because(Rule::MissingArch, gpu.to_string(), &file.path, message);
         } else if file.total(|traits| is(traits, Loads::Unknown)).count > 0 {
             leave_unknown(&file.path, gpu, policy, report);
         }
@@ -98,7 +99,7 @@ fn check_labels(file: &FileReport, report: &mut Report) {
         let count = file.total(|traits| !traits.mislabelled.is_empty()).count;
         let remedy = "Compile it again through hipcc-guard; clang-cl writes such bundles when it is given /Fo.";
         let message = format!("in {count} of its bundles, {}. {remedy}", phrases::list(wrong));
-        report.violate(Rule::MislabelledCode, &file.path, message);
+        report.violate_because(Rule::MislabelledCode, remedy, &file.path, message);
     }
 }
 
@@ -109,7 +110,7 @@ fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report
             "Take that out of GPU_TARGETS, or drop it with `hipcc-guard shrink --keep-arch` or `gather --arch`.";
         let wanted = phrases::list(&policy.only_archs);
         let message = format!("it has code for {unwanted}, and only {wanted} may have any. {remedy}");
-        report.violate(Rule::UnwantedArch, path, message);
+        report.violate_because(Rule::UnwantedArch, remedy, path, message);
     }
 }
 
@@ -179,7 +180,8 @@ fn check_folder_serves(
                 .unwrap_or_else(|| format!("no kernel file for {gpu} (it has: {has})"));
             let remedy = "Build them, or for a BLAS library bring them with `hipcc-guard gather --arch` from a ROCm \
                 that has them.";
-            report.violate(Rule::MissingArch, folder, format!("this folder has {cause}. {remedy}"));
+            let message = format!("this folder has {cause}. {remedy}");
+            report.violate_because(Rule::MissingArch, format!("folders without {gpu}"), folder, message);
         }
     }
 }

@@ -14,25 +14,26 @@ const EMBEDDED: &str = "`shrink` cannot rewrite those where they are. Before the
 pub fn check(file: &FileReport, report: &mut Report) {
     if let Some(cause) = describe_uncompressed(file, CodeKind::Bundle, "bundles") {
         let plain = |embedded: bool| file.total(|traits| traits.is_uncompressed() && traits.embedded == embedded).count;
-        let mut message = format!("{cause}.");
+        let mut remedy = String::new();
         if plain(false) > 0 {
-            message += &format!(" {UNGUARDED}");
+            remedy += &format!(" {UNGUARDED}");
         }
         if plain(true) > 0 {
-            message += &format!(" It carries {} of them as data. {EMBEDDED}", plain(true));
+            remedy +=
+                &format!(" {} carried as data. {EMBEDDED}", if plain(false) > 0 { "Some are" } else { "They are" });
         }
-        report.violate(Rule::UncompressedBundle, &file.path, message);
+        report.violate_because(Rule::UncompressedBundle, &remedy, &file.path, format!("{cause}.{remedy}"));
     }
     if let Some(cause) = describe_uncompressed(file, CodeKind::SyclImage, "SYCL images") {
         let remedy = "Link through hipcc-guard, or with --offload-compress: for SYCL it is the link that compresses.";
-        report.violate(Rule::UncompressedSyclImage, &file.path, format!("{cause}. {remedy}"));
+        report.violate_because(Rule::UncompressedSyclImage, remedy, &file.path, format!("{cause}. {remedy}"));
     }
     let count = file.total(|traits| traits.version == Some(BundleVersion::V1)).count;
     if count > 0 {
         let all = file.total(|traits| traits.kind == CodeKind::Bundle).count;
         let remedy = "Compile through hipcc-guard or with clang 19 or later, or convert it with `hipcc-guard shrink`.";
         let message = format!("{count} of {all} bundles have format version 1, which crashes every runtime. {remedy}");
-        report.violate(Rule::BundleVersion1, &file.path, message);
+        report.violate_because(Rule::BundleVersion1, remedy, &file.path, message);
     }
 }
 

@@ -12,12 +12,17 @@ const REMEDY: &str =
 pub fn check(files: &[FileReport], oversized: &[Oversized], policy: &Policy, inputs: &str, report: &mut Report) {
     if let Some(limit) = policy.max_size {
         for file in oversized {
-            report.violate(Rule::MaxSize, &file.path, over_limit(file.size, limit));
+            report.violate_because(Rule::MaxSize, REMEDY, &file.path, over_limit(file.size, limit));
         }
     }
     if let Some(limit) = policy.max_total_size {
         for input in report.inputs.clone().iter().filter(|input| input.size > limit) {
-            report.violate(Rule::MaxTotalSize, &input.path, format!("in all, {}", over_limit(input.size, limit)));
+            report.violate_because(
+                Rule::MaxTotalSize,
+                REMEDY,
+                &input.path,
+                format!("in all, {}", over_limit(input.size, limit)),
+            );
         }
     }
     if let Some(limit) = &policy.max_growth {

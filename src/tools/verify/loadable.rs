@@ -38,7 +38,7 @@ fn check_labels(file: &FileReport, policy: &Policy, report: &mut Report) {
         let remedy =
             format!("Compile it with clang, or bundle it again under labels like {}.", label::usual("gfx1100"));
         let message = format!("the runtime finds no code that is labelled {}. {remedy}", phrases::first_few(lost));
-        report.violate(Rule::UnloadableBundle, &file.path, message);
+        report.violate_because(Rule::UnloadableBundle, remedy, &file.path, message);
     }
     if !doubtful.is_empty() {
         let labels = phrases::first_few(doubtful);

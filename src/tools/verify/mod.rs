@@ -16,6 +16,7 @@ use std::path::PathBuf;
 
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::Target;
+use crate::release::causes;
 use crate::release::model::{Report, Rule};
 use crate::release::scan::{self, Scan, Wanted};
 use crate::support::size::Growth;
@@ -95,7 +96,8 @@ pub fn judge(scan: Scan, policy: &Policy) -> Report {
     }
     archs::check_kernel_folders(&files, &scan.blas_folders, &scan.working_dir, policy, &mut report);
     for fault in scan.corrupt {
-        report.violate(Rule::CorruptBundle, &fault.path, format!("{}. Build or fetch the file again.", fault.message));
+        let message = format!("{}. Build or fetch the file again.", fault.message);
+        report.violate_because(Rule::CorruptBundle, "damage", &fault.path, message);
     }
     for path in &scan.unmapped_headers {
         report.violate(Rule::UnloadableFile, path, UNMAPPED_HEADERS.to_owned());
@@ -118,6 +120,7 @@ pub fn judge(scan: Scan, policy: &Policy) -> Report {
     if policy.strict {
         forbid_unchecked(&mut report);
     }
+    report.violations = causes::fold_violations(report.violations, &scan.working_dir);
     Report { ok: report.violations.is_empty() && report.errors.is_empty(), files, ..report }
 }
 

@@ -6,9 +6,12 @@ use super::document::{Block, Cell, Column, Document, Finding, Label};
 use super::with_remarks;
 use crate::gpu::kernel_dir;
 use crate::release::causes;
-use crate::release::model::{FileReport, Message, Report, Traits};
+use crate::release::model::{FileReport, Message, Report, Rule, Traits};
 use crate::support::os;
 use crate::support::phrases::count;
+
+/// GitHub shows no more errors or warnings than this for one step.
+const MAX_ANNOTATIONS: usize = 10;
 
 const COLUMNS: [Column; 4] =
     [Column::Number("Size"), Column::Number("Compressed"), Column::Number("Uncompressed"), Column::Text("File")];
@@ -85,20 +88,26 @@ fn last_line(report: &Report) -> String {
     }
 }
 
-/// One line for each violation and unreadable input, and a warning for each thing that a pass left unchecked.
+/// One line for each violation and unreadable input, or else a warning for each thing that a pass left unchecked.
 pub fn annotations(report: &Report) -> String {
-    let line = |finding: Finding| {
-        format!("::error title={}::{}: {}\n", finding.label, escape(&finding.path), escape(&finding.message))
+    let (level, findings): (&str, Vec<Finding>) = if report.ok {
+        let as_unchecked = |note| Finding { label: Label::Violation(Rule::NotChecked), ..note };
+        ("warning", notes(&report.not_checked).map(as_unchecked).collect())
+    } else {
+        ("error", Finding::violations(report).chain(Finding::errors(report)).collect())
     };
-    let mut lines: String = Finding::violations(report).chain(Finding::errors(report)).map(line).collect();
-    if report.ok {
-        for item in &report.not_checked {
-            lines += &format!("::warning title=not-checked::{}: {}\n", escape(&item.path), escape(&item.message));
-        }
+    let shown = if findings.len() > MAX_ANNOTATIONS { MAX_ANNOTATIONS - 1 } else { findings.len() };
+    let line = |finding: &Finding| {
+        format!("::{level} title={}::{}: {}\n", finding.label, escape(&finding.path), escape(&finding.message))
+    };
+    let mut lines: String = findings[..shown].iter().map(line).collect();
+    if shown < findings.len() {
+        lines += &format!("::{level} title=more::and {} more, which the log lists\n", findings.len() - shown);
     }
     lines
 }
 
+/// GitHub decodes `%25`, `%0A` and `%0D`. With the first escaped, no name can make a line break.
 fn escape(text: &str) -> String {
-    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+    os::printable(text.as_bytes()).replace('%', "%25")
 }

@@ -251,3 +251,12 @@ fn many_files_with_one_cause_give_one_line() {
     let run = dir.run("hipcc-guard verify rel --rocm 6.4 --max-size 1 --require-arch gfx942").ends_with(&[1]);
     assert!(run.out.contains("440 files in rel/rocblas/library") && run.out.lines().count() < 20, "{run}");
 }
+
+#[test]
+fn annotations_are_as_many_as_github_shows_and_hold_no_control_character() {
+    let dir = with_magic_strings();
+    let run = dir.run("hipcc-guard verify --annotate $'a\\e[2J\\n' missing{1..29}").ends_with(&[2]);
+    let lines: Vec<&str> = run.err.lines().filter(|line| line.starts_with("::")).collect();
+    assert!(lines.len() == 10 && lines[9].contains("and 21 more"), "{run}");
+    assert!(lines[0].contains(r"::a\u{1b}[2J\n: ") && !run.err.contains('\x1b'), "{run}");
+}

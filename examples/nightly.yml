@@ -71,23 +71,29 @@ jobs:
       - name: Shrink
         run: hipcc-guard shrink release --in-place --kernel-files --keep-arch "$ARCHS"
 
+      # Given a folder, upload-artifact would drop hidden files, such as .kpack, and executable bits.
+      - name: Pack
+        run: tar -czf release.tar.gz release
+
       - uses: ./.github/actions/hipcc-guard
         with:
-          paths: release
+          paths: release.tar.gz
           require-arch: ${{ matrix.gpu.archs }}
           max-total-size: 2GB
           libs: true
 
-      # No GPU is needed: this shows that the folder starts with ROCm out of reach.
+      # No GPU is needed: this shows that the archive starts with ROCm out of reach.
       - name: Smoke test
         run: |
           mv rocm rocm-hidden
+          rm -r release
+          tar -xzf release.tar.gz
           "release/bin/llama-server$SUFFIX" --version
 
       - uses: actions/upload-artifact@v4
         with:
           name: llama-${{ matrix.platform.name }}-${{ matrix.gpu.family }}
-          path: release
+          path: release.tar.gz
 
   alert:
     needs: build

@@ -131,7 +131,11 @@ fn the_nightly_workflow_builds_gathers_verifies_and_starts_a_server() {
         ln -s $T/rocm/* root
         tar -czf rocm-linux-gfx110X.tgz -C root .
         rm -r root");
-    dir.says(&nightly_job(&dir, "build"), 0, &["will find its libraries", "Passed.", "runtime 603"]);
+    dir.says(
+        &nightly_job(&dir, "build"),
+        0,
+        &["will find its libraries", "release.tar.gz!/", "Passed.", "runtime 603"],
+    );
 }
 
 #[test]

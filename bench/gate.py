@@ -4,39 +4,56 @@ import os
 import shutil
 from pathlib import Path
 
-from inputs import CLANG, GUARD, ROCBLAS, ROCSPARSE, bundles, shipped_ggml_hip
+from inputs import CLANG, DEBIAN_GGML_HIP, GUARD, ROCBLAS, ROCSPARSE, bundles, shipped_ggml_hip
 from measure import Command, compare, megabytes, once, output, peak_megabytes
 
 VERSION_2_HEADER_SIZE = 24
 
 
-def verify() -> None:
-    """`--quick` on a large library, against llvm-readobj. Its bundles are plain, so `verify` ends with status 1."""
-    ours: Command = [GUARD, "verify", "--quick", ROCSPARSE]
-    guard, readobj = compare(3, ours, ["llvm-readobj-22", "--offloading", ROCSPARSE], statuses=[1, 0])
+def against_readobj(name: str, library: Path) -> None:
+    """The library's bundles are plain, so `verify` ends with status 1."""
+    ours: Command = [GUARD, "verify", "--quick", library]
+    guard, readobj = compare(3, ours, ["llvm-readobj-22", "--offloading", library], statuses=[1, 0])
     memory = peak_megabytes(ours, status=1)
-    print(f"rocSPARSE: {guard.wall * 1e3:.1f} ms, {readobj.wall / guard.wall:.0f} times faster, {memory:.1f} MB")
+    print(f"{name}: {guard.wall * 1e3:.1f} ms, {readobj.wall / guard.wall:.0f} times faster, {memory:.1f} MB")
+
+
+def quick() -> None:
+    """`verify --quick` on two large libraries, against llvm-readobj. It should be at least 10 times faster."""
+    against_readobj("rocSPARSE", ROCSPARSE)
+    against_readobj("Debian's ggml-hip", DEBIAN_GGML_HIP)
+
+
+def against_zstd_and_md5(name: str, library: Path) -> None:
+    """Shrinks a library, and verifies it beside the programs that unpack and hash the same bytes."""
+    small = Path("small.so")
+    once([GUARD, "shrink", library, "--level", 3, "--allow-old-runtime", "-o", small])
+    data = small.read_bytes()
+    frames = [data[one.offset + VERSION_2_HEADER_SIZE : one.offset + one.size] for one in bundles(small)]
+    Path("frames.zst").write_bytes(b"".join(frames))
+    once(["zstd", "-df", "frames.zst"])
+    ours: Command = [GUARD, "verify", small]
+    guard, zstd, md5 = compare(3, ours, ["zstd", "-t", "frames.zst"], ["md5sum", "frames"])
+    print(
+        f"{name}: {guard.cpu / guard.wall:.1f} cores busy, {peak_megabytes(ours):.0f} MB of memory;",
+        f"wall {guard.wall:.2f} s, {guard.wall / (zstd.wall + md5.wall):.2f} of zstd -t's and md5sum's;",
+        f"CPU {guard.cpu:.2f} s, {guard.cpu / (zstd.cpu + md5.cpu):.2f} of theirs,",
+        f"{guard.cpu / zstd.cpu:.2f} of zstd -t's alone",
+    )
+    if baseline := os.environ.get("HIPCC_GUARD_BASELINE"):
+        new, old = compare(3, ours, [baseline, "verify", "--deep", small])
+        print(f"{name}: {new.cpu / old.cpu:.2f} of the baseline's CPU time")
 
 
 def deep() -> None:
-    """The default check, against the programs that unpack and hash the same bytes."""
-    small = Path("small.so")
-    for name, library in (("ggml-hip", shipped_ggml_hip()), ("rocSPARSE", ROCSPARSE)):
-        once([GUARD, "shrink", library, "--level", 3, "--allow-old-runtime", "-o", small])
-        data = small.read_bytes()
-        frames = [data[one.offset + VERSION_2_HEADER_SIZE : one.offset + one.size] for one in bundles(small)]
-        Path("frames.zst").write_bytes(b"".join(frames))
-        once(["zstd", "-df", "frames.zst"])
-        ours: Command = [GUARD, "verify", small]
-        guard, zstd, md5 = compare(3, ours, ["zstd", "-t", "frames.zst"], ["md5sum", "frames"])
-        print(
-            f"{name}: {guard.cpu / guard.wall:.1f} cores busy; CPU {guard.cpu:.2f} s,",
-            f"{guard.cpu / zstd.cpu:.2f} of zstd -t's,",
-            f"{guard.cpu / (zstd.cpu + md5.cpu):.2f} of zstd -t's and md5sum's",
-        )
-        if baseline := os.environ.get("HIPCC_GUARD_BASELINE"):
-            new, old = compare(3, ours, [baseline, "verify", "--deep", small])
-            print(f"{name}: {new.cpu / old.cpu:.2f} of the baseline's CPU time")
+    """The default `verify` of two shrunk libraries."""
+    against_zstd_and_md5("ggml-hip", shipped_ggml_hip())
+    against_zstd_and_md5("rocSPARSE", ROCSPARSE)
+
+
+def deep_large() -> None:
+    """The same for 1.27 GB. It should keep two cores busy, take at most 1.25 of their time, and need under 300 MB."""
+    against_zstd_and_md5("Debian's ggml-hip", DEBIAN_GGML_HIP)
 
 
 def inspect() -> None:

@@ -16,6 +16,9 @@ CLANG = "/usr/bin/clang++-22"
 BUNDLER = "/usr/lib/llvm-22/bin/clang-offload-bundler"
 ROCSPARSE = TOOLS / "real/rocsparse/usr/lib/x86_64-linux-gnu/librocsparse.so.0.1"
 ROCBLAS = TOOLS / "debian-13/usr/lib/x86_64-linux-gnu"
+ROCM_7 = TOOLS / "rocm7"
+ROCM_7_LIBRARIES = ROCM_7 / "usr/lib/x86_64-linux-gnu"
+DEBIAN_GGML_HIP = ROCM_7_LIBRARIES / "ggml/backends0/libggml-hip.so"
 KERNEL = "#include <hip/hip_runtime.h>\n__global__ void kernel(float *out) { out[threadIdx.x] = sinf(*out); }\n"
 
 
@@ -37,6 +40,11 @@ class CodeObject:
 
 def shipped_ggml_hip() -> Path:
     return next(TOOLS.glob("real/cyllama/*.libs/libggml-hip*"))
+
+
+def in_rocm_7(command: Command) -> Command:
+    """Runs a command in the ROCm 7 tree, where it sees the current folder, the repository and the tools."""
+    return ["env", f"SHARE={REPOSITORY}:{TOOLS}", REPOSITORY / "scripts/toolchains/in-tree.sh", ROCM_7, *command]
 
 
 def write_source(name: str, text: str) -> None:

@@ -6,7 +6,17 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from inputs import GUARD, ROCBLAS, ROCSPARSE, CodeObject, bundler_command, bundles, extract, shipped_ggml_hip
+from inputs import (
+    GUARD,
+    ROCBLAS,
+    ROCM_7_LIBRARIES,
+    ROCSPARSE,
+    CodeObject,
+    bundler_command,
+    bundles,
+    extract,
+    shipped_ggml_hip,
+)
 from measure import cost_and_peak, megabytes, once, peak_megabytes
 
 
@@ -86,6 +96,23 @@ def rocblas() -> None:
             flush=True,
         )
         shutil.rmtree("small")
+
+
+def rocblas7() -> None:
+    """ROCm 7's rocBLAS, whose library and most kernel files come compressed."""
+
+    def sizes(release: Path) -> str:
+        library, kernels = megabytes(release / "librocblas.so.5"), megabytes(release / "rocblas")
+        return f"{library + kernels:.0f} MB: library {library:.1f}, kernel folder {kernels:.1f}"
+
+    release, small = Path("release"), Path("small")
+    shutil.copytree(ROCM_7_LIBRARIES / "rocblas/5", release / "rocblas/5")
+    shutil.copy(ROCM_7_LIBRARIES / "librocblas.so.5", release)
+    print(f"before: {sizes(release)}")
+    for name, options in (("all GPUs", []), ("gfx1100", ["--keep-arch=gfx1100"])):
+        cost = once([GUARD, "shrink", release, "--kernel-files", *options, "-o", small])
+        print(f"{name}: {sizes(small)}; {cost.wall:.1f} s", flush=True)
+        shutil.rmtree(small)
 
 
 def downloads() -> None:

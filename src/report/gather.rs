@@ -41,6 +41,8 @@ pub fn document(gathered: &Gathered) -> Document {
         }
         Some(_) => {}
     }
+    let unchecked = verdict.iter().flat_map(|verdict| &verdict.not_checked);
+    document.list(unchecked.map(|item| Finding::new(Label::Note, &item.path, &item.message)));
     if !copies.outer_folders.is_empty() {
         let outer = phrases::list(&copies.outer_folders);
         document.paragraph(format!(

@@ -15,9 +15,8 @@ use crate::release::scan::{self, Wanted};
 use crate::support::{atomic, os};
 use crate::tools::verify::{self, Policy};
 
-/// The rules that a release breaks if it does not start, or finds no code for its GPU. Size is `shrink`'s concern.
-const FATAL_RULES: [Rule; 5] =
-    [Rule::MissingLibrary, Rule::MissingKernels, Rule::MissingArch, Rule::UnloadableFile, Rule::UnloadableCodeObject];
+/// The rules that a release may break and still work. Its size is `shrink`'s concern.
+const HARMLESS_RULES: [Rule; 3] = [Rule::UncompressedBundle, Rule::UncompressedSyclImage, Rule::NoGpuCode];
 
 /// A file of the release, as it is to be.
 struct Planned<'a> {
@@ -51,7 +50,7 @@ pub fn judge(closure: &Closure, copies: &Copies, options: &GatherOptions) -> Rep
         }
     });
     let mut report = verify::judge(scan, &policy);
-    report.violations.retain(|violation| FATAL_RULES.contains(&violation.rule));
+    report.violations.retain(|violation| !HARMLESS_RULES.contains(&violation.rule));
     Report { ok: report.violations.is_empty() && report.errors.is_empty(), ..report }
 }
 

@@ -33,10 +33,20 @@ pub fn rebuild(
     }
     let binary = Binary::read(format, data)?;
     let regions = Regions::of(&binary).map_err(|error| not_understood(format_args!("{error:#}")))?;
-    let layouts = for_binary(&binary, replaced, file_size(&regions, freed_pages)?)?;
+    let mut layouts = for_binary(&binary, replaced, file_size(&regions, freed_pages)?)?;
     if regions.signature.len() > 0 {
         let kind = if format == Format::Elf { "an appended signature" } else { "an Authenticode signature" };
         check_may_drop(signature, kind)?;
+    }
+    if let Binary::Elf(file) = &binary
+        && let Some(saving) = elf::edit::saving_that_needs_entry(file, &layouts)?
+        && let Ok(grown) = elf::phdr::with_unused_entry(&data.part(0, regions.signature.origin(), "the file")?)
+    {
+        // The bundles are at the same offsets in the grown file.
+        if grown.len().saturating_sub(saving) < data.len() {
+            return rebuild(format, &grown, replaced, signature, freed_pages, pass, notice);
+        }
+        layouts.file_size = FileSize::MustStay;
     }
     let (result, loss) = match &binary {
         Binary::Elf(file) => elf::edit::rebuild(file, &layouts, &regions.signature, freed_pages, notice)?,

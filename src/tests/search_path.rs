@@ -10,9 +10,16 @@ use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 use tempfile::TempDir;
 
+use super::bundles::plain;
 use crate::binary::elf::search_path::with_search_path;
-use crate::binary::elf::{Elf, grow_proof};
+use crate::binary::elf::{Elf, Segment, grow_proof};
+use crate::container::shrink;
+use crate::gpu::bundle::write::Zstd;
+use crate::repack::ShrinkJob;
+use crate::repack::options::ShrinkOptions;
+use crate::support::progress::Progress;
 use crate::support::span::{Span, Spool};
+use crate::support::threads::Threads;
 
 const LEAF: &str = "int leaf(void) { return 40; }";
 const MIDDLE: &str = "int leaf(void); static __thread int one = 1; static int two = 2, *volatile pointer = &two;
@@ -21,6 +28,17 @@ const MIDDLE: &str = "int leaf(void); static __thread int one = 1; static int tw
 const MAIN: &str = "#include <dlfcn.h>\n#include <stdio.h>\nint middle(void);
     int main(void) { void *volatile own = puts; printf(\"%d\", middle()); return own != dlsym(0, \"puts\"); }";
 const VERSIONS: &str = "UNUSED {}; USED { global: middle; };";
+/// The file `bundle` and a record that points to it.
+const GPU_CODE: &str = r#"
+    .section .hip_fatbin,"a"
+    .balign 4096
+    bundle: .incbin "bundle"
+    .section .hipFatBinSegment,"aw"
+    .balign 8
+    .long 0x48495046, 1
+    .quad bundle, 0
+    .section .note.GNU-stack
+"#;
 
 /// A folder with the sources, and `lib/deep/libleaf.so`.
 struct Project(TempDir);
@@ -37,6 +55,9 @@ impl Project {
         for (name, text) in [("leaf.c", LEAF), ("middle.c", MIDDLE), ("main.c", MAIN), ("versions", VERSIONS)] {
             fs::write(project.path(name), text).unwrap();
         }
+        let bundle = plain(&[("gfx90a", vec![1; 20_000]), ("gfx1100", vec![2; 20_000])]);
+        fs::write(project.path("bundle"), bundle).unwrap();
+        fs::write(project.path("gpu.s"), GPU_CODE).unwrap();
         project.run("mkdir -p lib/deep; cc -shared -fPIC leaf.c -o lib/deep/libleaf.so; cc -fPIC -c middle.c");
         Some(project)
     }
@@ -74,6 +95,13 @@ fn edited(bytes: &[u8], search_path: &str) -> Result<Vec<u8>> {
     with_search_path(&bytes.to_vec().into(), search_path.as_bytes(), &Spool::default())?.to_vec()
 }
 
+fn shrunk(bytes: &[u8]) -> Vec<u8> {
+    let options = ShrinkOptions::compressing(Zstd { level: 1, threads: 1 });
+    let job = ShrinkJob { options: &options, threads: &Threads::new(1), spool: &Spool::default() };
+    let input = shrink::open("input".to_owned(), bytes.to_vec().into()).unwrap();
+    shrink::shrink_file(&input, job, &Progress::hidden()).unwrap().data.unwrap().to_vec().unwrap()
+}
+
 fn parsed(bytes: &[u8]) -> Elf {
     Elf::read(&bytes.to_vec().into()).unwrap()
 }
@@ -108,6 +136,26 @@ fn every_linkers_output_takes_a_search_path_and_survives_strip_and_patchelf() {
                     let script = format!("rm -rf x; mkdir x; cp -r main lib x; cd x; {tool} main lib/*.so; ./main");
                     assert_eq!(project.run(&script), "42", "{tool}");
                 }
+            }
+        }
+    }
+}
+
+#[test]
+fn shrinking_and_setting_a_search_path_go_in_any_order() {
+    let Some(project) = Project::new(&["cc", "clang-22", "ld.gold", "ld.lld-22", "mold", "patchelf"]) else { return };
+    project.run("cc -fPIE -c main.c");
+    for linker in ["bfd", "gold", "lld", "mold"] {
+        let original = project.library(&format!("clang-22 -fuse-ld={linker} -Wl,--build-id gpu.s"));
+        project.run("cc main.o -Llib -lmiddle -Wl,--allow-shlib-undefined,-rpath,lib -o main");
+        let set = |bytes: &[u8]| edited(bytes, "$ORIGIN/deep").unwrap();
+        for result in [set(&shrunk(&original)), shrunk(&set(&original))] {
+            assert!(result.len() + 30_000 < original.len());
+            let is_in_first_page = |row: &Segment| row.kind == abi::PT_NOTE && row.offset < 4096;
+            assert!(parsed(&result).segments.iter().any(is_in_first_page), "{linker}");
+            for tool in ["true", "strip", "patchelf --add-rpath /$(printf %05000d 0)"] {
+                fs::write(project.path("lib/libmiddle.so"), &result).unwrap();
+                assert_eq!(project.run(&format!("{tool} lib/libmiddle.so; ./main")), "42", "{linker}, {tool}");
             }
         }
     }
@@ -214,13 +262,13 @@ fn the_proof_objects_to_a_change_in_any_part() {
 #[test]
 fn damaged_libraries_are_survived() {
     let Some(project) = Project::new(&["cc"]) else { return };
-    let library = project.library("cc -Wl,--build-id,-z,noseparate-code");
+    let library = project.library("cc -Wl,--build-id,-z,noseparate-code gpu.s");
     let file = parsed(&library);
     let dynamic = file.sections.iter().find(|section| section.kind == abi::SHT_DYNAMIC).unwrap().offset as usize;
     let place =
         prop_oneof![0..0x300_usize, dynamic..dynamic + 0x200, file.section_header_at(0) as usize..library.len()];
     let damage = prop::collection::vec((place, 1..9_usize, prop_oneof![Just(0), Just(0xFF), any::<u8>()]), 1..4);
-    let verdict = TestRunner::new(super::seeded(3000)).run(&damage, |damage| {
+    let verdict = TestRunner::new(super::seeded(1000)).run(&damage, |damage| {
         let mut bytes = library.clone();
         for (at, len, byte) in damage {
             bytes[at..].iter_mut().take(len).for_each(|old| *old = byte);

@@ -106,7 +106,6 @@ fn refusals_give_their_reason_and_no_output() {
         ("tar cf in.tar in.so; zip -q x.zip in.tar; mv x.zip x", "unpack the outer one first"),
         ("llvm-strip-22 --strip-sections in.so -o x", "section table is stripped"),
         ("cc -shared a.o inside.s b.o -o x", "middle of its GPU code"),
-        ("cc -shared a.o b.o -Wl,--build-id=none,-z,noseparate-code -o x", "no spare program header"),
         (SIGNED_ZIP, "--drop-signature"),
     ]) {
         dir.ok(&format!("rm -f x; {make}"));

@@ -5,7 +5,7 @@ use crate::support::{Dir, cases};
 
 #[test]
 fn linked_elf_files_shrink_and_survive_strip_and_patchelf() {
-    need!("clang++-22", "ld.lld-22", "patchelf", "rocm/bin");
+    need!("clang++-22", "ld.gold", "ld.lld-22", "patchelf", "rocm/bin");
     let dir = Dir::new();
     dir.objects("-g");
     dir.ok("$CC22 $F -fgpu-rdc -c k.hip -o rdc.o");
@@ -13,6 +13,8 @@ fn linked_elf_files_shrink_and_survive_strip_and_patchelf() {
         "cc -shared a.o b.o c.o -o in.so",
         "cc -shared a.o b.o c.o -o in.so -Wl,-z,pack-relative-relocs,--emit-relocs,-z,noseparate-code",
         "cc -shared a.o b.o c.o -o in.so -Wl,--build-id=none",
+        "cc -shared a.o b.o c.o -o in.so -Wl,--build-id=none,-z,noseparate-code",
+        "cc -fuse-ld=gold -shared a.o b.o c.o -o in.so",
         "clang-22 -fuse-ld=lld -shared a.o b.o c.o -o in.so",
         "clang-22 -fuse-ld=lld -shared a.o b.o c.o -o in.so -Wl,-z,pack-relative-relocs,--build-id=none",
         "$CC22 $F -fgpu-rdc --hip-link -no-hip-rt -shared a.o b.o rdc.o -o in.so",
@@ -142,6 +144,44 @@ fn every_linkers_output_keeps_its_notes_also_through_strip_and_patchelf() {
         let patched = printed_after("cp out x; patchelf --set-rpath $(printf %06000d 0) x");
         assert!(patched.matches("CCOB").count() == 3 && patched.contains("mine 42\n"), "{patched}");
     }
+}
+
+/// gdb writes the core dump, because the kernel may be set to hand its own to a service. Both keep a file's first page.
+#[test]
+fn a_core_dump_has_the_build_id_of_a_shrunk_library() {
+    need!("clang++-22", "ld.gold", "patchelf", "gdb", "eu-unstrip");
+    let dir = Dir::new();
+    dir.objects("");
+    let id = "0123456789abcdef0123456789abcdef01234567";
+    for flags in cases(["", "-Wl,--hash-style=both,-z,noseparate-code", "-fuse-ld=gold"]) {
+        dir.ok(&format!("cc -shared -fPIC {flags} -Wl,--build-id=0x{id} runtime.c a.o b.o c.o -o in.so"));
+        let run = dir.run("hipcc-guard shrink in.so -o out.so").ends_with(&[0]);
+        assert!(dir.bytes("out.so").len() + 8192 <= dir.bytes("in.so").len());
+        for edit in ["true", "strip x.so"] {
+            let modules = dir.ok(&format!(
+                "cp out.so x.so; {edit}
+                gdb -nx -batch -ex 'set exec-wrapper env LD_PRELOAD=./x.so' -ex 'catch syscall exit_group' \\
+                    -ex run -ex 'gcore dump' /bin/true >log 2>&1
+                rm x.so
+                eu-unstrip -n --core dump"
+            ));
+            assert!(modules.contains(id), "{edit}: {modules}");
+        }
+        assert!(!run.err.contains("notice: in.so"), "{run}");
+    }
+}
+
+#[test]
+fn a_library_does_not_grow_for_a_program_header() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.objects("");
+    dir.ok("seq -f 'int name%g;' 50000 >many.c
+        cc -shared -fPIC -Wl,--build-id many.c a.o b.o -o in.so
+        hipcc-guard shrink in.so -o out.so");
+    assert_eq!(dir.bytes("out.so").len(), dir.bytes("in.so").len());
+    assert_eq!(dir.versions("out.so"), [2; 2]);
+    assert_eq!(dir.ok("readelf -l out.so"), dir.ok("readelf -l in.so"));
 }
 
 /// patchelf reads mold's .bss from the file, which only the GPU code made long enough.

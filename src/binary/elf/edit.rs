@@ -12,7 +12,7 @@ use object::elf::{self as abi, FileHeader64, Rela64, Relr64, SectionHeader64, Sy
 use object::read::elf::RelrIterator;
 
 use super::phdr::{self, Cut, Padding, PhdrLoss};
-use super::{Elf, ElfSection, ElfSymbol, MAX_SEGMENTS, PAGE, Segment};
+use super::{Elf, ElfSection, ElfSymbol, MAX_SEGMENTS, Segment};
 use crate::binary::edits::Edits;
 use crate::binary::rebuild::FreedPages;
 use crate::binary::rebuild::{FileSize, Layout, Layouts};
@@ -161,8 +161,8 @@ fn repoint_slot(slot: Option<Span>, section: &GpuSection, layout: &Layout, edits
     Ok(())
 }
 
-const NO_SPARE_ENTRY: &str = "it has no spare program header, so no page can be dropped; relink it with -Wl,--build-id \
-                              or -Wl,-z,separate-code, or rebuild it through hipcc-guard";
+const NO_SPARE_ENTRY: &str = "it has no spare program header, so no page can be dropped; relink it with \
+                              -Wl,-z,separate-code, or rebuild it through hipcc-guard";
 
 /// What freeing a program header has meant for the rest of the file.
 #[derive(Default)]
@@ -184,6 +184,26 @@ impl PhdrChange {
     }
 }
 
+/// How many bytes could be dropped from a linked file, if that takes a program header which it cannot spare for free.
+pub fn saving_that_needs_entry(file: &Elf, layouts: &Layouts) -> Result<Option<u64>> {
+    let Some((section, layout)) = layouts.sections.first().filter(|_| file.is_linked()) else { return Ok(None) };
+    let cut = plan_cut(file, section, layout, layouts.file_size)?;
+    let needs_entry = cut.len > 0
+        && tail_of(file, &file.segments[cut.home], section)?.is_some()
+        && phdr::without_loss(file, &cut)?.is_none();
+    Ok(needs_entry.then_some(cut.len))
+}
+
+fn plan_cut(file: &Elf, section: &GpuSection, layout: &Layout, file_size: FileSize) -> Result<Cut> {
+    let home = home_of(file, section)?;
+    let alignment = file.page_size();
+    let len = match file_size {
+        FileSize::MayChange => (section.data.len() - layout.content.len()) / alignment * alignment,
+        FileSize::MustStay => 0,
+    };
+    Ok(Cut { home, len, alignment })
+}
+
 /// Gives a section its shorter content, and drops the whole pages that this frees.
 fn cut(
     file: &Elf,
@@ -193,19 +213,15 @@ fn cut(
     freed_pages: FreedPages,
     edits: &mut Edits,
 ) -> Result<PhdrChange> {
-    let home = home_of(file, section)?;
-    let alignment = file.loads().map(|load| load.alignment).fold(PAGE, u64::max);
-    let mut dropped = match file_size {
-        FileSize::MayChange => (section.data.len() - layout.content.len()) / alignment * alignment,
-        FileSize::MustStay => 0,
-    };
+    let cut = plan_cut(file, section, layout, file_size)?;
+    let Cut { home, len: mut dropped, .. } = cut;
     let mut table = file.segments.clone();
     let mut outcome = PhdrChange::default();
     if dropped > 0 {
         let new_end = section.data.origin() + layout.content.len();
         match tail_of(file, &table[home], section)? {
             None => end_at(&mut table[home], new_end),
-            Some(tail) => match (phdr::find(file, &Cut { home, len: dropped, alignment })?, freed_pages) {
+            Some(tail) => match (phdr::find(file, &cut)?, freed_pages) {
                 (Some(spare), _) => {
                     end_at(&mut table[home], new_end);
                     if let Some(merged) = spare.merged {

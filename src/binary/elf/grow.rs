@@ -232,7 +232,7 @@ fn check_unnamed(file: &Elf, note: &ElfSection) -> Result<()> {
 fn new_segment(file: &Elf, sizes: &BTreeMap<usize, u64>, flags: abi::ProgramFlags) -> (Option<Segment>, Places) {
     let mut in_order: Vec<(usize, &ElfSection)> = sizes.keys().map(|&index| (index, &file.sections[index])).collect();
     in_order.sort_by_key(|(_, section)| section.offset);
-    let alignment = file.loads().map(|load| load.alignment).fold(PAGE, u64::max);
+    let alignment = file.page_size();
     let start = file.loaded_end().next_multiple_of(in_order.first().map_or(1, |(_, first)| first.alignment.max(8)));
     let address =
         file.loads().map(Segment::memory_end).fold(0, u64::max).next_multiple_of(alignment) + start % alignment;

@@ -62,7 +62,7 @@ impl ElfPair {
             [added] => added,
             _ => bail!("it has several new segments"),
         };
-        let step = old.iter().map(|load| load.alignment).fold(PAGE, u64::max);
+        let step = self.old.page_size();
         ensure!(
             added.alignment == step
                 && added.offset % step == added.address % step

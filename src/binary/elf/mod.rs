@@ -256,6 +256,11 @@ impl Elf {
         self.data.part(load.offset, load.file_size, "").and_then(|bytes| bytes.rest(address - load.address, "")).ok()
     }
 
+    /// The largest page with which it can be loaded.
+    pub fn page_size(&self) -> u64 {
+        self.loads().map(|load| load.alignment).fold(PAGE, u64::max)
+    }
+
     /// The file offset at which the last loaded byte ends.
     pub fn loaded_end(&self) -> u64 {
         self.loads().map(|load| load.offset.saturating_add(load.file_size)).fold(0, u64::max)

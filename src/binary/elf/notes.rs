@@ -20,10 +20,6 @@ pub struct Note {
 }
 
 impl Note {
-    pub fn is_build_id(&self) -> bool {
-        self.owner == abi::ELF_NOTE_GNU && self.kind == abi::NT_GNU_BUILD_ID
-    }
-
     /// Whether its owner's notes mean the same at any address. Others may hold a distance to code or data.
     pub fn may_move(&self) -> bool {
         matches!(&self.owner[..], b"GNU" | b"FDO" | b"Go")

@@ -1,19 +1,19 @@
 //! Frees one entry of the program header table.
 //!
-//! The table cannot grow, and moving it breaks a later `strip` or `patchelf`. So a new segment takes the place of an
-//! entry that says nothing new, or of one of two entries that can be joined, or at worst of one whose loss is stated.
+//! A new segment takes the place of an entry that says nothing new, or of one of two entries that can be joined.
+//! Failing that, the table grows. Where it cannot, an entry goes whose loss is stated.
 
 use anyhow::Result;
 use object::{LittleEndian as LE, elf as abi};
 
+use super::grow::{self, Wanted};
 use super::notes::{self, Note};
-use super::{Elf, Segment};
+use super::{Elf, Segment, grow_proof};
+use crate::support::span::Span;
 
 /// What a file gives up for the entry, when no way is free of cost.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PhdrLoss {
-    /// The `PT_NOTE` that holds the build id and nothing else.
-    BuildIdHeader,
     /// A library's `PT_PHDR`, which describes the table itself.
     OwnHeader,
     /// The headers and dynamic tables are mapped with the code, and so become executable.
@@ -57,9 +57,6 @@ pub struct Cut {
 impl PhdrLoss {
     pub fn notice(self) -> &'static str {
         match self {
-            PhdrLoss::BuildIdHeader => {
-                "its build id is now found through its section only, as readelf and debuggers do; a core dump will lack it"
-            }
             PhdrLoss::OwnHeader => "it no longer has a PT_PHDR entry, as GNU ld's libraries have none",
             PhdrLoss::SeparateCode => "its headers now share the code's segment, as with -z noseparate-code",
         }
@@ -79,11 +76,22 @@ impl FreedPhdr {
 
 /// The entry that costs least.
 pub fn find(file: &Elf, cut: &Cut) -> Result<Option<FreedPhdr>> {
-    if let Some(spare) = needless_entry(file).or_else(|| joined_notes(file)) {
-        return Ok(Some(spare));
+    Ok(without_loss(file, cut)?.or_else(|| own_header(file)).or_else(|| joined_code(file, cut.home)))
+}
+
+pub fn without_loss(file: &Elf, cut: &Cut) -> Result<Option<FreedPhdr>> {
+    match needless_entry(file).or_else(|| joined_notes(file)) {
+        None => joined_data(file, cut),
+        spare => Ok(spare),
     }
-    let spare = joined_data(file, cut)?;
-    Ok(spare.or_else(|| build_id_header(file)).or_else(|| own_header(file)).or_else(|| joined_code(file, cut.home)))
+}
+
+/// The file with an unused entry added, and proved. Fails if the table cannot grow.
+pub fn with_unused_entry(data: &Span) -> Result<Span> {
+    let file = Elf::read(data)?;
+    let grown = grow::grow(&file, Wanted { dynamic: file.dynamic()?, more_names: &[], unused_entries: 1 })?;
+    grow_proof::prove(data, &grown, None)?;
+    Ok(grown)
 }
 
 /// The entries of one kind, with their indexes.
@@ -162,15 +170,6 @@ fn is_only_padding_between(file: &Elf, first: &Segment, second: &Segment) -> Res
         && !stored().any(|section| reaches_in(section.offset, section.size))
         && !file.segments.iter().any(|segment| reaches_in(segment.offset, segment.file_size))
         && file.data.part(start, len, "padding")?.skip_zeros(0)?.is_none())
-}
-
-fn build_id_header(file: &Elf) -> Option<FreedPhdr> {
-    let is_only_build_id = |segment: &Segment| {
-        segment.kind == abi::PT_NOTE
-            && notes::in_segment(file, segment).is_ok_and(|notes| matches!(&notes[..], [note] if note.is_build_id()))
-    };
-    let index = file.segments.iter().position(is_only_build_id)?;
-    Some(FreedPhdr { loss: Some(PhdrLoss::BuildIdHeader), ..FreedPhdr::at(index) })
 }
 
 /// Only a program needs to find its own table.

@@ -192,9 +192,6 @@ impl ElfPair<'_> {
             return Ok(());
         }
         let mut wanted = notes::in_segment(self.old, old)?;
-        if self.loss == Some(PhdrLoss::BuildIdHeader) {
-            wanted.retain(|note| !note.is_build_id());
-        }
         let covers_old = |new: &&Segment| new.address <= old.address && old.memory_end() <= new.memory_end();
         for new in self.new.segments.iter().filter(|new| new.kind == abi::PT_NOTE).filter(covers_old) {
             let found = notes::in_segment(self.new, new).unwrap_or_default();

@@ -96,17 +96,9 @@ fn an_elf_file_keeps_what_its_program_headers_show() {
 
 #[test]
 fn only_the_stated_loss_is_allowed() {
-    let mut sample = library_with_unlike_data();
-    assert_eq!(objection(&sample, Some(PhdrLoss::BuildIdHeader), |_| ()), "");
-    assert_eq!(objection(&sample, None, |_| ()), "a note has lost its program header");
-
-    // With a note of another type, it is PT_PHDR that goes.
-    sample.bytes[0x208] = 1;
+    let sample = library_with_unlike_data();
     assert_eq!(objection(&sample, Some(PhdrLoss::OwnHeader), |_| ()), "");
-    assert_eq!(
-        objection(&sample, Some(PhdrLoss::BuildIdHeader), |_| ()),
-        "its program header of type 0x6 is lost or changed"
-    );
+    assert_eq!(objection(&sample, None, |_| ()), "its program header of type 0x6 is lost or changed");
 }
 
 #[test]

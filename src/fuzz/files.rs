@@ -48,7 +48,7 @@ pub fn read(bytes: &[u8]) {
 /// Any file is refused, or else rewritten to a result that passes the proof.
 pub fn rewrite(bytes: &[u8]) {
     let data = Span::from(bytes.to_vec());
-    let _ = search_path::with_search_path(&data, b"$ORIGIN", &Spool::default());
+    let _ = search_path::with_search_path(&data, b"$ORIGIN");
     let is_large = |bundle: &Bundle| bundle.unpacked_size >= SMALL;
     if shrink::bundles(String::new(), data.clone()).is_ok_and(|bundles| bundles.iter().any(is_large)) {
         return;

@@ -92,7 +92,7 @@ impl Project {
 }
 
 fn edited(bytes: &[u8], search_path: &str) -> Result<Vec<u8>> {
-    with_search_path(&bytes.to_vec().into(), search_path.as_bytes(), &Spool::default())?.to_vec()
+    with_search_path(&bytes.to_vec().into(), search_path.as_bytes())?.to_vec()
 }
 
 fn shrunk(bytes: &[u8]) -> Vec<u8> {

@@ -12,10 +12,10 @@ use crate::binary::format::Format;
 use crate::binary::refusals::failed_proof;
 use crate::binary::regions::Regions;
 use crate::support::refusal::Refusal;
-use crate::support::span::{Span, Spool};
+use crate::support::span::Span;
 
 /// The file with this search path (colon-separated bytes). It is proved before it is returned.
-pub fn with_search_path(data: &Span, search_path: &[u8], _spool: &Spool) -> Result<Span> {
+pub fn with_search_path(data: &Span, search_path: &[u8]) -> Result<Span> {
     let edited = edit(data, search_path).map_err(|error| {
         let path = search_path.as_bstr();
         Refusal(format!("its search path cannot be set: {error:#}; link it with -Wl,-rpath,'{path}'"))

@@ -91,7 +91,7 @@ impl FileCopy {
             return atomic::link(Path::new(target), &self.to).map(|()| None);
         }
         let from = if self.state == CopyState::Same { &self.to } else { &self.from };
-        let (content, notice) = match search_paths::edited(from, self.search_path.as_deref(), &self.to) {
+        let (content, notice) = match search_paths::edited(from, self.search_path.as_deref()) {
             Ok(content) => (content, None),
             Err(error) => (Span::open(from).with_context(|| os::show(from))?, Some(cannot_edit(&self.to, &error))),
         };

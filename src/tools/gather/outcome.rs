@@ -78,7 +78,7 @@ fn planned_files<'a>(closure: &'a Closure, copies: &'a Copies, is_dry_run: bool)
 fn read(path: &str, planned: &Planned) -> Result<WalkedFile> {
     let file = WalkedFile::open(planned.from, Origin::Contained)?;
     // If the edit would fail, the file stays as it is.
-    let data = search_paths::edited(planned.from, planned.search_path, planned.from).unwrap_or(file.data);
+    let data = search_paths::edited(planned.from, planned.search_path).unwrap_or(file.data);
     Ok(WalkedFile { path: path.to_owned(), data, ..file })
 }
 

@@ -13,7 +13,7 @@ use super::own;
 use crate::binary::elf::search_path::with_search_path;
 use crate::container::disk_file::{Mtime, Original};
 use crate::release::loader;
-use crate::support::span::{Span, Spool};
+use crate::support::span::Span;
 use crate::support::{atomic, attributes, os};
 
 /// A new search path for one of the release's own files.
@@ -141,9 +141,9 @@ fn entry_for(folder: &Path, home: &Path) -> Option<Vec<u8>> {
 }
 
 /// The content of the file at `path`, with a search path if one is given.
-pub fn edited(path: &Path, search_path: Option<&[u8]>, near: &Path) -> Result<Span> {
+pub fn edited(path: &Path, search_path: Option<&[u8]>) -> Result<Span> {
     let data = Span::open(path)?;
-    search_path.map_or(Ok(data.clone()), |search_path| with_search_path(&data, search_path, &Spool::beside(near)))
+    search_path.map_or(Ok(data.clone()), |search_path| with_search_path(&data, search_path))
 }
 
 impl OwnEdit {
@@ -151,7 +151,7 @@ impl OwnEdit {
     pub fn carry_out(&self) -> Result<()> {
         ensure!(!attributes::is_signed(&self.path), "it has an IMA signature");
         let (original, input) = Original::open(&self.path, &self.shown)?;
-        let content = with_search_path(&input.data, &self.search_path, &Spool::beside(&self.path))?;
+        let content = with_search_path(&input.data, &self.search_path)?;
         let replacement = original.replacement(&content, Mtime::Now)?;
         // Windows does not replace a file that is open.
         drop((input, content));

@@ -48,8 +48,6 @@ fn is_exact_target(text: &str) -> bool {
     let is_one_of = |starts: &[&str]| starts.iter().any(|start| processor.starts_with(start));
     let lacks_xnack = is_one_of(&["gfx103", "gfx10-3", "gfx11", "gfx120", "gfx12-generic"]);
     let lacks_sramecc = lacks_xnack || is_one_of(&["gfx8", "gfx900", "gfx902", "gfx904", "gfx909", "gfx90c", "gfx10"]);
-    text == text.to_lowercase()
-        && !target::is_spirv(text)
-        && !(lacks_xnack && xnack.is_some())
-        && !(lacks_sramecc && sramecc.is_some())
+    let has_foreign_feature = (lacks_xnack && xnack.is_some()) || (lacks_sramecc && sramecc.is_some());
+    text == text.to_lowercase() && !target::is_spirv(text) && !has_foreign_feature
 }

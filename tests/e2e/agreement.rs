@@ -37,6 +37,10 @@ const PROGRAMS: [(&str, u8, &[Gpu]); 15] = [
     ("gfx1101=gfx1100", 2, &[gpu("gfx1100"), gpu("gfx1101")]),
 ];
 
+/// All that the probe needs of the device libraries, which ROCm 6.3 lacks for newer GPUs.
+const THREAD_INDEX: &str =
+    r#"extern "C" __device__ size_t __ockl_get_local_id(unsigned) { return __builtin_amdgcn_workitem_id_x(); }"#;
+
 /// Compiles each code object once, and bundles them.
 const BUNDLE: &str = r#"
     targets=host-x86_64-unknown-linux-gnu inputs=(-input=/dev/null)
@@ -44,7 +48,7 @@ const BUNDLE: &str = r#"
         code=${entry#*=} targets+=,hipv4-amdgcn-amd-amdhsa--${entry%=*} inputs+=("-input=$code.co")
         [[ $code == *-version-5 ]] && version=5 || version=6
         [[ -f $code.co ]] || $PROBE --cuda-device-only --no-gpu-bundle-output -mcode-object-version=$version \
-            -nogpulib --offload-arch="${code%-version-5}" -o "$code.co"
+            --offload-arch="${code%-version-5}" -o "$code.co"
     done
     COMPRESSED_BUNDLE_FORMAT_VERSION=$2 clang-offload-bundler-22 -type=o -bundle-align=4096 -compress \
         -targets="$targets" "${inputs[@]}" -output=bundle
@@ -69,7 +73,8 @@ fn runtimes() -> Vec<(Dir, &'static str)> {
         runtimes.push((Dir::in_rocm_7(), "7.2"));
     }
     for (dir, _) in &mut runtimes {
-        dir.set("PROBE", "clang++-22 -O2 -cuid=probe probe.hip").write("probe.hip", include_str!("probe.hip"));
+        dir.set("PROBE", "clang++-22 -O2 -nogpulib -cuid=probe probe.hip");
+        dir.write("probe.hip", [include_str!("probe.hip"), THREAD_INDEX].concat());
         dir.script("make-bundle", &format!("set -e{BUNDLE}")).script("link", &format!("set -e{LINK}"));
     }
     runtimes

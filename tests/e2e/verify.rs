@@ -153,7 +153,7 @@ fn shipped_packages_are_counted_rightly() {
     need!("real/wheels", "rocm/bin");
     let dir = Dir::new();
     let summary = |path: &str| {
-        let report = dir.report(path);
+        let report = dir.report(&format!("--quick {path}"));
         let all: Vec<_> = bundles(&report).collect();
         let archs = all.iter().map(|bundle| bundle["archs"].as_array().unwrap().len());
         (all.len(), all.iter().filter(|bundle| bundle["compressed"] == true).count(), archs.clone().min(), archs.max())
@@ -166,7 +166,10 @@ fn shipped_packages_are_counted_rightly() {
     {
         assert_eq!(summary(&format!("$T/real/wheels/{wheel}")), summary(&format!("$T/real/{folder}")));
     }
-    assert_eq!(rules(&dir.report("$T/real/cyllama --require-arch gfx90a,gfx942,gfx1100")), ["uncompressed-bundle"]);
+    assert_eq!(
+        rules(&dir.report("$T/real/cyllama --quick --require-arch gfx90a,gfx942,gfx1100")),
+        ["uncompressed-bundle"]
+    );
     dir.says("hipcc-guard verify $T/real/bnb-linux $T/real/bnb-win", 0, &["SYCL images"]);
     assert_eq!(rules(&dir.report("$T/rocm/lib/libamdhip64.so.6")), ["no-gpu-code"]);
 }
@@ -232,7 +235,8 @@ fn many_files_with_one_cause_give_one_line() {
     need!("clang++-22", "llvm-strip-22");
     let dir = with_bare_code_object();
     dir.ok(&format!(
-        "llvm-strip-22 bare; {HSACO} --offload-arch=gfx90a -o plain; {HSACO} --offload-arch=gfx90a --offload-compress -o three
+        "llvm-strip-22 bare; {HSACO} --offload-arch=gfx90a -o plain
+        {HSACO} --offload-arch=gfx90a --offload-compress -o three
         mkdir -p rel/rocblas/library rel/own/{{a,b}}
         tee rel/rocblas/library/{{1..400}}_gfx90a.co <bare >/dev/null
         tee rel/rocblas/library/{{1..40}}_gfx90a.hsaco <three >/dev/null

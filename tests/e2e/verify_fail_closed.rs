@@ -45,8 +45,8 @@ fn archives_are_read_as_real_tools_write_them() {
         ("mkdir x; cp plain.so x/a; ln x/a x/b", "x/a"),
     ]) {
         dir.ok(&format!("rm -rf x y y.zip; {make}"));
-        for flags in ["--quick", ""] {
-            let report = dir.report(&format!("{flags} --strict good.so x"));
+        for flags in ["--quick", "--strict"] {
+            let report = dir.report(&format!("{flags} good.so x"));
             assert!(rules(&report) == ["uncompressed-bundle"] && report["errors"] == json!([]), "{flags} {report:#}");
             assert!(report["violations"][0]["path"].as_str().unwrap().ends_with(member), "{flags} {report:#}");
         }

@@ -73,7 +73,7 @@ fn the_named_rocm_must_load_each_bundle_and_code_object() {
     need!("clang++-22");
     let dir = mixed();
     for (arguments, expected) in [
-        ("b.o --rocm 6.1", "unloadable-bundle"),
+        ("b.o --quick --rocm 6.1", "unloadable-bundle"),
         ("b.o --quick --rocm 6.2", ""),
         ("c.o --rocm 6.3", "unloadable-bundle"),
         ("c.o --rocm 7.0", ""),

@@ -9,6 +9,7 @@ use zstd::zstd_safe::CParameter;
 use super::Bundle;
 use super::compressed::{self, BundleVersion, Method, Packing};
 use super::plain::{self, ALIGNMENT, BundleEntry};
+use crate::gpu::label;
 use crate::support::span::{self, Span, Spool, Tap};
 
 /// A bundle from this size on is cut into jobs. The cut depends on the size alone, so the output
@@ -173,6 +174,6 @@ pub fn assemble(code_by_id: Vec<(Vec<u8>, Span)>) -> Span {
 /// A plain bundle around one code object for this processor, with the empty host entry that the runtime expects.
 pub fn wrap(code: &Span, processor: &str) -> Result<Bundle> {
     let host = (b"host-x86_64-unknown-linux-gnu-".to_vec(), Span::zeros(0));
-    let device = (format!("hipv4-amdgcn-amd-amdhsa--{processor}").into_bytes(), code.clone());
+    let device = (label::usual(processor).into_bytes(), code.clone());
     Bundle::read(&assemble(vec![host, device]))
 }

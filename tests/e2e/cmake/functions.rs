@@ -21,6 +21,8 @@ hipcc_guard_verify(kernels REQUIRE_ARCH gfx1100 $<$<CONFIG:Debug>:gfx90a;gfx942>
 hipcc_guard_verify(plain TEST REQUIRE_ARCH $<$<CONFIG:Debug>:gfx90a>)
 hipcc_guard_verify(plain TEST NAME limits STRICT ONLY_ARCH $<$<CONFIG:Debug>:gfx103X-all>
   MAX_TOTAL_SIZE $<IF:$<CONFIG:Debug>,1,1GB> AGAINST three MAX_GROWTH $<IF:$<CONFIG:Debug>,5%,1GB>)
+hipcc_guard_verify(plain TEST NAME quick QUICK ONLY_ARCH $<$<CONFIG:Debug>:gfx900>)
+hipcc_guard_verify(plain TEST NAME deep QUICK DEEP STRICT)
 add_executable(dump dump.c)
 hipcc_guard_embed(dump HEADER code.h CODE_OBJECTS kernels)
 install(FILES ${outputs} DESTINATION .)
@@ -63,7 +65,7 @@ fn each_configuration_has_its_own_kernel_with_its_own_options() {
         dir.says(
             "ctest --test-dir 'my build' -C Debug --output-on-failure || exit 1",
             1,
-            &["no code for gfx90a", "unwanted-arch", "max-total-size", "max-growth"],
+            &["no code for gfx90a", "unwanted-arch", "max-total-size", "max-growth", "--quick reads only headers"],
         );
     }
 }

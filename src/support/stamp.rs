@@ -1,6 +1,6 @@
 //! Notices that a file has changed, without reading it.
 
-use std::fs;
+use std::fs::{self, Metadata};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -22,11 +22,9 @@ pub struct Stamp {
     changed: u64,
 }
 
-impl Stamp {
-    /// Follows links. `None` if there is no such file.
-    pub fn of(path: &Path) -> Option<Stamp> {
-        let file = fs::metadata(path).ok()?;
-        let modified = file.modified().ok()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Stamp {
+        let modified = file.modified().ok().and_then(|date| date.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
         let stamp = Stamp { size: file.len(), modified: modified.as_nanos() as u64, ..Stamp::default() };
         #[cfg(unix)]
         let stamp = {
@@ -34,7 +32,14 @@ impl Stamp {
             let changed = file.ctime().wrapping_mul(1_000_000_000).wrapping_add(file.ctime_nsec());
             Stamp { inode: file.ino(), changed: changed as u64, ..stamp }
         };
-        Some(stamp)
+        stamp
+    }
+}
+
+impl Stamp {
+    /// Follows links. `None` if there is no such file.
+    pub fn of(path: &Path) -> Option<Stamp> {
+        fs::metadata(path).ok().as_ref().map(Stamp::from)
     }
 
     pub fn size(&self) -> u64 {

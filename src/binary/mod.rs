@@ -18,6 +18,7 @@ mod proof;
 pub mod rebuild;
 pub mod refusals;
 mod regions;
+pub mod rocm;
 pub mod strings;
 
 use anyhow::{Result, bail};

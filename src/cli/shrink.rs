@@ -18,13 +18,16 @@ use crate::support::refusal::Refusal;
 use crate::support::{message, os, output, threads};
 use crate::tools::shrink::{self, Destination};
 
+/// A smaller gain is not worth a new checksum and a new download.
+const LEAST_GAIN_PERCENT: u64 = 1;
+
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("destination").args(["output", "in_place", "dry_run"]).required(true).multiple(true)))]
 pub struct Args {
     /// A folder, a tar file, a wheel, jar or zip, or a library, program, object or bundle; several with --in-place
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Write the result to this file or folder
+    /// Write the result to this file or folder. An ending such as .tar.zst chooses its compression
     #[arg(short, long, value_name = "OUT", conflicts_with = "in_place")]
     output: Option<PathBuf>,
     /// Replace the files
@@ -45,13 +48,13 @@ pub struct Args {
     /// Drop the debug sections of the GPU code
     #[arg(long)]
     strip_debug: bool,
-    /// The bundle format: 2 loads on ROCm 6.2, and 3 on ROCm 7
-    #[arg(long, value_name = "2|3", default_value_t = 2, value_parser = clap::value_parser!(u16).range(2..=3))]
-    bundle_version: u16,
+    /// The bundle format: 2 loads on ROCm 6.2, and 3 on ROCm 7 [default: 2, but a file for ROCm 7 may keep 3]
+    #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u16).range(2..=3))]
+    bundle_version: Option<u16>,
     /// Only prune or strip, and leave plain code plain, as ROCm before 6.2 needs
     #[arg(long)]
     no_compress: bool,
-    /// Compress even if a file is linked against a runtime older than ROCm 6.2, or 7.2 for SPIR-V
+    /// Compress even for a runtime older than ROCm 6.2, 7 for several generic targets, or 7.2 for SPIR-V
     #[arg(long)]
     allow_old_runtime: bool,
     /// Remove a signature, which the change would break
@@ -70,7 +73,7 @@ pub fn run(args: &Args) -> Result<Status> {
     );
     let keep = Archs::flatten(&args.keep_arch);
     let destination = match &args.output {
-        _ if args.dry_run => Destination::Nowhere,
+        output if args.dry_run => Destination::Nowhere(output.as_deref()),
         Some(output) => Destination::New(output),
         None => Destination::InPlace,
     };
@@ -97,13 +100,15 @@ pub fn run(args: &Args) -> Result<Status> {
 
 fn options<'a>(args: &Args, keep: &'a [Target]) -> Result<ShrinkOptions<'a>> {
     let threads = args.jobs.map_or_else(threads::cores, usize::from);
-    let version = BundleVersion::try_from(args.bundle_version).map_err(Error::msg)?;
+    let version = BundleVersion::try_from(args.bundle_version.unwrap_or(2)).map_err(Error::msg)?;
     Ok(ShrinkOptions {
         kernel_level: args.level.unwrap_or(Zstd::KERNEL_FILE_LEVEL),
         compression: if args.no_compress { BundleForm::AsFound } else { BundleForm::To(version) },
+        insists_on_version: args.bundle_version.is_some(),
+        least_gain_percent: LEAST_GAIN_PERCENT,
         keep,
         kernel_files: if args.kernel_files { KernelFiles::Shrink } else { KernelFiles::Leave },
-        debug_sections: if args.strip_debug { DebugSections::Drop } else { DebugSections::Keep },
+        debug_sections: if args.strip_debug { DebugSections::Drop } else { DebugSections::Weigh },
         old_runtime: if args.allow_old_runtime { OldRuntime::Allow } else { OldRuntime::Refuse },
         signature: if args.drop_signature { Signature::Drop } else { Signature::Refuse },
         ..ShrinkOptions::compressing(Zstd { level: args.level.unwrap_or(Zstd::RELEASE_LEVEL), threads })

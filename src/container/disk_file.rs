@@ -4,9 +4,10 @@ use std::fs::{File, Metadata};
 use std::io::{self, BufWriter};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
-use super::shrink;
+use super::output_name::Wrapping;
+use super::{folder, shrink};
 use crate::binary::elf::Elf;
 use crate::binary::format::Format;
 use crate::binary::refusals::{check_may_drop, failed_proof};
@@ -56,22 +57,29 @@ impl<'a> Original<'a> {
         open().with_context(|| shown.to_owned())
     }
 
+    /// Nothing is written of it unless it still has the content that it had when it was listed.
+    pub fn expecting(self, listed: &Metadata) -> Original<'a> {
+        Original { stamp: Some(listed.into()), ..self }
+    }
+
     /// Shrinks it, and writes nothing yet. Temporary files go beside `near` if the temporary folder cannot be written.
     pub fn shrink(
         &self,
         input: &InputFile,
+        wrapping: Wrapping,
         near: &Path,
         options: &ShrinkOptions,
         threads: &Threads,
         progress: &Progress,
     ) -> Result<Shrunk> {
         let job = ShrinkJob { options, threads, spool: &Spool::beside(near) };
-        let mut shrunk = shrink::shrink_file(input, job, progress)?;
+        let mut shrunk = shrink::shrink_file(input, wrapping, job, progress)?;
         if shrunk.data.is_some() {
             self.check_may_change(input, options).with_context(|| self.shown.to_owned())?;
         }
         let SizeChange { old, new } = shrunk.sizes(input.data.len());
-        if new > old && shrunk.unpacked.is_some() {
+        let has_same_format = |new: &Span| Format::of_span(new).ok() == Format::of_span(&input.data).ok();
+        if new > old && shrunk.unpacked.is_some() && shrunk.data.as_ref().is_some_and(has_same_format) {
             let text = "the archive grows, because its own compressor gains less on compressed code; if only the \
                 download's size matters, ship the original";
             shrunk.stats.side_effects.about(self.shown, text);
@@ -91,6 +99,8 @@ impl<'a> Original<'a> {
     pub fn write_new(&self, content: &Span, output: &AtomicFile, mtime: Mtime) -> Result<Vec<LostAttribute>> {
         write_durably(content, &output.file).with_context(|| atomic::cannot_write(output.destination()))?;
         if !Span::of_file(output.file.try_clone()?)?.equals(content)? {
+            // Most of the content is read from the original each time.
+            self.check_is_unchanged()?;
             return Err(failed_proof(anyhow!("it does not read back as it was written")).context(self.shown.to_owned()));
         }
         self.finish(output, mtime)
@@ -103,13 +113,13 @@ impl<'a> Original<'a> {
         self.finish(output, mtime)
     }
 
-    fn finish(&self, output: &AtomicFile, mtime: Mtime) -> Result<Vec<LostAttribute>> {
+    fn check_is_unchanged(&self) -> Result<()> {
         let is_unchanged = Stamp::of(self.path).zip(self.stamp).is_some_and(|(now, then)| now.has_content_of(&then));
-        ensure!(
-            is_unchanged,
-            "{}: it changed while it was being read; try again when nothing writes to it",
-            self.shown
-        );
+        if is_unchanged { Ok(()) } else { Err(folder::changed_meanwhile(self.shown)) }
+    }
+
+    fn finish(&self, output: &AtomicFile, mtime: Mtime) -> Result<Vec<LostAttribute>> {
+        self.check_is_unchanged()?;
         let give = || {
             if mtime == Mtime::Original {
                 output.file.set_modified(self.metadata.modified()?)?;
@@ -156,7 +166,8 @@ pub fn shrink_output(output: &Path, options: &ShrinkOptions) -> Result<ShrinkSta
     let path = dunce::canonicalize(output)?;
     let shown = os::show(output);
     let (original, input) = Original::open(&path, &shown)?;
-    let shrunk = original.shrink(&input, &path, options, &Threads::new(options.zstd.threads), &Progress::hidden())?;
+    let threads = Threads::new(options.zstd.threads);
+    let shrunk = original.shrink(&input, Wrapping::AsFound, &path, options, &threads, &Progress::hidden())?;
     let replacement = shrunk.data.map(|new| original.replacement(&new, Mtime::Now)).transpose()?;
     // Windows does not replace a file that is open.
     drop(input);

@@ -1,14 +1,17 @@
 //! Folders on disk: the one listing of what is under a path, and the folder that a copy is written to.
 
-use std::collections::HashSet;
-use std::fs::{self, Metadata};
+use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use walkdir::WalkDir;
 
-use crate::support::{atomic, attributes, os};
+use crate::support::refusal::Refusal;
+use crate::support::replace::{self, Outcome};
+use crate::support::temporary::{self, Temporary};
+use crate::support::{atomic, os};
 
 /// A path that was listed, or something under it.
 #[derive(Clone)]
@@ -65,9 +68,9 @@ impl FolderEntry {
         if self.is_root() { copy.to_owned() } else { copy.join(&self.relative) }
     }
 
-    /// Whether a killed run left it behind.
-    pub fn is_leftover(&self) -> bool {
-        !self.is_root() && self.metadata.is_file() && self.path.file_name().is_some_and(atomic::is_temporary)
+    /// Whether it is a guard's temporary file or folder, or lies in one.
+    pub fn is_temporary(&self) -> bool {
+        self.relative.iter().any(temporary::is_temporary)
     }
 }
 
@@ -101,80 +104,92 @@ impl FileId {
     }
 }
 
-/// A new folder is filled under a hidden name, and takes its own when it is whole. One that is there already, which
+/// The absolute path of an output, with no links in it. Only its folder need exist.
+pub fn real_output(output: &Path) -> Result<PathBuf> {
+    let real = match (dunce::canonicalize(output), output.file_name()) {
+        (Err(_), Some(name)) => dunce::canonicalize(atomic::folder_of(output)).map(|folder| folder.join(name)),
+        (real, _) => real,
+    };
+    real.with_context(|| atomic::cannot_write(output))
+}
+
+/// The refusal for a name that another program has written, replaced or made since the run began.
+pub fn changed_meanwhile(shown: &str) -> Error {
+    let cause = "it changed while shrink ran, and is kept as it is now; try again when nothing writes to it";
+    Refusal(format!("{shown}: {cause}")).into()
+}
+
+pub fn check_done(outcome: Outcome, shown: &str) -> Result<()> {
+    if outcome == Outcome::Done { Ok(()) } else { Err(changed_meanwhile(shown)) }
+}
+
+/// A new folder is filled under a temporary name, and takes its own when it is whole. One that is there already, which
 /// may be a mount point, is filled where it is.
 pub struct OutputDir {
-    /// Where the files are written.
-    pub path: PathBuf,
-    /// The name that it is yet to take.
-    final_name: Option<PathBuf>,
+    real: PathBuf,
+    temporary: Option<Temporary>,
+    /// What it held when the run began, by the path from the folder.
+    earlier: HashMap<PathBuf, Metadata>,
 }
 
 impl OutputDir {
-    /// Prepares `output` for a copy of the folder `source`, whose path must be real.
+    /// Prepares `output` for a copy of the folder `source`. Both paths must be real.
     pub fn prepare(source: &Path, output: &Path) -> Result<OutputDir> {
-        let shown = os::show(output);
-        let is_there = output.symlink_metadata().is_ok();
-        let real = match output.file_name() {
-            Some(name) if !is_there => dunce::canonicalize(atomic::folder_of(output)).map(|folder| folder.join(name)),
-            _ => dunce::canonicalize(output),
-        };
-        let real = real.with_context(|| atomic::cannot_write(output))?;
         ensure!(
-            !real.starts_with(source) && !source.starts_with(&real),
-            "{shown}: the input and the output must not lie in one another; name another folder, or give --in-place"
+            !output.starts_with(source) && !source.starts_with(output),
+            "the input and the output must not lie in one another; name another folder, or give --in-place"
         );
-        if is_there {
-            ensure!(real.is_dir(), "{shown}: the input is a folder, so -o needs the name of one");
-            check_is_earlier_copy(&real, source).context(shown)?;
-            return Ok(OutputDir { path: real, final_name: None });
+        let real = output.to_owned();
+        if real.symlink_metadata().is_err() {
+            return Ok(OutputDir { real, temporary: Some(Temporary::beside(output)), earlier: HashMap::new() });
         }
-        let mut hidden = os::concat(atomic::PREFIX, real.file_name().unwrap_or_default());
-        hidden.push(".part");
-        let path = real.with_file_name(hidden);
-        if path.symlink_metadata().is_ok() {
-            remove(&path).with_context(|| atomic::cannot_write(&path))?;
-        }
-        Ok(OutputDir { path, final_name: Some(real) })
+        ensure!(real.is_dir(), "the input is a folder, so -o needs the name of one");
+        Ok(OutputDir { real, temporary: None, earlier: list_earlier_copy(output, source)? })
     }
 
-    pub fn commit(mut self) -> Result<()> {
-        if let Some(name) = &self.final_name {
-            fs::rename(&self.path, name).with_context(|| atomic::cannot_write(name))?;
-            self.final_name = None;
-        }
-        Ok(())
+    /// Where the files are written.
+    pub fn path(&self) -> &Path {
+        self.temporary.as_ref().map_or(&self.real, |temporary| &temporary.path)
+    }
+
+    /// What had the place of an entry of the source when the run began.
+    pub fn earlier(&self, entry: &FolderEntry) -> Option<&Metadata> {
+        self.earlier.get(&entry.relative)
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let Some(temporary) = &self.temporary else { return Ok(()) };
+        let outcome =
+            replace::replace(temporary, &self.real, None).with_context(|| atomic::cannot_write(&self.real))?;
+        check_done(outcome, &os::show(&self.real))
     }
 }
 
 impl Drop for OutputDir {
     fn drop(&mut self) {
-        if self.final_name.is_some() {
-            // If this fails, the next run removes it.
-            let _ = remove(&self.path);
+        if let Some(temporary) = &self.temporary {
+            // After a commit it is not there. If it stays, the next run clears it.
+            let _ = temporary::remove_folder(&temporary.path);
         }
     }
 }
 
 /// Refuses a folder that holds anything which a copy of `source` would not, since that would pass for a part of it.
-fn check_is_earlier_copy(folder: &Path, source: &Path) -> Result<()> {
+fn list_earlier_copy(folder: &Path, source: &Path) -> Result<HashMap<PathBuf, Metadata>> {
+    let mut earlier = HashMap::new();
+    let mut temporaries = Vec::new();
     for entry in entries(folder).skip(1) {
         let entry = entry?;
         match entry.path_under(source).symlink_metadata() {
-            Ok(original) if original.is_dir() == entry.metadata.is_dir() => {}
-            _ if entry.path.file_name().is_some_and(atomic::is_temporary) => fs::remove_file(&entry.path)?,
+            _ if entry.is_temporary() => temporaries.push(entry.path),
+            Ok(original) if original.is_dir() == entry.metadata.is_dir() => {
+                earlier.insert(entry.relative, entry.metadata);
+            }
             _ => bail!("it holds {}, which the input does not; name a new or empty folder", os::show(&entry.relative)),
         }
     }
-    Ok(())
-}
-
-/// Removes a folder, even if some in it are read-only.
-fn remove(folder: &Path) -> io::Result<()> {
-    for entry in WalkDir::new(folder).follow_root_links(false).into_iter().flatten() {
-        if entry.file_type().is_dir() {
-            attributes::make_own_folder(entry.path())?;
-        }
+    for path in temporaries {
+        temporary::clear(&path).with_context(|| atomic::cannot_write(&path))?;
     }
-    fs::remove_dir_all(folder)
+    Ok(earlier)
 }

@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Error;
 
 use crate::binary::format::Format;
-use crate::binary::imports::Imports;
+use crate::binary::rocm;
 use crate::gpu::kernel_dir::{self, KernelDir, path_inside};
-use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::Target;
-use crate::repack::old_runtime::too_old_for_compression;
-use crate::repack::options::{BundleForm, KernelFiles, OldRuntime, ShrinkOptions};
+use crate::repack::old_runtime::{Neighbour, Runtime, Witness};
+use crate::repack::options::{KernelFiles, ShrinkOptions};
 use crate::repack::stats::ShrinkStats;
 use crate::repack::{InputFile, Role};
 use crate::support::paths;
@@ -39,7 +38,7 @@ pub struct RoleSurvey {
     folders: BTreeMap<String, SurveyedDir>,
     /// The links that lead to something with an architecture in its name.
     links: Vec<Link>,
-    runtime: Option<u32>,
+    libraries: Libraries,
     /// Holds the notices about single files.
     stats: ShrinkStats,
 }
@@ -48,6 +47,20 @@ struct SurveyedDir {
     /// Its path as messages show it.
     shown: String,
     kernels: KernelDir,
+}
+
+/// The key of each library that shows which runtime the release has, and what it shows.
+#[derive(Default)]
+struct Libraries(Vec<(String, Runtime)>);
+
+impl Libraries {
+    fn around(&self, key: &str) -> Vec<Neighbour> {
+        let neighbour = |(library, runtime): &(String, Runtime)| Neighbour {
+            runtime: *runtime,
+            closeness: paths::shared_depth(paths::folder_of(library), key),
+        };
+        self.0.iter().map(neighbour).collect()
+    }
 }
 
 struct Link {
@@ -61,7 +74,7 @@ pub struct Roles<'a> {
     folders: BTreeMap<String, Choice>,
     /// The names that a kept link leads to. Whatever has such a name stays, with all that is in it.
     linked_names: BTreeSet<String>,
-    runtime: Option<u32>,
+    libraries: Libraries,
 }
 
 /// What stays of a kernel folder.
@@ -102,23 +115,30 @@ impl RoleSurvey {
         }
     }
 
-    /// Notes the runtime of a file, if it is a BLAS library. Only then is `open` called.
-    pub fn add_library(&mut self, name: SurveyedName, open: impl FnOnce() -> Option<Span>) {
-        if kernel_dir::blas_library(paths::name_of(name.key)).is_none() {
-            return;
-        }
+    /// Notes the ROCm that a file shows, if it is a BLAS library or the HIP runtime. Only then is `open` called.
+    pub fn add_library(&mut self, key: &str, open: impl FnOnce() -> Option<Span>) {
+        let name = paths::name_of(key);
+        let witness = match kernel_dir::blas_library(name) {
+            Some(_) => Witness::BlasLibrary,
+            None if rocm::is_runtime(name) => Witness::ShippedRuntime,
+            None => return,
+        };
         // A library that cannot be read is reported when its turn comes.
-        let imports = open().and_then(|data| Imports::of_file(Format::of_span(&data).ok()?, &data).ok().flatten());
-        let linked = imports.and_then(|imports| imports.hip_runtime());
-        self.runtime = self.runtime.into_iter().chain(linked).min();
+        if let Some(releases) =
+            open().and_then(|data| rocm::shown_by(name, Format::of_span(&data).ok()?, &data).ok()?)
+        {
+            self.libraries.0.push((key.to_owned(), Runtime { releases, witness }));
+        }
     }
 
     /// The roles, and what there is to say of them. The side effects hold only if something changes.
     pub fn finish<'a>(self, options: &ShrinkOptions<'a>) -> (Roles<'a>, ShrinkStats) {
-        let RoleSurvey { folders, links, runtime, mut stats } = self;
-        let mut roles = Roles { keep: options.keep, folders: BTreeMap::new(), linked_names: BTreeSet::new(), runtime };
+        let RoleSurvey { folders, links, libraries, mut stats } = self;
+        let mut roles =
+            Roles { keep: options.keep, folders: BTreeMap::new(), linked_names: BTreeSet::new(), libraries };
         for (key, folder) in folders.into_iter().filter(|(_, folder)| folder.kernels.has_code()) {
             let mut said = ShrinkStats::default();
+            let runtime = Runtime::of_loose_code(&roles.libraries.around(&key));
             let choice = choose(&folder, runtime, options, &mut said);
             let choice = match options.kernel_files {
                 KernelFiles::Shrink => {
@@ -136,17 +156,13 @@ impl RoleSurvey {
     }
 }
 
-fn choose(folder: &SurveyedDir, runtime: Option<u32>, options: &ShrinkOptions, said: &mut ShrinkStats) -> Choice {
+fn choose(folder: &SurveyedDir, runtime: Option<Runtime>, options: &ShrinkOptions, said: &mut ShrinkStats) -> Choice {
     let mut refuse = |cause: String| {
         said.failures.push(Error::new(Refusal(cause)).context(folder.shown.clone()));
         Choice::Refused
     };
-    if let Some(major) = runtime
-        && !Rocm::newest_of(major).loads_compressed_code()
-        && options.compression != BundleForm::AsFound
-        && options.old_runtime == OldRuntime::Refuse
-    {
-        return refuse(too_old_for_compression("its library", major));
+    if let Some(cause) = runtime.and_then(|runtime| runtime.objection_to_compression(options)) {
+        return refuse(cause);
     }
     let (gpus, kernels) = (options.keep, &folder.kernels);
     let library = kernels.library;
@@ -186,7 +202,7 @@ impl Roles<'_> {
 
     /// Tells a file its role, and what is known of its surroundings.
     pub fn place(&self, key: &str, input: InputFile) -> InputFile {
-        InputFile { role: self.role(key), runtime_around: self.runtime, ..input }
+        InputFile { role: self.role(key), neighbours: self.libraries.around(key), ..input }
     }
 
     /// Keeps the targets of the links that are kept, as when gfx1031 borrows gfx1030's files. A target may be a link.

@@ -9,6 +9,7 @@ use std::ops::ControlFlow;
 use anyhow::{Context, Result};
 
 use super::budget::Budget;
+use super::output_name::Wrapping;
 use super::roles::{RoleSurvey, Roles, SurveyedName};
 use super::tar::{self, TarMember};
 use super::{
@@ -19,6 +20,7 @@ use crate::binary::format::Format;
 use crate::binary::rebuild::Pass;
 use crate::gpu::bundle::Bundle;
 use crate::repack::gpu_file::{GpuFile, SkipReason};
+use crate::repack::options::ShrinkOptions;
 use crate::repack::stats::{ShrinkStats, SizeChange};
 use crate::repack::{self, InputFile, Role, ShrinkJob, Shrunk};
 use crate::support::os;
@@ -27,8 +29,21 @@ use crate::support::refusal::Refusal;
 use crate::support::span::{Span, Spool};
 
 /// Rewrites the GPU code in a file of any kind.
-pub fn shrink_file(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
-    Descent { job, budget: &Budget::for_size(input.data.len()), depth: 0 }.shrink(input, progress)
+pub fn shrink_file(input: &InputFile, wrapping: Wrapping, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
+    Descent { job, budget: &Budget::for_size(input.data.len()), depth: 0 }.shrink(input, wrapping, progress)
+}
+
+/// The format of a file inside any compressed stream.
+pub fn content_format(input: &InputFile) -> Result<Format> {
+    let inner = codec_of(input).map(|codec| stream::inner_format(codec, &input.data));
+    inner.unwrap_or(Ok(input.format)).with_context(|| input.path.clone())
+}
+
+fn codec_of(input: &InputFile) -> Option<Codec> {
+    match ArchiveKind::of(input.format) {
+        Some(ArchiveKind::Compressed(codec)) => Some(codec),
+        _ => None,
+    }
 }
 
 /// The bundles of a compiler's output, which may be a static library.
@@ -87,40 +102,59 @@ struct PackageMember {
 }
 
 impl Descent<'_> {
-    fn shrink(self, input: &InputFile, progress: &Progress) -> Result<Shrunk> {
-        match ArchiveKind::of(input.format) {
+    fn shrink(self, input: &InputFile, wrapping: Wrapping, progress: &Progress) -> Result<Shrunk> {
+        let found = codec_of(input);
+        let wanted = match wrapping {
+            Wrapping::AsFound => found,
+            Wrapping::Bare => None,
+            Wrapping::In(codec) => Some(codec),
+        };
+        match (found, wanted) {
             _ if input.role == Role::Untouchable => Ok(Shrunk::default()),
-            Some(ArchiveKind::Compressed(codec)) => self.shrink_stream(input, codec, progress),
-            Some(ArchiveKind::Tar) => self.shrink_tar(input, progress),
-            _ => self.shrink_inner(input, progress),
+            (None, None) => self.shrink_content(input, progress),
+            _ => self.shrink_stream(input, wanted, progress),
         }
     }
 
-    /// Takes off a gzip, zstd or xz layer, and afterwards puts it back.
-    fn shrink_stream(self, input: &InputFile, codec: Codec, progress: &Progress) -> Result<Shrunk> {
-        let in_file = || input.path.clone();
-        if stream::inner_format(codec, &input.data).with_context(in_file)? == Format::Other {
+    /// Shrinks a file on disk, or the one in its compressed stream.
+    fn shrink_content(self, input: &InputFile, progress: &Progress) -> Result<Shrunk> {
+        if input.format == Format::Tar { self.shrink_tar(input, progress) } else { self.shrink_inner(input, progress) }
+    }
+
+    /// Takes off any gzip, zstd or xz layer, and afterwards puts on the `wanted` one.
+    fn shrink_stream(self, input: &InputFile, wanted: Option<Codec>, progress: &Progress) -> Result<Shrunk> {
+        if content_format(input)? == Format::Other {
             return Ok(Shrunk::default());
         }
         progress.show(&input.path);
-        let unpack = || self.job.spool.keep(self.budget.meter(stream::decoder(codec, &input.data)?));
-        let mut inner = open(in_file(), unpack().context("cannot unpack it").with_context(in_file)?)?;
+        let found = codec_of(input);
+        let inner = found.map_or_else(|| Ok(input.clone()), |codec| self.unpack(input, codec))?;
         progress.advance(input.data.len());
         let (shrinking, packing) = (progress.part(inner.data.len()), progress.part(inner.data.len()));
 
-        let mut shrunk = if inner.format == Format::Tar {
-            self.shrink_tar(&inner, &shrinking)?
-        } else {
-            inner.path = stream::inner_path(&input.path);
-            self.shrink_inner(&inner, &shrinking)?
-        };
+        let mut shrunk = self.shrink_content(&inner, &shrinking)?;
         shrunk.unpacked = shrunk.unpacked.or(Some(shrunk.sizes(inner.data.len())));
-        if let Some(content) = shrunk.data.take() {
-            progress.show(&input.path);
-            shrunk.data =
-                Some(stream::rebuild(&input.data, codec, &content, self.job, &packing).with_context(in_file)?);
+        if wanted != found && shrunk.stats.has_result() {
+            shrunk.data.get_or_insert(inner.data);
         }
-        Ok(shrunk.if_worthwhile(input.data.len()))
+        if let (Some(content), Some(codec)) = (&shrunk.data, wanted) {
+            progress.show(&input.path);
+            let model = (wanted == found).then_some(&input.data);
+            let packed = stream::rebuild(model, codec, content, self.job, &packing);
+            shrunk.data = Some(packed.with_context(|| input.path.clone())?);
+        }
+        Ok(if wanted == found { shrunk.if_worthwhile(input.data.len(), self.job.options) } else { shrunk })
+    }
+
+    fn unpack(self, input: &InputFile, codec: Codec) -> Result<InputFile> {
+        let unpack = || self.job.spool.keep(self.budget.meter(stream::decoder(codec, &input.data)?));
+        let data = unpack().context("cannot unpack it").with_context(|| input.path.clone())?;
+        let inner = InputFile { neighbours: input.neighbours.clone(), ..open(input.path.clone(), data)? };
+        Ok(if inner.format == Format::Tar {
+            inner
+        } else {
+            InputFile { path: stream::inner_path(&input.path), ..inner }
+        })
     }
 
     /// A tar is a whole release, so a member that is refused stays as it was, and the others are shrunk.
@@ -135,7 +169,7 @@ impl Descent<'_> {
                 .unwrap_or_else(|error| ShrunkMember::unchanged(member.stored_size, ShrinkStats::of_failure(error))))
         };
         self.job.threads.for_each(tar::members(&input.data), work, |member| done.add(member))?;
-        done.finish(input, |changes| tar::rebuild::rebuild(&input.data, changes).with_context(in_tar))
+        done.finish(input, self.job.options, |changes| tar::rebuild::rebuild(&input.data, changes).with_context(in_tar))
     }
 
     /// Reads every header, so that a damaged tar is refused before any work is done.
@@ -148,7 +182,7 @@ impl Descent<'_> {
             if member.is_file() {
                 survey.add(name);
                 let scratch = self.job.spool.another();
-                survey.add_library(name, || {
+                survey.add_library(name.key, || {
                     tar::file_content(&tar.data, &member, self.budget, Storage::Shared(&scratch)).ok()
                 });
             } else if let Some(target) = member.link_target() {
@@ -224,7 +258,8 @@ impl Descent<'_> {
         };
         job.threads.for_each(members, work, |member| done.add(member))?;
         progress.show(&input.path);
-        let shrunk = done.finish(input, |changes| rebuild_package(input, changes, job, Pass::Final(job.spool)))?;
+        let shrunk =
+            done.finish(input, job.options, |changes| rebuild_package(input, changes, job, Pass::Final(job.spool)))?;
         // A static library is not compressed, so its own size says it all.
         Ok(Shrunk { unpacked: shrunk.unpacked.filter(|_| kind == ArchiveKind::Zip), ..shrunk })
     }
@@ -259,13 +294,18 @@ impl ShrunkMembers {
     }
 
     /// The result for the whole archive, which is rebuilt only if some GPU code has changed.
-    fn finish(mut self, archive: &InputFile, rebuild: impl Fn(&[MemberChange]) -> Result<Span>) -> Result<Shrunk> {
+    fn finish(
+        mut self,
+        archive: &InputFile,
+        options: &ShrinkOptions,
+        rebuild: impl Fn(&[MemberChange]) -> Result<Span>,
+    ) -> Result<Shrunk> {
         if !self.stats.has_changes() {
             self.stats.take_back_changes();
             return Ok(Shrunk { data: None, unpacked: Some(self.size), stats: self.stats });
         }
         let shrunk = Shrunk { data: Some(rebuild(&self.changes)?), unpacked: Some(self.size), stats: self.stats };
-        Ok(shrunk.if_worthwhile(archive.data.len()))
+        Ok(shrunk.if_worthwhile(archive.data.len(), options))
     }
 }
 
@@ -351,7 +391,7 @@ fn assign_roles(package: &InputFile, members: &mut [PackageMember], job: ShrinkJ
     for PackageMember { input, link_target, .. } in members.iter().filter(is_surveyed) {
         let name = SurveyedName { key: &key_of(input), shown: &input.path };
         survey.add(name);
-        survey.add_library(name, || Some(input.data.clone()));
+        survey.add_library(name.key, || Some(input.data.clone()));
         if let Some(target) = link_target {
             survey.add_link(name, target);
         }
@@ -360,8 +400,12 @@ fn assign_roles(package: &InputFile, members: &mut [PackageMember], job: ShrinkJ
     if let Some(refusal) = stats.failures.pop() {
         return Err(refusal);
     }
+    let outside_depth = package.neighbours.iter().map(|neighbour| neighbour.closeness + 1).max().unwrap_or(0);
     for member in members {
         member.input = roles.place(&key_of(&member.input), member.input.clone());
+        // A library in the package is nearer than any outside it.
+        member.input.neighbours.iter_mut().for_each(|neighbour| neighbour.closeness += outside_depth);
+        member.input.neighbours.extend(&package.neighbours);
     }
     Ok(stats)
 }

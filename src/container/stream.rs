@@ -96,9 +96,9 @@ const ZSTD_JOB_SIZE: u32 = 16 << 20;
 /// Writes the content into an encoder.
 type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
-/// `content`, compressed the way that `old` was as far as that tells, and proved to unpack to it. The result does not
-/// depend on the number of threads.
-pub fn rebuild(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progress: &Progress) -> Result<Span> {
+/// `content`, compressed and proved to unpack to it. An `old` stream of this codec is followed, as far as it tells how
+/// it was made. The result does not depend on the number of threads.
+pub fn rebuild(old: Option<&Span>, codec: Codec, content: &Span, job: ShrinkJob, progress: &Progress) -> Result<Span> {
     let new = compress_like(old, codec, content, job, progress)?;
     let prove = || {
         let mut unpacked = BufReader::with_capacity(128 << 10, decoder(codec, &new)?);
@@ -109,7 +109,13 @@ pub fn rebuild(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progres
     Ok(new)
 }
 
-fn compress_like(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progress: &Progress) -> Result<Span> {
+fn compress_like(
+    old: Option<&Span>,
+    codec: Codec,
+    content: &Span,
+    job: ShrinkJob,
+    progress: &Progress,
+) -> Result<Span> {
     let output = BufWriter::new(job.spool.temporary_file()?);
     let fill = |encoder: &mut dyn Write| {
         content.write_to(&mut Tap::new(encoder, |chunk| progress.advance(chunk.len() as u64)))
@@ -123,8 +129,15 @@ fn compress_like(old: &Span, codec: Codec, content: &Span, job: ShrinkJob, progr
     Span::of_file(written.and_then(|output| Ok(output.into_inner()?)).context(NO_ROOM)?)
 }
 
-/// Keeps the header's name, date, system and comment, and the level if it was the lowest or the highest.
-fn write_gzip(old: &Span, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
+fn write_gzip(old: Option<&Span>, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
+    let (builder, level) = old.map(gzip_settings).transpose()?.unwrap_or_default();
+    let mut encoder = builder.write(output, level);
+    fill(&mut encoder)?;
+    Ok(encoder.finish()?)
+}
+
+/// The header's name, date, system and comment, and the level if it was the lowest or the highest.
+fn gzip_settings(old: &Span) -> Result<(GzBuilder, flate2::Compression)> {
     const LEVEL_HINT: u64 = 8;
     let level = match old.get::<u8>(LEVEL_HINT, "the gzip header")? {
         2 => flate2::Compression::best(),
@@ -141,19 +154,24 @@ fn write_gzip(old: &Span, output: BufWriter<File>, fill: Fill) -> Result<BufWrit
     if let Some(comment) = header.comment() {
         builder = builder.comment(comment);
     }
-    let mut encoder = builder.write(output, level);
-    fill(&mut encoder)?;
-    Ok(encoder.finish()?)
+    Ok((builder, level))
 }
 
 /// Keeps a long window, and never asks more of a reader than the old stream did.
-fn write_zstd(old: &Span, size: u64, zstd: Zstd, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
+fn write_zstd(
+    old: Option<&Span>,
+    size: u64,
+    zstd: Zstd,
+    output: BufWriter<File>,
+    fill: Fill,
+) -> Result<BufWriter<File>> {
     let mut encoder = zstd::Encoder::new(output, zstd.level)?;
     encoder.set_pledged_src_size(Some(size))?;
     encoder.include_checksum(true)?;
     encoder.multithread(zstd.threads.clamp(1, 200) as u32)?;
     encoder.set_parameter(CParameter::JobSize(ZSTD_JOB_SIZE))?;
-    if let Some(window_log) = zstd_window_log(&old.head(18)?).filter(|&log| log > USUAL_WINDOW_LOG) {
+    let head = old.map(|old| old.head(18)).transpose()?.unwrap_or_default();
+    if let Some(window_log) = zstd_window_log(&head).filter(|&log| log > USUAL_WINDOW_LOG) {
         encoder.long_distance_matching(true)?;
         encoder.window_log(window_log)?;
     }
@@ -175,12 +193,12 @@ fn zstd_window_log(head: &[u8]) -> Option<u32> {
 }
 
 /// Keeps the kind of checksum, since small decoders know only CRC32.
-fn write_xz(old: &Span, threads: usize, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
+fn write_xz(old: Option<&Span>, threads: usize, output: BufWriter<File>, fill: Fill) -> Result<BufWriter<File>> {
     const CHECK_KIND: u64 = 7;
-    let check = match old.get::<u8>(CHECK_KIND, "the xz header")? {
-        0 => Check::None,
-        1 => Check::Crc32,
-        10 => Check::Sha256,
+    let check = match old.map(|old| old.get::<u8>(CHECK_KIND, "the xz header")).transpose()? {
+        Some(0) => Check::None,
+        Some(1) => Check::Crc32,
+        Some(10) => Check::Sha256,
         _ => Check::Crc64,
     };
     let threads = threads.clamp(1, MAX_XZ_THREADS) as u32;

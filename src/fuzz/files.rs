@@ -4,6 +4,7 @@ use crate::binary::elf::{anatomy, search_path};
 
 use crate::binary::refusals::Signature;
 use crate::binary::{Binary, embedded, find, refusals};
+use crate::container::output_name::Wrapping;
 use crate::container::walk::{Origin, WalkEvent, WalkedFile, Walker};
 use crate::container::{Integrity, shrink};
 use crate::gpu::bundle::Bundle;
@@ -62,7 +63,7 @@ pub fn rewrite(bytes: &[u8]) {
         ..ShrinkOptions::compressing(Zstd { level: 1, threads: 1 })
     };
     let job = ShrinkJob { options: &options, threads: &Threads::new(1), spool: &Spool::default() };
-    let failures = match shrink::shrink_file(&input, job, &Progress::hidden()) {
+    let failures = match shrink::shrink_file(&input, Wrapping::AsFound, job, &Progress::hidden()) {
         Ok(outcome) => outcome.stats.failures,
         Err(error) => vec![error],
     };

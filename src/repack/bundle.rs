@@ -3,26 +3,28 @@
 use anyhow::Result;
 
 use super::gpu_file::GpuFile;
+use super::old_runtime::{self, Runtime};
 use super::options::{BundleForm, DebugSections, ShrinkOptions};
 use super::stats::ShrinkStats;
-use super::{ShrinkJob, Shrunk};
-use crate::binary::elf::strip::{self, Stripped};
+use super::{ShrinkJob, Shrunk, debug_sections, forecast};
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::{self, BundleVersion, Method, Packing};
 use crate::gpu::bundle::plain::BundleEntry;
-use crate::gpu::bundle::write::{self, NewBundle, Zstd};
+use crate::gpu::bundle::write::{NewBundle, Zstd};
 use crate::gpu::target::Target;
 use crate::support::phrases;
 use crate::support::progress::Progress;
 use crate::support::refusal::Refusal;
-use crate::support::span::Spool;
 
-const PLAIN_AND_PRUNED: &str = "with plain bundles, ROCm 6.3 fails on every GPU of a machine whose first GPU has no \
-    code left, such as an integrated one; hide that GPU with HIP_VISIBLE_DEVICES, or compress";
+const FIRST_GPU_WITHOUT_CODE: &str = "ROCm 7.2, and with plain bundles ROCm 6 too, fails on every GPU of a machine \
+    whose first GPU has no code left, such as an integrated one; keep its code, or hide it with HIP_VISIBLE_DEVICES";
+const MISREAD: &str = "ROCm 6 takes the wrong one of several generic targets from a compressed bundle; keep one with \
+    --keep-arch, or give --allow-old-runtime if it will run only on ROCm 7 or later";
 
 /// Refuses a list of GPUs that would leave a bundle empty, and gives notice where it names more than there is.
 pub fn check_archs(file: &GpuFile, options: &ShrinkOptions, stats: &mut ShrinkStats) -> Result<()> {
-    if !file.is_pruned(options) {
+    // A kernel folder is judged as a whole.
+    if !file.is_pruned(options) || file.is_kernel_file() {
         return Ok(());
     }
     for (index, bundle) in file.bundles.iter().enumerate() {
@@ -44,14 +46,29 @@ fn archs(bundle: &Bundle) -> Vec<String> {
     bundle.device_entries().map(BundleEntry::arch).collect()
 }
 
+/// The form that this bundle gets.
+fn form_of(file: &GpuFile, bundle: &Bundle, options: &ShrinkOptions) -> BundleForm {
+    if old_runtime::would_be_misread(file, bundle, options) { BundleForm::AsFound } else { options.compression }
+}
+
 /// Whether a bundle is converted or pruned. Another may still lose debug sections, or be compressed better.
 pub fn is_sure_to_change(file: &GpuFile, bundle: &Bundle, options: &ShrinkOptions) -> bool {
-    let is_converted = match options.compression {
-        BundleForm::To(version) => bundle.version() != Some(version.fitted_to(bundle.unpacked_size)),
-        BundleForm::AsFound => false,
+    let is_converted = match (form_of(file, bundle, options), &bundle.packing) {
+        (BundleForm::AsFound, _) => false,
+        (BundleForm::To(_), None) => true,
+        (BundleForm::To(version), Some(old)) => {
+            let may_stay = old.version == BundleVersion::V3
+                && !options.insists_on_version
+                && file.runtime.is_some_and(Runtime::is_from_rocm_7);
+            // Not every runtime is known to read zlib.
+            old.method != Method::Zstd || !(may_stay || old.version == version.fitted_to(bundle.unpacked_size))
+        }
     };
-    let loses_entries = bundle.entries.iter().any(|entry| !file.keeps(entry, options));
-    (options.select)(bundle) && (is_converted || loses_entries)
+    (options.select)(bundle) && (is_converted || loses_entries(file, bundle, options))
+}
+
+fn loses_entries(file: &GpuFile, bundle: &Bundle, options: &ShrinkOptions) -> bool {
+    bundle.entries.iter().any(|entry| !file.keeps(entry, options))
 }
 
 /// The bundle's new bytes; none if it is best left as it is.
@@ -59,23 +76,46 @@ pub fn repack(file: &GpuFile, bundle: &Bundle, job: ShrinkJob, progress: &Progre
     let options = job.options;
     // A new header would give damaged code a true hash, and hide the damage for good.
     bundle.check().map_err(|error| Refusal(format!("{error:#}; the file is damaged, so get a sound copy of it")))?;
+    let mut shrunk = rewrite(file, bundle, job, progress)?;
+    let form = form_of(file, bundle, options);
+    let is_compressed = form != BundleForm::AsFound || bundle.packing.is_some();
+    if old_runtime::would_be_misread(file, bundle, options) {
+        match (is_compressed, &shrunk.data) {
+            (true, Some(_)) => return Err(Refusal(MISREAD.to_owned()).into()),
+            (true, None) => shrunk.stats.skipped.about(&file.input.path, MISREAD),
+            (false, _) if options.compression == BundleForm::AsFound => {}
+            (false, _) => shrunk.stats.notices.about(&file.input.path, format!("it stays uncompressed: {MISREAD}")),
+        }
+    }
+    let may_run_on_rocm_7 = file.runtime.is_none_or(|runtime| runtime.releases.newest.major >= 7);
+    if loses_entries(file, bundle, options) && (may_run_on_rocm_7 || !is_compressed) {
+        shrunk.stats.side_effects.general(FIRST_GPU_WITHOUT_CODE);
+    }
+    if options.debug_sections == DebugSections::Weigh && form != BundleForm::AsFound {
+        let (size, keeps) = (shrunk.sizes(bundle.data.len()).new, |entry: &BundleEntry| file.keeps(entry, options));
+        shrunk.stats.debug_savings = forecast::of_debug_sections(bundle, size, &keeps, &job.spool.another());
+    }
+    Ok(shrunk)
+}
+
+fn rewrite(file: &GpuFile, bundle: &Bundle, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
+    let options = job.options;
     let mut stats = ShrinkStats::default();
     let scratch = job.spool.another();
+    let keeps = |entry: &BundleEntry| file.keeps(entry, options);
+    let mut notice = |text: &str| stats.notices.about(&file.input.path, text);
     let stripped = match options.debug_sections {
-        DebugSections::Keep => None,
-        DebugSections::Drop => without_debug_sections(file, bundle, options, &scratch, &mut stats)?,
+        DebugSections::Keep | DebugSections::Weigh => None,
+        DebugSections::Drop => debug_sections::without(bundle, &keeps, &scratch, &mut notice)?,
     };
-    let contents = NewBundle::of(stripped.as_ref().unwrap_or(bundle), |entry| file.keeps(entry, options));
+    let contents = NewBundle::of(stripped.as_ref().unwrap_or(bundle), keeps);
     stats.is_converted = stripped.is_some() || is_sure_to_change(file, bundle, options);
 
-    let version = match (options.compression, bundle.version()) {
+    let version = match (form_of(file, bundle, options), bundle.version()) {
         (BundleForm::To(version), _) => version,
         (BundleForm::AsFound, _) if !stats.is_converted => return Ok(Shrunk::unchanged(stats)),
         (BundleForm::AsFound, Some(found)) => found.max(BundleVersion::V2),
         (BundleForm::AsFound, None) => {
-            if is_sure_to_change(file, bundle, options) {
-                stats.side_effects.general(PLAIN_AND_PRUNED);
-            }
             return Ok(Shrunk { data: Some(contents.plain(job.spool)?), unpacked: None, stats });
         }
     };
@@ -103,30 +143,4 @@ pub fn compress(
     }
     let _turn = contents.is_split().then(|| job.threads.take_turn());
     contents.compressed(version, zstd, job.spool, &|bytes| progress.advance(bytes))
-}
-
-/// A plain bundle of the kept entries without their debug sections; `None` if none loses any.
-fn without_debug_sections(
-    file: &GpuFile,
-    bundle: &Bundle,
-    options: &ShrinkOptions,
-    scratch: &Spool,
-    stats: &mut ShrinkStats,
-) -> Result<Option<Bundle>> {
-    let mut payloads = bundle.payloads();
-    let mut code_by_id = Vec::new();
-    let mut is_any_stripped = false;
-    for entry in bundle.entries.iter().filter(|entry| file.keeps(entry, options)) {
-        let mut code = scratch.keep(payloads.open(entry)?)?;
-        match strip::strip(&code)? {
-            Stripped::To(smaller) => {
-                code = smaller;
-                is_any_stripped = true;
-            }
-            Stripped::NothingToDrop => {}
-            Stripped::NotSafe => stats.notices.about(&file.input.path, strip::NOT_SAFE),
-        }
-        code_by_id.push((entry.id.clone(), code));
-    }
-    is_any_stripped.then(|| Bundle::read(&write::assemble(code_by_id))).transpose()
 }

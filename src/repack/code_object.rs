@@ -30,7 +30,7 @@ pub fn shrink_code_object(input: &InputFile, job: ShrinkJob, progress: &Progress
     progress.show(&input.path);
     let mut stats = ShrinkStats::default();
     let mut new = match options.debug_sections {
-        DebugSections::Keep => None,
+        DebugSections::Keep | DebugSections::Weigh => None,
         DebugSections::Drop => without_debug_sections(input, &mut stats)?,
     };
     let code = new.as_ref().unwrap_or(&input.data);

@@ -4,10 +4,12 @@ use anyhow::Result;
 
 use super::Role;
 use super::code_object::Action;
+use super::debug_sections;
 use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::{BundleVersion, Method, Packing};
+use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::bundle::write::{self, NewBundle, Zstd};
-use crate::support::span::Span;
+use crate::support::span::{Span, Spool};
 
 /// The zstd level at which a saving is forecast: clang's own default, which is fast. Higher ones save more.
 pub const FORECAST_LEVEL: i32 = 3;
@@ -17,6 +19,24 @@ const ZSTD: Zstd = Zstd { level: FORECAST_LEVEL, threads: 1 };
 /// What it saves to compress a bundle, or to compress it anew.
 pub fn of_bundle(bundle: &Bundle) -> Result<u64> {
     Ok(bundle.data.len().saturating_sub(shrunk_size(bundle)?))
+}
+
+/// What `--strip-debug` saves on a bundle that would else be stored in `size` bytes, and keeps these entries.
+pub fn of_debug_sections(bundle: &Bundle, size: u64, keeps: &dyn Fn(&BundleEntry) -> bool, spool: &Spool) -> u64 {
+    let stripped_size = || {
+        // Every GPU's code is compiled with the same options, so one entry spares most bundles the unpacking.
+        let first = bundle.code_by_position().first().map(|entry| &entry.id).cloned();
+        let is_first = |entry: &BundleEntry| Some(&entry.id) == first.as_ref();
+        debug_sections::without(bundle, &is_first, spool, &mut |_| ()).ok()??;
+        shrunk_size(&debug_sections::without(bundle, keeps, spool, &mut |_| ()).ok()??).ok()
+    };
+    // Code that cannot be stripped saves nothing.
+    stripped_size().map_or(0, |stripped| size.saturating_sub(stripped))
+}
+
+/// Whether a saving on so many bytes of GPU code is worth telling the user of another option.
+pub fn is_worth_advice(saving: u64, code_size: u64) -> bool {
+    saving > code_size / 10
 }
 
 /// What `--kernel-files` saves on the bare code object at `path` in a kernel folder; `None` if it would stay bare.

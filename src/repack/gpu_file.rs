@@ -5,7 +5,8 @@ use std::fmt;
 use anyhow::Result;
 
 use super::InputFile;
-use super::options::ShrinkOptions;
+use super::old_runtime::Runtime;
+use super::options::{OldRuntime, ShrinkOptions};
 use crate::binary::find;
 use crate::binary::format::Format;
 use crate::gpu::bundle::Bundle;
@@ -19,6 +20,8 @@ pub struct GpuFile<'a> {
     pub bundles: Vec<Bundle>,
     /// Why GPU code that it may hold besides its bundles is left as it is.
     pub skip_reason: Option<SkipReason>,
+    /// The runtime that will load it, if that has been [looked for](GpuFile::with_runtime) and found.
+    pub runtime: Option<Runtime>,
 }
 
 /// Why some GPU code is not rewritten. It is shown as a clause of a message.
@@ -54,32 +57,41 @@ impl<'a> GpuFile<'a> {
             }
             Ok(())
         })?;
-        Ok(GpuFile { input, bundles, skip_reason })
+        Ok(GpuFile { input, bundles, skip_reason, runtime: None })
     }
 
-    fn is_kernel_file(&self) -> bool {
+    /// Looks for its runtime, if that matters.
+    pub fn with_runtime(mut self, options: &ShrinkOptions) -> Result<GpuFile<'a>> {
+        if options.old_runtime != OldRuntime::Unchecked && !self.bundles.is_empty() {
+            self.runtime = Runtime::of(self.input, &self.bundles)?;
+        }
+        Ok(self)
+    }
+
+    pub fn is_kernel_file(&self) -> bool {
         self.input.format == Format::Bundle && self.input.role.is_kernel_file()
     }
 
-    /// Whether any entries may be dropped. A BLAS library's kernel files are one for each architecture, and are
-    /// kept or dropped whole.
+    /// Whether any entries may be dropped. A BLAS library's kernel file that has nothing for the kept GPUs is kept or
+    /// dropped whole.
     pub fn is_pruned(&self, options: &ShrinkOptions) -> bool {
-        !options.keep.is_empty() && !self.is_kernel_file()
+        let has_kept_code = |bundle: &Bundle| bundle.device_entries().any(|entry| is_for_kept_gpu(entry, options));
+        !options.keep.is_empty() && (!self.is_kernel_file() || self.bundles.iter().all(has_kept_code))
     }
 
     /// Whether an entry of one of its bundles stays.
     pub fn keeps(&self, entry: &BundleEntry, options: &ShrinkOptions) -> bool {
-        if !self.is_pruned(options) || entry.is_host() {
-            return true;
-        }
-        let arch = entry.arch();
-        options.keep.iter().any(|target| target.can_use(&arch))
+        entry.is_host() || is_for_kept_gpu(entry, options) || !self.is_pruned(options)
     }
 
     /// How its bundles are compressed.
     pub fn zstd(&self, options: &ShrinkOptions) -> Zstd {
         if self.is_kernel_file() { Zstd { level: options.kernel_level, ..options.zstd } } else { options.zstd }
     }
+}
+
+fn is_for_kept_gpu(entry: &BundleEntry, options: &ShrinkOptions) -> bool {
+    options.keep.iter().any(|target| target.can_use(&entry.arch()))
 }
 
 impl fmt::Display for SkipReason {

@@ -4,6 +4,7 @@
 
 mod bundle;
 mod code_object;
+mod debug_sections;
 pub mod forecast;
 pub mod gpu_file;
 pub mod old_runtime;
@@ -16,6 +17,7 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 
 use self::gpu_file::GpuFile;
+use self::old_runtime::Neighbour;
 use self::options::{KernelFiles, ShrinkOptions};
 use self::stats::{ShrinkStats, SizeChange, Tally};
 use crate::binary::format::Format;
@@ -33,7 +35,7 @@ pub fn shrink_binary(input: &InputFile, job: ShrinkJob, progress: &Progress) -> 
         Format::CodeObject => code_object::shrink_code_object(input, job, progress),
         _ => shrink_bundles(input, job, progress),
     };
-    let mut shrunk = shrunk.with_context(|| input.path.clone())?.if_worthwhile(input.data.len());
+    let mut shrunk = shrunk.with_context(|| input.path.clone())?.if_worthwhile(input.data.len(), job.options);
     if input.role == Role::UnusedKernelFile {
         shrunk.stats.potential_savings = Tally::of_one(shrunk.sizes(input.data.len()).new, Some(0));
     }
@@ -43,7 +45,7 @@ pub fn shrink_binary(input: &InputFile, job: ShrinkJob, progress: &Progress) -> 
 /// Refuses at once what [`shrink_binary`] would refuse after minutes of compression. Says whether the file is sure to
 /// change.
 pub fn try_out(input: &InputFile, options: &ShrinkOptions) -> Result<bool> {
-    let trial = || check(&GpuFile::read(input)?, options, &mut ShrinkStats::default());
+    let trial = || check(&GpuFile::read(input)?.with_runtime(options)?, options, &mut ShrinkStats::default());
     if input.role == Role::Untouchable { Ok(false) } else { trial().with_context(|| input.path.clone()) }
 }
 
@@ -62,7 +64,7 @@ fn check(file: &GpuFile, options: &ShrinkOptions, stats: &mut ShrinkStats) -> Re
 }
 
 fn shrink_bundles(input: &InputFile, job: ShrinkJob, progress: &Progress) -> Result<Shrunk> {
-    let file = GpuFile::read(input)?;
+    let file = GpuFile::read(input)?.with_runtime(job.options)?;
     let mut stats = ShrinkStats::default();
     if let Some(reason) = file.skip_reason {
         stats.skipped.about(&input.path, reason.to_string());
@@ -109,8 +111,8 @@ pub struct InputFile {
     pub format: Format,
     pub data: Span,
     pub role: Role,
-    /// The major version of the HIP runtime that the BLAS libraries around it are linked against.
-    pub runtime_around: Option<u32>,
+    /// The files around it that show which runtime will load it.
+    pub neighbours: Vec<Neighbour>,
 }
 
 /// What a file's name and place say of it.
@@ -148,7 +150,7 @@ pub struct Shrunk {
 
 impl InputFile {
     pub fn new(path: String, format: Format, data: Span) -> InputFile {
-        InputFile { path, format, data, role: Role::Ordinary, runtime_around: None }
+        InputFile { path, format, data, role: Role::Ordinary, neighbours: Vec::new() }
     }
 
     /// Its bytes with these bundles replaced.
@@ -183,9 +185,11 @@ impl Shrunk {
         SizeChange { old, new: self.data.as_ref().map_or(old, Span::len) }
     }
 
-    /// Discards a result that is no smaller than the `old` bytes, unless it has a change that was asked for.
-    pub fn if_worthwhile(mut self, old: u64) -> Shrunk {
-        if self.data.as_ref().is_some_and(|new| new.len() >= old) && !self.stats.is_converted {
+    /// Discards a result that gains too little on the `old` bytes, unless it has a change that was asked for.
+    pub fn if_worthwhile(mut self, old: u64, options: &ShrinkOptions) -> Shrunk {
+        let least_gain = (old / 100).saturating_mul(options.least_gain_percent).max(1);
+        if self.data.as_ref().is_some_and(|new| old.saturating_sub(new.len()) < least_gain) && !self.stats.is_converted
+        {
             self.data = None;
             self.unpacked = self.unpacked.map(|sizes| SizeChange::unchanged(sizes.old));
             self.stats.take_back_changes();

@@ -1,4 +1,7 @@
-//! Refuses to compress code for a runtime that could not load it then.
+//! Finds the runtime that will load a file, and refuses to compress code that it could not load then.
+
+use std::cmp::Reverse;
+use std::fmt;
 
 use anyhow::Result;
 
@@ -7,11 +10,105 @@ use super::gpu_file::GpuFile;
 use super::options::{BundleForm, OldRuntime, ShrinkOptions};
 use super::stats::Notices;
 use crate::binary::format::Format;
-use crate::binary::imports::Imports;
+use crate::binary::rocm::{self, RocmRange};
 use crate::gpu::bundle::Bundle;
 use crate::gpu::rocm_support::{Feature, Loads, Rocm};
 use crate::gpu::target;
+use crate::support::paths;
 use crate::support::refusal::Refusal;
+
+/// What is known of the HIP runtime that will load a file. It is shown as a clause of a message.
+#[derive(Clone, Copy)]
+pub struct Runtime {
+    pub releases: RocmRange,
+    pub witness: Witness,
+}
+
+/// The file that shows it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Witness {
+    Itself,
+    BlasLibrary,
+    ShippedRuntime,
+}
+
+/// Another file of the same release that shows a runtime.
+#[derive(Clone, Copy)]
+pub struct Neighbour {
+    pub runtime: Runtime,
+    /// How many leading parts its path has in common with the file's.
+    pub closeness: usize,
+}
+
+impl Runtime {
+    /// Where the file and the runtime that is shipped with it differ, the older counts.
+    pub fn of(input: &InputFile, bundles: &[Bundle]) -> Result<Option<Runtime>> {
+        let itself = |releases| Runtime { releases, witness: Witness::Itself };
+        if matches!(input.format, Format::Bundle | Format::CodeObject) {
+            // Loose code is often built by an older compiler than the program that loads it.
+            return Ok(Runtime::of_loose_code(&input.neighbours).or_else(|| compiler_of(input, bundles).map(itself)));
+        }
+        let own = rocm::shown_by(paths::name_of(&input.path), input.format, &input.data)?;
+        Ok(with_shipped(own.map(itself), &input.neighbours))
+    }
+
+    pub fn of_loose_code(neighbours: &[Neighbour]) -> Option<Runtime> {
+        with_shipped(nearest(neighbours, |runtime| runtime.witness == Witness::BlasLibrary), neighbours)
+    }
+
+    pub fn is_from_rocm_7(self) -> bool {
+        self.releases.oldest.major >= 7
+    }
+
+    /// Why code is not compressed for it; `None` if that may be done.
+    pub fn objection_to_compression(self, options: &ShrinkOptions) -> Option<String> {
+        let is_refused = options.compression != BundleForm::AsFound && options.old_runtime == OldRuntime::Refuse;
+        (is_refused && !self.releases.newest.loads_compressed_code()).then(|| {
+            format!(
+                "{self}, and compressed code needs ROCm {} or later. Give --allow-old-runtime if it will run on a \
+                 newer one, or --no-compress with --keep-arch to prune only",
+                Rocm::FIRST_WITH_COMPRESSION
+            )
+        })
+    }
+}
+
+/// The compiler of a code object, or of the first in a plain bundle. An entry may hold anything.
+fn compiler_of(input: &InputFile, bundles: &[Bundle]) -> Option<RocmRange> {
+    let code = match bundles.iter().find(|bundle| bundle.packing.is_none()) {
+        Some(bundle) => {
+            let entry = *bundle.code_by_position().first()?;
+            bundle.data.part(entry.offset, entry.size, "an entry").ok()?.as_file()
+        }
+        None => input.data.clone(),
+    };
+    rocm::shown_by("", Format::of_span(&code).ok()?, &code).ok()?
+}
+
+fn with_shipped(known: Option<Runtime>, neighbours: &[Neighbour]) -> Option<Runtime> {
+    let may_load_it = |runtime: &Runtime| {
+        runtime.witness == Witness::ShippedRuntime
+            && known.is_none_or(|known| known.releases.shares_major_with(runtime.releases))
+    };
+    known.into_iter().chain(nearest(neighbours, may_load_it)).min_by_key(|runtime| runtime.releases.newest)
+}
+
+/// Of several that are as near, the oldest.
+fn nearest(neighbours: &[Neighbour], counts: impl Fn(&Runtime) -> bool) -> Option<Runtime> {
+    let counting = neighbours.iter().filter(|neighbour| counts(&neighbour.runtime));
+    counting.min_by_key(|one| (Reverse(one.closeness), one.runtime.releases.newest)).map(|one| one.runtime)
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = match self.witness {
+            Witness::Itself => "it is built for",
+            Witness::BlasLibrary => "the BLAS library beside it is built for",
+            Witness::ShippedRuntime => "the HIP runtime beside it is that of",
+        };
+        write!(out, "{subject} ROCm {}", self.releases)
+    }
+}
 
 /// Checks the runtime of a file whose plain bundles are to be compressed.
 pub fn check_bundles(file: &GpuFile, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
@@ -19,74 +116,51 @@ pub fn check_bundles(file: &GpuFile, options: &ShrinkOptions, notices: &mut Noti
     if plain.is_empty() || options.compression == BundleForm::AsFound || options.old_runtime == OldRuntime::Unchecked {
         return Ok(());
     }
-    let runtime = LinkedRuntime::of(file.input)?;
-    runtime.check_compression(options, notices)?;
+    check_compression(file.runtime, options, notices)?;
     let mut kept = plain.into_iter().flat_map(Bundle::device_entries).filter(|entry| file.keeps(entry, options));
     if kept.any(|entry| target::is_spirv(&entry.arch())) {
-        runtime.check_spirv(options, notices)?;
+        check_spirv(file.runtime, options, notices)?;
     }
     Ok(())
 }
 
 /// Checks the runtime of a bare code object that is to be compressed.
 pub fn check_bare(input: &InputFile, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
-    LinkedRuntime::of(input)?.check_compression(options, notices)
+    check_compression(Runtime::of(input, &[])?, options, notices)
 }
 
-/// Why code is not compressed for `linked`, a file that is linked against this major version of the runtime.
-pub fn too_old_for_compression(linked: &str, major: u32) -> String {
-    format!(
-        "{linked} is linked against ROCm {major}, and compressed code needs ROCm {} or later. Give \
-         --allow-old-runtime if it will run on a newer one, or --no-compress with --keep-arch to prune only",
-        Rocm::FIRST_WITH_COMPRESSION
-    )
+/// Whether the file may run on ROCm 6, which would confuse this bundle's generic targets if it were compressed.
+pub fn would_be_misread(file: &GpuFile, bundle: &Bundle, options: &ShrinkOptions) -> bool {
+    if options.old_runtime != OldRuntime::Refuse || file.runtime.is_some_and(Runtime::is_from_rocm_7) {
+        return false;
+    }
+    let kept = bundle.device_entries().filter(|entry| file.keeps(entry, options));
+    let archs: Vec<String> = kept.map(|entry| entry.arch()).collect();
+    target::has_several_generic_targets(archs.iter().map(String::as_str))
 }
 
-/// The HIP runtime that will load a file.
-struct LinkedRuntime {
-    /// Its major version, which is all that a library's name tells.
-    major: Option<u32>,
-    /// Who is linked against it, as a message says it.
-    linked: &'static str,
+fn check_compression(runtime: Option<Runtime>, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
+    let Some(runtime) = runtime else {
+        notices.general(format!(
+            "the runtime that some of the code is meant for is unknown; compressed code needs ROCm {} or later",
+            Rocm::FIRST_WITH_COMPRESSION
+        ));
+        return Ok(());
+    };
+    runtime.objection_to_compression(options).map_or(Ok(()), |cause| Err(Refusal(cause).into()))
 }
 
-impl LinkedRuntime {
-    fn of(input: &InputFile) -> Result<LinkedRuntime> {
-        if matches!(input.format, Format::Bundle | Format::CodeObject) {
-            return Ok(LinkedRuntime { major: input.runtime_around, linked: "a BLAS library beside it" });
+/// Only some releases of ROCm 7 find compressed SPIR-V, so a file that does not show which it is for gets a notice.
+fn check_spirv(runtime: Option<Runtime>, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
+    let requirement = format!("compressed SPIR-V needs ROCm {} or later", Rocm::FIRST_WITH_COMPRESSED_SPIRV);
+    let loads = |rocm: Rocm| rocm.loads(Feature::CompressedSpirv) == Loads::Yes;
+    match runtime {
+        Some(runtime) if loads(runtime.releases.oldest) => {}
+        Some(runtime) if !loads(runtime.releases.newest) && options.old_runtime == OldRuntime::Refuse => {
+            let remedy = "Give --allow-old-runtime if it will run on a newer one";
+            return Err(Refusal(format!("{runtime}, and {requirement}. {remedy}")).into());
         }
-        let major = Imports::of_file(input.format, &input.data)?.and_then(|imports| imports.hip_runtime());
-        Ok(LinkedRuntime { major, linked: "it" })
+        _ => notices.general(format!("it holds SPIR-V, and {requirement}")),
     }
-
-    fn check_compression(&self, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
-        match self.major {
-            None => notices.general(format!(
-                "the runtime that some of the code is meant for is unknown; compressed code needs ROCm {} or later",
-                Rocm::FIRST_WITH_COMPRESSION
-            )),
-            Some(major)
-                if !Rocm::newest_of(major).loads_compressed_code() && options.old_runtime == OldRuntime::Refuse =>
-            {
-                return Err(Refusal(too_old_for_compression(self.linked, major)).into());
-            }
-            Some(_) => {}
-        }
-        Ok(())
-    }
-
-    /// Only some releases of ROCm 7 find compressed SPIR-V, so those get a notice.
-    fn check_spirv(&self, options: &ShrinkOptions, notices: &mut Notices) -> Result<()> {
-        let requirement = format!("compressed SPIR-V needs ROCm {} or later", Rocm::FIRST_WITH_COMPRESSED_SPIRV);
-        let loads = |rocm: Rocm| rocm.loads(Feature::CompressedSpirv) == Loads::Yes;
-        match self.major {
-            Some(major) if loads(Rocm::new(major, 0)) => {}
-            Some(major) if !loads(Rocm::newest_of(major)) && options.old_runtime == OldRuntime::Refuse => {
-                let cause = format!("{} is linked against ROCm {major}, and {requirement}", self.linked);
-                return Err(Refusal(format!("{cause}. Give --allow-old-runtime if it will run on a newer one")).into());
-            }
-            _ => notices.general(format!("it holds SPIR-V, and {requirement}")),
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -12,6 +12,10 @@ pub struct ShrinkOptions<'a> {
     /// The zstd level for a BLAS library's kernel files.
     pub kernel_level: i32,
     pub compression: BundleForm,
+    /// Whether a bundle gets that version even in a file whose runtime loads the one it has.
+    pub insists_on_version: bool,
+    /// A file is left as it is if it gains less than this, and nothing in it is converted.
+    pub least_gain_percent: u64,
     /// The GPUs whose code is kept; empty keeps all.
     pub keep: &'a [Target],
     pub kernel_files: KernelFiles,
@@ -30,6 +34,8 @@ impl ShrinkOptions<'_> {
             zstd,
             kernel_level: zstd.level,
             compression: BundleForm::To(BundleVersion::V2),
+            insists_on_version: true,
+            least_gain_percent: 0,
             keep: &[],
             kernel_files: KernelFiles::Leave,
             debug_sections: DebugSections::Keep,
@@ -53,6 +59,8 @@ pub enum KernelFiles {
 #[derive(Clone, Copy, PartialEq)]
 pub enum DebugSections {
     Keep,
+    /// They are kept, and what dropping them would save is measured.
+    Weigh,
     Drop,
 }
 

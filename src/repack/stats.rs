@@ -17,6 +17,8 @@ pub struct ShrinkStats {
     pub dropped: Tally,
     /// The kernel files that were left because nobody asked for them, with the size that they could have.
     pub potential_savings: Tally,
+    /// The bytes that it would save to drop the debug sections of the bundles, at least.
+    pub debug_savings: u64,
     /// Whether anything was compressed, converted or dropped, and not just compressed a little better.
     pub is_converted: bool,
     pub notices: Notices,
@@ -61,6 +63,7 @@ impl ShrinkStats {
         self.code_objects += other.code_objects;
         self.dropped += other.dropped;
         self.potential_savings += other.potential_savings;
+        self.debug_savings = self.debug_savings.saturating_add(other.debug_savings);
         self.is_converted |= other.is_converted;
         self.notices.merge(other.notices);
         self.side_effects.merge(other.side_effects);

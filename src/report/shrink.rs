@@ -4,6 +4,7 @@ use super::document::{Cell, Document};
 use super::inspect::{difference_columns, difference_row};
 use crate::container::disk_file::ShrinkSummary;
 use crate::release::model::Difference;
+use crate::repack::forecast;
 use crate::repack::stats::{ShrinkStats, SizeChange, Tally};
 use crate::support::phrases::count;
 use crate::support::size::human;
@@ -11,7 +12,7 @@ use crate::tools::shrink::Destination;
 
 /// The sizes of the GPU code and of the whole, which is called `name`, before and after.
 pub fn document(shrunk: &ShrinkSummary, name: &str, destination: Destination) -> Document {
-    let ShrinkStats { bundles, code_objects, dropped, failures, .. } = &shrunk.stats;
+    let ShrinkStats { bundles, code_objects, dropped, debug_savings, failures, .. } = &shrunk.stats;
     let rewritten =
         |tally: &Tally, noun: &str| format!("({} of {} rewritten)", tally.changed, count(tally.count, noun));
     let mut rows = Vec::new();
@@ -39,6 +40,10 @@ pub fn document(shrunk: &ShrinkSummary, name: &str, destination: Destination) ->
     if let Some(saving) = potential_saving(&shrunk.stats) {
         document.paragraph(format!("{saving} more."));
     }
+    if forecast::is_worth_advice(*debug_savings, bundles.sizes.new) {
+        let (saving, size) = (human(*debug_savings), human(bundles.sizes.new));
+        document.paragraph(format!("--strip-debug would save about {saving} more, of these {size} of GPU code."));
+    }
     match failures.len() {
         0 => {}
         1 => document.paragraph("One file or folder was left as it was: see the error above."),
@@ -46,7 +51,7 @@ pub fn document(shrunk: &ShrinkSummary, name: &str, destination: Destination) ->
             document.paragraph(format!("{number} files or folders were left as they were: see the errors above."))
         }
     }
-    if destination == Destination::Nowhere {
+    if matches!(destination, Destination::Nowhere(_)) {
         document.paragraph("This is a forecast; nothing was written.");
     }
     document

@@ -1,25 +1,21 @@
 //! The one way to write a file: under no name or a temporary one, then renamed into place.
 
-use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::{Builder, TempPath};
 
 use super::os;
-
-/// How every temporary name begins.
-pub const PREFIX: &str = ".hipcc-guard-";
-/// How many random letters and digits follow it.
-const RANDOM_LENGTH: usize = 6;
+use super::replace::{self, Outcome};
+use super::temporary::Temporary;
+pub use super::temporary::is_temporary;
 
 /// A file that takes its name on `commit`, and leaves no trace if dropped before.
 pub struct AtomicFile {
     pub file: File,
     /// Its name so far. `None` while the file has no name at all, so that not even SIGKILL leaves it behind.
-    temporary: Option<TempPath>,
+    temporary: Option<Temporary>,
     destination: PathBuf,
 }
 
@@ -38,10 +34,9 @@ impl AtomicFile {
         let (file, temporary) = match nameless::open(folder) {
             Some(file) => (file, None),
             None => {
-                let open = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
-                let named = names().make_in(folder, open).with_context(|| cannot_write(destination))?;
-                let (file, path) = named.into_parts();
-                (file, Some(path))
+                let temporary = Temporary::beside(destination);
+                let file = File::create_new(&temporary.path).with_context(|| cannot_write(destination))?;
+                (file, Some(temporary))
             }
         };
         Ok(AtomicFile { file, temporary, destination: destination.to_owned() })
@@ -53,19 +48,47 @@ impl AtomicFile {
 
     /// Gives the file its name, and these permissions in place of the default ones.
     pub fn commit(self, permissions: Option<Permissions>) -> Result<()> {
+        if let Some(permissions) = permissions {
+            self.file.set_permissions(permissions).with_context(|| cannot_write(&self.destination))?;
+        }
+        self.close()?.commit()
+    }
+
+    /// Ends the writing.
+    pub fn close(self) -> Result<FinishedFile> {
         let AtomicFile { file, temporary, destination } = self;
-        let finish = || -> io::Result<()> {
-            if let Some(permissions) = permissions {
-                file.set_permissions(permissions)?;
-            }
-            let temporary: TempPath = match temporary {
-                Some(path) => path,
-                None => names().make_in(folder_of(&destination), |path| nameless::link(&file, path))?.into_temp_path(),
-            };
-            drop(file);
-            Ok(temporary.persist(&destination)?)
-        };
-        finish().with_context(|| cannot_write(&destination))
+        match temporary {
+            Some(temporary) => Ok(FinishedFile { temporary, destination }),
+            None => FinishedFile::make(&destination, |path| nameless::link(&file, path)),
+        }
+    }
+}
+
+/// A whole file or link that still has a temporary name.
+pub struct FinishedFile {
+    temporary: Temporary,
+    destination: PathBuf,
+}
+
+impl FinishedFile {
+    fn make(destination: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<FinishedFile> {
+        let temporary = Temporary::beside(destination);
+        make(&temporary.path).with_context(|| cannot_write(destination))?;
+        Ok(FinishedFile { temporary, destination: destination.to_owned() })
+    }
+
+    /// The same file, on its way to a second name.
+    pub fn hard_link(&self, destination: &Path) -> Result<FinishedFile> {
+        FinishedFile::make(destination, |path| fs::hard_link(&self.temporary.path, path))
+    }
+
+    fn commit(self) -> Result<()> {
+        fs::rename(&self.temporary.path, &self.destination).with_context(|| cannot_write(&self.destination))
+    }
+
+    /// Gives it its name if what has that name is still as `listed`, or with no listing if nothing has it.
+    pub fn commit_over(self, listed: Option<&Metadata>) -> Result<Outcome> {
+        replace::replace(&self.temporary, &self.destination, listed).with_context(|| cannot_write(&self.destination))
     }
 }
 
@@ -84,26 +107,7 @@ pub fn update(destination: &Path, content: &[u8]) -> Result<()> {
 /// Makes `destination` a symbolic link, whatever it was.
 #[cfg(unix)]
 pub fn link(target: &Path, destination: &Path) -> Result<()> {
-    let make = || -> io::Result<()> {
-        let link = names().make_in(folder_of(destination), |path| std::os::unix::fs::symlink(target, path))?;
-        Ok(link.into_temp_path().persist(destination)?)
-    };
-    make().with_context(|| cannot_write(destination))
-}
-
-/// Makes `destination` another name for the file `existing`, whatever it was.
-pub fn hard_link(existing: &Path, destination: &Path) -> Result<()> {
-    let make = || -> io::Result<()> {
-        let link = names().make_in(folder_of(destination), |path| fs::hard_link(existing, path))?;
-        Ok(link.into_temp_path().persist(destination)?)
-    };
-    make().with_context(|| cannot_write(destination))
-}
-
-/// Whether this is the name of a temporary file. One stays behind if a process is killed just before it renames.
-pub fn is_temporary(name: &OsStr) -> bool {
-    let is_random = |rest: &[u8]| rest.len() == RANDOM_LENGTH && rest.iter().all(u8::is_ascii_alphanumeric);
-    os::bytes(name).strip_prefix(PREFIX.as_bytes()).is_some_and(is_random)
+    FinishedFile::make(destination, |path| std::os::unix::fs::symlink(target, path))?.commit()
 }
 
 /// The context for any error in writing a file.
@@ -114,12 +118,6 @@ pub fn cannot_write(path: &Path) -> String {
 /// The folder that holds a file; `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn names() -> Builder<'static, 'static> {
-    let mut builder = Builder::new();
-    builder.prefix(PREFIX).rand_bytes(RANDOM_LENGTH);
-    builder
 }
 
 #[cfg(target_os = "linux")]

@@ -1,76 +1,52 @@
 //! `shrink`: surveys the paths, has each file shrunk, and stores the results. Each file is wholly old or wholly new at
-//! every moment.
+//! every moment, and one that another program changes meanwhile is left to it.
 
+mod claim;
+mod sink;
 mod survey;
 
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::fs;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result};
 
-use self::survey::{InputEntry, Overview, Root};
+pub use self::sink::Destination;
+use self::sink::Sink;
+use self::survey::{InputEntry, Overview};
 use crate::container::disk_file::{Mtime, Original, ShrinkSummary, note_losses};
-use crate::container::folder::OutputDir;
+use crate::container::folder::{self, OutputDir, check_done};
+use crate::container::output_name::Wrapping;
 use crate::repack::options::ShrinkOptions;
 use crate::repack::stats::{ShrinkStats, SizeChange};
 use crate::repack::{InputFile, Shrunk};
-use crate::support::atomic::{self, AtomicFile};
+use crate::support::atomic::{self, AtomicFile, FinishedFile};
 use crate::support::attributes::{self, LostAttribute};
-use crate::support::os;
 use crate::support::progress::Progress;
+use crate::support::refusal::Refusal;
 use crate::support::threads::Threads;
-
-/// Where the results go.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Destination<'a> {
-    InPlace,
-    /// A new file or folder, for one input.
-    New(&'a Path),
-    /// They are made and proved, but not written.
-    Nowhere,
-}
-
-/// The same, once it is known what the input is.
-#[derive(Clone, Copy)]
-enum Sink<'a> {
-    InPlace,
-    File(&'a Path),
-    Folder(&'a Path),
-    Nowhere,
-}
+use crate::support::{os, replace, temporary};
 
 /// Shrinks all that is under these paths. A file that is refused or unreadable is a failure in the stats, and stays
 /// as it was; if it is the only input, that is the error. With no GPU code to work on, no new file or folder is made.
 pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptions) -> Result<ShrinkSummary> {
-    survey::check_gpu_names(options.keep, paths)?;
     let roots = survey::roots(paths)?;
+    let wrapping = destination.wrapping(&roots)?;
+    let (sink, _claim) = destination.open(&roots)?;
+    survey::check_gpu_names(options.keep, paths)?;
     let (overview, stats) = survey::survey(&roots, options)?;
-    let mut new_folder = None;
-    let sink = match (destination, &roots[..]) {
-        (Destination::Nowhere, _) => Sink::Nowhere,
-        (Destination::New(output), [root]) if dunce::canonicalize(output).ok().as_ref() != Some(&root.real) => {
-            if root.real.is_dir() {
-                Sink::Folder(&new_folder.insert(OutputDir::prepare(&root.real, output)?).path)
-            } else {
-                let is_other = fs::metadata(output).is_ok_and(|existing| !existing.is_file());
-                ensure!(!is_other, "{}: -o needs the name of a regular file", os::show(output));
-                Sink::File(output)
-            }
-        }
-        (Destination::New(_) | Destination::InPlace, _) => Sink::InPlace,
-    };
     let is_one_file = overview.folders.is_empty() && roots.len() == 1;
     let threads = Threads::new(options.zstd.threads);
     let worker = Worker {
         overview: &overview,
-        sink,
+        sink: &sink,
+        wrapping,
         is_one_file,
         options,
         threads,
         progress: Progress::shown("shrinking", overview.size),
     };
     let mut total = ShrinkSummary { stats, ..ShrinkSummary::default() };
-    let result = worker.shrink_all(&roots, &mut total);
+    let result = worker.shrink_all(&mut total);
     // In place, the folders get their mtimes back whatever has happened.
     let finished = worker.finish_folders(&mut total.stats);
     result.and(finished)?;
@@ -78,7 +54,9 @@ pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptio
         total.stats.take_back_changes();
     }
     drop(worker);
-    if let Some(folder) = new_folder.filter(|_| total.stats.has_result()) {
+    if let Sink::Folder(folder) = sink
+        && total.stats.has_result()
+    {
         folder.commit()?;
     }
     Ok(total)
@@ -86,7 +64,8 @@ pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptio
 
 struct Worker<'a> {
     overview: &'a Overview<'a>,
-    sink: Sink<'a>,
+    sink: &'a Sink,
+    wrapping: Wrapping,
     is_one_file: bool,
     options: &'a ShrinkOptions<'a>,
     threads: Threads,
@@ -94,16 +73,27 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    fn shrink_all(&self, roots: &[Root], total: &mut ShrinkSummary) -> Result<()> {
-        if let Sink::Folder(output) = self.sink {
-            for folder in &self.overview.folders {
-                let path = folder.on_disk.path_under(output);
-                attributes::make_own_folder(&path).with_context(|| atomic::cannot_write(&path))?;
+    fn shrink_all(&self, total: &mut ShrinkSummary) -> Result<()> {
+        match self.sink {
+            Sink::Folder(output) => {
+                for folder in &self.overview.folders {
+                    let path = folder.on_disk.path_under(output.path());
+                    attributes::make_own_folder(&path).with_context(|| atomic::cannot_write(&path))?;
+                }
             }
+            Sink::InPlace => {
+                for entry in &self.overview.temporaries {
+                    let path = &entry.on_disk.path;
+                    if temporary::clear(path).with_context(|| atomic::cannot_write(path))? {
+                        self.restore_folder_mtime(entry);
+                    }
+                }
+            }
+            Sink::File { .. } | Sink::Nowhere => {}
         }
         self.threads.for_each(
-            survey::under(roots),
-            |entry| self.shrink_entry(&entry?),
+            &self.overview.files,
+            |entry| self.shrink_entry(entry),
             |shrunk| {
                 total.size += shrunk.size;
                 total.unpacked = shrunk.unpacked.filter(|_| self.is_one_file);
@@ -116,32 +106,39 @@ impl Worker<'_> {
         let is_follower = self.overview.followers.contains(&entry.on_disk.path);
         let size = if entry.on_disk.metadata.is_file() && !is_follower { entry.on_disk.metadata.len() } else { 0 };
         let progress = self.progress.part(size);
-        if entry.on_disk.metadata.is_dir() {
-            Ok(ShrinkSummary::default())
-        } else if entry.on_disk.is_leftover() {
-            self.remove(entry).map(|()| ShrinkSummary::default())
-        } else if self.overview.role(entry).is_dropped(self.options) {
-            self.remove(entry)?;
-            Ok(ShrinkSummary {
-                size: SizeChange { old: size, new: 0 },
-                unpacked: None,
-                stats: ShrinkStats::of_dropped(size),
-            })
+        let left = |error: Error| ShrinkSummary {
+            size: SizeChange::unchanged(size),
+            unpacked: None,
+            stats: ShrinkStats::of_failure(error),
+        };
+        if self.overview.role(entry).is_dropped(self.options) {
+            match self.remove(entry) {
+                Ok(()) => Ok(ShrinkSummary {
+                    size: SizeChange { old: size, new: 0 },
+                    unpacked: None,
+                    stats: ShrinkStats::of_dropped(size),
+                }),
+                Err(error) if error.is::<Refusal>() => Ok(left(error)),
+                Err(error) => Err(error),
+            }
         } else if is_follower {
             Ok(ShrinkSummary::default())
         } else if !entry.on_disk.metadata.is_file() {
             self.copy_node(entry)
         } else if let Sink::Folder(output) = self.sink {
             self.shrink_into(output, entry, &progress)
+        } else if self.is_one_file {
+            self.shrink_and_store(entry, &progress)
+        } else if !self.other_names(entry).is_empty()
+            && !replace::is_as_listed(&entry.on_disk.path, &entry.on_disk.metadata)
+        {
+            // Whatever has this name now, the others are not shrunk.
+            Ok(left(folder::changed_meanwhile(&entry.shown)))
+        } else if entry.on_disk.path.is_file() {
+            Ok(self.shrink_and_store(entry, &progress).unwrap_or_else(left))
         } else {
-            match self.shrink_and_store(entry, &progress) {
-                Err(error) if !self.is_one_file => Ok(ShrinkSummary {
-                    size: SizeChange::unchanged(size),
-                    unpacked: None,
-                    stats: ShrinkStats::of_failure(error),
-                }),
-                result => result,
-            }
+            // It has vanished, as the files of a running build do.
+            Ok(ShrinkSummary::default())
         }
     }
 
@@ -154,11 +151,11 @@ impl Worker<'_> {
     ) -> Result<Shrunk> {
         let input = InputFile { role: self.overview.role(entry), ..self.overview.roles.place(&entry.key, input) };
         let near = match self.sink {
-            Sink::File(output) => output.to_owned(),
-            Sink::Folder(output) => entry.on_disk.path_under(output),
+            Sink::File { path, .. } => path.clone(),
+            Sink::Folder(output) => entry.on_disk.path_under(output.path()),
             Sink::InPlace | Sink::Nowhere => entry.on_disk.path.clone(),
         };
-        original.shrink(&input, &near, self.options, &self.threads, progress)
+        original.shrink(&input, self.wrapping, &near, self.options, &self.threads, progress)
     }
 
     /// Shrinks a file in place, to a new file, or to nowhere.
@@ -168,67 +165,75 @@ impl Worker<'_> {
         let new = outcome.data.clone();
         let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
         match (self.sink, new) {
-            (Sink::File(path), new) if shrunk.stats.has_result() => {
-                let output = AtomicFile::create(path)?;
+            (Sink::File { path, earlier }, new) if shrunk.stats.has_result() => {
+                let output = AtomicFile::replacing(path)?;
                 let mut losses = match new {
                     Some(new) => original.write_new(&new, &output, Mtime::Now)?,
                     None => original.write_copy(&output, Mtime::Now)?,
                 };
-                output.commit(None)?;
+                check_done(output.close()?.commit_over(earlier.as_deref())?, &os::show(path))?;
                 // As with `cp`, whoever makes a copy of one file expects to own it.
                 losses.retain(|loss| *loss != LostAttribute::Owner);
                 note_losses(losses, &entry.shown, &mut shrunk.stats);
             }
             (Sink::InPlace, Some(new)) => {
-                let replacement = original.replacement(&new, Mtime::Original)?;
+                let replacement = original.expecting(&entry.on_disk.metadata).replacement(&new, Mtime::Original)?;
                 // Windows does not replace a file that is open.
                 drop(new);
-                replacement.commit(None)?;
-                self.restore_folder_mtime(entry);
-                let linked = self.link_other_names(entry, &|name| name.on_disk.path.clone())?;
-                if attributes::link_count(&original.metadata) > linked + 1 {
+                self.store(replacement.close()?, entry, &mut shrunk.stats)?;
+                if attributes::link_count(&entry.on_disk.metadata) > self.other_names(entry).len() as u64 + 1 {
                     let text = "a hard link to it from elsewhere still has the old content";
                     shrunk.stats.side_effects.about(&entry.shown, text);
                 }
             }
-            (Sink::InPlace | Sink::File(_) | Sink::Folder(_) | Sink::Nowhere, _) => {}
+            (Sink::InPlace | Sink::File { .. } | Sink::Folder(_) | Sink::Nowhere, _) => {}
         }
         Ok(shrunk)
     }
 
     /// Writes a file into the new folder: shrunk, or else as it was.
-    fn shrink_into(&self, folder: &Path, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
+    fn shrink_into(&self, folder: &OutputDir, entry: &InputEntry, progress: &Progress) -> Result<ShrinkSummary> {
         let (original, input) = Original::open(&entry.on_disk.path, &entry.shown)?;
+        // Its other names would get the content of a file that has taken this one's place.
+        let is_shared = !self.other_names(entry).is_empty();
+        let original = if is_shared { original.expecting(&entry.on_disk.metadata) } else { original };
         let outcome = self.shrink_content(entry, &original, input, progress);
         let outcome = outcome.unwrap_or_else(|error| Shrunk::unchanged(ShrinkStats::of_failure(error)));
-        let place = |name: &InputEntry| name.on_disk.path_under(folder);
-        let output = AtomicFile::replacing(&place(entry))?;
+        let output = AtomicFile::replacing(&entry.on_disk.path_under(folder.path()))?;
         let losses = match &outcome.data {
             Some(new) => original.write_new(new, &output, Mtime::Original)?,
             None => original.write_copy(&output, Mtime::Original)?,
         };
-        output.commit(None)?;
-        self.link_other_names(entry, &place)?;
         let mut shrunk = ShrinkSummary::of(outcome, original.metadata.len());
         note_losses(losses, &entry.shown, &mut shrunk.stats);
+        self.store(output.close()?, entry, &mut shrunk.stats)?;
         Ok(shrunk)
     }
 
-    /// Makes a file's other names lead to its new content. Returns their number.
-    fn link_other_names(&self, entry: &InputEntry, place: &dyn Fn(&InputEntry) -> PathBuf) -> Result<u64> {
-        let names = self.overview.other_names.get(&entry.on_disk.path).map_or(&[][..], Vec::as_slice);
-        for name in names {
-            atomic::hard_link(&place(entry), &place(name))?;
+    fn other_names(&self, entry: &InputEntry) -> &[InputEntry] {
+        self.overview.other_names.get(&entry.on_disk.path).map_or(&[], Vec::as_slice)
+    }
+
+    /// Gives a new file all the names of the old one in the result. Its first comes last, so that the others are linked
+    /// to a name which no other program knows.
+    fn store(&self, file: FinishedFile, entry: &InputEntry, stats: &mut ShrinkStats) -> Result<()> {
+        let commit = |file: FinishedFile, name: &InputEntry| {
+            let outcome = file.commit_over(self.sink.earlier(name));
             self.restore_folder_mtime(name);
+            outcome
+        };
+        for name in self.other_names(entry) {
+            let Some(path) = self.sink.place_of(name) else { continue };
+            stats.failures.extend(check_done(commit(file.hard_link(&path)?, name)?, &self.sink.shown(name)).err());
         }
-        Ok(names.len() as u64)
+        check_done(commit(file, entry)?, &self.sink.shown(entry))
     }
 
     /// Copies a link, pipe or device into the new folder.
     fn copy_node(&self, entry: &InputEntry) -> Result<ShrinkSummary> {
         let mut shrunk = ShrinkSummary::default();
         if let Sink::Folder(output) = self.sink {
-            let path = entry.on_disk.path_under(output);
+            let path = entry.on_disk.path_under(output.path());
             self.remove(entry)?;
             let losses = attributes::copy_node(&entry.on_disk.path, &entry.on_disk.metadata, &path);
             note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &entry.shown, &mut shrunk.stats);
@@ -236,27 +241,15 @@ impl Worker<'_> {
         Ok(shrunk)
     }
 
-    /// Where an entry is in the result; `None` if the result is no folder on disk.
-    fn place_of(&self, entry: &InputEntry) -> Option<PathBuf> {
-        match self.sink {
-            Sink::InPlace => Some(entry.on_disk.path.clone()),
-            Sink::Folder(output) => Some(entry.on_disk.path_under(output)),
-            Sink::File(_) | Sink::Nowhere => None,
-        }
-    }
-
-    /// Makes sure that the result does not have this file.
+    /// Takes this file out of the result; a refusal if it has changed meanwhile.
     fn remove(&self, entry: &InputEntry) -> Result<()> {
-        let Some(path) = self.place_of(entry) else { return Ok(()) };
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(error).with_context(|| atomic::cannot_write(&path))
-            }
-            _ => {
-                self.restore_folder_mtime(entry);
-                Ok(())
-            }
-        }
+        let (Some(path), Some(listed)) = (self.sink.place_of(entry), self.sink.earlier(entry)) else { return Ok(()) };
+        check_done(
+            replace::remove(&path, listed).with_context(|| atomic::cannot_write(&path))?,
+            &self.sink.shown(entry),
+        )?;
+        self.restore_folder_mtime(entry);
+        Ok(())
     }
 
     /// In place, gives the folder of a changed entry its mtime back at once, since a second run after a kill would
@@ -270,7 +263,7 @@ impl Worker<'_> {
     /// Removes the emptied folders of other GPUs, and gives the others what the originals had, from the inside out.
     fn finish_folders(&self, stats: &mut ShrinkStats) -> Result<()> {
         for folder in self.overview.folders.iter().rev() {
-            let Some(path) = self.place_of(folder) else { return Ok(()) };
+            let Some(path) = self.sink.place_of(folder) else { return Ok(()) };
             // It is not empty if a link keeps a file in it.
             if self.overview.role(folder).is_dropped(self.options) && fs::remove_dir(&path).is_ok() {
                 continue;
@@ -278,7 +271,7 @@ impl Worker<'_> {
             if let Sink::Folder(_) = self.sink {
                 let losses = attributes::copy_to_folder(&folder.on_disk.path, &folder.on_disk.metadata, &path);
                 note_losses(losses.with_context(|| atomic::cannot_write(&path))?, &folder.shown, stats);
-            } else if path.metadata()?.modified()? != folder.on_disk.metadata.modified()?
+            } else if path.metadata().is_ok_and(|now| now.modified().ok() != folder.on_disk.metadata.modified().ok())
                 && attributes::copy_date(&folder.on_disk.metadata, &path).is_err()
             {
                 stats.notices.about(&folder.shown, "this user cannot give the folder its date back");

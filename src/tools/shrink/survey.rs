@@ -1,13 +1,13 @@
 //! Looks at every name before anything is written.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::binary::find;
-use crate::container::folder::{self, FileId, FolderEntry};
+use crate::binary::{find, rocm};
+use crate::container::folder::{self, FileId, FolderEntry, ListError};
 use crate::container::roles::{RoleSurvey, Roles, SurveyedName};
 use crate::container::walk::{WalkEvent, Walker};
 use crate::gpu::code::Code;
@@ -17,14 +17,14 @@ use crate::repack::Role;
 use crate::repack::options::ShrinkOptions;
 use crate::repack::stats::ShrinkStats;
 use crate::support::span::Span;
-use crate::support::{os, paths};
+use crate::support::{atomic, folders, os, paths};
 
 /// How many of a root's own last parts can belong to a kernel folder's path, as in `rocblas/2.47.0/library/gfx942`.
 const TELLING_PARTS: usize = 4;
 
 /// A path that the user named.
 pub struct Root {
-    given: PathBuf,
+    pub given: PathBuf,
     /// Its absolute path, with no links in it.
     pub real: PathBuf,
 }
@@ -51,14 +51,18 @@ pub fn roots(paths: &[PathBuf]) -> Result<Vec<Root>> {
     Ok(roots)
 }
 
-/// Each root and all that is under it. Links in a folder are not followed.
-pub fn under(roots: &[Root]) -> impl Iterator<Item = Result<InputEntry>> {
-    roots.iter().enumerate().flat_map(|(index, root)| {
+/// Each root and all that is under it. Links in a folder are not followed, and what vanishes meanwhile is left out.
+fn under(roots: &[Root]) -> impl Iterator<Item = Result<InputEntry>> {
+    let mut numbers: HashMap<&Path, usize> = HashMap::new();
+    roots.iter().flat_map(move |root| {
         let own_parts = root.real.components().count();
         let tail: PathBuf = root.real.components().skip(own_parts.saturating_sub(TELLING_PARTS).max(1)).collect();
-        // The number keeps the kernel folders of two roots apart.
-        let key = Path::new(&index.to_string()).join(tail);
-        folder::entries(&root.real).map(move |on_disk| {
+        // The number keeps the kernel folders of two roots apart. The named files of one folder share theirs.
+        let home = if root.real.is_dir() { &root.real } else { atomic::folder_of(&root.real) };
+        let next_number = numbers.len();
+        let key = Path::new(&numbers.entry(home).or_insert(next_number).to_string()).join(tail);
+        let has_vanished = |error: &ListError| error.cause.kind() == io::ErrorKind::NotFound && error.path != root.real;
+        folder::entries(&root.real).filter(move |found| !found.as_ref().is_err_and(has_vanished)).map(move |on_disk| {
             let on_disk = on_disk?;
             let (shown, key) = (os::slashed(&on_disk.path_under(&root.given)), os::slashed(&on_disk.path_under(&key)));
             Ok(InputEntry { on_disk, shown, key })
@@ -73,6 +77,10 @@ pub struct Overview<'a> {
     pub size: u64,
     /// All folders as they were, in the order of their paths, so each comes before those in it.
     pub folders: Vec<InputEntry>,
+    /// All else as it was. What appears later is not the run's business.
+    pub files: Vec<InputEntry>,
+    /// The temporary files and folders of this program, with all that is in them.
+    pub temporaries: Vec<InputEntry>,
     /// For the name under which a file with hard links is worked on, its other names that stay.
     pub other_names: HashMap<PathBuf, Vec<InputEntry>>,
     /// Every name of such a file but that one.
@@ -84,40 +92,62 @@ pub fn survey<'a>(roots: &[Root], options: &ShrinkOptions<'a>) -> Result<(Overvi
     let mut survey = RoleSurvey::default();
     let mut outside_links = ShrinkStats::default();
     let mut size = 0;
-    let mut folders = Vec::new();
+    let (mut folders, mut files, mut temporaries) = (Vec::new(), Vec::new(), Vec::new());
+    let mut searched_for_runtime = HashSet::new();
     let mut shared: HashMap<FileId, Vec<InputEntry>> = HashMap::new();
     for entry in under(roots) {
         let entry = entry?;
         let name = SurveyedName { key: &entry.key, shown: &entry.shown };
+        if entry.on_disk.is_temporary() {
+            temporaries.push(entry);
+            continue;
+        }
         if entry.on_disk.metadata.is_dir() {
             folders.push(entry);
-        } else if entry.on_disk.metadata.is_symlink() {
+            continue;
+        }
+        if entry.on_disk.metadata.is_symlink() {
             survey.add(name);
             survey.add_link(name, &os::slashed(&fs::read_link(&entry.on_disk.path)?));
             if leads_outside(&entry, roots) {
                 outside_links.skipped.about(&entry.shown, "a link that leads out of the folder is not followed");
             }
-        } else if entry.on_disk.metadata.is_file() && !entry.on_disk.is_leftover() {
+        } else if entry.on_disk.metadata.is_file() {
             // A named file is never dropped, so it makes no kernel folder.
             if !entry.on_disk.is_root() {
                 survey.add(name);
+            } else if searched_for_runtime.insert(atomic::folder_of(&entry.on_disk.path).to_owned()) {
+                add_runtime_beside(&entry, &mut survey);
             }
-            survey.add_library(name, || Span::open(&entry.on_disk.path).ok());
+            survey.add_library(name.key, || Span::open(&entry.on_disk.path).ok());
             size += entry.on_disk.metadata.len();
             if let Some(file) = FileId::of(&entry.on_disk.metadata) {
-                shared.entry(file).or_default().push(entry);
+                shared.entry(file).or_default().push(entry.clone());
             }
         } else {
             ensure!(!entry.on_disk.is_root(), "{}: not a regular file or a folder", entry.shown);
         }
+        files.push(entry);
     }
     let (roles, mut stats) = survey.finish(options);
     stats.add(outside_links);
-    let mut overview = Overview { roles, size, folders, other_names: HashMap::new(), followers: HashSet::new() };
+    let (other_names, followers) = Default::default();
+    let mut overview = Overview { roles, size, folders, files, temporaries, other_names, followers };
     for names in shared.into_values() {
         overview.add_hard_links(names, options);
     }
     Ok((overview, stats))
+}
+
+/// Takes in the HIP runtime in the folder of a file that the user has named.
+fn add_runtime_beside(file: &InputEntry, survey: &mut RoleSurvey) {
+    let folder = atomic::folder_of(&file.on_disk.path);
+    for name in folders::names_in(folder) {
+        let (path, name) = (folder.join(&name), os::show(&name));
+        if rocm::is_runtime(&name) && path.is_file() {
+            survey.add_library(&format!("{}/{name}", paths::folder_of(&file.key)), || Span::open(&path).ok());
+        }
+    }
 }
 
 fn leads_outside(link: &InputEntry, roots: &[Root]) -> bool {

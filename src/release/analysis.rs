@@ -16,7 +16,7 @@ use crate::gpu::flaw::Flaw;
 use crate::gpu::{label, target};
 use crate::repack::forecast;
 use crate::support::os;
-use crate::support::span::Span;
+use crate::support::span::{Span, Spool};
 
 #[derive(Default)]
 pub struct Analysis {
@@ -24,6 +24,8 @@ pub struct Analysis {
     pub arch_sizes: Vec<ArchSize>,
     /// The bytes that compressing it would save.
     pub savings: u64,
+    /// The further bytes that `shrink --strip-debug` would save.
+    pub debug_savings: u64,
     /// The bytes that `shrink --kernel-files` would save, if it is a bare kernel file.
     pub kernel_file_savings: Option<u64>,
     /// What the code for each architecture is made of, if it was asked for and is in a form that can be measured.
@@ -124,6 +126,8 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
     }
     if wanted.savings {
         analysis.savings = forecast::of_bundle(bundle)?;
+        let size = bundle.data.len() - analysis.savings;
+        analysis.debug_savings = forecast::of_debug_sections(bundle, size, &|_| true, &Spool::default());
     }
     if wanted.kernels {
         analysis.set_contents(contents_of_bundle(bundle)?);

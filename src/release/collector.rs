@@ -96,6 +96,7 @@ impl Collector {
         file.count(&analysis.item);
         if let Some(savings) = &mut file.savings {
             *savings += analysis.savings;
+            file.debug_savings += analysis.debug_savings;
         }
         file.kernel_file_savings = file.kernel_file_savings.or(analysis.kernel_file_savings);
         add_contents(file, &analysis);

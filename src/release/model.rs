@@ -73,6 +73,9 @@ pub struct FileReport {
     /// What `shrink` would save on its bundles, at the level of the estimate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub savings: Option<u64>,
+    /// What `shrink --strip-debug` would save on top of that.
+    #[serde(skip)]
+    pub debug_savings: u64,
     /// What `shrink --kernel-files` would save, if it is a bare code object in a BLAS library's kernel folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel_file_savings: Option<u64>,

@@ -6,7 +6,7 @@ use super::document::{Cell, Column, Document, Finding, Label};
 use super::{folded_name, with_remarks};
 use crate::release::model::{Comparison, Difference, FileReport, Group, Report, Traits, total};
 use crate::release::rollup::{self, By, Rollup};
-use crate::repack::forecast::FORECAST_LEVEL;
+use crate::repack::forecast::{self, FORECAST_LEVEL};
 use crate::support::paths;
 use crate::support::phrases::count;
 use crate::support::size::human;
@@ -75,7 +75,7 @@ fn add_files(document: &mut Document, files: &[&FileReport], top: usize) {
     document.heading("GPU code by file");
     document.table(&FILE_COLUMNS, rows);
     document.paragraph(footnote(&files));
-    if let Some(advice) = kernel_file_advice(&files) {
+    for advice in [kernel_file_advice(&files), debug_advice(&files)].into_iter().flatten() {
         document.paragraph(advice);
     }
 }
@@ -129,6 +129,18 @@ fn kernel_file_advice(files: &[&FileReport]) -> Option<String> {
         human(total(bare.iter().map(|file| file.size))),
         count(bare.len() as u64, "bare kernel file"),
     ))
+}
+
+/// What the debug sections would save, if that is much.
+fn debug_advice(files: &[&FileReport]) -> Option<String> {
+    let saved = total(files.iter().map(|file| file.debug_savings));
+    let size = all_code(files).stored_size.saturating_sub(savings(files));
+    forecast::is_worth_advice(saved, size).then(|| {
+        let (from, to) = (human(size), human(size.saturating_sub(saved)));
+        format!(
+            "shrink --strip-debug would take the compressed GPU code from {from} to {to}, at level {FORECAST_LEVEL}."
+        )
+    })
 }
 
 fn add_comparison(document: &mut Document, comparison: &Comparison, rows: &[By], top: usize) {

@@ -166,7 +166,7 @@ fn a_shipped_dll_holds_the_same_code_after_shrinking() {
     need!("real/bnb-win");
     let dir = Dir::new();
     let dll = "$T/real/bnb-win/bitsandbytes/libbitsandbytes_rocm72.dll";
-    dir.ok(&format!("hipcc-guard shrink {dll} --level 3 -o out.dll"));
+    dir.ok(&format!("hipcc-guard shrink {dll} --level 3 --bundle-version 2 -o out.dll"));
     assert_eq!((dir.versions("out.dll"), dir.code("out.dll")), (vec![2, 2], dir.code(dll)));
 }
 
@@ -184,7 +184,7 @@ fn spirv_is_compressed_only_for_a_runtime_that_may_find_it() {
             cc -shared -fPIC runtime.c -Wl,-soname,libamdhip64.so.$n -o hip$n.so
             cc -shared k.o hip$n.so -o $n.so
         done");
-    dir.says("hipcc-guard shrink 6.so -o out.so", 1, &["linked against ROCm 6", "SPIR-V needs ROCm 7.2"]);
+    dir.says("hipcc-guard shrink 6.so -o out.so", 1, &["built for ROCm 6", "SPIR-V needs ROCm 7.2"]);
     assert!(!dir.has("out.so"));
     for arguments in ["6.so --allow-old-runtime", "k.hipfb", "7.so"] {
         dir.says(&format!("hipcc-guard shrink {arguments} -o out.so"), 0, &["notice", "SPIR-V needs ROCm 7.2"]);

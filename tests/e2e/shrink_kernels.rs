@@ -1,6 +1,8 @@
 //! `shrink --kernel-files` and `--strip-debug`.
 
-use crate::support::{Dir, tools};
+use serde_json::json;
+
+use crate::support::{Dir, ROCM_7, bundles, tools};
 
 const BARE: &str = "$CC22 -O2 --cuda-device-only --no-gpu-bundle-output";
 
@@ -83,7 +85,7 @@ fn the_kernel_files_of_a_library_for_rocm_5_are_pruned_but_not_compressed() {
     let dir = with_kernel_folders();
     dir.rocm_5_runtime();
     dir.ok("cc -shared -x c /dev/null -x none -Wl,--no-as-needed hip5.so -o r/lib/librocblas.so.0");
-    let reason = "r/lib/rocblas/library: its library is linked against ROCm 5";
+    let reason = "r/lib/rocblas/library: the BLAS library beside it is built for ROCm 5";
     dir.says("hipcc-guard shrink r -o old --kernel-files", 1, &[reason]);
     dir.ok("diff -r r old");
 
@@ -152,6 +154,62 @@ fn debug_sections_go_from_plain_and_compressed_bundles_but_not_from_host_code() 
     assert!(dir.code("a.so") == dir.code("b.so") && dir.code("a.so") == dir.code("c.so"));
     let sections = |file: &str| dir.ok(&format!("rm -rf x; hipcc-guard extract {file} -o x | xargs readelf -S"));
     assert!(sections("packed.so").contains(".debug_info") && !sections("a.so").contains(".debug"));
+}
+
+#[test]
+fn shrink_and_inspect_say_when_debug_sections_are_much_of_the_code() {
+    need!("clang++-22");
+    let dir = Dir::new();
+    dir.ok("echo \"enum Many { $(seq -f 'name%g,' 3000) };\" >>common.h
+        F+=' -fno-eliminate-unused-debug-types'
+        $CC22 $F -c k.hip -o without.o
+        $CC22 $F -g -c k.hip -o plain.o
+        $CC22 $F -g --offload-compress -c k.hip -o packed.o");
+    for command in ["shrink --dry-run", "inspect"] {
+        for (file, is_said) in [("plain.o", true), ("packed.o", true), ("without.o", false)] {
+            let said = dir.ok(&format!("hipcc-guard {command} {file}"));
+            assert_eq!(said.contains("--strip-debug would"), is_said, "{said}");
+        }
+    }
+    let stripped = dir.ok("hipcc-guard shrink plain.o --strip-debug --level 3 -o out.o");
+    let size = stripped.lines().find(|line| line.contains("GPU code")).unwrap();
+    let advice = dir.ok("hipcc-guard inspect plain.o | grep -oP 'GPU code from .* to \\K[^,]*'");
+    assert!(size.contains(advice.trim()) && !stripped.contains("--strip-debug"), "{advice}{stripped}");
+}
+
+#[test]
+fn a_kernel_file_for_many_gpus_is_pruned_and_still_runs() {
+    need!("clang++-22", "fake-gpu/fake-gpu.so");
+    let mut dir = Dir::new();
+    dir.set("ROCM_PATH", tools().join("rocm")).write("probe.hip", include_str!("probe.hip"));
+    let file = "hipblaslt/library/hipblasltTransform.hsaco";
+    dir.ok(&format!(
+        "mkdir -p r/hipblaslt/library
+        $CC22 -O2 -mcode-object-version=5 --offload-arch=gfx1100 -DBIAS=0 probe.hip -o loader
+        $CC22 -O2 --cuda-device-only --offload-arch=gfx90a,gfx1100,gfx1200 probe.hip -o r/{file}
+        hipcc-guard shrink r --keep-arch gfx1100 -o one
+        hipcc-guard shrink r --keep-arch gfx1030 -o unsupported"
+    ));
+    let archs = |folder: &str| bundles(&dir.report(folder)).next().unwrap()["archs"].clone();
+    assert_eq!((archs("one"), archs("unsupported")), (json!(["gfx1100"]), archs("r")));
+    dir.runs_probe("gfx1100", &format!("./loader one/{file}"));
+}
+
+#[test]
+#[ignore = "it needs hipBLASLt, which scripts/toolchains/rocm7.sh adds with `releases`"]
+fn the_real_transform_kernels_of_hipblaslt_are_pruned_and_still_load() {
+    need!(ROCM_7);
+    let dir = Dir::in_rocm_7();
+    let file = "hipblaslt/library/hipblasltTransform.hsaco";
+    dir.write("probe.hip", include_str!("probe.hip"));
+    dir.ok(&format!(
+        "hipcc -O2 --offload-arch=gfx1100 probe.hip -o loader
+        install -D /usr/lib/x86_64-linux-gnu/{file} r/{file}
+        hipcc-guard shrink r --keep-arch gfx1100 --in-place
+        hipcc-guard verify r/{file} --only-arch gfx1100"
+    ));
+    // The module has loaded by the time that the loader looks in vain for its own kernel.
+    dir.on_gpu("gfx1100", &format!("./loader r/{file}")).says(1, &["find: hipErrorNotFound"]);
 }
 
 #[test]

@@ -125,6 +125,54 @@ fn a_tar_keeps_its_headers_in_every_dialect_and_compression() {
 }
 
 #[test]
+fn the_outputs_name_chooses_its_compression_also_when_nothing_shrinks() {
+    need!("clang++-22", "zstd", "xz");
+    let dir = with_library();
+    dir.ok("tar -cf plain.tar lib.so
+        hipcc-guard shrink plain.tar -o shrunk.tar
+        for name in plain shrunk; do gzip -k $name.tar; zstd -q $name.tar; xz -k $name.tar; done");
+    let names = [
+        ("o.tar", "cat"),
+        ("o.tar.gz", "gzip -d"),
+        ("O.TGZ", "gzip -d"),
+        ("o.Tar.Zst", "unzstd"),
+        ("o.tar.xz", "unxz"),
+    ];
+    for input in cases(dir.ok("echo {plain,shrunk}.tar*").split_whitespace()) {
+        for (name, unpack) in names {
+            let run = dir.run(&format!("hipcc-guard shrink {input} -o {name}; {unpack} <{name} | cmp - shrunk.tar"));
+            assert!(input.starts_with("plain") || !run.err.contains("grows"), "{run}");
+            run.ends_with(&[0]);
+        }
+    }
+    // zstd reads gzip and xz too.
+    assert_eq!(dir.bytes("o.Tar.Zst")[..4], dir.bytes("shrunk.tar.zst")[..4]);
+    dir.ok("hipcc-guard shrink lib.so -o small.so.gz
+        hipcc-guard shrink small.so.gz -o small.so
+        gzip -d <small.so.gz | cmp - small.so");
+}
+
+#[test]
+fn a_name_that_promises_another_kind_of_file_is_refused() {
+    need!("clang++-22", "zip");
+    let dir = with_library();
+    dir.ok("mkdir r; cp lib.so r; tar -czf r.tgz r; zip -qr r.zip r");
+    for (input, name) in cases([
+        ("r.tgz", "o.zip"),
+        ("r.tgz", "o.TAR.BZ2"),
+        ("r.tgz", "o.so"),
+        ("r.zip", "o.tar.gz"),
+        ("lib.so", "o.whl"),
+        ("r", "o.tar.gz"),
+    ]) {
+        for option in ["", "--dry-run"] {
+            dir.says(&format!("hipcc-guard shrink {input} -o {name} {option}"), 1, &[name, "cannot make a ."]);
+        }
+        assert!(!dir.has(name));
+    }
+}
+
+#[test]
 fn a_damaged_tar_is_an_error_and_gives_no_output() {
     need!("clang++-22");
     let dir = with_library();
@@ -161,7 +209,7 @@ fn a_refused_member_is_named_and_left_as_it_was() {
     need!("clang++-22");
     let dir = with_members_to_refuse();
     dir.ok("tar -czf r.tgz r");
-    let said = ["old.so: it is linked against ROCm 5", "damaged.hsaco", "hash is wrong", "2 files", "SHA256SUMS"];
+    let said = ["old.so: it is built for ROCm 5", "damaged.hsaco", "hash is wrong", "2 files", "SHA256SUMS"];
     dir.says("hipcc-guard shrink r -o new", 1, &said);
     dir.says("hipcc-guard shrink r.tgz --in-place", 1, &said);
     dir.ok("mkdir x
@@ -237,7 +285,7 @@ fn a_kill_in_place_leaves_each_file_old_or_new(dir: &Dir) {
 }
 
 fn a_killed_copy_is_absent_or_whole(dir: &Dir) {
-    kill_when(dir, "source -o copy", "[[ -e .hipcc-guard-copy.part/100.o || -e copy ]]");
+    kill_when(dir, "source -o copy", "test -e .hipcc-guard-*/100.o -o -e copy");
     assert!(!dir.has("copy") || old_and_new(dir, "copy") == (0, 200));
 }
 
@@ -248,7 +296,7 @@ fn a_full_disk_changes_nothing(dir: &Dir) {
 }
 
 fn second_runs_finish_and_clear_up(dir: &Dir) {
-    dir.ok("touch killed/.hipcc-guard-Ab3dE9
+    dir.ok("for name in .hipcc-guard-*; do test ! -e $name || touch killed/$name; done
         hipcc-guard shrink --in-place killed full
         hipcc-guard shrink source -o copy
         diff -r killed full

@@ -106,8 +106,8 @@ fn check_labels(file: &FileReport, report: &mut Report) {
 fn check_unwanted(path: &str, archs: &BTreeSet<&String>, policy: &Policy, report: &mut Report) {
     let unwanted = phrases::list(archs.iter().filter(|arch| policy.forbids(arch)));
     if !unwanted.is_empty() {
-        let remedy =
-            "Take that out of GPU_TARGETS, or drop it with `hipcc-guard shrink --keep-arch` or `gather --arch`.";
+        let remedy = "Take that out of GPU_TARGETS, or drop it with `hipcc-guard shrink --kernel-files --keep-arch` or \
+            `gather --arch`.";
         let wanted = phrases::list(&policy.only_archs);
         let message = format!("it has code for {unwanted}, and only {wanted} may have any. {remedy}");
         report.violate_because(Rule::UnwantedArch, remedy, path, message);

@@ -100,7 +100,7 @@ fn describe(feature: Feature) -> String {
 fn remedy(feature: Feature, rocm: Rocm) -> String {
     match feature {
         Feature::CompressedBundle(..) if rocm.loads_compressed_code() => {
-            "Compile through hipcc-guard, which writes version 2, or convert it with `hipcc-guard shrink`.".to_owned()
+            "Compile through hipcc-guard, or convert it with `hipcc-guard shrink --bundle-version 2`.".to_owned()
         }
         Feature::CompressedBundle(..) => {
             let first = Rocm::FIRST_WITH_COMPRESSION;

@@ -4,17 +4,16 @@ use std::fmt;
 
 use anyhow::Result;
 use bstr::ByteSlice;
-use object::elf as abi;
 
+use super::Binary;
 use super::elf::Elf;
+use super::exports::Symbols;
 use super::format::Format;
 use super::imports::Imports;
-use super::until_nul;
 use crate::gpu::rocm_support::Rocm;
-use crate::support::os;
 use crate::support::span::Span;
 
-/// How much of `.comment`, or of the runtime's table of names, is read.
+/// How much of `.comment` is read.
 const MAX_TEXT: u64 = 1 << 20;
 const RUNTIME: &str = "libamdhip64";
 /// ROCm 6 has AMD's clang up to 19.
@@ -33,14 +32,18 @@ pub struct RocmRange {
 /// The HIP runtime shows its own release. Any other file shows the runtime that it imports, and the compiler that
 /// built it.
 pub fn shown_by(name: &str, format: Format, data: &Span) -> Result<Option<RocmRange>> {
-    let imported = Imports::of_file(format, data)?.and_then(|imports| imports.hip_runtime()).map(RocmRange::of_major);
+    let imports = Imports::of_file(format, data)?;
+    let imported = imports.as_ref().and_then(Imports::hip_runtime).map(RocmRange::of_major);
     if !matches!(format, Format::Elf | Format::CodeObject) {
         return Ok(imported);
     }
-    let file = Elf::read(data)?;
-    if is_runtime(name) {
-        return release_in_name(name).map_or_else(|| of_runtime(&file), |release| Ok(Some(RocmRange::of(release))));
+    if let Some(imports) = imports.filter(|_| is_runtime(name)) {
+        return match release_in_name(name) {
+            Some(release) => Ok(Some(RocmRange::of(release))),
+            None => of_runtime(&Binary::read(format, data)?, &imports),
+        };
     }
+    let file = Elf::read(data)?;
     let comment = file.sections.iter().find(|section| file.name(section) == b".comment" && section.has_bytes());
     let comment = comment.map(|section| file.bytes_of(section)?.head(MAX_TEXT)).transpose()?;
     Ok(match (imported, of_compiler(&comment.unwrap_or_default())) {
@@ -60,14 +63,11 @@ fn release_in_name(name: &str) -> Option<Rocm> {
 }
 
 /// By its soname, and the names of the symbol versions that it defines.
-fn of_runtime(file: &Elf) -> Result<Option<RocmRange>> {
-    let dynamic = file.dynamic()?;
-    let Some(table) = file.dynamic_table(&dynamic, abi::DT_STRTAB) else { return Ok(None) };
-    let names = table.head(dynamic.value(abi::DT_STRSZ).unwrap_or(0).min(MAX_TEXT))?;
-    let soname = dynamic.value(abi::DT_SONAME).and_then(|at| names.get(usize::try_from(at).ok()?..));
-    let major = soname.and_then(|soname| os::lossless(until_nul(soname)).split_once(".so.")?.1.parse().ok());
-    let newest_version = after_each(&names, "\0hip_").filter_map(leading_release).max();
-    Ok(of_symbol_versions(major, newest_version))
+fn of_runtime(binary: &Binary, imports: &Imports) -> Result<Option<RocmRange>> {
+    let major = imports.soname.as_ref().and_then(|soname| soname.split_once(".so.")?.1.parse().ok());
+    let versions = Symbols::read(binary, imports)?.versions;
+    let releases = versions.iter().filter_map(|version| leading_release(version.strip_prefix("hip_")?.as_bytes()));
+    Ok(of_symbol_versions(major, releases.max()))
 }
 
 /// Not every release adds a symbol version, so the newest is only a lower bound. But each from 6.2 on has `hip_6.2`.

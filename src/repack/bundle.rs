@@ -11,6 +11,7 @@ use crate::gpu::bundle::Bundle;
 use crate::gpu::bundle::compressed::{self, BundleVersion, Method, Packing};
 use crate::gpu::bundle::plain::BundleEntry;
 use crate::gpu::bundle::write::{NewBundle, Zstd};
+use crate::gpu::rocm_support::Feature;
 use crate::gpu::target::Target;
 use crate::support::phrases;
 use crate::support::progress::Progress;
@@ -57,9 +58,9 @@ pub fn is_sure_to_change(file: &GpuFile, bundle: &Bundle, options: &ShrinkOption
         (BundleForm::AsFound, _) => false,
         (BundleForm::To(_), None) => true,
         (BundleForm::To(version), Some(old)) => {
-            let may_stay = old.version == BundleVersion::V3
-                && !options.insists_on_version
-                && file.runtime.is_some_and(Runtime::is_from_rocm_7);
+            let loads_as_it_is =
+                |runtime: Runtime| runtime.surely_loads(Feature::CompressedBundle(old.version, old.method));
+            let may_stay = !options.insists_on_version && file.runtime.is_some_and(loads_as_it_is);
             // Not every runtime is known to read zlib.
             old.method != Method::Zstd || !(may_stay || old.version == version.fitted_to(bundle.unpacked_size))
         }

@@ -56,8 +56,8 @@ impl Runtime {
         with_shipped(nearest(neighbours, |runtime| runtime.witness == Witness::BlasLibrary), neighbours)
     }
 
-    pub fn is_from_rocm_7(self) -> bool {
-        self.releases.oldest.major >= 7
+    pub fn surely_loads(self, feature: Feature) -> bool {
+        self.releases.oldest.loads(feature) == Loads::Yes
     }
 
     /// Why code is not compressed for it; `None` if that may be done.
@@ -131,7 +131,8 @@ pub fn check_bare(input: &InputFile, options: &ShrinkOptions, notices: &mut Noti
 
 /// Whether the file may run on ROCm 6, which would confuse this bundle's generic targets if it were compressed.
 pub fn would_be_misread(file: &GpuFile, bundle: &Bundle, options: &ShrinkOptions) -> bool {
-    if options.old_runtime != OldRuntime::Refuse || file.runtime.is_some_and(Runtime::is_from_rocm_7) {
+    let reads_them = |runtime: Runtime| runtime.surely_loads(Feature::CompressedGenericTargets);
+    if options.old_runtime != OldRuntime::Refuse || file.runtime.is_some_and(reads_them) {
         return false;
     }
     let kept = bundle.device_entries().filter(|entry| file.keeps(entry, options));

@@ -12,7 +12,7 @@ pub struct ShrinkOptions<'a> {
     /// The zstd level for a BLAS library's kernel files.
     pub kernel_level: i32,
     pub compression: BundleForm,
-    /// Whether a bundle gets that version even in a file whose runtime loads the one it has.
+    /// Whether a bundle gets that version even in a file whose runtime surely loads the one it has.
     pub insists_on_version: bool,
     /// A file is left as it is if it gains less than this, and nothing in it is converted.
     pub least_gain_percent: u64,

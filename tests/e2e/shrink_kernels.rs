@@ -196,9 +196,9 @@ fn a_kernel_file_for_many_gpus_is_pruned_and_still_runs() {
 }
 
 #[test]
-#[ignore = "it needs hipBLASLt, which scripts/toolchains/rocm7.sh adds with `releases`"]
+#[ignore = "needs Debian's hipBLASLt: run scripts/test releases"]
 fn the_real_transform_kernels_of_hipblaslt_are_pruned_and_still_load() {
-    need!(ROCM_7);
+    need!(ROCM_7, "rocm7/.releases");
     let dir = Dir::in_rocm_7();
     let file = "hipblaslt/library/hipblasltTransform.hsaco";
     dir.write("probe.hip", include_str!("probe.hip"));

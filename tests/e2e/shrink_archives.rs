@@ -1,6 +1,6 @@
 //! `shrink` on zips as real tools write them, and what `inspect` says of kernel files.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Dir, cases};
 
@@ -133,7 +133,8 @@ const KERNEL_FILE: &str = "rocblas/library/Kernels.so-000-gfx90a-xnack-.hsaco";
 /// Holds two rocBLAS folders. The [`KERNEL_FILE`] of `bare` is a copy of `k.co`, and that of `shrunk` is compressed.
 fn bare_and_shrunk_rocblas() -> Dir {
     let dir = Dir::new();
-    dir.write("bare/rocblas/library/TensileLibrary.dat", "table");
+    let table = rmp_serde::to_vec(&json!({"solutions": [], "library": {}})).unwrap();
+    dir.write("bare/rocblas/library/TensileLibrary.dat", table);
     dir.ok(&format!(
         "$CC22 -nogpuinc -nogpulib --offload-arch=gfx90a:xnack- --offload-device-only --no-gpu-bundle-output \
             -c k.hip -o k.co

@@ -1,7 +1,8 @@
 //! The rules that always apply: GPU code is compressed, and in a form that some runtime loads.
 
 use crate::gpu::bundle::compressed::BundleVersion;
-use crate::release::model::{CodeKind, FileReport, Report, Rule};
+use crate::gpu::target;
+use crate::release::model::{CodeKind, FileReport, Report, Rule, Traits};
 use crate::support::size::human;
 
 const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hipcc-guard shrink`. Common causes: on Linux, \
@@ -10,11 +11,19 @@ const UNGUARDED: &str = "Compile every HIP unit through hipcc-guard, or run `hip
 const EMBEDDED: &str = "`shrink` cannot rewrite those where they are. Before they are embedded, compile them through \
     hipcc-guard or run `hipcc-guard shrink` on their files, and build again. If you cannot build it, --quick passes \
     over them.";
+const SEVERAL_GENERIC: &str = "Some have several generic targets, which ROCm 6 misreads once they are compressed. Build for \
+    one generic target, for GPUs by name, or with ROCm 7.";
 
 pub fn check(file: &FileReport, report: &mut Report) {
     if let Some(cause) = describe_uncompressed(file, CodeKind::Bundle, "bundles") {
         let plain = |embedded: bool| file.total(|traits| traits.is_uncompressed() && traits.embedded == embedded).count;
         let mut remedy = String::new();
+        let has_several_generic = |traits: &Traits| {
+            traits.is_uncompressed() && target::has_several_generic_targets(traits.archs.iter().map(String::as_str))
+        };
+        if file.total(has_several_generic).count > 0 {
+            remedy += &format!(" {SEVERAL_GENERIC}");
+        }
         if plain(false) > 0 {
             remedy += &format!(" {UNGUARDED}");
         }

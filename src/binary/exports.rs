@@ -129,6 +129,10 @@ fn defined_versions(file: &Elf, dynamic: &Dynamic, strings: &Span) -> Result<BTr
 
 fn of_pe(file: &Coff) -> Result<Symbols> {
     let mut symbols = Symbols::default();
+    // HIP has no 32-bit host. Such a program, as the launchers in a Python package, imports only the system's DLLs.
+    if !file.image.as_ref().is_some_and(|image| image.is_64_bit) {
+        return Ok(symbols);
+    }
     if let Some(exports) = file.directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT)? {
         let directory: pe::ImageExportDirectory = exports.data.get(0, "the export directory")?;
         let names = file.at_rva(directory.address_of_names.get(LE).into()).unwrap_or(Span::zeros(0));

@@ -49,6 +49,7 @@ pub struct Image {
     /// The address that it prefers to be loaded at.
     pub base: u64,
     pub is_dll: bool,
+    pub is_64_bit: bool,
     /// The offset of the optional header in the file.
     pub header_at: u64,
     /// The header's table of directories.
@@ -320,5 +321,6 @@ fn image(optional: &Span, header: &ImageFileHeader) -> Result<Image> {
     let count = optional.u32(size as u64 - 4, HEADER)? as usize;
     let directories = optional.rest(size as u64, HEADER)?.records().take(count).collect::<Result<_>>()?;
     let is_dll = header.characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 != 0;
-    Ok(Image { base, is_dll, header_at: optional.origin(), directories })
+    let is_64_bit = size == size_of::<pe::ImageOptionalHeader64>();
+    Ok(Image { base, is_dll, is_64_bit, header_at: optional.origin(), directories })
 }

@@ -7,7 +7,7 @@ use super::tree_file::{Content, KernelCode, TreeFile};
 use crate::gpu::kernel_dir::{self, KernelDir, OwnFolders};
 use crate::gpu::target::{Mode, Target};
 use crate::gpu::tensile::{Kernel, TensileTable};
-use crate::support::paths;
+use crate::support::{paths, phrases};
 
 /// The kernel folder that a BLAS library will read.
 pub struct KernelFolder<'a> {
@@ -103,6 +103,12 @@ impl<'a> Reading<'_, 'a> {
         self.follow_helpers();
         let Some(index) = self.solutions(&stem) else { return };
         let gpu = self.gpu;
+        let serves_all = stem.ends_with(kernel_dir::COMMON_TABLE);
+        let named: BTreeSet<String> =
+            index.placeholders.iter().flat_map(|name| kernel_dir::archs_in_name(name)).collect();
+        if !serves_all && !named.is_empty() && !named.iter().any(|arch| gpu.can_use(arch)) {
+            return self.note(Flaw::Unusable, &format!("{stem}.dat"), format!("is for {}", phrases::list(named)));
+        }
         for name in index.placeholders.iter().filter(|name| kernel_dir::is_for_any(name, std::slice::from_ref(gpu))) {
             let stem = format!("{}{name}", self.start);
             if let Some(table) = self.solutions(&stem) {
@@ -111,7 +117,6 @@ impl<'a> Reading<'_, 'a> {
             }
         }
         // Without placeholders, the library loads every file of code that has the GPU's name.
-        let serves_all = stem.ends_with(kernel_dir::COMMON_TABLE);
         let kernels: Vec<&Kernel> =
             index.kernels.iter().filter(|kernel| !serves_all || kernel.is_written_for(gpu)).collect();
         if !kernels.is_empty() {

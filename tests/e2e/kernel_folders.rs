@@ -51,6 +51,7 @@ fn all_that_the_index_names_must_be_there_and_fit() {
     need!("clang++-22");
     let dir = with_whole_release();
     write_code(&dir, "other.hsaco", "gfx1100", "another");
+    write_table(&dir, "other.dat", &[], json!({"type": "Placeholder", "value": "TensileLibrary_S_gfx1101"}));
     assert_eq!(broken(&dir, "whole --libs --require-arch gfx1100,gfx90a"), "");
     for (damage, phrase) in cases([
         ("rm $T.dat", "lacks files that the library or its tables name: TensileLibrary_S_fallback.dat."),
@@ -63,6 +64,7 @@ fn all_that_the_index_names_must_be_there_and_fit() {
         ("echo text >${T}_gfx1100.hsaco", "is not GPU code"),
         ("cp ${T}_gfx{90a-xnack-,1100}.hsaco", "has no code for gfx1100"),
         ("cp $OLDPWD/other.hsaco ${T}_gfx1100.hsaco", "not of one build"),
+        ("cp $OLDPWD/other.dat TensileLibrary_lazy_gfx1100.dat", "lazy_gfx1100.dat is for gfx1101"),
         ("mv ../../5 ../../4.4.1", "no kernel files in rocblas/5/library"),
     ]) {
         dir.ok(&format!("rm -rf r; cp -a whole r; T={TABLE}; cd r/rocblas/5/library; {damage}"));

@@ -1,6 +1,7 @@
 //! Which libraries every user's system has. The list is fixed, so the build host plays no part.
 
 use crate::binary::imports::Platform;
+use crate::support::paths;
 
 /// glibc and GCC's runtime, and from zlib on the others that manylinux wheels may rely on.
 #[rustfmt::skip]
@@ -58,8 +59,9 @@ pub fn has_only_versioned_symbols(name: &str) -> bool {
 }
 
 /// Whether a program that asks for the loader at this path starts on every system.
-pub fn is_system_loader(path: &str) -> bool {
-    path.rsplit_once('/').is_some_and(|(folder, name)| ["/lib", "/lib64"].contains(&folder) && is_loader_name(name))
+pub fn is_system_loader(path: &str, extra: &[String]) -> bool {
+    let (folder, name) = (paths::folder_of(path), paths::name_of(path));
+    (["/lib", "/lib64"].contains(&folder) && is_loader_name(name)) || is_among(Platform::Elf(0), name, extra)
 }
 
 fn is_loader_name(name: &str) -> bool {

@@ -44,7 +44,7 @@ fn check_release(tree: &ReleaseTree, policy: &Policy, report: &mut Report) {
         }
     }
     check_dead_links(&dead_links, &loading, policy, report);
-    check_files(tree, &loading, report);
+    check_files(tree, &loading, policy, report);
     blas::check(tree, &loading, &library_path, policy, report);
 }
 
@@ -133,7 +133,7 @@ fn dead_library_links(tree: &ReleaseTree) -> Vec<Vec<&str>> {
 }
 
 /// Reports the programs and libraries that nobody could start, unless an importer or the scan has shown that.
-fn check_files(tree: &ReleaseTree, loading: &Loading, report: &mut Report) {
+fn check_files(tree: &ReleaseTree, loading: &Loading, policy: &Policy, report: &mut Report) {
     let failed = loading.failures.keys().filter_map(|cause| match cause {
         Cause::NoLibrary { path, .. } => Some(path),
         _ => None,
@@ -141,7 +141,7 @@ fn check_files(tree: &ReleaseTree, loading: &Loading, report: &mut Report) {
     let reported: BTreeSet<&String> = failed.chain(report.errors.iter().map(|error| &error.path)).collect();
     let mut by_obstacle: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for file in tree.files.values().filter(|file| !reported.contains(&file.shown_path)) {
-        if let Some(obstacle) = obstacle(file) {
+        if let Some(obstacle) = obstacle(file, policy) {
             by_obstacle.entry(obstacle).or_default().push(&file.shown_path);
         }
     }
@@ -151,7 +151,7 @@ fn check_files(tree: &ReleaseTree, loading: &Loading, report: &mut Report) {
 }
 
 /// Why a file that is meant to be run or loaded cannot be, and the remedy.
-fn obstacle(file: &TreeFile) -> Option<String> {
+fn obstacle(file: &TreeFile, policy: &Policy) -> Option<String> {
     let name = paths::name_of(&file.shown_path);
     let is_command = file.is_executable == Some(true) && !name.contains('.');
     match &file.content {
@@ -159,9 +159,9 @@ fn obstacle(file: &TreeFile) -> Option<String> {
             Some(format!("it {}. Build or fetch the file again.", file.content.flaw("a binary")))
         }
         Content::Binary(binary) if binary.imports.is_program => match &binary.imports.interpreter {
-            Some(loader) if !system_libraries::is_system_loader(loader) => {
-                Some(format!("it asks for the loader {loader}, which other machines lack. Link it with the system's."))
-            }
+            Some(loader) if !system_libraries::is_system_loader(loader, &policy.extra_system) => Some(format!(
+                "it asks for the loader {loader}, which other machines lack. Link it with the system's, or name that with --system."
+            )),
             Some(_) if file.is_executable == Some(false) => {
                 Some("it has no permission to be run. Give it that, and publish a tar or zip that keeps it.".to_owned())
             }

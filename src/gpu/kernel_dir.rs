@@ -252,6 +252,7 @@ fn target_after_gfx(text: &str) -> Option<Target> {
         Some((family, _)) if is_family(family) => family.len() + "-generic".len(),
         _ => text.bytes().take_while(u8::is_ascii_alphanumeric).count(),
     };
+    let length = if text[length..].starts_with("-strict") { length + "-strict".len() } else { length };
     let (processor, rest) = text.split_at(length);
     let mut target = Target::parse(&format!("gfx{processor}")).ok()?;
     if rest.contains("xnack+") {
@@ -272,6 +273,11 @@ pub fn is_for_any(path: &str, gpus: &[Target]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_strict_target_is_not_its_base() {
+        assert_eq!(archs_in_name("gfx1250-strict/Kernels.so-000-gfx1250.hsaco"), ["gfx1250-strict", "gfx1250"]);
+    }
 
     #[test]
     fn a_gpu_is_served_by_code_under_its_name_and_a_table() {

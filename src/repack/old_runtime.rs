@@ -12,10 +12,10 @@ use super::stats::Notices;
 use crate::binary::format::Format;
 use crate::binary::rocm::{self, RocmRange};
 use crate::gpu::bundle::Bundle;
-use crate::gpu::rocm_support::{Feature, Loads, Rocm};
-use crate::gpu::target;
-use crate::support::paths;
+use crate::gpu::rocm_support::{CodeForm, Feature, Loads, Rocm};
+use crate::gpu::{label, target};
 use crate::support::refusal::Refusal;
+use crate::support::{os, paths};
 
 /// What is known of the HIP runtime that will load a file. It is shown as a clause of a message.
 #[derive(Clone, Copy)]
@@ -117,11 +117,20 @@ pub fn check_bundles(file: &GpuFile, options: &ShrinkOptions, notices: &mut Noti
         return Ok(());
     }
     check_compression(file.runtime, options, notices)?;
-    let mut kept = plain.into_iter().flat_map(Bundle::device_entries).filter(|entry| file.keeps(entry, options));
+    let entries = plain.into_iter().flat_map(|bundle| &bundle.entries);
+    let mut kept = entries.filter(|entry| !entry.is_host() && file.keeps(entry, options));
+    if let Some(id) = kept.clone().map(|entry| os::lossless(&entry.id)).find(|id| is_found_only_plain(id)) {
+        let cause = format!("the runtime finds the label {id} only in a plain bundle; compile it with a newer clang");
+        return Err(Refusal(cause).into());
+    }
     if kept.any(|entry| target::is_spirv(&entry.arch())) {
         check_spirv(file.runtime, options, notices)?;
     }
     Ok(())
+}
+
+fn is_found_only_plain(id: &str) -> bool {
+    [CodeForm::Plain, CodeForm::Compressed].map(|form| label::is_found(id, form, None)) == [Loads::Yes, Loads::No]
 }
 
 /// Checks the runtime of a bare code object that is to be compressed.

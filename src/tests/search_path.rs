@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use super::bundles::plain;
 use crate::binary::elf::search_path::with_search_path;
 use crate::binary::elf::{Elf, Segment, grow_proof};
+use crate::container::output_name::Wrapping;
 use crate::container::shrink;
 use crate::gpu::bundle::write::Zstd;
 use crate::repack::ShrinkJob;
@@ -99,7 +100,7 @@ fn shrunk(bytes: &[u8]) -> Vec<u8> {
     let options = ShrinkOptions::compressing(Zstd { level: 1, threads: 1 });
     let job = ShrinkJob { options: &options, threads: &Threads::new(1), spool: &Spool::default() };
     let input = shrink::open("input".to_owned(), bytes.to_vec().into()).unwrap();
-    shrink::shrink_file(&input, job, &Progress::hidden()).unwrap().data.unwrap().to_vec().unwrap()
+    shrink::shrink_file(&input, Wrapping::AsFound, job, &Progress::hidden()).unwrap().data.unwrap().to_vec().unwrap()
 }
 
 fn parsed(bytes: &[u8]) -> Elf {

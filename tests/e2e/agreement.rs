@@ -129,7 +129,11 @@ fn verify_passes_exactly_the_labels_that_the_runtime_finds() {
         let mut runs = 0;
         for label in LABELS {
             dir.write("bundle", bundle_of(label, &dir.bytes("gfx1100.co")));
-            dir.ok("./link; mv program plain; hipcc-guard shrink bundle --level 1 --in-place; ./link");
+            dir.ok("./link; mv program plain");
+            // Compression would hide this one from the runtime.
+            let status = i32::from(label.starts_with("hcc-"));
+            dir.run("hipcc-guard shrink bundle --level 1 --in-place").ends_with(&[status]);
+            dir.ok("./link");
             for program in ["plain", "program"] {
                 let run = dir.on_gpu("gfx1100", &format!("./{program}"));
                 let report = dir.report(&format!("{program} --quick --rocm {rocm}"));

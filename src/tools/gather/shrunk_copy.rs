@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use object::{LittleEndian as LE, elf as abi, pe};
 
 use crate::binary::format::Format;
@@ -10,6 +10,7 @@ use crate::binary::imports::Imports;
 use crate::binary::{Binary, find, is_gpu_section};
 use crate::gpu::bundle::Bundle;
 use crate::gpu::code::Code;
+use crate::gpu::flaw::Flaw;
 use crate::gpu::target::Target;
 use crate::support::span::Span;
 
@@ -34,7 +35,7 @@ fn compare(original: &Span, other: &Span, gpus: &[Target]) -> Result<Kinship> {
     }
     let formats = [Format::of_span(original)?, Format::of_span(other)?];
     let is_same_kind = match formats {
-        [Format::Elf, Format::Elf] | [Format::Pe, Format::Pe] => has_same_host_code(formats[0], original, other)?,
+        [Format::Elf, Format::Elf] | [Format::Pe, Format::Pe] => has_same_loaded_bytes(formats[0], original, other)?,
         [Format::CodeObject | Format::Bundle, Format::CodeObject | Format::Bundle] => true,
         _ => false,
     };
@@ -90,13 +91,14 @@ fn compare_bundles(old: &Bundle, new: &Bundle, gpus: &[Target]) -> Result<Kinshi
 
 /// Whether two code objects are the same but for their debug sections.
 fn is_same_code_object(old: &Span, new: &Span) -> Result<bool> {
-    Ok(old.equals(new)? || (new.len() < old.len() && has_same_host_code(Format::Elf, old, new)?))
+    let may_lack_only_those = || Ok::<_, Error>(new.len() < old.len() && Flaw::of_span(new)?.is_none());
+    Ok(old.equals(new)? || (may_lack_only_those()? && has_same_loaded_bytes(Format::Elf, old, new)?))
 }
 
 /// Whether two binaries have the same imports, and the same bytes in the sections that neither edit touches.
-fn has_same_host_code(format: Format, old: &Span, new: &Span) -> Result<bool> {
+fn has_same_loaded_bytes(format: Format, old: &Span, new: &Span) -> Result<bool> {
     let (old, new) = (Binary::read(format, old)?, Binary::read(format, new)?);
-    let names = |binary| Ok::<_, anyhow::Error>(Imports::read(binary)?.map(|imports| (imports.soname, imports.needed)));
+    let names = |binary| Ok::<_, Error>(Imports::read(binary)?.map(|imports| (imports.soname, imports.needed)));
     let (old_parts, new_parts) = (fixed_sections(&old)?, fixed_sections(&new)?);
     if old_parts.is_empty() || names(&old)? != names(&new)? || !old_parts.keys().eq(new_parts.keys()) {
         return Ok(false);

@@ -11,6 +11,7 @@ use crate::binary::elf::symbols::SymbolTable;
 use crate::binary::exports::Symbols;
 use crate::binary::format::Format;
 use crate::binary::imports::Imports;
+use crate::binary::rocm::{self, RocmRange};
 use crate::binary::{Binary, find, strings};
 use crate::container::walk::WalkedFile;
 use crate::gpu::bundle::Bundle;
@@ -69,6 +70,8 @@ pub struct HostBinary {
     pub symbols: Symbols,
     /// The [texts](run_time::telling_words) by which one of ROCm's libraries shows what it opens.
     pub texts: BTreeSet<String>,
+    /// For the HIP runtime, the releases that it may be from.
+    pub releases: Option<RocmRange>,
 }
 
 /// A file that is one code object or one bundle.
@@ -126,7 +129,9 @@ fn content_of(file: &WalkedFile, detail: Detail) -> Result<Content> {
             let binary = Binary::read(file.format, &file.data)?;
             let Some(imports) = Imports::read(&binary)? else { return Ok(Content::Other) };
             let texts = texts_of(&binary, imports.soname.as_deref().unwrap_or(name))?;
-            Content::Binary(Box::new(HostBinary { symbols: Symbols::read(&binary, &imports)?, imports, texts }))
+            let releases = if rocm::is_runtime(name) { rocm::shown_by(name, file.format, &file.data)? } else { None };
+            let symbols = Symbols::read(&binary, &imports)?;
+            Content::Binary(Box::new(HostBinary { imports, symbols, texts, releases }))
         }
         Format::CodeObject | Format::Bundle => Content::Code(kernel_code(file, detail)?),
         Format::Other if file.data.head(4)? == abi::ELFMAG => Content::ForeignElf,

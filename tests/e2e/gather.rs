@@ -120,11 +120,13 @@ fn a_gathered_folder_passes_verify_in_archives_but_not_with_a_link_out_of_it() {
 
 #[test]
 fn a_file_that_differs_is_replaced_only_by_force() {
-    need!("clang++-22");
+    need!("clang++-22", "llvm-strip-22");
     let dir = with_gathered_server();
     dir.ok("rm app/libdep.so.1; echo mine >app/libdep.so.1");
     dir.says(&format!("{GATHER} --arch gfx1100"), 1, &["differ", "app/libdep.so.1"]);
     assert_eq!(dir.text("app/libdep.so.1"), "mine\n");
+    dir.says(&format!("{GATHER} --arch gfx1100 --force"), 0, &["replaced"]);
+    dir.ok("llvm-strip-22 app/rocblas/library/Kernels.so-000-gfx1100.hsaco");
     dir.says(&format!("{GATHER} --arch gfx1100 --force"), 0, &["replaced"]);
 }
 
@@ -353,4 +355,21 @@ fn debians_rocfft_comes_with_its_helper() {
     dir.ok("mkdir app; echo 'int main() {}' | cc -xc - -Wl,--no-as-needed -lrocfft -o app/main");
     dir.says("hipcc-guard gather app/main --from /usr", 0, &["app/rocfft_rtc_helper", "rocFFT's kernel cache"]);
     dir.says("ldd app/rocfft_rtc_helper", 0, &["app/libhiprtc.so"]);
+}
+
+#[test]
+fn code_that_the_shipped_runtime_cannot_load_fails_with_no_rocm_named() {
+    need!("clang++-22", "rocm/bin", "fake-gpu/fake-gpu.so");
+    let dir = Dir::new();
+    dir.write("probe.hip", include_str!("probe.hip"));
+    for (compiler, status) in cases([("hipcc-guard $CC22", 0), ("$CC22 --offload-compress", 1)]) {
+        dir.ok(&format!(
+            "mkdir -p app; ROCM_PATH=$T/rocm {compiler} -O2 --offload-arch=gfx1100 -c probe.hip
+            cc probe.o $T/rocm/lib/libamdhip64.so.6 -Wl,--allow-shlib-undefined -o app/probe"
+        ));
+        let said: &[&str] = if status == 0 { &[] } else { &["ROCm 6.3 cannot load its bundles of format version 3"] };
+        dir.says("hipcc-guard gather app/probe --from $T/rocm", status, said);
+        dir.says("hipcc-guard verify --libs app", status, said);
+        assert_eq!(dir.on_gpu("gfx1100", "app/probe").status == 0, status == 0);
+    }
 }

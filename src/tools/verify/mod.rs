@@ -9,6 +9,7 @@ mod libraries;
 mod limits;
 mod loadable;
 mod rocm;
+mod shipped_runtime;
 
 use std::collections::HashSet;
 use std::mem;
@@ -104,6 +105,7 @@ pub fn judge(scan: Scan, policy: &Policy) -> Report {
     }
     limits::check(&files, &scan.oversized, policy, inputs, &mut report);
     libraries::check(&scan.folders, policy, &mut report);
+    shipped_runtime::check(&files, &scan.folders, &scan.working_dir, policy, &mut report);
     if report.errors.is_empty() && files.iter().all(|file| file.groups.is_empty()) {
         let remedy = if scan.has_bitcode {
             "Objects built with -flto are bitcode; verify the linked file."

@@ -28,10 +28,18 @@ pub struct LibraryData {
     /// The file or folder, from the library's folder. A `*` is a version. The library tries each; the first is where
     /// `gather` puts it.
     pub places: &'static [&'static str],
-    /// Whether the library fails without it. Otherwise it is only slower, or less robust.
-    pub is_required: bool,
+    /// How the names of the GPUs begin on which the library fails without it. On others the library is only slower or
+    /// less robust, or is never called.
+    required_on: &'static [&'static str],
     /// Whether its files are for one GPU each.
     pub is_by_gpu: bool,
+}
+
+impl LibraryData {
+    /// Whether a release for these GPUs, or with none named for any, fails without it.
+    pub fn is_required_for(&self, gpus: &[Target]) -> bool {
+        self.required_on.iter().any(|start| gpus.is_empty() || gpus.iter().any(|gpu| gpu.processor.starts_with(start)))
+    }
 }
 
 const LIBRARY_DATA: [LibraryData; 5] = [
@@ -44,35 +52,35 @@ const LIBRARY_DATA: [LibraryData; 5] = [
             "rocfft/*/rocfft_rtc_helper",
             "../bin/rocfft_rtc_helper",
         ],
-        is_required: false,
+        required_on: &[],
         is_by_gpu: false,
     },
     LibraryData {
         library: "rocfft",
         what: "rocFFT's kernel cache",
         places: &["rocfft_kernel_cache.db", "rocfft/rocfft_kernel_cache.db", "rocfft/*/rocfft_kernel_cache.db"],
-        is_required: false,
+        required_on: &[],
         is_by_gpu: false,
     },
     LibraryData {
         library: "miopen",
         what: "MIOpen's databases",
         places: &["../share/miopen/db"],
-        is_required: false,
+        required_on: &[],
         is_by_gpu: true,
     },
     LibraryData {
         library: "aotriton_v",
         what: "AOTriton's kernel images",
         places: &["aotriton.images"],
-        is_required: true,
+        required_on: &["gfx90a", "gfx94", "gfx95", "gfx11", "gfx12"],
         is_by_gpu: true,
     },
     LibraryData {
         library: "rccl",
         what: "RCCL's algorithms",
         places: &["msccl-algorithms", "../share/rccl/msccl-algorithms"],
-        is_required: false,
+        required_on: &[],
         is_by_gpu: false,
     },
 ];

@@ -332,6 +332,7 @@ fn the_data_of_other_libraries_is_brought_or_named_as_missing() {
     let gather = "hipcc-guard gather r/lib/libapp.so --from rocm --arch gfx1100";
     let named = ["rocFFT's compiler helper", "rocFFT's kernel cache", "MIOpen's", "missing: AOTriton's", "RCCL's"];
     dir.says(gather, 1, &named);
+    dir.says(&gather.replace("gfx1100", "gfx1030"), 0, &["missing from ROCm: AOTriton's"]);
 
     library(&dir, "rocm/lib/libhelpers.so", "");
     dir.ok("cd rocm

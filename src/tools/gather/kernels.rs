@@ -228,7 +228,7 @@ impl Planner<'_> {
             None => {}
         }
         let what = for_gpus(data.what, &phrases::list(self.gpus.iter().filter(|_| source.is_some())));
-        if files.is_empty() && data.is_required && source.is_none() {
+        if files.is_empty() && data.is_required_for(self.gpus) {
             self.lack(format!("{what} ({})", data.places[0]), library);
         } else if files.is_empty() {
             let (name, place) = (&library.name, data.places[0]);

@@ -88,7 +88,7 @@ fn check_tables(folder: &KernelFolder, library: &str, policy: &Policy, report: &
 
 /// The data without which a library fails must be there, for each required GPU.
 fn check_data(tree: &ReleaseTree, library: TreeBinary, home: &str, policy: &Policy, report: &mut Report) {
-    for data in run_time::data_of(paths::name_of(library.key)).filter(|data| data.is_required) {
+    for data in run_time::data_of(paths::name_of(library.key)).filter(|data| data.is_required_for(&policy.archs)) {
         let place = data.places[0];
         let files = tree.files_under(&paths::normalise(&format!("{home}/{place}")));
         let is_served = |gpu: &&Target| files.keys().any(|path| run_time::data_names_gpu(path, gpu) == Some(true));

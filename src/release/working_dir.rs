@@ -15,7 +15,7 @@ impl WorkingDir {
     /// A path with the names of all the folders above it.
     pub fn whole_path(&self, path: &str) -> String {
         match &self.0 {
-            Some(start) if std::path::Path::new(path).is_relative() => paths::normalise(&format!("{start}/{path}")),
+            Some(start) if !std::path::Path::new(path).has_root() => paths::normalise(&format!("{start}/{path}")),
             _ => path.to_owned(),
         }
     }

@@ -142,7 +142,7 @@ fn verify_passes_exactly_the_labels_that_the_runtime_finds() {
                 runs += usize::from(is_found);
             }
         }
-        assert_eq!(runs, if rocm == "6.3" { 7 } else { 5 });
+        assert_eq!(runs, if rocm == "6.3" { 8 } else { 6 });
     }
 }
 

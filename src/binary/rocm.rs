@@ -13,8 +13,6 @@ use super::imports::Imports;
 use crate::gpu::rocm_support::Rocm;
 use crate::support::span::Span;
 
-/// How much of `.comment` is read.
-const MAX_TEXT: u64 = 1 << 20;
 const RUNTIME: &str = "libamdhip64";
 /// ROCm 6 has AMD's clang up to 19.
 const FIRST_CLANG_OF_ROCM_7: u32 = 20;
@@ -43,10 +41,7 @@ pub fn shown_by(name: &str, format: Format, data: &Span) -> Result<Option<RocmRa
             None => of_runtime(&Binary::read(format, data)?, &imports),
         };
     }
-    let file = Elf::read(data)?;
-    let comment = file.sections.iter().find(|section| file.name(section) == b".comment" && section.has_bytes());
-    let comment = comment.map(|section| file.bytes_of(section)?.head(MAX_TEXT)).transpose()?;
-    Ok(match (imported, of_compiler(&comment.unwrap_or_default())) {
+    Ok(match (imported, of_compiler(&Elf::read(data)?.comment()?)) {
         (Some(imported), Some(built)) => imported.shared_with(built).or(Some(imported)),
         (imported, built) => imported.or(built),
     })

@@ -7,6 +7,7 @@ use super::tree_file::{Content, KernelCode, TreeFile};
 use crate::gpu::kernel_dir::{self, KernelDir, OwnFolders};
 use crate::gpu::target::{Mode, Target};
 use crate::gpu::tensile::{Kernel, TensileTable};
+use crate::support::key::NameHash;
 use crate::support::{paths, phrases};
 
 /// The kernel folder that a BLAS library will read.
@@ -135,7 +136,9 @@ impl<'a> Reading<'_, 'a> {
             if folder.starting(&inner).next().is_some() { inner } else { stem.to_owned() }
         };
         if folder.is_named_by_library(kernel_dir::HELPER_KERNELS) {
-            self.code_named(&format!("{start}{}{processor}", kernel_dir::HELPER_KERNELS));
+            let stem = format!("{start}{}{processor}", kernel_dir::HELPER_KERNELS);
+            let helpers = self.code_named(&stem);
+            self.match_makers(&stem, helpers.unwrap_or_default());
         }
         if folder.is_named_by_library("hipblasltTransform.hsaco") {
             self.code_named(&placed("hipblasltTransform"));
@@ -147,6 +150,25 @@ impl<'a> Reading<'_, 'a> {
             && self.table(&placed("hipblasltExtOpLibrary")).is_some_and(|table| table.gpus.contains(processor))
         {
             self.code_named(&placed(&format!("extop_{processor}")));
+        }
+    }
+
+    /// No table names the helper kernels, and each version has others. But one compiler makes them and the GPU's other
+    /// `.hsaco` files.
+    fn match_makers(&mut self, stem: &str, helpers: Vec<&KernelCode>) {
+        let makers = |code: &KernelCode| code.names.iter().flat_map(|names| names.makers.clone()).collect::<Vec<_>>();
+        let own: BTreeSet<NameHash> = helpers.into_iter().flat_map(makers).collect();
+        let mut others: BTreeSet<NameHash> = BTreeSet::new();
+        for (path, file) in self.folder.starting(&format!("{}{}", self.start, kernel_dir::COMMON_TABLE)) {
+            if let Content::Code(code) = &file.content
+                && path.ends_with(".hsaco")
+                && is_code_for(path, self.gpu)
+            {
+                others.extend(makers(code));
+            }
+        }
+        if !own.is_empty() && !others.is_empty() && own.is_disjoint(&others) {
+            self.note(Flaw::Mismatched, &format!("{stem}.hsaco"), "is from another compiler than the rest".to_owned());
         }
     }
 
@@ -222,9 +244,9 @@ impl<'a> Reading<'_, 'a> {
         kernels: impl Iterator<Item = &'k Kernel>,
         code: Option<Vec<&KernelCode>>,
     ) {
-        let names = code.and_then(|code| code.iter().map(|one| one.kernels.as_ref()).collect::<Option<Vec<_>>>());
+        let names = code.and_then(|code| code.iter().map(|one| one.names.as_ref()).collect::<Option<Vec<_>>>());
         let Some(names) = names else { return };
-        let lacking = kernels.filter(|kernel| !names.iter().any(|held| held.contains(&kernel.name))).count();
+        let lacking = kernels.filter(|kernel| !names.iter().any(|held| held.kernels.contains(&kernel.name))).count();
         if lacking > 0 {
             let what = format!("has {lacking} solutions whose kernels are not in the code for {}", self.gpu);
             self.note(Flaw::Mismatched, &format!("{stem}.dat"), what);

@@ -78,8 +78,15 @@ pub struct HostBinary {
 #[derive(Debug)]
 pub struct KernelCode {
     pub archs: Vec<String>,
-    /// The names of its functions, if they have been read.
-    pub kernels: Option<BTreeSet<NameHash>>,
+    /// What is in its code objects, if they have been read.
+    pub names: Option<CodeNames>,
+}
+
+#[derive(Debug, Default)]
+pub struct CodeNames {
+    pub kernels: BTreeSet<NameHash>,
+    /// The compilers and linkers that `.comment` names, with their versions.
+    pub makers: BTreeSet<NameHash>,
 }
 
 /// A file's part in kpack's split packaging.
@@ -147,34 +154,35 @@ pub fn texts_of(binary: &Binary, name: &str) -> Result<BTreeSet<String>> {
 }
 
 fn kernel_code(file: &WalkedFile, detail: Detail) -> Result<KernelCode> {
-    let has_names = detail == Detail::KernelNames;
+    let mut names = (detail == Detail::KernelNames).then(CodeNames::default);
     if let Some(object) = CodeObject::from_header(&file.data.head(CodeObject::HEADER_SIZE)?) {
-        let kernels = has_names.then(|| function_names(&file.data)).transpose()?;
-        return Ok(KernelCode { archs: vec![object.arch], kernels });
+        names.iter_mut().try_for_each(|names| names.add(&file.data))?;
+        return Ok(KernelCode { archs: vec![object.arch], names });
     }
     let bundle = Bundle::read(&file.data)?;
     let entries = bundle.code_by_position();
-    let mut kernels = has_names.then(BTreeSet::new);
-    if let Some(kernels) = &mut kernels {
+    if let Some(names) = &mut names {
         let mut payloads = bundle.payloads();
-        for entry in &entries {
-            kernels.extend(function_names(&payloads.keep(entry)?)?);
-        }
+        entries.iter().try_for_each(|entry| names.add(&payloads.keep(entry)?))?;
     }
-    Ok(KernelCode { archs: entries.iter().map(|entry| entry.arch()).collect(), kernels })
+    Ok(KernelCode { archs: entries.iter().map(|entry| entry.arch()).collect(), names })
 }
 
-fn function_names(code: &Span) -> Result<BTreeSet<NameHash>> {
-    if Format::of_span(code)? != Format::CodeObject {
-        return Ok(BTreeSet::new());
+impl CodeNames {
+    fn add(&mut self, code: &Span) -> Result<()> {
+        if Format::of_span(code)? != Format::CodeObject {
+            return Ok(());
+        }
+        let file = Elf::read(code)?;
+        let comment = file.comment()?;
+        self.makers.extend(comment.split(|&byte| byte == 0).filter(|text| !text.is_empty()).map(NameHash::of));
+        if let Some(table) = SymbolTable::read(&file, abi::SHT_DYNSYM)? {
+            // The runtime finds a kernel by its descriptor, whose name has an ending.
+            let names = table.all()?.into_iter().map(|symbol| symbol.name.strip_suffix(b".kd").unwrap_or(symbol.name));
+            self.kernels.extend(names.map(NameHash::of));
+        }
+        Ok(())
     }
-    let Some(table) = SymbolTable::read(&Elf::read(code)?, abi::SHT_DYNSYM)? else { return Ok(BTreeSet::new()) };
-    // The runtime finds a kernel by its descriptor, whose name has an ending.
-    Ok(table
-        .all()?
-        .iter()
-        .map(|symbol| NameHash::of(symbol.name.strip_suffix(b".kd").unwrap_or(symbol.name)))
-        .collect())
 }
 
 /// A binary that cannot be read is the scan's to report.

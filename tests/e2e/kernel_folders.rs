@@ -48,9 +48,10 @@ fn with_whole_release() -> Dir {
 
 #[test]
 fn all_that_the_index_names_must_be_there_and_fit() {
-    need!("clang++-22");
+    need!("clang++-22", "llvm-objcopy-22");
     let dir = with_whole_release();
     write_code(&dir, "other.hsaco", "gfx1100", "another");
+    dir.ok("echo older >comment; llvm-objcopy-22 --update-section .comment=comment other.hsaco old.hsaco");
     write_table(&dir, "other.dat", &[], json!({"type": "Placeholder", "value": "TensileLibrary_S_gfx1101"}));
     assert_eq!(broken(&dir, "whole --libs --require-arch gfx1100,gfx90a"), "");
     for (damage, phrase) in cases([
@@ -65,6 +66,7 @@ fn all_that_the_index_names_must_be_there_and_fit() {
         ("cp ${T}_gfx{90a-xnack-,1100}.hsaco", "has no code for gfx1100"),
         ("cp $OLDPWD/other.hsaco ${T}_gfx1100.hsaco", "not of one build"),
         ("cp $OLDPWD/other.dat TensileLibrary_lazy_gfx1100.dat", "lazy_gfx1100.dat is for gfx1101"),
+        ("cp $OLDPWD/old.hsaco Kernels.so-000-gfx1100.hsaco", "is from another compiler"),
         ("mv ../../5 ../../4.4.1", "no kernel files in rocblas/5/library"),
     ]) {
         dir.ok(&format!("rm -rf r; cp -a whole r; T={TABLE}; cd r/rocblas/5/library; {damage}"));

@@ -232,6 +232,13 @@ impl Elf {
         self.data.part(section.offset, section.size, &format!("section {}", os::printable(self.name(section))))
     }
 
+    /// The start of `.comment`, where the compilers and the linker name themselves.
+    pub fn comment(&self) -> Result<Vec<u8>> {
+        const MAX_COMMENT: u64 = 1 << 20;
+        let section = self.sections.iter().find(|section| self.name(section) == b".comment");
+        section.map_or(Ok(Vec::new()), |section| self.bytes_of(section)?.head(MAX_COMMENT))
+    }
+
     /// The sections that have to do with GPU code, in the order of the table.
     pub fn gpu_sections(&self) -> Result<Vec<GpuSection>> {
         let mut found = Vec::new();

@@ -16,6 +16,8 @@ static const struct { rocblas_datatype in, out, compute; } TYPES[] = {
 };
 static const rocblas_operation OPERATIONS[] = {
     rocblas_operation_none, rocblas_operation_transpose, rocblas_operation_conjugate_transpose};
+// A long, thin product is split up, and so needs the helper kernels too. No kernel runs, so no memory is touched.
+static const struct { int side, depth; } SHAPES[] = {{256, 256}, {64, 1 << 16}};
 enum { N = 256 };
 
 int main(void) {
@@ -27,11 +29,13 @@ int main(void) {
     if (rocblas_sscal(handle, N, (const float *)factor, matrix, 1)) errx(1, "scal failed");
     for (int type = 0; type < sizeof TYPES / sizeof *TYPES; type++) {
         rocblas_datatype in = TYPES[type].in, out = TYPES[type].out;
-        for (int pair = 0; pair < 9; pair++) {
+        for (int variant = 0; variant < 18; variant++) {
+            int side = SHAPES[variant / 9].side, depth = SHAPES[variant / 9].depth;
             rocblas_status status = rocblas_gemm_ex(
-                handle, OPERATIONS[pair / 3], OPERATIONS[pair % 3], N, N, N, factor, matrix, in, N, matrix, in, N,
-                factor, matrix, out, N, matrix, out, N, TYPES[type].compute, rocblas_gemm_algo_standard, 0, 0);
-            if (status) errx(1, "gemm %d/%d: %s", type, pair, rocblas_status_to_string(status));
+                handle, OPERATIONS[variant / 3 % 3], OPERATIONS[variant % 3], side, side, depth, factor, matrix, in,
+                depth, matrix, in, depth, factor, matrix, out, side, matrix, out, side, TYPES[type].compute,
+                rocblas_gemm_algo_standard, 0, 0);
+            if (status) errx(1, "gemm %d/%d: %s", type, variant, rocblas_status_to_string(status));
         }
     }
     if (hipDeviceSynchronize()) errx(1, "a kernel failed");

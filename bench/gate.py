@@ -108,6 +108,7 @@ def files() -> None:
             own, from_rocm = release / f"libown{number}.so", rocm / f"librocm{number}.so"
             for template, copy in (("program", program), ("own.so", own), ("rocm.so", from_rocm)):
                 copy.write_bytes(Path(template).read_bytes().replace(b"NUMBER", number.encode()))
+            program.chmod(0o755)
         gathers.append([GUARD, "gather", *programs, "--from", rocm])
     first_runs = [once(gather) for gather in gathers]
     second_runs = compare(1, *gathers)

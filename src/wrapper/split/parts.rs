@@ -1,0 +1,195 @@
+//! Plans the parts of a split compile. Pure.
+
+use super::SplitDir;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+
+use super::driver_jobs::DriverJobs;
+use crate::support::os;
+use crate::wrapper::args::{Arg, Chain, LauncherKind, OptionRole, Phase};
+use crate::wrapper::cache::{Route, outer};
+use crate::wrapper::compress::{self, CompressPlan};
+use crate::wrapper::depfile::{self, DepPass, Depfile};
+use crate::wrapper::handoff::{self, Handoff};
+use crate::wrapper::plan::{Stage, Step};
+use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
+use crate::wrapper::request::{Caller, Request};
+use crate::wrapper::settings::{Compress, JobLimit, Settings};
+use crate::wrapper::toolchain::Toolchain;
+use crate::wrapper::toolchain::quirks::EMBED_BUNDLE;
+use crate::wrapper::{check, compile, unit_id};
+
+/// The host's code is the same for every list of GPUs. Its job always names this one, so that a cache sees that too.
+const ARCH_FOR_THE_HOST: &str = "gfx906";
+
+/// One compile as several jobs, whose results make a plain bundle, or an object that holds one.
+#[derive(Debug)]
+pub struct SplitCompile {
+    /// In the order of the bundle.
+    pub devices: Vec<SplitPart>,
+    /// `None` for a device-only compile.
+    pub host: Option<SplitPart>,
+    /// The ids in the bundle's table: the host's, and then one for each device.
+    pub entry_ids: Vec<Vec<u8>>,
+    /// What the driver says about the whole command, line by line.
+    pub warnings: Vec<Vec<u8>>,
+    pub jobs: JobLimit,
+    pub output: PathBuf,
+    /// The depfile that waits for what the parts' passes find.
+    pub depfile: Option<Arc<Depfile>>,
+}
+
+impl SplitCompile {
+    /// In the order in which clang would run them.
+    pub fn parts(&self) -> impl Iterator<Item = &SplitPart> {
+        self.devices.iter().chain(&self.host)
+    }
+}
+
+/// One job of a split compile, and the temporary files that it writes.
+#[derive(Debug)]
+pub struct SplitPart {
+    pub command: Command,
+    pub output: PathBuf,
+    pub depfile: Option<PathBuf>,
+    /// Takes its diagnostics.
+    pub log: PathBuf,
+}
+
+/// All that the parts of one compile are made from.
+pub struct SplitPlanner<'a> {
+    pub request: &'a Request,
+    pub toolchain: &'a Toolchain,
+    pub split_dir: &'a SplitDir,
+    pub driver_jobs: &'a DriverJobs,
+    pub pass: DepPass,
+}
+
+impl SplitPlanner<'_> {
+    /// The parts and their assembly; then the check of the output, which also compresses it, and the depfile.
+    pub fn stages(&self, compression: &CompressPlan, depfile: Option<Depfile>) -> Vec<Stage> {
+        let outputs = compile::file_outputs(&self.request.invocation);
+        let depfile = depfile.map(Arc::new);
+        let mut afterwards = check::steps(compression.check.as_ref(), &outputs);
+        afterwards.extend(unit_id::sharing_steps(&self.request.invocation, &outputs));
+        afterwards.extend(depfile.clone().map(Step::WriteDepfile));
+        let devices = self.driver_jobs.archs.iter().enumerate().map(|(index, arch)| self.device(index, arch));
+        let split = SplitCompile {
+            devices: devices.collect(),
+            host: self.host(),
+            entry_ids: self.driver_jobs.entry_ids.clone(),
+            warnings: self.driver_jobs.warnings.clone(),
+            jobs: self.request.settings.jobs,
+            output: outputs.into_iter().next().unwrap_or_default(),
+            depfile,
+        };
+        vec![Stage::in_turn(vec![Step::Split(Box::new(split))]), Stage::in_turn(afterwards)]
+    }
+
+    fn device(&self, index: usize, arch: &str) -> SplitPart {
+        let options = self.gnu_options(&["--cuda-device-only", "--no-gpu-bundle-output"]);
+        self.part(&index.to_string(), Some(arch), options)
+    }
+
+    /// It embeds an empty file, in whose place the bundle is put afterwards.
+    fn host(&self) -> Option<SplitPart> {
+        let host = self.driver_jobs.host.as_ref()?;
+        let mut for_cc1 = vec![EMBED_BUNDLE.into(), self.driver_jobs.null_device.clone()];
+        // clang 19 does not pass the id on to a host-only job.
+        for_cc1.extend(self.unit_id_option());
+        for_cc1.extend(host.object_name.clone());
+        let mut options = self.gnu_options(&["--cuda-host-only"]);
+        // sccache stores no compile with an option that it does not know after a separate `-Xclang`.
+        options.extend(for_cc1.into_iter().map(|word| os::concat("-Xclang=", word)));
+        Some(self.part("host", None, options))
+    }
+
+    /// The user's command for one GPU or the host, with nothing left in it that tells of the others.
+    fn part(&self, name: &str, arch: Option<&str>, mut added: Vec<OsString>) -> SplitPart {
+        let SplitPlanner { request, split_dir, .. } = self;
+        let call = &request.invocation;
+        let output = split_dir.file(&format!("{name}.o"));
+        let own_prefix = format!("-Xarch_{}", arch.unwrap_or_default());
+        let drop = |arg: &Arg| match arg.role {
+            OptionRole::Arch
+            | OptionRole::Output
+            | OptionRole::ClOutput(_)
+            | OptionRole::BundleOutput(_)
+            | OptionRole::Compiles(_) => true,
+            OptionRole::Stop(Phase::Object) => true,
+            OptionRole::ForOneArch => {
+                call.spelled(|other| other == arg).first().is_some_and(|word| *word != *own_prefix)
+            }
+            role => role.is_about_depfile() || compress::is_compress_option(arg),
+        };
+        added.extend(only_arch(arch.unwrap_or(ARCH_FOR_THE_HOST)));
+        added.extend(self.unit_id_option().filter(|_| !call.has(OptionRole::UnitId)));
+        // The driver has judged the whole command. Each part would call the other side's options unused.
+        added.extend(["-Qunused-arguments", "-c", "-o"].map(OsString::from));
+        added.push(output.clone().into());
+        let mut depfile = None;
+        if let DepPass::Run(headers) = self.pass {
+            let path = depfile.insert(split_dir.file(&format!("{name}.d")));
+            added.extend(depfile::options_for_own_depfile(call.dialect, headers, path));
+        }
+        let is_about_colour =
+            |word: &OsString| os::bytes(word).starts_with(b"-f") && os::bytes(word).contains_str("color");
+        if split_dir.shows_colour && !call.line.words.iter().any(is_about_colour) {
+            added.push("-fcolor-diagnostics".into());
+        }
+        let mut command = request.command(self.chain(), drop, &added);
+        command.env.extend(Handoff { is_part: true, ..Handoff::default() }.set());
+        command.env.extend(Handoff::active().unset());
+        command.env.push(EnvChange::remove(outer::UNCACHED_STDERR_VARIABLE));
+        command.env.extend(compress::VARIABLES.iter().filter(|name| request.env.has(name)).map(EnvChange::remove));
+        if !self.cache_that_called_back().is_empty() {
+            // ccache sets this for the compiler that it runs.
+            command.env.push(EnvChange::remove("CCACHE_DISABLE"));
+        }
+        // A server that a launcher starts must not inherit a directory that is about to go.
+        if request.chain.launcher_kind() != LauncherKind::Opaque {
+            command.temporary_files = TemporaryFiles::WithTheGuards;
+        }
+        SplitPart { command, output, depfile, log: split_dir.file(&format!("{name}.log")) }
+    }
+
+    /// A second guard, and behind it the user's launchers and compiler.
+    fn chain(&self) -> Chain {
+        let request = self.request;
+        let mut launchers =
+            handoff::second_guard(request, &Settings { compress: Compress::Off, ..Settings::default() });
+        match self.cache_that_called_back() {
+            cache if !cache.is_empty() => launchers.extend_from_slice(cache),
+            _ if matches!(Route::of(request, self.toolchain), Route::AroundCaches(_)) => {
+                launchers.extend(request.chain.without_caches().launchers);
+            }
+            _ => launchers.extend_from_slice(&request.chain.launchers),
+        }
+        request.chain.behind(launchers)
+    }
+
+    /// The ccache that has missed the whole result and called this guard, with its own options; empty if none has.
+    fn cache_that_called_back(&self) -> &[OsString] {
+        if self.request.caller == Caller::CcacheCallback { &self.request.handoff.cache_for_parts } else { &[] }
+    }
+
+    /// `None` if the user wants no id.
+    fn unit_id_option(&self) -> Option<OsString> {
+        let is_given = self.request.invocation.has(OptionRole::UnitId);
+        let id = if is_given { self.driver_jobs.unit_id.clone()? } else { self.split_dir.unit_id.clone().into() };
+        Some(os::concat("-cuid=", id))
+    }
+
+    fn gnu_options(&self, words: &[&str]) -> Vec<OsString> {
+        words.iter().map(|word| self.request.invocation.dialect.spell_gnu(word)).collect()
+    }
+}
+
+/// The options that replace any list of GPUs with this one. hipcc, which a script may hide, moves `--offload-arch` to
+/// the front, where it is cancelled. Its other name stays in place.
+fn only_arch(arch: &str) -> [OsString; 3] {
+    ["--no-offload-arch=all".into(), os::concat("--offload-arch=", arch), os::concat("--cuda-gpu-arch=", arch)]
+}

@@ -90,6 +90,33 @@ fn make_runs_no_more_compilers_than_it_was_told() {
 }
 
 #[test]
+fn a_build_tool_without_a_jobserver_is_held_to_its_number_too() {
+    need!("clang++-22", "make", "ninja", "ccache");
+    let mut dir = splitting();
+    dir.write("Makefile", "k.o:\n\thipcc-guard $(CACHE) ./clang++ $$F -c k.hip -MD\n");
+    dir.write("build.ninja", "rule hip\n  command = hipcc-guard ./clang++ $$F -c k.hip -MD\nbuild k.o: hip\n");
+    hold_until_started(&mut dir, 1);
+    for build in ["make -j1", "make", "make -j1 CACHE=ccache", "ninja -j 1"] {
+        dir.ok(&format!("rm -f k.o; {build}"));
+        assert_eq!((most_at_once(&dir), dir.versions("k.o")), (1, vec![2]), "{build}");
+    }
+}
+
+#[test]
+fn no_job_is_added_when_memory_is_short() {
+    need!("clang++-22", "unshare");
+    let mut dir = splitting();
+    for (megabytes, jobs) in [(2000, 1), (3500, 2)] {
+        dir.write("meminfo", format!("MemTotal: 16000000 kB\nMemFree: 1000 kB\nMemAvailable: {megabytes}000 kB\n"));
+        dir.script("short", &format!("mount --bind meminfo /proc/meminfo; exec hipcc-guard {FOUR_PARTS}"));
+        let _jobserver = Jobserver::new(&dir, 3);
+        hold_until_started(&mut dir, jobs);
+        dir.quiet(&format!("{} unshare --map-root-user --mount ./short", Jobserver::STYLES[0]));
+        assert_eq!(most_at_once(&dir), jobs, "{megabytes} MB");
+    }
+}
+
+#[test]
 fn without_a_jobserver_only_idle_cores_are_used() {
     need!("clang++-22", "taskset");
     let mut dir = splitting();

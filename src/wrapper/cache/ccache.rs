@@ -155,7 +155,12 @@ fn split_variables(request: &Request, split_dir: &SplitDir) -> Vec<EnvChange> {
     }
     if !split_dir.has_jobserver {
         // make may name descriptors that it has closed, and ccache's own files would then pass for them.
-        changes.extend(JOBSERVER_VARIABLES.iter().filter(|name| request.env.has(name)).map(EnvChange::remove));
+        let without_jobserver = |name: &&str| {
+            let words =
+                os::bytes(request.env.get(name)?).split_str(" ").filter(|word| !word.starts_with(b"--jobserver-"));
+            Some(EnvChange::set(name, os::from_bytes(bstr::join(" ", words))))
+        };
+        changes.extend(JOBSERVER_VARIABLES.iter().filter_map(without_jobserver));
     }
     changes
 }

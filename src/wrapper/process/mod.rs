@@ -5,6 +5,7 @@ pub mod ancestors;
 mod command;
 mod leftovers;
 pub mod pool;
+mod room;
 
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows.rs")]

@@ -1,20 +1,21 @@
 //! Runs tasks side by side, and decides whether the machine has room for one more job: by the build tool's jobserver,
-//! or else by how many jobs the user's guards are running.
+//! or else by how many jobs the user's guards are running, and by the memory that is left.
 //!
 //! Each such job holds the lock of one numbered file in a shared directory. The system releases a lock when its holder
 //! dies, so the count is never left wrong.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
 use super::leftovers::Leftover;
 use super::platform::Supervisor;
+use super::room;
 use crate::support::env::Env;
-use crate::support::{folders, threads};
+use crate::support::folders;
 
 /// How long a thread waits before it asks for a permit again.
 const RETRY: Duration = Duration::from_millis(25);
@@ -49,12 +50,21 @@ pub fn run_permitted<T: Sync, R: Send + Sync, Permit>(
             results[index].get_or_init(|| work(task));
         }
     };
-    let helper = || {
+    // Asking takes a look at the whole machine, so only one thread does it at a time.
+    let asking = Mutex::new(());
+    let wait_for_permit = || {
+        let _turn = asking.lock();
         while any_waits() {
             match try_permit() {
-                Some(_held) => run_next(),
+                Some(permit) => return Some(permit),
                 None => thread::sleep(RETRY),
             }
+        }
+        None
+    };
+    let helper = || {
+        while let Some(_held) = wait_for_permit() {
+            run_next();
         }
     };
     thread::scope(|scope| {
@@ -73,6 +83,9 @@ pub struct Permits<'a> {
     supervisor: &'a Supervisor,
     /// `None` if the user has no cache directory. No core then counts as idle.
     dir: Option<PathBuf>,
+    env: &'a Env,
+    /// Learned when it is first needed, which for most compiles is never.
+    jobs_wanted: OnceLock<usize>,
 }
 
 /// The right to run one job, until it is dropped.
@@ -83,46 +96,57 @@ pub struct Permit<'a> {
 }
 
 impl<'a> Permits<'a> {
-    pub fn new(supervisor: &'a Supervisor, env: &Env) -> Permits<'a> {
-        Permits { supervisor, dir: folders::cache(env).map(|cache| cache.join("cores")) }
+    pub fn new(supervisor: &'a Supervisor, env: &'a Env) -> Permits<'a> {
+        let dir = folders::cache(env).map(|cache| cache.join("cores"));
+        Permits { supervisor, dir, env, jobs_wanted: OnceLock::new() }
     }
 
     /// Counts the current compile as busy. Never waits.
     pub fn register_own_job(&self) -> Permit<'a> {
-        self.with_token(None)
+        self.with_slot(Permit { supervisor: self.supervisor, token: None, _slot: None })
     }
 
-    /// A permit for one more job, if there is room. Without a jobserver, a user who `has_chosen_number` of jobs knows
-    /// best.
+    /// A permit for one more job, if there is room. A user who `has_chosen_number` of jobs knows best, as far as a
+    /// jobserver allows.
     pub fn try_extra_job(&self, has_chosen_number: bool) -> Option<Permit<'a>> {
-        if let Some(jobserver) = self.supervisor.jobserver() {
-            let token = jobserver.try_acquire().ok()??;
-            self.supervisor.remove_if_killed(&Leftover::TokenTaken);
-            return Some(self.with_token(Some(token)));
-        }
+        let token = match self.supervisor.jobserver() {
+            Some(jobserver) => {
+                let token = jobserver.try_acquire().ok()??;
+                self.supervisor.remove_if_killed(&Leftover::TokenTaken);
+                Some(token)
+            }
+            None => None,
+        };
+        let permit = Permit { supervisor: self.supervisor, token, _slot: None };
         if has_chosen_number {
-            return Some(self.with_token(None));
+            return Some(self.with_slot(permit));
         }
-        if !self.has_idle_core() {
-            return None;
+        let has_core = || permit.token.is_some() || self.has_idle_core();
+        if permit.token.is_none() {
+            has_core().then(|| thread::sleep(SECOND_LOOK))?;
         }
-        thread::sleep(SECOND_LOOK);
-        let gate = self.open(GATE)?;
-        gate.try_lock().ok()?;
-        self.has_idle_core().then(|| self.with_token(None))
+        let gate = self.open(GATE);
+        let is_alone = gate.as_ref().is_none_or(|gate| !is_taken_by_others(gate));
+        let has_room = is_alone && has_core() && room::has_memory_beside(self.running_jobs().unwrap_or(1));
+        has_room.then(|| self.with_slot(permit))
     }
 
-    fn with_token(&self, token: Option<jobserver::Acquired>) -> Permit<'a> {
+    /// Has other guards count the job.
+    fn with_slot(&self, mut permit: Permit<'a>) -> Permit<'a> {
         let mut slots = (0..MAX_SLOTS).map_while(|number| self.open(&number.to_string()));
-        let is_taken_by_others = |slot: &File| matches!(slot.try_lock(), Err(fs::TryLockError::WouldBlock));
-        Permit { supervisor: self.supervisor, token, _slot: slots.find(|slot| !is_taken_by_others(slot)) }
+        permit._slot = slots.find(|slot| !is_taken_by_others(slot));
+        permit
     }
 
     fn has_idle_core(&self) -> bool {
-        let Some(Ok(entries)) = self.dir.as_ref().map(fs::read_dir) else { return false };
-        let slots = entries.flatten().filter(|entry| entry.file_name() != GATE);
-        let held = slots.filter(|slot| File::open(slot.path()).is_ok_and(|file| file.try_lock_shared().is_err()));
-        held.count() < threads::cores()
+        let wanted = *self.jobs_wanted.get_or_init(|| room::jobs_wanted(self.env));
+        self.running_jobs().is_some_and(|running| running < wanted)
+    }
+
+    /// The jobs of all the user's guards; `None` if they cannot be counted.
+    fn running_jobs(&self) -> Option<usize> {
+        let slots = fs::read_dir(self.dir.as_ref()?).ok()?.flatten().filter(|entry| entry.file_name() != GATE);
+        Some(slots.filter(|slot| File::open(slot.path()).is_ok_and(|file| file.try_lock_shared().is_err())).count())
     }
 
     fn open(&self, name: &str) -> Option<File> {
@@ -130,6 +154,11 @@ impl<'a> Permits<'a> {
         fs::create_dir_all(dir).ok()?;
         File::options().write(true).create(true).truncate(false).open(dir.join(name)).ok()
     }
+}
+
+/// Takes the file's lock, unless another has it.
+fn is_taken_by_others(file: &File) -> bool {
+    matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
 }
 
 impl Drop for Permit<'_> {

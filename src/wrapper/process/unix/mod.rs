@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use libc::c_int;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use signal_hook::low_level;
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use self::watchdog::Watchdog;
 use super::leftovers::Leftover;
@@ -155,6 +156,21 @@ pub fn program(name: &OsStr) -> OsString {
 /// The longest command line. What reached the guard fits, and edited response files are kept short.
 pub fn line_limit(_chain: &Chain) -> usize {
     usize::MAX
+}
+
+/// The bytes that new processes can have without swapping, within the limit of a container or a systemd unit.
+pub fn available_memory() -> u64 {
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let Ok(mut system) = System::new_with_specifics(memory) else { return u64::MAX };
+    let own = sysinfo::Pid::from_u32(std::process::id());
+    // sysinfo raises this limit when it reads a process, and the compilers would inherit that.
+    let open_files = process::getrlimit(Resource::Nofile);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
+    let _ = process::setrlimit(Resource::Nofile, open_files);
+    // A group's `free_memory` leaves out the page cache, which a build fills.
+    let group = system.process(own).and_then(sysinfo::Process::cgroup_limits);
+    let in_group = group.map_or(u64::MAX, |group| group.total_memory.saturating_sub(group.rss));
+    system.available_memory().min(in_group)
 }
 
 /// Passes the guard's signals on to the compile. The signal handlers share it with the rest of the guard.

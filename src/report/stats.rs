@@ -31,6 +31,8 @@ pub struct BuildSummary {
     failed: u64,
     /// The HIP compiles that got a depfile but no compression, by their reason.
     not_compressed: Reasons,
+    /// Those that were to be split and were not.
+    not_split: Reasons,
     passed_on: Reasons,
     refused: Reasons,
     /// The commands that are no HIP compiles, by the reason for passing them on.
@@ -75,6 +77,9 @@ impl BuildSummary {
                 if line.reason.is_some() {
                     self.not_compressed.add(line.reason);
                 }
+                if line.not_split.is_some() {
+                    self.not_split.add(line.not_split);
+                }
             }
             (Kind::HipCompile, Outcome::PassedOn) => self.passed_on.add(line.reason),
             (Kind::DeviceLink, Outcome::PassedOn) | (Kind::Other, _) => self.other.add(line.reason),
@@ -90,6 +95,7 @@ impl BuildSummary {
         let mut document = Document::default();
         let mut rows = vec![(self.guarded, "HIP compiles guarded".to_owned())];
         rows.extend(self.not_compressed.rows("  of them not compressed"));
+        rows.extend(self.not_split.rows("  of them not split"));
         let cached_parts =
             if self.cached_parts > 0 { format!(", {} from a cache", self.cached_parts) } else { String::new() };
         let sometimes = [

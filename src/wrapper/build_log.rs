@@ -35,6 +35,9 @@ pub struct Line {
     pub parts: u64,
     #[serde(default)]
     pub cached_parts: u64,
+    /// Why the compile was not split, if it was to be.
+    #[serde(default)]
+    pub not_split: Option<String>,
     /// The size of the bundles that the command wrote, unpacked.
     #[serde(default)]
     pub code_before: u64,

@@ -15,6 +15,7 @@ use super::depfile::Depfile;
 use super::plan::{Facts, Stage, Step};
 use super::process::{Command, EnvChange, Spawner};
 use super::request::{Caller, Request};
+use super::split::host_stub;
 use super::toolchain::quirks::{LACKS_LIBRARIES, Quirk, TOO_LARGE};
 use super::{check, toolchain, unit_id};
 use crate::gpu::bundle::compressed::TOO_LARGE_FOR_VERSION_2;
@@ -104,6 +105,8 @@ fn command(request: &Request, facts: &Facts, compression: &CompressPlan, depfile
             // Its preprocessor cache does not record every header of a HIP compile.
             env.push(EnvChange::set("SCCACHE_DIRECT", "false"));
         }
+    } else if route == Route::Direct {
+        added.extend(host_stub::options(request));
     }
     let mut command = request.command(chain, drop, &added);
     command.env.extend(env);

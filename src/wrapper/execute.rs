@@ -18,6 +18,7 @@ use super::process::pool::{self, Permits};
 use super::process::{self, Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
 use super::recorder::{Decided, Recorder};
 use super::request::{Caller, Request};
+use super::split::{PartsOutcome, SplitOutcome};
 use super::{cmake, compile, split, toolchain, unit_id};
 use crate::support::{atomic, message, os};
 
@@ -28,6 +29,7 @@ pub struct Executed {
     /// What the depfiles list; `None` if the guard wrote none.
     pub headers: Option<HeaderCounts>,
     pub inputs: FilesRead,
+    pub parts: PartsOutcome,
 }
 
 /// What the steps of one plan share.
@@ -41,6 +43,7 @@ struct Execution<'a> {
     scans: Mutex<HashMap<PathBuf, Result<Scanned>>>,
     headers: Mutex<Option<HeaderCounts>>,
     inputs: Mutex<FilesRead>,
+    parts: Mutex<PartsOutcome>,
     /// Whether ending a pass early would leave its temporary files behind.
     has_untidy_pass: bool,
 }
@@ -122,14 +125,16 @@ fn run_supervised(stages: &[Stage], request: &Request, supervisor: &Supervisor, 
         scans: Mutex::default(),
         headers: Mutex::default(),
         inputs: Mutex::default(),
+        parts: Mutex::default(),
         has_untidy_pass,
     };
     let outcome = execution.run_stages(stages);
     let headers = *lock(&execution.headers);
     let inputs = std::mem::take(&mut *lock(&execution.inputs));
+    let parts = std::mem::take(&mut *lock(&execution.parts));
     drop(execution);
     // A signal that comes after the compile and ends only the pass is still the cause.
-    outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Executed { status, headers, inputs })
+    outcome.inspect_err(|_| supervisor.die_if_signalled()).map(|status| Executed { status, headers, inputs, parts })
 }
 
 impl Execution<'_> {
@@ -182,11 +187,12 @@ impl Execution<'_> {
                 return outcome;
             }
             Step::Split(step) => {
-                let started = SystemTime::now();
-                let status = split::run(step, &self.spawner, self.supervisor, self.permits)?;
-                if let Some(file) = &step.depfile {
-                    lock(&self.scans).insert(file.path.clone(), split::dependencies(step, started));
+                let SplitOutcome { status, scanned, parts } =
+                    split::run(step, &self.spawner, self.supervisor, self.permits)?;
+                if let (Some(file), Some(scanned)) = (&step.depfile, scanned) {
+                    lock(&self.scans).insert(file.path.clone(), scanned);
                 }
+                *lock(&self.parts) = parts;
                 return Ok(status);
             }
             Step::List(listing) => return scan::list(listing, &self.spawner),

@@ -23,6 +23,7 @@ pub const HANDOFF_FLAG: &str = "--guard-relayed";
 
 const ACTIVE: &str = "HIPCC_GUARD_ACTIVE";
 const PART: &str = "HIPCC_GUARD_PART";
+const HOST_STUB: &str = "HIPCC_GUARD_HOST_STUB";
 const DEPTH: &str = "HIPCC_GUARD_DEPTH";
 const REENTRY: &str = "HIPCC_GUARD_REENTRY";
 /// Stands before the name of a saved variable. The value is empty if that was unset.
@@ -39,6 +40,9 @@ pub struct Handoff {
     pub is_active: bool,
     /// The command is one part of a split compile.
     pub is_part: bool,
+    /// For a part that writes an object of which only the GPU code is used: a source that the host's job may
+    /// compile in place of the user's.
+    pub host_stub: Option<PathBuf>,
     /// How many guards have searched for a compiler on the way here.
     pub depth: Option<u32>,
     /// For the guard that ccache calls back.
@@ -80,6 +84,7 @@ impl Handoff {
         Handoff {
             is_active: env.has(ACTIVE),
             is_part: env.has(PART),
+            host_stub: env.path(HOST_STUB).map(PathBuf::from),
             depth: env.has(DEPTH).then(|| env.text(DEPTH).and_then(|text| text.parse().ok()).unwrap_or(0)),
             saved: if reentry.is_some() { env.0.iter().filter_map(restoring).collect() } else { Vec::new() },
             reentry,
@@ -95,6 +100,7 @@ impl Handoff {
         let values = [
             (ACTIVE, flag(self.is_active)),
             (PART, flag(self.is_part)),
+            (HOST_STUB, self.host_stub.clone().map(OsString::from)),
             (DEPTH, self.depth.map(|depth| depth.to_string().into())),
             (REENTRY, self.reentry.as_ref().map(|reentry| join_words(reentry.ccache.iter().chain(&reentry.args)))),
             (CACHE_FOR_PARTS, (!self.cache_for_parts.is_empty()).then(|| join_words(&self.cache_for_parts))),
@@ -177,6 +183,7 @@ mod tests {
         let said = Handoff {
             is_active: true,
             is_part: true,
+            host_stub: Some("stub.hip".into()),
             depth: Some(3),
             reentry: Some(Reentry { ccache: Some("my tools/ccache".into()), args: vec!["-D'a\\ \"b".into()] }),
             saved: vec![EnvChange::set("CCACHE_PREFIX", "distcc"), EnvChange::remove("CCACHE_DEPEND")],

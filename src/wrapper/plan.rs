@@ -101,6 +101,8 @@ pub struct Remarks {
     /// What the user must hear in any case.
     pub notices: Vec<String>,
     pub treatment: Treatment,
+    /// Why the command is not split, if it was to be.
+    pub not_split: Option<&'static str>,
 }
 
 /// What the guard does for a command, in the terms of the record.
@@ -255,7 +257,7 @@ impl Step {
     pub fn commands(&self) -> Vec<&Command> {
         match self {
             Step::Compile(compile) => vec![&compile.command],
-            Step::Split(split) => split.parts().map(|part| &part.command).collect(),
+            Step::Split(split) => split.parts().chain([&split.whole]).map(|part| &part.command).collect(),
             Step::Scan(file) | Step::WriteDepfile(file) => file.passes().collect(),
             Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
             Step::Check { .. } | Step::ShareUnitId(_) | Step::LookForPlainCode(_) => Vec::new(),

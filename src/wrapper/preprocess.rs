@@ -45,10 +45,11 @@ const QUIET: [&str; 3] = ["-w", "-Qunused-arguments", "-fno-crash-diagnostics"];
 
 /// The compile for one source, with every job's rule on stdout.
 pub fn depfile_pass(request: &Request, source: &CommandInput, headers: Headers, extra: &[OsString]) -> Command {
-    preprocessing(request, source, &depfile_pass_options(&request.invocation, source, headers), extra)
+    preprocessing(request, source, &depfile_pass_options(request, source, headers), extra)
 }
 
-fn depfile_pass_options(call: &Invocation, source: &CommandInput, headers: Headers) -> Vec<&'static str> {
+fn depfile_pass_options(request: &Request, source: &CommandInput, headers: Headers) -> Vec<&'static str> {
+    let call = &request.invocation;
     let list = match (call.dialect, headers) {
         (Dialect::Gnu, Headers::All) => "-M",
         (Dialect::Gnu, Headers::User) => "-MM",
@@ -58,7 +59,7 @@ fn depfile_pass_options(call: &Invocation, source: &CommandInput, headers: Heade
     let mut options = [&["-c", list], &QUIET[..]].concat();
     if source.language == Language::Hip {
         // hipcc, which a script may hide, answers -M with --cuda-host-only; the later option wins.
-        options.push(side_option(call.side()));
+        options.push(side_option(request.wanted_side()));
     } else if call.side() == Side::Device && source.language == Language::Host {
         // The new driver compiles such a source, but does not preprocess it.
         options.push("--cuda-host-only");
@@ -77,7 +78,7 @@ fn depfile_pass_options(call: &Invocation, source: &CommandInput, headers: Heade
 
 /// The commands that print a source's preprocessed text for the host, and for every GPU.
 fn text_of_each_side(request: &Request, source: &CommandInput, extra: &[OsString]) -> Vec<Command> {
-    let side = request.invocation.side();
+    let side = request.wanted_side();
     let wanted = [Side::Host, Side::Device].into_iter().filter(|&one| side == one || side == Side::Both);
     wanted.map(|one| preprocessing(request, source, &[&["-E", side_option(one)], &QUIET[..]].concat(), extra)).collect()
 }

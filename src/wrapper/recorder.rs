@@ -142,6 +142,7 @@ impl Decided<'_> {
             cache: None,
             parts: 0,
             cached_parts: 0,
+            not_split: self.plan.remarks.not_split.filter(|_| is_compile).map(str::to_owned),
             code_before: 0,
             code_after: 0,
             headers_gained: None,
@@ -156,18 +157,18 @@ impl Decided<'_> {
                 line.reason = None;
             }
             (Treatment::WritesDepfileOnly(reason), Kind::HipCompile) => line.reason = Some(reason.clone()),
-            _ => return self.with_cache(line, stages, below),
+            _ => return self.with_cache(line, stages, executed, below),
         }
         line.outcome = Outcome::Guarded;
         let clang_writes_none = self.toolchain.probe.identity.has(Quirk::NoDeviceOnlyDepfile)
             && self.request.invocation.side() == Side::Device;
         line.headers_gained =
             executed.headers.map(|headers| if clang_writes_none { headers.all } else { headers.beyond_last_job });
-        self.with_cache(line, stages, below)
+        self.with_cache(line, stages, executed, below)
     }
 
     /// Adds what the guards below tell of caches and parts.
-    fn with_cache(self, mut line: Line, stages: &[Stage], below: Option<Vec<Line>>) -> Line {
+    fn with_cache(self, mut line: Line, stages: &[Stage], executed: &Executed, below: Option<Vec<Line>>) -> Line {
         if line.kind != Kind::HipCompile {
             return line;
         }
@@ -178,6 +179,9 @@ impl Decided<'_> {
         let has_cache = cache::has_cache(self.request, self.toolchain);
         match (split, Route::of(self.request, self.toolchain), below) {
             (_, Route::Ccache, Some(below)) => take_from_callback(&mut line, below),
+            (Some(_), _, _) if executed.parts.not_split.is_some() => {
+                line.not_split = executed.parts.not_split.map(str::to_owned);
+            }
             (Some(split), _, below) => {
                 line.parts = split.parts().count() as u64;
                 let cached = below.iter().flatten().filter(|part| part.cache == Some(Cache::Hit));
@@ -201,6 +205,7 @@ fn take_from_callback(line: &mut Line, below: Vec<Line>) {
             line.cache = Some(Cache::Miss);
             line.parts = callback.parts;
             line.cached_parts = callback.cached_parts;
+            line.not_split = callback.not_split;
             line.headers_gained = callback.headers_gained;
         }
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 
 use super::args::response::ArgPiece;
-use super::args::{self, Arg, Chain, CommandInput, Invocation, OptionRole, Phase, is_cache, is_guard};
+use super::args::{self, Arg, Chain, CommandInput, Invocation, OptionRole, Phase, Side, is_cache, is_guard};
 use super::cache::ccache;
 use super::cache::outer::{self, OuterCache};
 use super::handoff::Handoff;
@@ -238,6 +238,11 @@ impl Request {
     /// How many of its own commands the guard runs at once. A part has been granted one core.
     pub fn cores_granted(&self) -> usize {
         if self.handoff.is_part { 1 } else { 2 }
+    }
+
+    /// The side whose code is used, and so whose headers count.
+    pub fn wanted_side(&self) -> Side {
+        if self.handoff.host_stub.is_some() { Side::Device } else { self.invocation.side() }
     }
 
     /// Whether a cache is preprocessing the source in order to make its key.

@@ -1,13 +1,13 @@
 //! A split compile gives what a whole one gives: code, depfile and diagnostics.
 
 use crate::enforcement::with_debians_hipcc;
-use crate::support::{Dir, each, tools};
+use crate::support::{Dir, ROCM_7, cases, each, tools};
 
 /// A `clang++` that notes in `$JOBS` when each compile or `-M` pass starts and ends, and runs `$HOOK` in between.
 const LOGGING_CLANG: &str = r#"
 [[ $* == *-###* || $* == *--version* ]] && exec $REAL "$@"
 job=whole kind=compile
-[[ $* == *--no-gpu-bundle-output* && $* =~ .*--offload-arch=([^ ]+) ]] && job=${BASH_REMATCH[1]}
+[[ $* == *--no-offload-arch=all* && $* =~ .*--offload-arch=([^ ]+) ]] && job=${BASH_REMATCH[1]}
 [[ $* == *--cuda-host-only* ]] && job=host
 [[ " $* " =~ \ -(M|MM|E)\  ]] && kind=pass
 echo "start $kind $job" >>"$JOBS"
@@ -22,7 +22,10 @@ pub const EVERY_FILE: &str = "common.h device.h gfx1100.h host.h k.hip";
 
 /// A folder in which the guard splits, with the [logging compiler](LOGGING_CLANG). `$N` is the flags without an arch.
 pub fn splitting() -> Dir {
-    let mut dir = Dir::new();
+    splitting_in(Dir::new())
+}
+
+pub fn splitting_in(mut dir: Dir) -> Dir {
     dir.set("HIPCC_GUARD_SPLIT", "on").set("N", "-nogpuinc -nogpulib -O2 -fPIC");
     dir.set("JOBS", dir.path("jobs")).set("REAL", "clang++-22");
     dir.script("clang++", LOGGING_CLANG);
@@ -50,7 +53,7 @@ fn host_side(dir: &Dir, object: &str) -> String {
 
 /// `compile`, which writes `output`, is split into this many parts, and gives the same code as without the guard.
 #[track_caller]
-fn is_as_bare(dir: &Dir, compile: &str, output: &str, parts: usize) {
+pub fn is_as_bare(dir: &Dir, compile: &str, output: &str, parts: usize) {
     let plan = dir.ok(&format!("hipcc-guard explain {compile}"));
     assert_eq!(plan.lines().filter(|line| line.starts_with("part: ")).count(), parts, "{plan}");
     let bare = dir.run(&format!("{compile}; mv {output} bare")).ends_with(&[0]);
@@ -80,6 +83,65 @@ fn objects_and_bundles_hold_what_bare_clangs_do() {
         is_as_bare(&dir, &device_only, "k.hsaco", 2);
         dir.quiet(&format!("hipcc-guard --guard-compress=off {device_only}; cmp k.hsaco bare"));
     }
+}
+
+/// Each clang with the new offload driver, in a folder that splits.
+pub fn new_drivers() -> Vec<(Dir, &'static str)> {
+    let mut drivers = Vec::new();
+    if crate::support::has("clang++-22") {
+        drivers.push((splitting(), "clang++-22 --offload-new-driver"));
+    }
+    if crate::support::has(ROCM_7) {
+        drivers.extend(["clang++-23", "clang++-24"].map(|clang| (splitting_in(Dir::in_rocm_7()), clang)));
+    }
+    drivers
+}
+
+#[test]
+fn the_new_driver_is_split_and_its_code_is_still_finished_by_lto() {
+    for (dir, clang) in new_drivers() {
+        // Without LTO, or with a device-only compile's own, the function or its variable would come out otherwise.
+        let unused =
+            "__attribute__((device)) int seed; __attribute__((device, noinline)) int next() { return seed++; }";
+        dir.write("device.h", format!("#undef VALUE\n#define VALUE next()\n{unused}\n"));
+        dir.write("host.h", "__attribute__((device)) int seed;\n");
+        for (flags, parts) in cases([
+            ("$F", 3),
+            ("$F -g -mcumode -mllvm -amdgpu-early-inline-all=true -include common.h", 3),
+            ("$N -O0 --offload-arch=gfx90a:xnack-,gfx1100,gfx90a:xnack+,gfx11-generic -Xarch_gfx1100 -O1", 5),
+            ("${F/-fPIC} --target=x86_64-pc-windows-msvc", 3),
+        ]) {
+            is_as_bare(&dir, &format!("{clang} {flags} -cuid=k -c k.hip -o k.o"), "k.o", parts);
+        }
+        is_as_bare(&dir, &format!("{clang} $F -cuid=k --cuda-device-only k.hip -o k.hsaco"), "k.hsaco", 2);
+
+        // The host's warning comes once, also from a source whose name no stub can stand in for.
+        dir.write("device.h", "#warning on the GPU\n").write("host.h", "#warning on the host\n");
+        dir.ok("cp k.hip 'a,b.hip'");
+        for source in ["k.hip", "a,b.hip"] {
+            is_as_bare(&dir, &format!("{clang} $F -cuid=k -c {source} -o k.o -MD"), "k.o", 3);
+            assert!(dir.deps("k.d").contains("common.h device.h gfx1100.h host.h"), "{clang}");
+        }
+    }
+}
+
+#[test]
+fn a_command_that_a_part_rejects_is_compiled_whole() {
+    need!("clang++-22");
+    let dir = splitting();
+    for flags in
+        cases(["-mcmodel=medium -mlarge-data-threshold=100", "--target=aarch64-linux-gnu -mbranch-protection=standard"])
+    {
+        let compile = format!("$CC22 $F {flags} -cuid=k -c k.hip -MD");
+        is_as_bare(&dir, &compile, "k.o", 3);
+        assert_eq!(dir.deps("k.d"), EVERY_FILE);
+        dir.says(&format!("hipcc-guard run -- hipcc-guard {compile}"), 0, &["not split: a part failed"]);
+    }
+    // The system may kill a part for want of the memory that one compiler alone would have had.
+    dir.quiet(
+        "HOOK='[[ $job == gfx90a ]] && kill -KILL $$' hipcc-guard --guard-jobs=1 ./clang++ $F -c k.hip -o whole.o",
+    );
+    assert_eq!((compiled(&dir), dir.versions("whole.o")), ("gfx1100 gfx90a whole".into(), vec![2]));
 }
 
 #[test]
@@ -227,13 +289,17 @@ fn what_cannot_be_split_is_compiled_whole_and_explain_says_why() {
         ("-fgpu-rdc", "-fgpu-rdc"),
         ("-flto", "-flto"),
         ("-save-temps", "-save-temps"),
-        ("--offload-new-driver", "new offload driver"),
         ("-g -gsplit-dwarf", "beside the output"),
     ] {
         let plan = dir.ok(&format!("hipcc-guard explain ./clang++ $F {flag} -c k.hip"));
         let gives_cause = plan.lines().any(|line| line.contains("not split: ") && line.contains(cause));
         assert!(gives_cause && !plan.contains("part: "), "{plan}");
-        dir.quiet(&format!("rm -f k.o; hipcc-guard ./clang++ $F {flag} -c k.hip; test -s k.o"));
+        dir.says(
+            &format!("rm -f k.o; hipcc-guard run -- hipcc-guard ./clang++ $F {flag} -c k.hip"),
+            0,
+            &["not split: ", cause],
+        );
+        assert!(dir.has("k.o"), "{flag}");
         assert_eq!(compiled(&dir), "whole", "{flag}");
     }
     dir.quiet("env -u HIPCC_GUARD_SPLIT hipcc-guard ./clang++ $F -c k.hip");

@@ -1,8 +1,8 @@
 //! Each part of a split compile is cached by itself.
 
 use crate::caches::{CCACHES, count, free_port, is_never_stale, serve, with_sccache};
-use crate::split::{EVERY_FILE, compiled, splitting};
-use crate::support::{Dir, each};
+use crate::split::{EVERY_FILE, compiled, splitting, splitting_in};
+use crate::support::{Dir, ROCM_7, each};
 
 const SCCACHE: &str = "$T/recent/bin/sccache";
 
@@ -57,6 +57,20 @@ fn ccache_compiles_each_arch_once_and_a_repeat_is_one_hit() {
         let counts = ["direct_cache_hit", "preprocessed_cache_hit", "cache_miss"].map(|it| count(&dir, &ccache, it));
         assert_eq!((counts, dir.versions("k.o"), dir.deps("k.d")), ([1, 0, 0], vec![2], EVERY_FILE.into()), "{ccache}");
     }
+}
+
+#[test]
+fn the_new_drivers_parts_are_cached_too() {
+    need!(ROCM_7, "recent/bin/sccache");
+    for clang in ["clang++-23", "clang++-24"] {
+        let mut dir = splitting_in(Dir::in_rocm_7());
+        dir.set("REAL", clang).set("CC22", clang);
+        compiles_each_arch_once(&dir, "ccache");
+        is_never_stale(&dir, &format!("hipcc-guard ccache {clang} $F -cuid=k -x hip -c k.hip -o k.o -MD"));
+    }
+    let (mut dir, _server) = with_sccache(splitting());
+    dir.set("N", "-nogpuinc -nogpulib -O2 -fPIC --offload-new-driver");
+    compiles_each_arch_once(&dir, SCCACHE);
 }
 
 #[test]

@@ -75,6 +75,7 @@ fn of_compile(request: &Request, facts: &Facts) -> Key {
     key.add("toolchain", &probe.digest);
     key.add_each("hip", probe.hip_version.map(|version| version.to_string()));
     key.add_each("hip root", &unit.hip_root);
+    key.add_each("gpu code only", request.handoff.host_stub.as_ref().map(|_| "yes"));
     key.add("named files", &unit.named_files);
     for file in &call.config.files {
         key.add_bytes("configuration", &file.text);

@@ -16,6 +16,7 @@ use super::platform::Supervisor;
 use super::room;
 use crate::support::env::Env;
 use crate::support::folders;
+use crate::wrapper::settings::JobLimit;
 
 /// How long a thread waits before it asks for a permit again.
 const RETRY: Duration = Duration::from_millis(25);
@@ -35,7 +36,7 @@ pub fn run_all<T: Sync, R: Send + Sync>(tasks: &[T], limit: usize, work: impl Fn
 }
 
 /// The same, but each task beside the calling thread's waits for a permit, and holds that while it runs.
-pub fn run_permitted<T: Sync, R: Send + Sync, Permit>(
+fn run_permitted<T: Sync, R: Send + Sync, Permit>(
     tasks: &[T],
     limit: usize,
     try_permit: impl Fn() -> Option<Permit> + Sync,
@@ -106,9 +107,19 @@ impl<'a> Permits<'a> {
         self.with_slot(Permit { supervisor: self.supervisor, token: None, _slot: None })
     }
 
+    /// Runs compilers side by side, as far as the machine has room for them. The calling thread has its permit already.
+    pub fn run_all<T: Sync, R: Send + Sync>(
+        &self,
+        tasks: &[T],
+        jobs: JobLimit,
+        work: impl Fn(&T) -> R + Sync,
+    ) -> Vec<R> {
+        run_permitted(tasks, jobs.limit().unwrap_or(tasks.len()), || self.try_extra_job(jobs.limit().is_some()), work)
+    }
+
     /// A permit for one more job, if there is room. A user who `has_chosen_number` of jobs knows best, as far as a
     /// jobserver allows.
-    pub fn try_extra_job(&self, has_chosen_number: bool) -> Option<Permit<'a>> {
+    fn try_extra_job(&self, has_chosen_number: bool) -> Option<Permit<'a>> {
         let token = match self.supervisor.jobserver() {
             Some(jobserver) => {
                 let token = jobserver.try_acquire().ok()??;

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use crate::gpu::target::{self, Target};
 use crate::support::os;
-use crate::wrapper::toolchain::quirks::EMBED_BUNDLE;
+use crate::wrapper::toolchain::quirks::EMBED_BUNDLE_NAMES;
 use crate::wrapper::toolchain::{JobList, ListedJob};
 
 /// Options of cc1 that name the output or the whole command, or write a file beside the output.
@@ -21,14 +21,13 @@ const TIED_TO_THE_WHOLE: [&str; 8] = [
     "-fembed-bitcode",
 ];
 
+const UNKNOWN_SHAPE: &str = "the compiler's jobs are not a compile and a link for each GPU, and then a bundle";
+
 #[derive(Debug)]
 pub struct DriverJobs {
-    /// The ids in the bundle's table, in order. The first is the host's, whose entry is empty.
-    pub entry_ids: Vec<Vec<u8>>,
-    /// The target id of each entry after the first, as clang spells it.
-    pub archs: Vec<String>,
-    /// This system's name for an empty file.
-    pub null_device: OsString,
+    /// In the order in which clang compiles them.
+    pub gpus: Vec<GpuJobs>,
+    pub bundling: Bundling,
     /// The unit id that clang would use.
     pub unit_id: Option<OsString>,
     /// `None` for a device-only compile.
@@ -37,8 +36,31 @@ pub struct DriverJobs {
     pub warnings: Vec<Vec<u8>>,
 }
 
+/// The jobs that make one GPU's code.
+#[derive(Debug)]
+pub struct GpuJobs {
+    /// The target id, as clang spells it.
+    pub arch: String,
+    pub compile: ListedJob,
+    /// Its own run of lld, or the linker wrapper that serves every GPU.
+    pub link: ListedJob,
+}
+
+/// What makes a bundle of the GPUs' code.
+#[derive(Clone, Debug)]
+pub enum Bundling {
+    /// clang-offload-bundler, of finished code objects. These are the ids in its table: the host's, whose entry is
+    /// empty, and then each GPU's.
+    Bundler { entry_ids: Vec<Vec<u8>> },
+    /// The new driver's clang-linker-wrapper, which first finishes each GPU's bitcode by LTO. A device-only compile
+    /// never comes there, and gives other code even with `-foffload-lto`.
+    LinkerWrapper,
+}
+
 #[derive(Debug)]
 pub struct HostJob {
+    /// The option by which it is handed the bundle.
+    pub embed_option: &'static str,
     /// The option by which CodeView debug information names the object.
     pub object_name: Option<OsString>,
 }
@@ -46,59 +68,93 @@ pub struct HostJob {
 impl DriverJobs {
     /// Reads the answer to `-###`. `Err` says why these jobs cannot be run apart.
     pub fn read(output: &[u8]) -> Result<DriverJobs, &'static str> {
-        const UNKNOWN_SHAPE: &str = "the compiler's jobs are not a compile and a link for each GPU, and then a bundle";
         let messages = || output.lines_with_terminator().filter(|line| !line.starts_with(b" \""));
         if messages().any(|line| line.contains_str("error: ")) {
             return Err("the compiler rejects the command");
         }
         let jobs = JobList::read(output).ok_or("the compiler lists no jobs")?;
-        if jobs.use_new_driver() {
-            return Err("the new offload driver links the GPU code itself");
-        }
-        let is_bundler = |job: &ListedJob| job.program.starts_with("clang-offload-bundler");
-        let at = jobs.all().iter().position(is_bundler).ok_or(UNKNOWN_SHAPE)?;
-        let (devices, bundler) = (&jobs.all()[..at], &jobs.all()[at]);
-        let host = match &jobs.all()[at + 1..] {
-            [] => None,
-            [host] if host.has("-emit-obj") && host.has(EMBED_BUNDLE) => Some(host),
-            _ => return Err(UNKNOWN_SHAPE),
+        let (host, for_gpus) = match jobs.all() {
+            [for_gpus @ .., host] if host.has("-emit-obj") => (Some(host), for_gpus),
+            all => (None, all),
         };
-        let ids = bundler.joined("-targets=").next().ok_or(UNKNOWN_SHAPE)?;
-        let entry_ids: Vec<Vec<u8>> = ids.split_str(",").map(as_in_table).collect();
-        let archs: Vec<String> = entry_ids[1..].iter().map(|id| target::arch_of_id(&id.to_str_lossy())).collect();
-        let is_compile_and_link = |pair: &[ListedJob]| pair[0].has("-fcuda-is-device") && pair[1].has("-flavor");
-        let is_usual = entry_ids[0].starts_with(b"host-")
-            && bundler.has("-bundle-align=4096")
-            && archs.iter().all(|arch| Target::parse(arch).is_ok() && !target::is_spirv(arch))
-            && devices.len() == 2 * archs.len()
-            && devices.chunks_exact(2).all(is_compile_and_link);
-        if !is_usual || archs.is_empty() {
-            return Err(UNKNOWN_SHAPE);
+        let (gpus, bundling) = match for_gpus {
+            [pairs @ .., bundler] if bundler.program.starts_with("clang-offload-bundler") => {
+                for_bundler(pairs, bundler)
+            }
+            [compiles @ .., packager, wrapper] if host.is_some() => for_linker_wrapper(compiles, packager, wrapper),
+            _ => None,
         }
+        .ok_or(UNKNOWN_SHAPE)?;
+        let is_usual = |gpu: &GpuJobs| {
+            gpu.compile.has("-fcuda-is-device") && Target::parse(&gpu.arch).is_ok() && !target::is_spirv(&gpu.arch)
+        };
+        let first = gpus.first().filter(|_| gpus.iter().all(is_usual)).ok_or(UNKNOWN_SHAPE)?;
         let has_tied_option =
             |job: &ListedJob| TIED_TO_THE_WHOLE.iter().any(|option| job.joined(option).next().is_some());
         if jobs.all().iter().any(has_tied_option) {
             return Err("an option records the command, or writes a file beside the output");
         }
-        if host.is_some_and(|host| host.joined("-fsanitize=").any(|list| list.contains_str("address"))) {
-            return Err("an address sanitizer records the size of the bundle");
-        }
-        if host.is_some_and(|host| host.has("-aux-target-cpu")) {
-            return Err("this compiler tells the host's job about a GPU");
-        }
-        let object_name = |host: &ListedJob| {
-            let name = host.joined("-object-file-name=").next()?;
-            Some(os::concat("-object-file-name=", os::from_bytes(name)))
-        };
+        let unit_id = first.compile.joined("-cuid=").next_back().map(os::from_bytes);
         Ok(DriverJobs {
-            null_device: os::from_bytes(bundler.joined("-input=").next().ok_or(UNKNOWN_SHAPE)?),
-            unit_id: devices[0].joined("-cuid=").next_back().map(os::from_bytes),
-            host: host.map(|host| HostJob { object_name: object_name(host) }),
+            unit_id,
+            host: host.map(HostJob::read).transpose()?,
             warnings: warnings(messages().collect()),
-            entry_ids,
-            archs,
+            gpus,
+            bundling,
         })
     }
+}
+
+impl HostJob {
+    fn read(job: &ListedJob) -> Result<HostJob, &'static str> {
+        if job.joined("-fsanitize=").any(|list| list.contains_str("address")) {
+            return Err("an address sanitizer records the size of the bundle");
+        }
+        if job.has("-aux-target-cpu") {
+            return Err("this compiler tells the host's job about a GPU");
+        }
+        let object_name = job.joined("-object-file-name=").next().map(os::from_bytes);
+        Ok(HostJob {
+            embed_option: EMBED_BUNDLE_NAMES.into_iter().find(|name| job.has(name)).ok_or(UNKNOWN_SHAPE)?,
+            object_name: object_name.map(|name| os::concat("-object-file-name=", name)),
+        })
+    }
+}
+
+/// Reads a compile and a link for each GPU.
+fn for_bundler(pairs: &[ListedJob], bundler: &ListedJob) -> Option<(Vec<GpuJobs>, Bundling)> {
+    let entry_ids: Vec<Vec<u8>> = bundler.joined("-targets=").next()?.split_str(",").map(as_in_table).collect();
+    let (host_id, gpu_ids) = entry_ids.split_first()?;
+    let read = |(id, [compile, link]): (&Vec<u8>, &[ListedJob; 2])| GpuJobs {
+        arch: target::arch_of_id(&id.to_str_lossy()),
+        compile: compile.clone(),
+        link: link.clone(),
+    };
+    let gpus: Vec<GpuJobs> = gpu_ids.iter().zip(pairs.as_chunks().0).map(read).collect();
+    let is_usual = host_id.starts_with(b"host-")
+        && bundler.has("-bundle-align=4096")
+        && pairs.len() == 2 * gpu_ids.len()
+        && gpus.iter().all(|gpu| gpu.link.has("-flavor"));
+    is_usual.then_some((gpus, Bundling::Bundler { entry_ids }))
+}
+
+/// Reads a compile for each GPU. The packager is told of each as `--image=file=NAME,triple=…,arch=GPU,…`.
+fn for_linker_wrapper(
+    compiles: &[ListedJob],
+    packager: &ListedJob,
+    wrapper: &ListedJob,
+) -> Option<(Vec<GpuJobs>, Bundling)> {
+    let images: Vec<&[u8]> = packager.joined("--image=file=").collect();
+    if wrapper.program != "clang-linker-wrapper" || !wrapper.has("--emit-fatbin-only") || images.len() != compiles.len()
+    {
+        return None;
+    }
+    let read = |(image, compile): (&[u8], &ListedJob)| {
+        let arch =
+            image.strip_prefix(compile.output()?)?.split_str(",").find_map(|field| field.strip_prefix(b"arch="))?;
+        Some(GpuJobs { arch: arch.to_str().ok()?.to_owned(), compile: compile.clone(), link: wrapper.clone() })
+    };
+    Some((images.into_iter().zip(compiles).map(read).collect::<Option<_>>()?, Bundling::LinkerWrapper))
 }
 
 /// All that comes before clang's version line is a script's, and would be said again by each part.

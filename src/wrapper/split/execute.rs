@@ -1,6 +1,5 @@
-//! Runs the parts of a split compile, and makes the output of them.
+//! Runs the parts of a split compile. If they cannot make its output, the command is compiled whole after all.
 
-use super::parts::{SplitCompile, SplitPart};
 use std::fs;
 use std::io::{self, Write};
 use std::process::ExitStatus;
@@ -10,90 +9,146 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
-use crate::binary::host_object;
-use crate::gpu::bundle;
-use crate::support::atomic::{self, AtomicFile};
-use crate::support::os;
-use crate::support::span::Span;
+use super::assemble::{self, GpuCode};
+use super::parts::{SplitCompile, SplitPart};
 use crate::wrapper::depfile::scan::Scanned;
-use crate::wrapper::depfile::syntax;
-use crate::wrapper::process::pool::{self, Permits};
+use crate::wrapper::depfile::syntax::{self, DepName};
+use crate::wrapper::process::pool::Permits;
 use crate::wrapper::process::{Spawner, Supervisor};
 
-/// Returns the status of the part that failed first, or success once the output is written.
-pub fn run(split: &SplitCompile, spawner: &Spawner, supervisor: &Supervisor, permits: &Permits) -> Result<ExitStatus> {
-    let parts: Vec<(usize, &SplitPart)> = split.parts().enumerate().collect();
-    let first_failure: OnceLock<usize> = OnceLock::new();
-    let limit = split.jobs.limit().unwrap_or(parts.len());
-    let mut outcomes = pool::run_permitted(
-        &parts,
-        limit,
-        || permits.try_extra_job(split.jobs.limit().is_some()),
-        |&(index, part)| {
-            if first_failure.get().is_some() {
-                return None;
-            }
-            let outcome = spawner.run_logged(&part.command, &part.log);
-            if !outcome.as_ref().is_ok_and(ExitStatus::success) && first_failure.set(index).is_ok() {
+/// How clang ends its report on a source with errors.
+const COUNTS_ERRORS: [&str; 2] = [" error generated", " errors generated"];
+
+/// How a split compile has ended.
+#[derive(Default)]
+pub struct SplitOutcome {
+    pub status: ExitStatus,
+    /// What its jobs have read, if it has succeeded and a depfile is asked for.
+    pub scanned: Option<Result<Scanned>>,
+    pub parts: PartsOutcome,
+}
+
+/// Where the run of the parts has left their plan.
+#[derive(Default)]
+pub struct PartsOutcome {
+    /// Why the command was compiled whole after all.
+    pub not_split: Option<&'static str>,
+}
+
+/// Why the parts give no output.
+enum Stop {
+    /// The compile has failed, and the user has been told why.
+    Failed(Result<ExitStatus>),
+    /// The whole command may well succeed.
+    CompileWhole(&'static str),
+}
+
+struct SplitRun<'a> {
+    split: &'a SplitCompile,
+    spawner: &'a Spawner<'a>,
+    supervisor: &'a Supervisor,
+    permits: &'a Permits<'a>,
+}
+
+pub fn run(
+    split: &SplitCompile,
+    spawner: &Spawner,
+    supervisor: &Supervisor,
+    permits: &Permits,
+) -> Result<SplitOutcome> {
+    let started = SystemTime::now();
+    let scanned = |jobs: Result<Vec<Vec<DepName>>>| {
+        split.depfile.as_ref().map(|file| Ok(Scanned::of(file, vec![jobs?], started)))
+    };
+    match (SplitRun { split, spawner, supervisor, permits }).output_from_parts() {
+        Ok(()) => {
+            let jobs = split.parts().map(files_read).collect();
+            Ok(SplitOutcome { scanned: scanned(jobs), ..SplitOutcome::default() })
+        }
+        Err(Stop::Failed(outcome)) => Ok(SplitOutcome { status: outcome?, ..SplitOutcome::default() }),
+        Err(Stop::CompileWhole(reason)) => {
+            tracing::info!("not split: {reason}");
+            let status = spawner.run(&split.whole.command)?;
+            let jobs = files_read(&split.whole).map(|files| vec![files]);
+            Ok(SplitOutcome { status, scanned: scanned(jobs), parts: PartsOutcome { not_split: Some(reason) } })
+        }
+    }
+}
+
+impl SplitRun<'_> {
+    fn output_from_parts(&self) -> Result<(), Stop> {
+        let split = self.split;
+        let parts: Vec<&SplitPart> = split.parts().collect();
+        self.run_parts(&parts)?;
+        let gpus: Result<Vec<GpuCode>> =
+            (0..split.gpus.len()).map(|index| assemble::compiled_code(split, index)).collect();
+        let content = gpus.and_then(|gpus| assemble::content(split, gpus)).map_err(|error| {
+            tracing::info!("{error:#}");
+            Stop::CompileWhole("the parts' outputs are of a form that the guard cannot join")
+        })?;
+        print_diagnostics(split, &parts);
+        assemble::write(split, &content).map_err(|error| Stop::Failed(Err(error)))
+    }
+
+    /// After a failure no part starts, and if the source is at fault the running ones are ended.
+    fn run_parts(&self, parts: &[&SplitPart]) -> Result<(), Stop> {
+        let SplitRun { split, spawner, supervisor, permits } = *self;
+        let numbered: Vec<(usize, &SplitPart)> = parts.iter().copied().enumerate().collect();
+        let first_failure: OnceLock<usize> = OnceLock::new();
+        let run_part = |&(index, part): &(usize, &SplitPart)| {
+            let outcome = first_failure.get().is_none().then(|| spawner.run_logged(&part.command, &part.log))?;
+            let has_failed = !outcome.as_ref().is_ok_and(ExitStatus::success);
+            if has_failed && first_failure.set(index).is_ok() && has_errors_in_source(part) {
                 supervisor.cancel();
             }
             Some(outcome)
-        },
-    );
-    let failed = first_failure.get().copied();
-    let has_succeeded = |index: usize| matches!(&outcomes[index], Some(Ok(status)) if status.success());
-    // clang would have stopped at the failure. What was ended early may stop in the middle of a message.
-    let is_heard =
-        |index: usize| failed.is_none_or(|failed| index == failed || (index < failed && has_succeeded(index)));
-    print_diagnostics(split, parts.iter().filter(|(index, _)| is_heard(*index)).map(|(_, part)| *part));
-    let Some(failed) = failed else { return assemble(split).map(|()| ExitStatus::default()) };
-    if failed == split.devices.len() && !supervisor.is_signalled() {
-        // clang removes an older object when the job that would have replaced it fails.
-        let _ = fs::remove_file(&split.output);
+        };
+        let mut outcomes = permits.run_all(&numbered, split.jobs, run_part);
+        let Some(&failed) = first_failure.get() else { return Ok(()) };
+        if !has_errors_in_source(parts[failed]) && !supervisor.is_signalled() {
+            return Err(Stop::CompileWhole("a part failed, but not over an error in the source"));
+        }
+        // clang would have stopped at the failure. What was ended early may stop in the middle of a message.
+        let has_succeeded = |index: &usize| matches!(&outcomes[*index], Some(Ok(status)) if status.success());
+        let heard = (0..failed).filter(has_succeeded).chain([failed]);
+        print_diagnostics(split, &Vec::from_iter(heard.map(|index| parts[index])));
+        if split.host.as_ref().is_some_and(|host| host.log == parts[failed].log) && !supervisor.is_signalled() {
+            // clang removes an older object when the job that would have replaced it fails.
+            let _ = fs::remove_file(&split.output);
+        }
+        Err(Stop::Failed(outcomes.swap_remove(failed).context("a part was not run").flatten()))
     }
-    outcomes.swap_remove(failed).context("a part was not run")?
+}
+
+/// Any other failure may be the part's own: an option that only a command with both sides takes, or too little memory
+/// beside the other parts.
+fn has_errors_in_source(part: &SplitPart) -> bool {
+    let log = fs::read(&part.log).unwrap_or_default();
+    COUNTS_ERRORS.iter().any(|phrase| log.contains_str(phrase))
 }
 
 /// The driver's warnings once, and then what each part has said besides those.
-fn print_diagnostics<'a>(split: &SplitCompile, parts: impl Iterator<Item = &'a SplitPart>) {
+fn print_diagnostics(split: &SplitCompile, parts: &[&SplitPart]) {
+    let said_by = |part: &SplitPart| -> Vec<u8> {
+        let log = fs::read(&part.log).unwrap_or_default();
+        let is_new = |line: &&[u8]| !split.warnings.iter().any(|seen| seen == line);
+        log.lines_with_terminator().filter(is_new).flatten().copied().collect()
+    };
+    let of_host = split.host.as_ref().map(said_by).unwrap_or_default();
     let mut text = split.warnings.concat();
     for part in parts {
-        let log = fs::read(&part.log).unwrap_or_default();
-        text.extend(
-            log.lines_with_terminator().filter(|line| !split.warnings.iter().any(|seen| seen == line)).flatten(),
-        );
+        let said = said_by(part);
+        // A GPU's part that could not be given the host's stub ends with the host's warnings.
+        let is_for_gpu = split.gpus.iter().any(|gpu| gpu.part.log == part.log);
+        let repeats_host = is_for_gpu && of_host.contains_str("when compiling for host");
+        text.extend(said.strip_suffix(&of_host[..]).filter(|_| repeats_host).unwrap_or(&said));
     }
     let _ = io::stderr().write_all(&text);
 }
 
-fn assemble(split: &SplitCompile) -> Result<()> {
-    let open = |part: &SplitPart| Span::open(&part.output).with_context(|| written_by_part(part));
-    let mut code = vec![Span::zeros(0)];
-    for device in &split.devices {
-        code.push(open(device)?);
-    }
-    let bundle = bundle::write::assemble(split.entry_ids.iter().cloned().zip(code).collect());
-    let content = match &split.host {
-        Some(host) => host_object::embed(&open(host)?, &bundle).with_context(|| written_by_part(host))?,
-        None => bundle,
-    };
-    let mut output = AtomicFile::create(&split.output)?;
-    content.write_to(&mut output.file).with_context(|| atomic::cannot_write(&split.output))?;
-    output.commit(None)
-}
-
-/// What the parts' passes have found, as if one pass had run from `started` on.
-pub fn dependencies(split: &SplitCompile, started: SystemTime) -> Result<Scanned> {
-    let file = split.depfile.as_ref().context("no depfile is asked for")?;
-    let mut jobs = Vec::new();
-    for part in split.parts() {
-        let text = part.depfile.as_ref().and_then(|path| fs::read(path).ok());
-        let rules = text.and_then(|text| syntax::parse(&text)).filter(|rules| !rules.is_empty());
-        jobs.extend(rules.context("a part has left no whole rule").with_context(|| written_by_part(part))?);
-    }
-    Ok(Scanned::of(file, vec![jobs], started))
-}
-
-fn written_by_part(part: &SplitPart) -> String {
-    format!("cannot use {} of a split compile (--guard-split=off compiles it whole)", os::show(&part.output))
+/// What a part's `-M` pass has found.
+fn files_read(part: &SplitPart) -> Result<Vec<DepName>> {
+    let text = part.depfile.as_ref().and_then(|path| fs::read(path).ok());
+    let rules = text.and_then(|text| syntax::parse(&text)).filter(|rules| !rules.is_empty());
+    Ok(rules.context("a part has left no whole rule").with_context(|| assemble::written_by(part))?.concat())
 }

@@ -3,12 +3,15 @@
 //! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile
 //! does.
 
+mod assemble;
 mod driver_jobs;
 mod execute;
+pub mod host_stub;
 mod parts;
 
-pub use self::execute::{dependencies, run};
+pub use self::execute::{PartsOutcome, SplitOutcome, run};
 pub use self::parts::{SplitCompile, SplitPlanner};
+use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
@@ -28,6 +31,8 @@ use super::settings::Splitting;
 use super::toolchain::{Identity, OVERRIDE_VARIABLE, Toolchain};
 use super::{Purpose, compile, unit_id};
 use crate::support::os;
+
+const HOST_STUB_FILE: &str = "stub.hip";
 
 /// The temporary directory of a split compile, and what else that needs from the machine.
 #[derive(Debug)]
@@ -59,6 +64,7 @@ impl SplitDir {
         let lists_jobs = purpose == Purpose::Explain || Route::of(request, toolchain) != Route::Ccache;
         let list_jobs = || DriverJobs::read(&process::ask(supervisor, &job_list_command(request, toolchain)));
         let dir = process::temporary_dir(supervisor)?;
+        fs::write(dir.path().join(HOST_STUB_FILE), host_stub::SOURCE).ok()?;
         let is_plain_terminal = request.env.has("NO_COLOR") || request.env.text("TERM") == Some("dumb");
         Some(SplitDir {
             dir,
@@ -137,6 +143,7 @@ pub fn decide<'a>(request: &Request, facts: &'a Facts, pass: DepPass, remarks: &
         }
         Err(reason) => {
             remarks.reason(format!("not split: {reason}"));
+            remarks.not_split = Some(reason);
             None
         }
     }
@@ -166,7 +173,7 @@ fn usable_dir<'a>(
     if let Some(driver_jobs) = &split_dir.driver_jobs {
         let driver_jobs = driver_jobs.as_ref().map_err(|reason| *reason)?;
         let chooses_gpus = call.family == Family::Hipcc || call.archs().any(|arch| arch == b"native");
-        if !chooses_gpus && driver_jobs.archs.len() > call.archs().count().max(1) {
+        if !chooses_gpus && driver_jobs.gpus.len() > call.archs().count().max(1) {
             return Err("the compiler adds GPUs that the command does not name");
         }
     }

@@ -1,13 +1,13 @@
 //! Plans the parts of a split compile. Pure.
 
-use super::SplitDir;
+use super::{HOST_STUB_FILE, SplitDir};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::driver_jobs::DriverJobs;
+use super::driver_jobs::{Bundling, DriverJobs};
 use crate::support::os;
 use crate::wrapper::args::{Arg, Chain, LauncherKind, OptionRole, Phase};
 use crate::wrapper::cache::{Route, outer};
@@ -19,21 +19,22 @@ use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Compress, JobLimit, Settings};
 use crate::wrapper::toolchain::Toolchain;
-use crate::wrapper::toolchain::quirks::EMBED_BUNDLE;
 use crate::wrapper::{check, compile, unit_id};
 
 /// The host's code is the same for every list of GPUs. Its job always names this one, so that a cache sees that too.
 const ARCH_FOR_THE_HOST: &str = "gfx906";
+const EMPTY_FILE: &str = if cfg!(windows) { "nul" } else { "/dev/null" };
 
 /// One compile as several jobs, whose results make a plain bundle, or an object that holds one.
 #[derive(Debug)]
 pub struct SplitCompile {
-    /// In the order of the bundle.
-    pub devices: Vec<SplitPart>,
+    /// In the order in which clang would compile them.
+    pub gpus: Vec<GpuPart>,
     /// `None` for a device-only compile.
     pub host: Option<SplitPart>,
-    /// The ids in the bundle's table: the host's, and then one for each device.
-    pub entry_ids: Vec<Vec<u8>>,
+    /// The user's own command, for when a part fails through no fault of the source.
+    pub whole: SplitPart,
+    pub bundling: Bundling,
     /// What the driver says about the whole command, line by line.
     pub warnings: Vec<Vec<u8>>,
     pub jobs: JobLimit,
@@ -45,8 +46,15 @@ pub struct SplitCompile {
 impl SplitCompile {
     /// In the order in which clang would run them.
     pub fn parts(&self) -> impl Iterator<Item = &SplitPart> {
-        self.devices.iter().chain(&self.host)
+        self.gpus.iter().map(|gpu| &gpu.part).chain(&self.host)
     }
+}
+
+#[derive(Debug)]
+pub struct GpuPart {
+    pub arch: String,
+    /// It writes a code object, or under [`Bundling::LinkerWrapper`] a host object that holds one.
+    pub part: SplitPart,
 }
 
 /// One job of a split compile, and the temporary files that it writes.
@@ -76,28 +84,34 @@ impl SplitPlanner<'_> {
         let mut afterwards = check::steps(compression.check.as_ref(), &outputs);
         afterwards.extend(unit_id::sharing_steps(&self.request.invocation, &outputs));
         afterwards.extend(depfile.clone().map(Step::WriteDepfile));
-        let devices = self.driver_jobs.archs.iter().enumerate().map(|(index, arch)| self.device(index, arch));
+        let output = outputs.into_iter().next().unwrap_or_default();
         let split = SplitCompile {
-            devices: devices.collect(),
+            gpus: self.driver_jobs.gpus.iter().enumerate().map(|(index, gpu)| self.gpu(index, &gpu.arch)).collect(),
             host: self.host(),
-            entry_ids: self.driver_jobs.entry_ids.clone(),
+            whole: self.job("whole", output.clone(), |_| false, Vec::new()),
+            bundling: self.driver_jobs.bundling.clone(),
             warnings: self.driver_jobs.warnings.clone(),
             jobs: self.request.settings.jobs,
-            output: outputs.into_iter().next().unwrap_or_default(),
+            output,
             depfile,
         };
         vec![Stage::in_turn(vec![Step::Split(Box::new(split))]), Stage::in_turn(afterwards)]
     }
 
-    fn device(&self, index: usize, arch: &str) -> SplitPart {
-        let options = self.gnu_options(&["--cuda-device-only", "--no-gpu-bundle-output"]);
-        self.part(&index.to_string(), Some(arch), options)
+    fn gpu(&self, index: usize, arch: &str) -> GpuPart {
+        let (options, host_stub): (&[&str], _) = match self.driver_jobs.bundling {
+            Bundling::Bundler { .. } => (&["--cuda-device-only", "--no-gpu-bundle-output"], None),
+            Bundling::LinkerWrapper => (&[], Some(self.split_dir.file(HOST_STUB_FILE))),
+        };
+        let mut part = self.part(&index.to_string(), Some(arch), self.gnu_options(options));
+        part.command.env.extend(Handoff { host_stub, ..Handoff::default() }.set());
+        GpuPart { arch: arch.to_owned(), part }
     }
 
     /// It embeds an empty file, in whose place the bundle is put afterwards.
     fn host(&self) -> Option<SplitPart> {
         let host = self.driver_jobs.host.as_ref()?;
-        let mut for_cc1 = vec![EMBED_BUNDLE.into(), self.driver_jobs.null_device.clone()];
+        let mut for_cc1 = vec![host.embed_option.into(), EMPTY_FILE.into()];
         // clang 19 does not pass the id on to a host-only job.
         for_cc1.extend(self.unit_id_option());
         for_cc1.extend(host.object_name.clone());
@@ -123,23 +137,30 @@ impl SplitPlanner<'_> {
             OptionRole::ForOneArch => {
                 call.spelled(|other| other == arg).first().is_some_and(|word| *word != *own_prefix)
             }
-            role => role.is_about_depfile() || compress::is_compress_option(arg),
+            _ => false,
         };
         added.extend(only_arch(arch.unwrap_or(ARCH_FOR_THE_HOST)));
         added.extend(self.unit_id_option().filter(|_| !call.has(OptionRole::UnitId)));
         // The driver has judged the whole command. Each part would call the other side's options unused.
         added.extend(["-Qunused-arguments", "-c", "-o"].map(OsString::from));
         added.push(output.clone().into());
-        let mut depfile = None;
-        if let DepPass::Run(headers) = self.pass {
-            let path = depfile.insert(split_dir.file(&format!("{name}.d")));
-            added.extend(depfile::options_for_own_depfile(call.dialect, headers, path));
-        }
         let is_about_colour =
             |word: &OsString| os::bytes(word).starts_with(b"-f") && os::bytes(word).contains_str("color");
         if split_dir.shows_colour && !call.line.words.iter().any(is_about_colour) {
             added.push("-fcolor-diagnostics".into());
         }
+        self.job(name, output, drop, added)
+    }
+
+    /// The user's command, edited, for a second guard. It compresses nothing, and writes a depfile for this guard.
+    fn job(&self, name: &str, output: PathBuf, drop: impl Fn(&Arg) -> bool, mut added: Vec<OsString>) -> SplitPart {
+        let SplitPlanner { request, split_dir, .. } = self;
+        let mut depfile = None;
+        if let DepPass::Run(headers) = self.pass {
+            let path = depfile.insert(split_dir.file(&format!("{name}.d")));
+            added.extend(depfile::options_for_own_depfile(request.invocation.dialect, headers, path));
+        }
+        let drop = |arg: &Arg| drop(arg) || arg.role.is_about_depfile() || compress::is_compress_option(arg);
         let mut command = request.command(self.chain(), drop, &added);
         command.env.extend(Handoff { is_part: true, ..Handoff::default() }.set());
         command.env.extend(Handoff::active().unset());

@@ -29,12 +29,12 @@ pub struct JobList {
     has_error: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ListedJob {
     /// Without directory or extension.
     pub program: String,
-    path: PathBuf,
-    args: Vec<Vec<u8>>,
+    pub path: PathBuf,
+    pub args: Vec<Vec<u8>>,
 }
 
 /// Adds the options of the configuration files. Then, if the reading could still be wrong, asks for
@@ -290,7 +290,7 @@ impl ListedJob {
     }
 
     /// The word after each `option`.
-    fn after(&self, option: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
+    pub fn after(&self, option: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.args.windows(2).filter(move |pair| pair[0] == option.as_bytes()).map(|pair| &pair[1][..])
     }
 
@@ -303,7 +303,7 @@ impl ListedJob {
         self.has("-cc1") && self.after("-x").any(|language| language == b"hip")
     }
 
-    fn output(&self) -> Option<&[u8]> {
+    pub fn output(&self) -> Option<&[u8]> {
         let of_link_exe = || self.joined("-out:").chain(self.joined("/out:")).chain(self.joined("/OUT:")).next_back();
         self.after("-o").next_back().or_else(|| self.joined("-output=").next_back()).or_else(of_link_exe)
     }

@@ -3,10 +3,8 @@
 
 use super::probe::Identity;
 
-/// The option by which the host's job is handed a bundle, before clang 24.
-pub const EMBED_BUNDLE: &str = "-fcuda-include-gpubinary";
-/// That option under each of its names. The second is from clang 24 on.
-pub const EMBED_BUNDLE_NAMES: [&str; 2] = [EMBED_BUNDLE, "-foffload-include-binary"];
+/// The option by which the host's job is handed a bundle, under each of its names. The second is from clang 24 on.
+pub const EMBED_BUNDLE_NAMES: [&str; 2] = ["-fcuda-include-gpubinary", "-foffload-include-binary"];
 /// The programs that only the new offload driver runs.
 pub const NEW_DRIVER_TOOLS: [&str; 3] = ["clang-linker-wrapper", "clang-offload-packager", "llvm-offload-binary"];
 /// A part of the message with which LLVM 22 refuses a bundle that version 2 cannot hold.

@@ -49,6 +49,7 @@ set(
   DEPS
   SPLIT
   JOBS
+  TWINS
 )
 set_property(GLOBAL PROPERTY _HIPCC_GUARD_SETTINGS ${_hipcc_guard_settings})
 

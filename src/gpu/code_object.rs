@@ -32,6 +32,8 @@ pub struct CodeObject {
 impl CodeObject {
     /// How many first bytes [`CodeObject::from_header`] needs.
     pub const HEADER_SIZE: u64 = 64;
+    /// The offset of the byte that names the processor, which is the first of `e_flags`.
+    pub const MACHINE_AT: usize = 48;
 
     /// Reads an ELF header; `None` if these are not the first bytes of a code object.
     pub fn from_header(head: &[u8]) -> Option<CodeObject> {
@@ -39,10 +41,10 @@ impl CodeObject {
         if !head.starts_with(b"\x7fELF\x02\x01") || head[18..20] != EM_AMDGPU {
             return None;
         }
-        // The ABI version counts from code object version 2. The other two bytes are `e_flags`.
+        // The ABI version counts from code object version 2.
         let version = head[8].saturating_add(2);
-        let machine = head[48];
-        let features = head[49];
+        let machine = head[CodeObject::MACHINE_AT];
+        let features = head[CodeObject::MACHINE_AT + 1];
         let processor = match PROCESSORS.iter().find(|(code, _)| *code == machine) {
             Some((_, name)) => format!("gfx{name}"),
             None => format!("amdgpu-{machine:#04x}"),
@@ -58,7 +60,12 @@ impl CodeObject {
 
 /// Whether a code object for this processor would be recognised by its header.
 pub fn is_known_processor(name: &str) -> bool {
-    PROCESSORS.iter().any(|(_, number)| name.strip_prefix("gfx") == Some(number))
+    machine_of(name).is_some()
+}
+
+/// The byte by which a header names this processor.
+pub fn machine_of(name: &str) -> Option<u8> {
+    PROCESSORS.iter().find(|(_, number)| name.strip_prefix("gfx") == Some(number)).map(|(machine, _)| *machine)
 }
 
 /// A feature before version 4, where the lowest bit says "on".

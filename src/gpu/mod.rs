@@ -10,3 +10,4 @@ pub mod label;
 pub mod rocm_support;
 pub mod target;
 pub mod tensile;
+pub mod twins;

@@ -67,6 +67,19 @@ fn arch_in_triple(part: &str) -> Option<String> {
     is_processor(&arch).then_some(arch)
 }
 
+/// A triple, an entry's id or a code object's target, with every field that names one processor made to name another.
+pub fn renamed(name: &str, from: &str, to: &str) -> String {
+    let rename = |field: &str| {
+        let number = to.strip_prefix("gfx").and_then(|number| number.split_at_checked(number.len().checked_sub(2)?));
+        match number {
+            _ if processor_of(field) == from => field.replacen(from, to, 1),
+            Some((major, rest)) if arch_in_triple(field).as_deref() == Some(from) => format!("amdgpu{major}.{rest}"),
+            _ => field.to_owned(),
+        }
+    };
+    name.split('-').map(rename).collect::<Vec<String>>().join("-")
+}
+
 /// An architecture without its features: `gfx90a` for `gfx90a:xnack-`.
 pub fn processor_of(arch: &str) -> &str {
     arch.split_once(':').map_or(arch, |(processor, _)| processor)

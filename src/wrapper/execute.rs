@@ -17,7 +17,7 @@ use super::plan::{CompilePlan, Facts, PlanAction, Stage, Step};
 use super::process::pool::{self, Permits};
 use super::process::{self, Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
 use super::recorder::{Decided, Recorder};
-use super::request::{Caller, Request};
+use super::request::Request;
 use super::split::{PartsOutcome, SplitOutcome};
 use super::{cmake, compile, split, toolchain, unit_id};
 use crate::support::{atomic, message, os};
@@ -88,9 +88,7 @@ pub fn run(
             let started = SystemTime::now();
             let supervisor = supervisor.context("a command that is only forwarded has no steps")?;
             let permits = Permits::new(&supervisor, &request.env);
-            // A guard further up has counted this job already.
-            let is_counted = request.handoff.is_part || request.caller == Caller::CcacheCallback;
-            let _own_job = (!is_counted).then(|| permits.register_own_job());
+            let _own_job = (!request.is_counted_above()).then(|| permits.register_own_job());
             let result = run_supervised(stages, request, &supervisor, &permits);
             if let Some(recorder) = recorder {
                 recorder.note_run(decided, stages, &result);

@@ -3,7 +3,7 @@
 //!     Call ─read→ Request ─learn→ Facts ─plan→ CompilePlan ─execute→ exit status
 //!
 //! Learning asks the machine, planning is pure, and executing writes the outputs. Each feature has its share of all
-//! three in one place: [`compress`], [`depfile`], [`cache`], [`split`], [`check`] and [`handoff`]. They build on
+//! three in one place: [`compress`], [`depfile`], [`cache`], [`split`], [`twins`], [`check`] and [`handoff`]. They build on
 //! [`args`], which reads a command as clang would, [`toolchain`], which knows the compiler, and [`process`].
 
 pub mod args;
@@ -24,6 +24,7 @@ pub mod request;
 pub mod settings;
 mod split;
 pub mod toolchain;
+mod twins;
 mod unit_id;
 
 use std::process::ExitStatus;

@@ -18,6 +18,7 @@ use super::depfile::{self, DepListing, DepPass, Depfile};
 use super::preprocess::Preprocessed;
 use super::process::{self, Command};
 use super::request::Request;
+use super::settings::Splitting;
 use super::split::{self, SplitCompile, SplitDir, SplitPlanner};
 use super::toolchain::{Identity, Toolchain};
 use crate::support::os;
@@ -103,6 +104,8 @@ pub struct Remarks {
     pub treatment: Treatment,
     /// Why the command is not split, if it was to be.
     pub not_split: Option<&'static str>,
+    /// Why GPUs that might have been twins are not.
+    pub not_twins: Vec<String>,
 }
 
 /// What the guard does for a command, in the terms of the record.
@@ -168,6 +171,8 @@ fn decide(request: &Request, facts: &Facts, remarks: &mut Remarks) -> PlanAction
     let split_dir = split::decide(request, facts, pass, remarks);
     match Route::of(request, toolchain) {
         Route::Ccache if call.compiles_hip() => {
+            // Twins alone have parts that are not worth caching, so to ccache that is a whole compile.
+            let split_dir = split_dir.filter(|_| request.settings.split == Splitting::On);
             return PlanAction::Run(ccache::stages(request, facts, &compression, pass, split_dir, remarks));
         }
         Route::AroundCaches(reason) => remarks.notice(cache::not_cached(reason)),
@@ -257,7 +262,10 @@ impl Step {
     pub fn commands(&self) -> Vec<&Command> {
         match self {
             Step::Compile(compile) => vec![&compile.command],
-            Step::Split(split) => split.parts().chain([&split.whole]).map(|part| &part.command).collect(),
+            Step::Split(split) => {
+                let parts = split.gpus.iter().map(|gpu| &gpu.part).chain(&split.host).chain([&split.whole]);
+                parts.map(|part| &part.command).collect()
+            }
             Step::Scan(file) | Step::WriteDepfile(file) => file.passes().collect(),
             Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
             Step::Check { .. } | Step::ShareUnitId(_) | Step::LookForPlainCode(_) => Vec::new(),
@@ -280,6 +288,11 @@ impl Step {
 impl Remarks {
     pub fn reason(&mut self, text: impl Into<String>) {
         self.reasons.push(text.into());
+    }
+
+    pub fn no_twins(&mut self, reason: String) {
+        self.reason(format!("no twins: {reason}"));
+        self.not_twins.push(reason);
     }
 
     pub fn notice(&mut self, text: impl Into<String>) {

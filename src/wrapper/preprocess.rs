@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
@@ -64,16 +64,22 @@ fn depfile_pass_options(request: &Request, source: &CommandInput, headers: Heade
         // The new driver compiles such a source, but does not preprocess it.
         options.push("--cuda-host-only");
     }
-    // The driver gives depfile options to the host job alone; through -Xclang every job has them.
-    let mut for_every_job = vec!["-dependency-file", "-", "-MT", syntax::PASS_TARGET];
-    if headers == Headers::All {
-        for_every_job.push("-sys-header-deps");
-    }
+    options.extend(for_every_job(&["-dependency-file", "-"]));
+    options.extend(for_every_job(&rule_options(headers)));
     if call.has(OptionRole::DepMissing) {
-        for_every_job.push("-MG");
+        options.extend(for_every_job(&["-MG"]));
     }
-    options.extend(for_every_job.into_iter().flat_map(|word| ["-Xclang", word]));
     options
+}
+
+/// The driver gives depfile options to the host job alone; through `-Xclang` every job has them.
+fn for_every_job(words: &[&'static str]) -> Vec<&'static str> {
+    words.iter().flat_map(|word| ["-Xclang", word]).collect()
+}
+
+fn rule_options(headers: Headers) -> Vec<&'static str> {
+    let system_headers = (headers == Headers::All).then_some("-sys-header-deps");
+    ["-MT", syntax::PASS_TARGET].into_iter().chain(system_headers).collect()
 }
 
 /// The commands that print a source's preprocessed text for the host, and for every GPU.
@@ -81,6 +87,25 @@ fn text_of_each_side(request: &Request, source: &CommandInput, extra: &[OsString
     let side = request.wanted_side();
     let wanted = [Side::Host, Side::Device].into_iter().filter(|&one| side == one || side == Side::Both);
     wanted.map(|one| preprocessing(request, source, &[&["-E", side_option(one)], &QUIET[..]].concat(), extra)).collect()
+}
+
+/// The command that prints the text for the one GPU that `extra` names, with its macro definitions and its warnings.
+/// It may also write that GPU's rule to a file.
+pub fn text_with_macros(
+    request: &Request,
+    source: &CommandInput,
+    rule: Option<(Headers, &Path)>,
+    extra: &[OsString],
+) -> Command {
+    let mut options = vec!["-E", side_option(Side::Device), "-Qunused-arguments", "-fno-crash-diagnostics"];
+    options.extend(for_every_job(&["-dD"]));
+    let mut extra = extra.to_vec();
+    if let Some((headers, file)) = rule {
+        options.extend(for_every_job(&rule_options(headers)));
+        options.extend(["-Xclang", "-dependency-file", "-Xclang"]);
+        extra.insert(0, file.into());
+    }
+    preprocessing(request, source, &options, &extra)
 }
 
 fn side_option(side: Side) -> &'static str {

@@ -235,6 +235,11 @@ impl Request {
         self.caller == Caller::User && self.handoff.is_active
     }
 
+    /// Whether a guard further up has counted this one among the machine's running jobs.
+    pub fn is_counted_above(&self) -> bool {
+        self.handoff.is_part || self.caller == Caller::CcacheCallback
+    }
+
     /// How many of its own commands the guard runs at once. A part has been granted one core.
     pub fn cores_granted(&self) -> usize {
         if self.handoff.is_part { 1 } else { 2 }

@@ -59,6 +59,8 @@ settings! {
         User { value: "on|off", help: "compile and cache each architecture by itself; default off" };
     Jobs "jobs", Scheduling, jobs: JobLimit = parse_jobs,
         User { value: "N|auto", help: "how many of those run at once; default auto" };
+    Twins "twins", Scheduling, twins: Twinning = parse_twins,
+        User { value: "on|off|check", help: "compile once for GPUs that get the same code; default off" };
     Record "record", Recording, record: Option<PathBuf> = parse_absolute_path,
         User { value: "FILE", help: "append one line of JSON for each command, for `stats`" };
     /// A second file for the line of the record, which `run` or a guard further up reads.
@@ -143,6 +145,16 @@ pub enum Splitting {
     On,
 }
 
+/// Whether one compile serves the GPUs that get the same code.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Twinning {
+    #[default]
+    Off,
+    On,
+    /// Each is compiled, and must be what `On` would have written.
+    Check,
+}
+
 /// How many jobs of a split compile run at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum JobLimit {
@@ -198,6 +210,11 @@ impl Settings {
             }
         }
         Ok(settings)
+    }
+
+    /// How many parts of one compile may run at once. Twins have parts too, which without splitting run in turn.
+    pub fn jobs_for_parts(&self) -> JobLimit {
+        if self.split == Splitting::On { self.jobs } else { JobLimit::AtMost(NonZeroUsize::MIN) }
     }
 
     /// Flags that give another guard these decisions, whatever its environment says.
@@ -276,6 +293,15 @@ fn parse_split(value: &OsStr) -> Result<Splitting> {
     }
 }
 
+fn parse_twins(value: &OsStr) -> Result<Twinning> {
+    match parse_split(value) {
+        Ok(Splitting::On) => Ok(Twinning::On),
+        Ok(Splitting::Off) => Ok(Twinning::Off),
+        Err(_) if keyword(value) == "check" => Ok(Twinning::Check),
+        Err(_) => bail!("expected on, off or check"),
+    }
+}
+
 fn parse_jobs(value: &OsStr) -> Result<JobLimit> {
     let word = keyword(value);
     match word.parse() {
@@ -344,6 +370,7 @@ spell! {
     Compress: |compress| match compress { Compress::Auto => "auto", Compress::On => "on", Compress::Off => "off" };
     Deps: |deps| match deps { Deps::All => "all", Deps::DeviceOnly => "device-only", Deps::Off => "off" };
     Splitting: |split| match split { Splitting::On => "on", Splitting::Off => "off" };
+    Twinning: |twins| match twins { Twinning::On => "on", Twinning::Off => "off", Twinning::Check => "check" };
 }
 
 /// `--guard-log`: `tracing` output on stderr. Without the setting no subscriber is built.

@@ -117,8 +117,8 @@ fn the_new_driver_is_split_and_its_code_is_still_finished_by_lto() {
 
         // The host's warning comes once, also from a source whose name no stub can stand in for.
         dir.write("device.h", "#warning on the GPU\n").write("host.h", "#warning on the host\n");
-        dir.ok("cp k.hip 'a,b.hip'");
-        for source in ["k.hip", "a,b.hip"] {
+        dir.ok("cp k.hip 'a;b.hip'");
+        for source in ["k.hip", "'a;b.hip'"] {
             is_as_bare(&dir, &format!("{clang} $F -cuid=k -c {source} -o k.o -MD"), "k.o", 3);
             assert!(dir.deps("k.d").contains("common.h device.h gfx1100.h host.h"), "{clang}");
         }

@@ -7,6 +7,7 @@ pub mod grow_proof;
 mod notes;
 pub mod phdr;
 pub mod proof;
+pub mod relabel;
 pub mod search_path;
 pub mod strip;
 pub mod strip_proof;

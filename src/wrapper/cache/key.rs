@@ -19,7 +19,7 @@ use crate::wrapper::plan::Facts;
 use crate::wrapper::preprocess::Preprocessed;
 use crate::wrapper::process::Supervisor;
 use crate::wrapper::request::{Caller, Request};
-use crate::wrapper::settings::Splitting;
+use crate::wrapper::settings::{Splitting, Twinning};
 use crate::wrapper::split::{self, SplitDir};
 use crate::wrapper::toolchain::{OVERRIDE_VARIABLE, Probe, Toolchain};
 use crate::wrapper::{compress, unit_id};
@@ -52,6 +52,9 @@ pub fn of_guarded_compile(request: &Request, facts: &Facts) -> Key {
     key.add_each("setting", request.settings.shaping_the_output());
     // A split compile gives the unit another id.
     key.add_each("split", (request.settings.split == Splitting::On).then_some("on"));
+    // So do twins, and what was stored without a check must not pass for checked.
+    let twins = request.settings.twins;
+    key.add_each("twins", (twins != Twinning::Off).then(|| format!("{twins:?}")));
     key.add_variables(&request.env, &compress::VARIABLES);
     key
 }
@@ -121,7 +124,7 @@ pub fn preprocess_if_needed(
 ) -> Option<Result<Preprocessed, &'static str>> {
     let [source] = &request.invocation.inputs[..] else { return None };
     // Each part of a split compile gets a key of its own.
-    let is_whole = || !split::will_split(request, toolchain, split_dir);
+    let is_whole = || !split::will_have_parts(request, toolchain, split_dir);
     let is_needed = request.is_for_cache_key()
         || request.outer_cache == Some(OuterCache::Sccache)
         || (request.caller == Caller::User && Route::of(request, toolchain) == Route::Opaque && is_whole());

@@ -1,13 +1,15 @@
 //! Makes the output of a split compile from what its parts have written.
 
 use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
 
 use super::driver_jobs::Bundling;
-use super::parts::{SplitCompile, SplitPart};
+use super::parts::{GpuPart, SplitCompile, SplitPart};
+use crate::binary::elf::relabel::{first_difference, relabel};
 use crate::binary::format::Format;
 use crate::binary::host_object;
 use crate::container::shrink;
-use crate::gpu::bundle;
+use crate::gpu::{bundle, target};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::os;
 use crate::support::span::Span;
@@ -15,8 +17,30 @@ use crate::support::span::Span;
 /// One GPU's code, and the ids that a bundle of it has.
 pub struct GpuCode {
     host_id: Vec<u8>,
-    pub id: Vec<u8>,
-    pub code: Span,
+    id: Vec<u8>,
+    code: Span,
+}
+
+/// A twin's code, made from what the part for its source has compiled.
+pub fn twins_code(split: &SplitCompile, gpu: &GpuPart, source: usize) -> Result<GpuCode> {
+    let compiled = compiled_code(split, source)?;
+    let (from, to) = (target::processor_of(&split.gpus[source].arch), target::processor_of(&gpu.arch));
+    let code = relabel(&compiled.code, from, to)?;
+    Ok(GpuCode { id: target::renamed(&compiled.id.to_str_lossy(), from, to).into(), code, ..compiled })
+}
+
+/// Fails if what has been compiled for a twin is not what has been `made` for it.
+pub fn check_twin(split: &SplitCompile, index: usize, source: usize, made: &GpuCode) -> Result<()> {
+    let compiled = compiled_code(split, index)?;
+    let in_id = (compiled.id != made.id).then(|| format!("its id is {}", os::printable(&compiled.id)));
+    let Some(difference) = first_difference(&compiled.code, &made.code)?.or(in_id) else { return Ok(()) };
+    bail!(
+        "{}: the code for {} is not what --guard-twins=on would have made from that for {}: {difference}. \
+         Build with --guard-twins=off, and report this with the compiler's version",
+        os::show(&split.unit),
+        split.gpus[index].arch,
+        split.gpus[source].arch
+    )
 }
 
 /// What the part for the GPU with this index has compiled.

@@ -1,5 +1,6 @@
 //! Runs the parts of a split compile. If they cannot make its output, the command is compiled whole after all.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Write};
 use std::process::ExitStatus;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
 use super::assemble::{self, GpuCode};
-use super::parts::{SplitCompile, SplitPart};
+use super::parts::{GpuPart, SplitCompile, SplitPart};
 use crate::wrapper::depfile::scan::Scanned;
 use crate::wrapper::depfile::syntax::{self, DepName};
 use crate::wrapper::process::pool::Permits;
@@ -33,6 +34,9 @@ pub struct SplitOutcome {
 pub struct PartsOutcome {
     /// Why the command was compiled whole after all.
     pub not_split: Option<&'static str>,
+    /// The indexes of the twins whose code could not be made from their source's, each with the reason. They were
+    /// compiled.
+    pub no_twins: BTreeMap<usize, String>,
 }
 
 /// Why the parts give no output.
@@ -56,38 +60,70 @@ pub fn run(
     supervisor: &Supervisor,
     permits: &Permits,
 ) -> Result<SplitOutcome> {
-    let started = SystemTime::now();
+    let started = split.read_since.unwrap_or_else(SystemTime::now);
     let scanned = |jobs: Result<Vec<Vec<DepName>>>| {
         split.depfile.as_ref().map(|file| Ok(Scanned::of(file, vec![jobs?], started)))
     };
     match (SplitRun { split, spawner, supervisor, permits }).output_from_parts() {
-        Ok(()) => {
-            let jobs = split.parts().map(files_read).collect();
-            Ok(SplitOutcome { scanned: scanned(jobs), ..SplitOutcome::default() })
+        Ok(parts) => {
+            let of_gpu = |gpu: &GpuPart| match &gpu.twin {
+                Some(twin) => Ok(twin.files_read.clone()),
+                None => files_read(&gpu.part),
+            };
+            let jobs = split.gpus.iter().map(of_gpu).chain(split.host.iter().map(files_read)).collect();
+            Ok(SplitOutcome { status: ExitStatus::default(), scanned: scanned(jobs), parts })
         }
         Err(Stop::Failed(outcome)) => Ok(SplitOutcome { status: outcome?, ..SplitOutcome::default() }),
         Err(Stop::CompileWhole(reason)) => {
             tracing::info!("not split: {reason}");
             let status = spawner.run(&split.whole.command)?;
             let jobs = files_read(&split.whole).map(|files| vec![files]);
-            Ok(SplitOutcome { status, scanned: scanned(jobs), parts: PartsOutcome { not_split: Some(reason) } })
+            Ok(SplitOutcome {
+                status,
+                scanned: scanned(jobs),
+                parts: PartsOutcome { not_split: Some(reason), ..PartsOutcome::default() },
+            })
         }
     }
 }
 
 impl SplitRun<'_> {
-    fn output_from_parts(&self) -> Result<(), Stop> {
+    fn output_from_parts(&self) -> Result<PartsOutcome, Stop> {
         let split = self.split;
-        let parts: Vec<&SplitPart> = split.parts().collect();
+        let fail = |error: anyhow::Error| Stop::Failed(Err(error));
+        let mut parts: Vec<&SplitPart> = split.parts().collect();
         self.run_parts(&parts)?;
-        let gpus: Result<Vec<GpuCode>> =
-            (0..split.gpus.len()).map(|index| assemble::compiled_code(split, index)).collect();
+
+        let mut outcome = PartsOutcome::default();
+        let mut made: BTreeMap<usize, GpuCode> = BTreeMap::new();
+        let mut late: Vec<&SplitPart> = Vec::new();
+        for (index, gpu) in split.gpus.iter().enumerate() {
+            let Some(twin) = &gpu.twin else { continue };
+            match assemble::twins_code(split, gpu, twin.source) {
+                Ok(code) if split.checks_twins => {
+                    assemble::check_twin(split, index, twin.source, &code).map_err(fail)?
+                }
+                Ok(code) => _ = made.insert(index, code),
+                Err(error) => {
+                    let reason = format!("the code for {} is not edited: {error:#}", split.gpus[twin.source].arch);
+                    tracing::info!("no twins: {reason}");
+                    outcome.no_twins.insert(index, reason);
+                    late.extend((!split.compiles(gpu)).then_some(&gpu.part));
+                }
+            }
+        }
+        self.run_parts(&late)?;
+        parts.extend(late);
+
+        let code = |index: usize| made.remove(&index).map_or_else(|| assemble::compiled_code(split, index), Ok);
+        let gpus: Result<Vec<GpuCode>> = (0..split.gpus.len()).map(code).collect();
         let content = gpus.and_then(|gpus| assemble::content(split, gpus)).map_err(|error| {
             tracing::info!("{error:#}");
             Stop::CompileWhole("the parts' outputs are of a form that the guard cannot join")
         })?;
         print_diagnostics(split, &parts);
-        assemble::write(split, &content).map_err(|error| Stop::Failed(Err(error)))
+        assemble::write(split, &content).map_err(fail)?;
+        Ok(outcome)
     }
 
     /// After a failure no part starts, and if the source is at fault the running ones are ended.

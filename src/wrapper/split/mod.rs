@@ -1,7 +1,7 @@
 //! Turns one compile into a job for each GPU and one for the host. docs/wrapper.md describes the result.
 //!
 //! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile
-//! does.
+//! does. A compile with [twins] has parts even if splitting is off.
 
 mod assemble;
 mod driver_jobs;
@@ -9,8 +9,10 @@ mod execute;
 pub mod host_stub;
 mod parts;
 
+pub use self::assemble::code_object_in;
+pub use self::driver_jobs::GpuJobs;
 pub use self::execute::{PartsOutcome, SplitOutcome, run};
-pub use self::parts::{SplitCompile, SplitPlanner};
+pub use self::parts::{SplitCompile, SplitPlanner, only_arch};
 use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -29,6 +31,7 @@ use super::process::{self, Command, Supervisor};
 use super::request::Request;
 use super::settings::Splitting;
 use super::toolchain::{Identity, OVERRIDE_VARIABLE, Toolchain};
+use super::twins::{self, TwinSearch, Twins};
 use super::{Purpose, compile, unit_id};
 use crate::support::os;
 
@@ -46,6 +49,8 @@ pub struct SplitDir {
     /// Whether clang would colour its diagnostics, if it had the guard's stderr.
     pub shows_colour: bool,
     pub has_jobserver: bool,
+    /// `None` if they were not looked for.
+    pub twins: Option<Twins>,
 }
 
 impl SplitDir {
@@ -57,7 +62,8 @@ impl SplitDir {
         purpose: Purpose,
         supervisor: &Supervisor,
     ) -> Option<SplitDir> {
-        if request.settings.split == Splitting::Off || reason_by_reading(request, toolchain).is_some() {
+        let wants_parts = request.settings.split == Splitting::On || twins::are_possible(request);
+        if !wants_parts || reason_by_reading(request, toolchain).is_some() {
             return None;
         }
         // ccache is first asked for the whole result. A hit must be quick, so the jobs are left to its call back.
@@ -66,7 +72,7 @@ impl SplitDir {
         let dir = process::temporary_dir(supervisor)?;
         fs::write(dir.path().join(HOST_STUB_FILE), host_stub::SOURCE).ok()?;
         let is_plain_terminal = request.env.has("NO_COLOR") || request.env.text("TERM") == Some("dumb");
-        Some(SplitDir {
+        let mut split_dir = SplitDir {
             dir,
             driver_jobs: lists_jobs.then(list_jobs),
             unit_id: if lists_jobs { unit_id::for_split(request) } else { String::new() },
@@ -75,7 +81,21 @@ impl SplitDir {
                 Purpose::Run => supervisor.jobserver().is_some(),
                 Purpose::Explain => pool::names_open_jobserver(),
             },
-        })
+            twins: None,
+        };
+        let pass = depfile::wanted(request, toolchain);
+        if let Some(Ok(DriverJobs { gpus, .. })) = &split_dir.driver_jobs
+            && twins::are_possible(request)
+            && usable_dir(request, toolchain, Some(&split_dir), pass).is_ok()
+        {
+            let search = TwinSearch { request, toolchain, gpus, pass, dir: split_dir.dir.path(), supervisor };
+            split_dir.twins = Some(search.run());
+        }
+        Some(split_dir)
+    }
+
+    fn has_twins(&self) -> bool {
+        self.twins.as_ref().is_some_and(|twins| !twins.sets.is_empty())
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -130,28 +150,28 @@ fn job_list_command(request: &Request, toolchain: &Toolchain) -> Command {
     command
 }
 
-/// The directory for the parts, if the command is to be split. Its jobs are then either good, or have not been asked
+/// The directory for the parts, if the command is to have any. Its jobs are then either good, or have not been asked
 /// for.
 pub fn decide<'a>(request: &Request, facts: &'a Facts, pass: DepPass, remarks: &mut Remarks) -> Option<&'a SplitDir> {
-    if request.settings.split == Splitting::Off {
-        return None;
-    }
-    match usable_dir(request, &facts.toolchain, facts.split_dir.as_ref(), pass) {
-        Ok(split_dir) => {
-            remarks.reason("split: each GPU's code, and any for the host, is compiled and cached by itself");
-            Some(split_dir)
-        }
+    let usable = usable_dir(request, &facts.toolchain, facts.split_dir.as_ref(), pass);
+    let splits = request.settings.split == Splitting::On;
+    match usable {
+        _ if !splits => {}
+        Ok(_) => remarks.reason("split: each GPU's code, and any for the host, is compiled and cached by itself"),
         Err(reason) => {
             remarks.reason(format!("not split: {reason}"));
             remarks.not_split = Some(reason);
-            None
         }
     }
+    let found = |dir: &'a SplitDir| Some((dir.twins.as_ref()?, &dir.driver_jobs.as_ref()?.as_ref().ok()?.gpus[..]));
+    twins::explain(request, usable.map(found), remarks);
+    usable.ok().filter(|split_dir| splits || split_dir.has_twins())
 }
 
-/// Whether [`decide`] will split the command.
-pub fn will_split(request: &Request, toolchain: &Toolchain, split_dir: Option<&SplitDir>) -> bool {
-    split_dir.is_some() && usable_dir(request, toolchain, split_dir, depfile::wanted(request, toolchain)).is_ok()
+/// Whether [`decide`] will give the command parts.
+pub fn will_have_parts(request: &Request, toolchain: &Toolchain, split_dir: Option<&SplitDir>) -> bool {
+    split_dir.is_some_and(|split_dir| request.settings.split == Splitting::On || split_dir.has_twins())
+        && usable_dir(request, toolchain, split_dir, depfile::wanted(request, toolchain)).is_ok()
 }
 
 fn usable_dir<'a>(

@@ -4,6 +4,7 @@ use super::{HOST_STUB_FILE, SplitDir};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bstr::ByteSlice;
 
@@ -12,12 +13,13 @@ use crate::support::os;
 use crate::wrapper::args::{Arg, Chain, LauncherKind, OptionRole, Phase};
 use crate::wrapper::cache::{Route, outer};
 use crate::wrapper::compress::{self, CompressPlan};
+use crate::wrapper::depfile::syntax::DepName;
 use crate::wrapper::depfile::{self, DepPass, Depfile};
 use crate::wrapper::handoff::{self, Handoff};
 use crate::wrapper::plan::{Stage, Step};
 use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
 use crate::wrapper::request::{Caller, Request};
-use crate::wrapper::settings::{Compress, JobLimit, Settings};
+use crate::wrapper::settings::{Compress, JobLimit, Settings, Twinning};
 use crate::wrapper::toolchain::Toolchain;
 use crate::wrapper::{check, compile, unit_id};
 
@@ -38,15 +40,25 @@ pub struct SplitCompile {
     /// What the driver says about the whole command, line by line.
     pub warnings: Vec<Vec<u8>>,
     pub jobs: JobLimit,
+    /// Whether the twins are compiled too, and compared with what would have been written.
+    pub checks_twins: bool,
+    /// When the source was first read, if that was in the search for twins.
+    pub read_since: Option<SystemTime>,
+    /// The source, for messages.
+    pub unit: PathBuf,
     pub output: PathBuf,
     /// The depfile that waits for what the parts' passes find.
     pub depfile: Option<Arc<Depfile>>,
 }
 
 impl SplitCompile {
-    /// In the order in which clang would run them.
+    /// Those that are run, in the order in which clang would run them.
     pub fn parts(&self) -> impl Iterator<Item = &SplitPart> {
-        self.gpus.iter().map(|gpu| &gpu.part).chain(&self.host)
+        self.gpus.iter().filter(|gpu| self.compiles(gpu)).map(|gpu| &gpu.part).chain(&self.host)
+    }
+
+    pub fn compiles(&self, gpu: &GpuPart) -> bool {
+        gpu.twin.is_none() || self.checks_twins
     }
 }
 
@@ -55,6 +67,16 @@ pub struct GpuPart {
     pub arch: String,
     /// It writes a code object, or under [`Bundling::LinkerWrapper`] a host object that holds one.
     pub part: SplitPart,
+    /// `Some` if its code is that of another GPU.
+    pub twin: Option<Twin>,
+}
+
+#[derive(Debug)]
+pub struct Twin {
+    /// The index of the GPU whose code it has.
+    pub source: usize,
+    /// What its job would have read.
+    pub files_read: Vec<DepName>,
 }
 
 /// One job of a split compile, and the temporary files that it writes.
@@ -91,7 +113,10 @@ impl SplitPlanner<'_> {
             whole: self.job("whole", output.clone(), |_| false, Vec::new()),
             bundling: self.driver_jobs.bundling.clone(),
             warnings: self.driver_jobs.warnings.clone(),
-            jobs: self.request.settings.jobs,
+            jobs: self.request.settings.jobs_for_parts(),
+            checks_twins: self.request.settings.twins == Twinning::Check,
+            read_since: self.split_dir.twins.as_ref().and_then(|twins| twins.read_since),
+            unit: self.request.invocation.inputs.iter().map(|source| source.path.clone()).next().unwrap_or_default(),
             output,
             depfile,
         };
@@ -105,7 +130,10 @@ impl SplitPlanner<'_> {
         };
         let mut part = self.part(&index.to_string(), Some(arch), self.gnu_options(options));
         part.command.env.extend(Handoff { host_stub, ..Handoff::default() }.set());
-        GpuPart { arch: arch.to_owned(), part }
+        let twin = self.split_dir.twins.as_ref().and_then(|twins| {
+            Some(Twin { source: twins.source_of(index)?, files_read: twins.files_read.get(index)?.clone() })
+        });
+        GpuPart { arch: arch.to_owned(), part, twin }
     }
 
     /// It embeds an empty file, in whose place the bundle is put afterwards.
@@ -211,6 +239,6 @@ impl SplitPlanner<'_> {
 
 /// The options that replace any list of GPUs with this one. hipcc, which a script may hide, moves `--offload-arch` to
 /// the front, where it is cancelled. Its other name stays in place.
-fn only_arch(arch: &str) -> [OsString; 3] {
+pub fn only_arch(arch: &str) -> [OsString; 3] {
     ["--no-offload-arch=all".into(), os::concat("--offload-arch=", arch), os::concat("--cuda-gpu-arch=", arch)]
 }

@@ -14,7 +14,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use self::job_list::{JobList, ListedJob, OVERRIDE_VARIABLE, may_hide_hip};
-pub use self::probe::{Identity, OffloadDriver, Probe, forget_probe};
+pub use self::probe::{Identity, OffloadDriver, Probe, forget_probe, installation_options};
 use self::rocm::{Search, THEROCK_DEVICE_LIBS};
 use super::args::{ArgOrigin, Family, Invocation, Language, OptionRole, Side};
 use super::process::Supervisor;

@@ -132,9 +132,8 @@ pub fn forget_probe(request: &Request) {
     }
 }
 
-/// The probe's command, with those options of the user's that choose the installation.
-fn command(request: &Request) -> Command {
-    let call = &request.invocation;
+/// Those of the user's options and settings that choose the installation.
+pub fn installation_options(request: &Request) -> Vec<OsString> {
     let chooses_installation = |arg: &Arg| {
         use OptionRole::*;
         arg.origin == ArgOrigin::CommandLine
@@ -142,7 +141,13 @@ fn command(request: &Request) -> Command {
     };
     // It comes first, to win over a configuration file and lose to the user's own option.
     let mut words = Vec::from_iter(request.settings.rocm.iter().map(|root| os::concat("--rocm-path=", root)));
-    words.extend(call.spelled(chooses_installation));
+    words.extend(request.invocation.spelled(chooses_installation));
+    words
+}
+
+fn command(request: &Request) -> Command {
+    let call = &request.invocation;
+    let mut words = installation_options(request);
     if !request.direct_chain().launchers.is_empty() {
         // A launcher may choose the compiler by these, as Kokkos' does.
         words.extend(

@@ -3,6 +3,7 @@
 //! A view turns a result into a [`document`] of typed blocks, and knows nothing of output formats. A renderer
 //! turns a document into one format, and knows nothing of GPU code.
 
+mod build_time;
 pub mod document;
 pub mod gather;
 mod html;

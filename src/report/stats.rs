@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::build_time::BuildTime;
 use super::document::{Cell, Column, Document};
 use crate::support::phrases::count;
 use crate::support::size::{human, percent};
@@ -33,6 +34,9 @@ pub struct BuildSummary {
     not_compressed: Reasons,
     /// Those that were to be split and were not.
     not_split: Reasons,
+    /// The compiles by their sets of twins, and by why GPUs that might have been twins were not.
+    twin_sets: Reasons,
+    not_twins: Reasons,
     passed_on: Reasons,
     refused: Reasons,
     /// The commands that are no HIP compiles, by the reason for passing them on.
@@ -42,6 +46,8 @@ pub struct BuildSummary {
     /// The compiles whose depfiles the guard wrote.
     depfiles: u64,
     headers_gained: u64,
+    #[serde(flatten)]
+    time: BuildTime,
 }
 
 #[derive(Default, Serialize)]
@@ -68,6 +74,12 @@ impl BuildSummary {
         self.split += u64::from(line.parts > 0);
         self.cache_hits += u64::from(line.cache == Some(Cache::Hit));
         self.cache_unknown += u64::from(line.cache == Some(Cache::Unknown));
+        if line.kind != Kind::Other && matches!(line.outcome, Outcome::Guarded | Outcome::PassedOn) {
+            self.time.add(&line);
+            line.twins.twin_sets.iter().for_each(|set| self.twin_sets.add(Some(set.join(" = "))));
+            line.twins.not_twins.into_iter().for_each(|reason| self.not_twins.add(Some(reason)));
+            line.not_split.into_iter().for_each(|reason| self.not_split.add(Some(reason)));
+        }
         match (line.kind, line.outcome) {
             (_, Outcome::Refused) => self.refused.add(line.reason),
             (_, Outcome::Failed) => self.failed += 1,
@@ -76,9 +88,6 @@ impl BuildSummary {
                 self.guarded += 1;
                 if line.reason.is_some() {
                     self.not_compressed.add(line.reason);
-                }
-                if line.not_split.is_some() {
-                    self.not_split.add(line.not_split);
                 }
             }
             (Kind::HipCompile, Outcome::PassedOn) => self.passed_on.add(line.reason),
@@ -96,6 +105,8 @@ impl BuildSummary {
         let mut rows = vec![(self.guarded, "HIP compiles guarded".to_owned())];
         rows.extend(self.not_compressed.rows("  of them not compressed"));
         rows.extend(self.not_split.rows("  of them not split"));
+        rows.extend(self.twin_sets.rows("  of them with twins"));
+        rows.extend(self.not_twins.rows("  of them with no twins"));
         let cached_parts =
             if self.cached_parts > 0 { format!(", {} from a cache", self.cached_parts) } else { String::new() };
         let sometimes = [
@@ -115,6 +126,7 @@ impl BuildSummary {
         if sentences.iter().any(Option::is_some) {
             document.paragraph(sentences.into_iter().flatten().collect::<Vec<_>>().join(" "));
         }
+        self.time.add_to(&mut document);
         document
     }
 

@@ -1,5 +1,6 @@
 //! The record of a build: one line of JSON for each command that reached the guard. docs/run.md lists the fields.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 
@@ -47,6 +48,44 @@ pub struct Line {
     /// How many files its depfile lists that clang's own would lack. `None` if the guard wrote no depfile.
     #[serde(default)]
     pub headers_gained: Option<u64>,
+    #[serde(flatten)]
+    pub cost: Cost,
+    #[serde(flatten)]
+    pub twins: TwinsNote,
+}
+
+/// What a command has taken. A figure is `None` if it is not known, as for a command that is passed on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    pub wall_seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    /// The bytes of its largest process.
+    pub peak_memory: Option<u64>,
+    /// The CPU time of each GPU that had a part of its own, and was compiled.
+    pub gpu_seconds: BTreeMap<String, f64>,
+    /// The CPU time that it took to make what ccache has served.
+    pub cache_saved_seconds: Option<f64>,
+    /// The CPU time that the twins would have taken, going by the GPUs that they were made from.
+    pub twins_saved_seconds: Option<f64>,
+}
+
+/// What has become of the GPUs that may get the same code.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TwinsNote {
+    /// How many GPUs the command names.
+    pub gpus: u64,
+    /// How many were not compiled.
+    pub twins: u64,
+    /// How many were compiled, and found to be what would have been written.
+    pub twins_checked: u64,
+    /// Those GPUs, each set after the one that it was made from.
+    pub twin_sets: Vec<Vec<String>>,
+    /// Why GPUs that might have been twins were not.
+    pub not_twins: Vec<String>,
+    /// With twins off: the sets that might have been twins.
+    pub possible_twins: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

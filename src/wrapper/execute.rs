@@ -91,7 +91,7 @@ pub fn run(
             let _own_job = (!request.is_counted_above()).then(|| permits.register_own_job());
             let result = run_supervised(stages, request, &supervisor, &permits);
             if let Some(recorder) = recorder {
-                recorder.note_run(decided, stages, &result);
+                recorder.note_run(decided, stages, &result, &supervisor);
             }
             let executed = result?;
             if executed.status.success() {

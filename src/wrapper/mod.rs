@@ -13,6 +13,7 @@ mod check;
 pub mod cmake;
 mod compile;
 mod compress;
+mod cost;
 pub mod depfile;
 mod execute;
 pub mod handoff;

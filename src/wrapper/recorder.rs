@@ -11,16 +11,18 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use super::args::{Phase, Side};
-use super::build_log::{self, Cache, Kind, Line, Outcome};
+use super::build_log::{self, Cache, Cost, Kind, Line, Outcome, TwinsNote};
 use super::cache::{self, Route};
-use super::check;
+use super::cost::{self, Stopwatch};
 use super::execute::Executed;
 use super::plan::{CompilePlan, PlanAction, Stage, Step, Treatment};
 use super::process::{self, EnvChange, Supervisor};
 use super::request::Request;
-use super::settings::Setting;
+use super::settings::{Setting, Settings, Splitting};
+use super::split::account;
 use super::toolchain::Toolchain;
 use super::toolchain::quirks::Quirk;
+use super::{check, twins};
 use crate::support::{message, os};
 
 const INBOX_FILE: &str = "record";
@@ -33,6 +35,7 @@ pub struct Recorder {
     report: Option<PathBuf>,
     /// Holds the file that the guards below report to.
     inbox: Option<TempDir>,
+    stopwatch: Option<Stopwatch>,
 }
 
 /// A command, and all that was decided about it.
@@ -46,14 +49,16 @@ pub struct Decided<'a> {
 impl Recorder {
     /// `None` if no record is asked for, or if a guard further up answers for the command.
     pub fn of(request: &Request) -> Option<Recorder> {
-        let recorder =
-            Recorder { record: request.settings.record.clone(), report: request.settings.report.clone(), inbox: None };
+        let Settings { record, report, .. } = &request.settings;
+        let recorder = Recorder { record: record.clone(), report: report.clone(), inbox: None, stopwatch: None };
         let is_asked_for = recorder.record.is_some() || recorder.report.is_some();
         (is_asked_for && !request.is_below_another_guard()).then_some(recorder)
     }
 
     /// Changes the request so that the guards below report to this one. With no temporary file they report to nobody.
+    /// The command's time counts from here.
     pub fn take_over(&mut self, request: &mut Request, supervisor: &Supervisor) {
+        self.stopwatch = Some(Stopwatch::start(supervisor));
         self.inbox =
             process::temporary_dir(supervisor).filter(|inbox| File::create(inbox.path().join(INBOX_FILE)).is_ok());
         request.settings.record = None;
@@ -74,10 +79,19 @@ impl Recorder {
     }
 
     /// Notes a command whose stages have run.
-    pub fn note_run(self, decided: Decided, stages: &[Stage], result: &Result<Executed>) {
+    pub fn note_run(self, decided: Decided, stages: &[Stage], result: &Result<Executed>, supervisor: &Supervisor) {
+        let Decided { request, toolchain, .. } = decided;
+        let may_have_server = Route::of(request, toolchain) == Route::Opaque && cache::has_cache(request, toolchain);
+        let cost = self.stopwatch.as_ref().map(|watch| watch.read(supervisor, may_have_server)).unwrap_or_default();
+        let line = Line { cost, ..decided.line() };
         let line = match result {
             Ok(executed) if executed.status.success() => {
-                let mut line = decided.line_of_success(stages, executed, self.lines_from_below());
+                let mut line = decided.line_of_success(line, stages, executed, self.lines_from_below());
+                match line.cache {
+                    Some(Cache::Hit) => line.cost.cache_saved_seconds = cost::saved_by_hit(request, &line.cost),
+                    Some(Cache::Miss) => cost::remember(request, &line.cost),
+                    Some(Cache::Unknown) | None => {}
+                }
                 for step in stages.iter().flat_map(|stage| &stage.steps) {
                     if let Step::Check { output, check } = step {
                         let size = check::own_code_size(output, check);
@@ -87,7 +101,7 @@ impl Recorder {
                 }
                 line
             }
-            _ => Line { outcome: Outcome::Failed, reason: None, ..decided.line() },
+            _ => Line { outcome: Outcome::Failed, reason: None, ..line },
         };
         self.write(&line);
     }
@@ -146,11 +160,12 @@ impl Decided<'_> {
             code_before: 0,
             code_after: 0,
             headers_gained: None,
+            cost: Cost::default(),
+            twins: if is_compile { twins::note(self.request, &self.plan.remarks) } else { TwinsNote::default() },
         }
     }
 
-    fn line_of_success(self, stages: &[Stage], executed: &Executed, below: Option<Vec<Line>>) -> Line {
-        let mut line = self.line();
+    fn line_of_success(self, mut line: Line, stages: &[Stage], executed: &Executed, below: Option<Vec<Line>>) -> Line {
         match (&self.plan.remarks.treatment, line.kind) {
             (Treatment::Compresses, kind) => {
                 line.kind = if kind == Kind::HipCompile { kind } else { Kind::DeviceLink };
@@ -179,13 +194,16 @@ impl Decided<'_> {
         let has_cache = cache::has_cache(self.request, self.toolchain);
         match (split, Route::of(self.request, self.toolchain), below) {
             (_, Route::Ccache, Some(below)) => take_from_callback(&mut line, below),
-            (Some(_), _, _) if executed.parts.not_split.is_some() => {
-                line.not_split = executed.parts.not_split.map(str::to_owned);
+            (Some(split), _, _) if executed.parts.not_split.is_some() => {
+                let (settings, reason) = (&self.request.settings, executed.parts.not_split.map(str::to_owned));
+                line.twins.not_twins.extend(reason.clone().filter(|_| split.gpus.iter().any(|gpu| gpu.twin.is_some())));
+                line.not_split = reason.filter(|_| settings.split == Splitting::On);
             }
             (Some(split), _, below) => {
-                line.parts = split.parts().count() as u64;
-                let cached = below.iter().flatten().filter(|part| part.cache == Some(Cache::Hit));
-                line.cached_parts = cached.count() as u64;
+                account::add_to_line(&mut line, split, &executed.parts, &below.unwrap_or_default());
+                if self.request.settings.split == Splitting::Off {
+                    line.parts = 0;
+                }
                 if has_cache && line.cached_parts == 0 {
                     line.cache = Some(Cache::Unknown);
                 }
@@ -207,6 +225,9 @@ fn take_from_callback(line: &mut Line, below: Vec<Line>) {
             line.cached_parts = callback.cached_parts;
             line.not_split = callback.not_split;
             line.headers_gained = callback.headers_gained;
+            line.twins = callback.twins;
+            let Cost { wall_seconds, cpu_seconds, peak_memory, .. } = line.cost;
+            line.cost = Cost { wall_seconds, cpu_seconds, peak_memory, ..callback.cost };
         }
     }
 }

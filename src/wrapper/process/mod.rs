@@ -20,6 +20,7 @@ use std::process::{Command as Process, ExitStatus, Output, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
@@ -225,6 +226,15 @@ pub fn status_of(code: u8) -> std::process::ExitStatus {
     return std::os::unix::process::ExitStatusExt::from_raw(i32::from(code) << 8);
     #[cfg(windows)]
     return std::os::windows::process::ExitStatusExt::from_raw(code.into());
+}
+
+/// What the guard and the processes that it has waited for have used.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    /// User and system time.
+    pub cpu: Duration,
+    /// The bytes that the largest one process has had.
+    pub peak_memory: u64,
 }
 
 /// The end of a command whose stderr was watched.

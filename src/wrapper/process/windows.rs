@@ -11,12 +11,14 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use windows_sys::Win32::Foundation::STATUS_CONTROL_C_EXIT;
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, SetConsoleCtrlHandler};
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT, JOB_OBJECT_LIMIT_BREAKAWAY_OK,
-    JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectBasicProcessIdList,
+    JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_BASIC_ACCOUNTING_INFORMATION, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
+    JOBOBJECTINFOCLASS, JobObjectBasicAccountingInformation, JobObjectBasicProcessIdList,
     JobObjectExtendedLimitInformation, QueryInformationJobObject, SetInformationJobObject,
 };
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
@@ -24,6 +26,7 @@ use windows_sys::Win32::System::Threading::{
     GetCurrentProcess, OpenProcess, PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, TerminateProcess, WaitForSingleObject,
 };
 
+use super::Usage;
 use super::leftovers::Leftover;
 use crate::wrapper::args::Chain;
 
@@ -144,22 +147,38 @@ impl Supervisor {
         process.status()
     }
 
-    fn process_ids(&self) -> Vec<u32> {
-        let Some(job) = &self.job else { return Vec::new() };
-        let mut list = ProcessList { assigned: 0, listed: 0, ids: [0; MAX_PROCESSES] };
-        let size = size_of_val(&list) as u32;
-        // SAFETY: the structure matches the information class and the size.
+    /// What the job has used so far. `None` if the system keeps no account of it, as Wine does not.
+    pub fn usage(&self) -> Option<Usage> {
+        const NANOSECONDS_PER_TICK: u64 = 100;
+        let mut times = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        // SAFETY: each structure is that of its class.
         unsafe {
-            let pointer = (&raw mut list).cast();
-            QueryInformationJobObject(
-                job.as_raw_handle(),
-                JobObjectBasicProcessIdList,
-                pointer,
-                size,
-                std::ptr::null_mut(),
-            );
+            self.query(JobObjectBasicAccountingInformation, &mut times);
+            self.query(JobObjectExtendedLimitInformation, &mut limits);
         }
+        let ticks = (times.TotalUserTime + times.TotalKernelTime) as u64;
+        let peak_memory = limits.PeakProcessMemoryUsed as u64;
+        (peak_memory > 0).then(|| Usage { cpu: Duration::from_nanos(ticks * NANOSECONDS_PER_TICK), peak_memory })
+    }
+
+    fn process_ids(&self) -> Vec<u32> {
+        let mut list = ProcessList { assigned: 0, listed: 0, ids: [0; MAX_PROCESSES] };
+        // SAFETY: the structure is that of the class.
+        unsafe { self.query(JobObjectBasicProcessIdList, &mut list) };
         list.ids.iter().take(list.listed as usize).map(|&id| id as u32).collect()
+    }
+
+    /// Leaves `answer` as it is if there is no job.
+    ///
+    /// # Safety
+    ///
+    /// `T` must be the structure of this class of information.
+    unsafe fn query<T>(&self, class: JOBOBJECTINFOCLASS, answer: &mut T) {
+        let Some(job) = &self.job else { return };
+        let (pointer, size) = (std::ptr::from_mut(answer).cast(), size_of::<T>() as u32);
+        // SAFETY: the handle is valid, and the caller answers for the structure.
+        unsafe { QueryInformationJobObject(job.as_raw_handle(), class, pointer, size, std::ptr::null_mut()) };
     }
 
     fn set_limits(&self, flags: JOB_OBJECT_LIMIT) {

@@ -3,6 +3,7 @@
 //! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile
 //! does. A compile with [twins] has parts even if splitting is off.
 
+pub mod account;
 mod assemble;
 mod driver_jobs;
 mod execute;

@@ -16,6 +16,7 @@ use std::time::SystemTime;
 
 use self::toolchain::Examiner;
 use super::args::{Family, Invocation};
+use super::build_log::TwinsNote;
 use super::depfile::DepPass;
 use super::depfile::syntax::{self, DepName};
 use super::plan::Remarks;
@@ -49,7 +50,7 @@ pub struct Twins {
 }
 
 /// The GPUs that the command names, each once.
-pub fn named_gpus(call: &Invocation) -> Vec<String> {
+fn named_gpus(call: &Invocation) -> Vec<String> {
     let mut archs: Vec<String> = call.archs().map(|arch| String::from_utf8_lossy(arch).into_owned()).collect();
     archs.sort_unstable();
     archs.dedup();
@@ -63,6 +64,18 @@ pub fn are_possible(request: &Request) -> bool {
         call.archs().any(|arch| arch == b"native") || (call.family == Family::Hipcc && call.archs().next().is_none())
     };
     request.settings.twins != Twinning::Off && (chooses_gpus() || !candidates(&named_gpus(call)).is_empty())
+}
+
+/// What the record says of twins before anything has run.
+pub fn note(request: &Request, remarks: &Remarks) -> TwinsNote {
+    let gpus = named_gpus(&request.invocation);
+    let sets = if request.settings.twins == Twinning::Off { candidates(&gpus) } else { Vec::new() };
+    TwinsNote {
+        gpus: gpus.len() as u64,
+        not_twins: remarks.not_twins.clone(),
+        possible_twins: sets.iter().map(|set| set.iter().map(|&index| gpus[index].clone()).collect()).collect(),
+        ..TwinsNote::default()
+    }
 }
 
 /// What the search needs.
@@ -86,16 +99,14 @@ impl TwinSearch<'_> {
         let _own_job = (!request.is_counted_above()).then(|| permits.register_own_job());
 
         let examiner = Examiner { search: self };
-        let tests: [(&str, &dyn Fn(&GpuJobs) -> Fingerprint); 4] = [
-            ("their jobs have other options", &|gpu| jobs::fingerprint(gpu, &request.invocation)),
-            ("this compiler gives them other features", &|gpu| examiner.features(gpu)),
-            ("the device libraries tell them apart", &|gpu| examiner.libraries(gpu)),
-            ("a trial kernel came out otherwise for each", &|gpu| examiner.trial(gpu)),
-        ];
-        for (difference, test) in tests {
-            let fingerprints = twins.sets.iter().flatten().map(|&index| test(&gpus[index])).collect();
+        let mut test = |difference: &str, fingerprint: &dyn Fn(&GpuJobs) -> Fingerprint| {
+            let fingerprints = twins.sets.iter().flatten().map(|&index| fingerprint(&gpus[index])).collect();
             twins.tell_apart(&archs, fingerprints, difference);
-        }
+        };
+        test("their jobs have other options", &|gpu| jobs::fingerprint(gpu, &request.invocation));
+        test("this compiler gives them other features", &|gpu| examiner.features(gpu));
+        test("the device libraries tell them apart", &|gpu| examiner.libraries(gpu));
+        test("a trial kernel came out otherwise for each", &|gpu| examiner.trial(gpu));
 
         let files_read = Mutex::new(vec![Vec::new(); gpus.len()]);
         let fingerprints = permits.run_all(&twins.sets.concat(), request.settings.jobs_for_parts(), |&index| {

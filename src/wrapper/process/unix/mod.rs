@@ -12,6 +12,7 @@ use std::process::{ExitStatus, Output};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::time::Duration;
 
 use libc::c_int;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
@@ -19,6 +20,7 @@ use signal_hook::low_level;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use self::watchdog::Watchdog;
+use super::Usage;
 use super::leftovers::Leftover;
 use crate::wrapper::args::Chain;
 
@@ -96,6 +98,24 @@ impl Supervisor {
                 let _ = process::kill_process(Pid::from_child(&child), signal);
             }
             child.wait_with_output()
+        })
+    }
+
+    /// What has been used so far. It includes the children of a shell that the guard has replaced.
+    pub fn usage(&self) -> Option<Usage> {
+        const UNIT_OF_MEMORY: u64 = if cfg!(target_os = "macos") { 1 } else { 1024 };
+        let both = [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].map(|whose| {
+            // SAFETY: the call only fills in `usage`, for which zero is a valid start.
+            unsafe {
+                let mut usage: libc::rusage = std::mem::zeroed();
+                libc::getrusage(whose, &mut usage);
+                usage
+            }
+        });
+        let times = both.iter().flat_map(|usage| [usage.ru_utime, usage.ru_stime]);
+        Some(Usage {
+            cpu: times.map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000)).sum(),
+            peak_memory: both.iter().map(|usage| usage.ru_maxrss as u64 * UNIT_OF_MEMORY).max()?,
         })
     }
 

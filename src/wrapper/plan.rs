@@ -263,8 +263,8 @@ impl Step {
         match self {
             Step::Compile(compile) => vec![&compile.command],
             Step::Split(split) => {
-                let parts = split.gpus.iter().map(|gpu| &gpu.part).chain(&split.host).chain([&split.whole]);
-                parts.map(|part| &part.command).collect()
+                let parts = split.all_parts().chain([&split.whole]);
+                parts.flat_map(|part| [&part.command].into_iter().chain(part.pass())).collect()
             }
             Step::Scan(file) | Step::WriteDepfile(file) => file.passes().collect(),
             Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
@@ -328,6 +328,10 @@ impl Display for Step {
             Step::Compile(compile) => writeln!(out, "run:     {}", compile.command),
             Step::Split(split) => {
                 split.parts().try_for_each(|part| writeln!(out, "part:    {}", part.command))?;
+                split
+                    .all_parts()
+                    .filter_map(|part| part.pass())
+                    .try_for_each(|pass| writeln!(out, "pass:    {pass}"))?;
                 split.depfile.iter().try_for_each(|file| writeln!(out, "depfile: {}", os::show(&file.path)))
             }
             Step::Scan(file) => file.fmt(out),

@@ -196,7 +196,9 @@ impl Decided<'_> {
             (_, Route::Ccache, Some(below)) => take_from_callback(&mut line, below),
             (Some(split), _, _) if executed.parts.not_split.is_some() => {
                 let (settings, reason) = (&self.request.settings, executed.parts.not_split.map(str::to_owned));
-                line.twins.not_twins.extend(reason.clone().filter(|_| split.gpus.iter().any(|gpu| gpu.twin.is_some())));
+                line.twins
+                    .not_twins
+                    .extend(reason.clone().filter(|_| split.gpus.iter().any(|gpu| gpu.twin_of.is_some())));
                 line.not_split = reason.filter(|_| settings.split == Splitting::On);
             }
             (Some(split), _, below) => {

@@ -9,11 +9,11 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail};
 
 use super::syntax::{self, DepName};
-use super::{DepListing, DepSource, Depfile};
+use super::{DepListing, Depfile};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::stamp::{COARSEST_CLOCK, Stamp};
 use crate::support::{message, os, output};
-use crate::wrapper::args::Side;
+use crate::wrapper::args::{Language, Side};
 use crate::wrapper::preprocess;
 use crate::wrapper::process::{Command, Spawner};
 
@@ -45,12 +45,7 @@ pub struct HeaderCounts {
 
 pub fn run(file: &Depfile, spawner: &Spawner) -> Result<Scanned> {
     let started = SystemTime::now();
-    let mut jobs = run_passes(file, spawner)?;
-    for rule in &mut jobs {
-        let of_assembler = assemblers_files(file, &syntax::union(rule));
-        rule.iter_mut().take(1).for_each(|first_job| first_job.extend_from_slice(&of_assembler));
-    }
-    Ok(Scanned::of(file, jobs, started))
+    Ok(Scanned::of(file, run_passes(file, spawner)?, started))
 }
 
 /// Writes the depfile, once the compile has written `outputs`.
@@ -103,8 +98,12 @@ pub fn list(listing: &DepListing, spawner: &Spawner) -> Result<ExitStatus> {
 }
 
 impl Scanned {
-    /// Notes the state of the files that these jobs have read since `started`.
-    pub fn of(file: &Depfile, jobs: FilesByJob, started: SystemTime) -> Scanned {
+    /// Notes the state of the files that these jobs have read since `started`, and of those that their assembly reads.
+    pub fn of(file: &Depfile, mut jobs: FilesByJob, started: SystemTime) -> Scanned {
+        for rule in &mut jobs {
+            let of_assembler = assemblers_files(file, &syntax::union(rule));
+            rule.iter_mut().take(1).for_each(|first_job| first_job.extend_from_slice(&of_assembler));
+        }
         let names = jobs.iter().flat_map(|rule| syntax::union(rule));
         let paths = names.map(|name| file.dir.join(os::from_bytes(&name[..])));
         let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));
@@ -142,7 +141,7 @@ fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<FilesByJob> {
         let of_rule = jobs.push_mut(Vec::new());
         for source in &rule.sources {
             // A source has several passes if only one side gets to read it. The other side may well reject it.
-            let results = source.passes.iter().map(|pass| run_pass(pass, source, spawner));
+            let results = source.passes.iter().map(|pass| run_pass(pass, source.language, spawner));
             let (good, bad): (Vec<_>, Vec<_>) = results.partition(Result::is_ok);
             for result in if good.is_empty() { bad } else { good } {
                 of_rule.extend(result?);
@@ -153,7 +152,7 @@ fn run_passes(file: &Depfile, spawner: &Spawner) -> Result<FilesByJob> {
 }
 
 /// The files that each job of the pass has read.
-fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec<Vec<DepName>>> {
+pub fn run_pass(pass: &Command, language: Language, spawner: &Spawner) -> Result<Vec<Vec<DepName>>> {
     const REMEDY: &str = "`hipcc-guard explain` shows the pass; --guard-deps=off leaves depfiles to the compiler";
     let Output { status, stdout, stderr } = spawner.capture(pass)?;
     if !status.success() {
@@ -162,7 +161,7 @@ fn run_pass(pass: &Command, source: &DepSource, spawner: &Spawner) -> Result<Vec
     match syntax::parse(&stdout) {
         None => bail!("the -M dependency pass printed text that is not whole rules\n{REMEDY}"),
         // A device-only compile may have no job for a host source.
-        Some(rules) if rules.is_empty() && source.language.is_hip() => {
+        Some(rules) if rules.is_empty() && language.is_hip() => {
             bail!("the -M dependency pass printed no rule\n{REMEDY}")
         }
         Some(rules) => Ok(rules),

@@ -19,9 +19,8 @@ pub fn add_to_line(line: &mut Line, split: &SplitCompile, outcome: &PartsOutcome
 
     let mut saved = Vec::new();
     for (source, gpu) in split.gpus.iter().enumerate() {
-        let is_its_twin = |(index, other): &(usize, &GpuPart)| {
-            other.twin.as_ref().is_some_and(|twin| twin.source == source) && !outcome.no_twins.contains_key(index)
-        };
+        let is_its_twin =
+            |(index, other): &(usize, &GpuPart)| other.twin_of == Some(source) && !outcome.no_twins.contains_key(index);
         let twins: Vec<String> =
             split.gpus.iter().enumerate().filter(is_its_twin).map(|(_, it)| it.arch.clone()).collect();
         if twins.is_empty() {

@@ -1,18 +1,20 @@
 //! Runs the parts of a split compile. If they cannot make its output, the command is compiled whole after all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitStatus;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
 use super::assemble::{self, GpuCode};
-use super::parts::{GpuPart, SplitCompile, SplitPart};
-use crate::wrapper::depfile::scan::Scanned;
+use super::parts::{PartHeaders, SplitCompile, SplitPart};
+use crate::wrapper::args::Language;
+use crate::wrapper::depfile::scan::{self, Scanned};
 use crate::wrapper::depfile::syntax::{self, DepName};
 use crate::wrapper::process::pool::Permits;
 use crate::wrapper::process::{Spawner, Supervisor};
@@ -47,11 +49,21 @@ enum Stop {
     CompileWhole(&'static str),
 }
 
+/// One turn of a core.
+#[derive(Clone, Copy)]
+enum Task<'a> {
+    Compile(&'a SplitPart),
+    /// The part's pass, if it has one.
+    FindHeaders(&'a SplitPart),
+}
+
 struct SplitRun<'a> {
     split: &'a SplitCompile,
     spawner: &'a Spawner<'a>,
     supervisor: &'a Supervisor,
     permits: &'a Permits<'a>,
+    /// What the passes have found, by the outputs of their parts.
+    passes: Mutex<HashMap<&'a Path, Result<Vec<DepName>>>>,
 }
 
 pub fn run(
@@ -61,58 +73,50 @@ pub fn run(
     permits: &Permits,
 ) -> Result<SplitOutcome> {
     let started = split.read_since.unwrap_or_else(SystemTime::now);
-    let scanned = |jobs: Result<Vec<Vec<DepName>>>| {
-        split.depfile.as_ref().map(|file| Ok(Scanned::of(file, vec![jobs?], started)))
+    let run = SplitRun { split, spawner, supervisor, permits, passes: Mutex::default() };
+    let scanned = |parts: Vec<&SplitPart>| {
+        let file = split.depfile.as_ref()?;
+        let jobs: Result<Vec<Vec<DepName>>> = parts.into_iter().map(|part| run.files_read(part)).collect();
+        Some(jobs.map(|jobs| Scanned::of(file, vec![jobs], started)))
     };
-    match (SplitRun { split, spawner, supervisor, permits }).output_from_parts() {
+    match run.output_from_parts() {
         Ok(parts) => {
-            let of_gpu = |gpu: &GpuPart| match &gpu.twin {
-                Some(twin) => Ok(twin.files_read.clone()),
-                None => files_read(&gpu.part),
-            };
-            let jobs = split.gpus.iter().map(of_gpu).chain(split.host.iter().map(files_read)).collect();
-            Ok(SplitOutcome { status: ExitStatus::default(), scanned: scanned(jobs), parts })
+            Ok(SplitOutcome { scanned: scanned(split.all_parts().collect()), parts, ..SplitOutcome::default() })
         }
         Err(Stop::Failed(outcome)) => Ok(SplitOutcome { status: outcome?, ..SplitOutcome::default() }),
         Err(Stop::CompileWhole(reason)) => {
             tracing::info!("not split: {reason}");
             let status = spawner.run(&split.whole.command)?;
-            let jobs = files_read(&split.whole).map(|files| vec![files]);
-            Ok(SplitOutcome {
-                status,
-                scanned: scanned(jobs),
-                parts: PartsOutcome { not_split: Some(reason), ..PartsOutcome::default() },
-            })
+            let parts = PartsOutcome { not_split: Some(reason), ..PartsOutcome::default() };
+            Ok(SplitOutcome { status, scanned: scanned(vec![&split.whole]), parts })
         }
     }
 }
 
-impl SplitRun<'_> {
+impl<'a> SplitRun<'a> {
     fn output_from_parts(&self) -> Result<PartsOutcome, Stop> {
         let split = self.split;
         let fail = |error: anyhow::Error| Stop::Failed(Err(error));
         let mut parts: Vec<&SplitPart> = split.parts().collect();
-        self.run_parts(&parts)?;
+        self.run_parts(&parts, split.all_parts().filter(|part| part.pass().is_some()))?;
 
         let mut outcome = PartsOutcome::default();
         let mut made: BTreeMap<usize, GpuCode> = BTreeMap::new();
         let mut late: Vec<&SplitPart> = Vec::new();
         for (index, gpu) in split.gpus.iter().enumerate() {
-            let Some(twin) = &gpu.twin else { continue };
-            match assemble::twins_code(split, gpu, twin.source) {
-                Ok(code) if split.checks_twins => {
-                    assemble::check_twin(split, index, twin.source, &code).map_err(fail)?
-                }
+            let Some(source) = gpu.twin_of else { continue };
+            match assemble::twins_code(split, gpu, source) {
+                Ok(code) if split.checks_twins => assemble::check_twin(split, index, source, &code).map_err(fail)?,
                 Ok(code) => _ = made.insert(index, code),
                 Err(error) => {
-                    let reason = format!("the code for {} is not edited: {error:#}", split.gpus[twin.source].arch);
+                    let reason = format!("the code for {} is not edited: {error:#}", split.gpus[source].arch);
                     tracing::info!("no twins: {reason}");
                     outcome.no_twins.insert(index, reason);
                     late.extend((!split.compiles(gpu)).then_some(&gpu.part));
                 }
             }
         }
-        self.run_parts(&late)?;
+        self.run_parts(&late, [])?;
         parts.extend(late);
 
         let code = |index: usize| made.remove(&index).map_or_else(|| assemble::compiled_code(split, index), Ok);
@@ -126,20 +130,33 @@ impl SplitRun<'_> {
         Ok(outcome)
     }
 
-    /// After a failure no part starts, and if the source is at fault the running ones are ended.
-    fn run_parts(&self, parts: &[&SplitPart]) -> Result<(), Stop> {
-        let SplitRun { split, spawner, supervisor, permits } = *self;
-        let numbered: Vec<(usize, &SplitPart)> = parts.iter().copied().enumerate().collect();
+    /// Compiles the parts, and then runs the passes of those that `have_passes`. After a failure nothing starts, and if
+    /// the source is at fault the running parts are ended.
+    fn run_parts(
+        &self,
+        parts: &[&'a SplitPart],
+        have_passes: impl IntoIterator<Item = &'a SplitPart>,
+    ) -> Result<(), Stop> {
+        let SplitRun { split, spawner, supervisor, permits, .. } = *self;
+        let tasks = parts.iter().copied().map(Task::Compile).chain(have_passes.into_iter().map(Task::FindHeaders));
         let first_failure: OnceLock<usize> = OnceLock::new();
-        let run_part = |&(index, part): &(usize, &SplitPart)| {
-            let outcome = first_failure.get().is_none().then(|| spawner.run_logged(&part.command, &part.log))?;
-            let has_failed = !outcome.as_ref().is_ok_and(ExitStatus::success);
-            if has_failed && first_failure.set(index).is_ok() && has_errors_in_source(part) {
-                supervisor.cancel();
+        let run_task = |&(index, task): &(usize, Task<'a>)| match task {
+            _ if first_failure.get().is_some() => None,
+            Task::Compile(part) => {
+                let outcome = spawner.run_logged(&part.command, &part.log);
+                let has_failed = !outcome.as_ref().is_ok_and(ExitStatus::success);
+                if has_failed && first_failure.set(index).is_ok() && has_errors_in_source(part) {
+                    supervisor.cancel();
+                }
+                Some(outcome)
             }
-            Some(outcome)
+            Task::FindHeaders(part) => {
+                let files = scan::run_pass(part.pass()?, Language::Hip, spawner).map(|jobs| jobs.concat());
+                self.passes.lock().ok()?.insert(&part.output, files);
+                None
+            }
         };
-        let mut outcomes = permits.run_all(&numbered, split.jobs, run_part);
+        let mut outcomes = permits.run_all(&Vec::from_iter(tasks.enumerate()), split.jobs, run_task);
         let Some(&failed) = first_failure.get() else { return Ok(()) };
         if !has_errors_in_source(parts[failed]) && !supervisor.is_signalled() {
             return Err(Stop::CompileWhole("a part failed, but not over an error in the source"));
@@ -153,6 +170,20 @@ impl SplitRun<'_> {
             let _ = fs::remove_file(&split.output);
         }
         Err(Stop::Failed(outcomes.swap_remove(failed).context("a part was not run").flatten()))
+    }
+
+    fn files_read(&self, part: &SplitPart) -> Result<Vec<DepName>> {
+        match &part.headers {
+            Some(PartHeaders::Known(files)) => Ok(files.clone()),
+            Some(PartHeaders::InDepfile(path)) => {
+                let rules = fs::read(path).ok().and_then(|text| syntax::parse(&text)).filter(|rules| !rules.is_empty());
+                Ok(rules.context("a part has left no whole rule").with_context(|| assemble::written_by(part))?.concat())
+            }
+            Some(PartHeaders::ByPass(_)) | None => {
+                let found = self.passes.lock().ok().and_then(|mut passes| passes.remove(part.output.as_path()));
+                found.context("its pass was not run")?
+            }
+        }
     }
 }
 
@@ -180,11 +211,4 @@ fn print_diagnostics(split: &SplitCompile, parts: &[&SplitPart]) {
         text.extend(said.strip_suffix(&of_host[..]).filter(|_| repeats_host).unwrap_or(&said));
     }
     let _ = io::stderr().write_all(&text);
-}
-
-/// What a part's `-M` pass has found.
-fn files_read(part: &SplitPart) -> Result<Vec<DepName>> {
-    let text = part.depfile.as_ref().and_then(|path| fs::read(path).ok());
-    let rules = text.and_then(|text| syntax::parse(&text)).filter(|rules| !rules.is_empty());
-    Ok(rules.context("a part has left no whole rule").with_context(|| assemble::written_by(part))?.concat())
 }

@@ -1,7 +1,7 @@
 //! Turns one compile into a job for each GPU and one for the host. docs/wrapper.md describes the result.
 //!
-//! Each part is a command for a second guard, so it meets the user's cache, and gets its `-M` pass, as any compile
-//! does. A compile with [twins] has parts even if splitting is off.
+//! Each part is a command for a second guard, so it meets the user's cache as any compile does.
+//! A compile with [twins] has parts even if splitting is off.
 
 pub mod account;
 mod assemble;

@@ -21,7 +21,7 @@ use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Compress, JobLimit, Settings, Twinning};
 use crate::wrapper::toolchain::Toolchain;
-use crate::wrapper::{check, compile, unit_id};
+use crate::wrapper::{check, compile, preprocess, unit_id};
 
 /// The host's code is the same for every list of GPUs. Its job always names this one, so that a cache sees that too.
 const ARCH_FOR_THE_HOST: &str = "gfx906";
@@ -57,8 +57,13 @@ impl SplitCompile {
         self.gpus.iter().filter(|gpu| self.compiles(gpu)).map(|gpu| &gpu.part).chain(&self.host)
     }
 
+    /// The parts of every GPU, twin or not, and then the host's.
+    pub fn all_parts(&self) -> impl Iterator<Item = &SplitPart> {
+        self.gpus.iter().map(|gpu| &gpu.part).chain(&self.host)
+    }
+
     pub fn compiles(&self, gpu: &GpuPart) -> bool {
-        gpu.twin.is_none() || self.checks_twins
+        gpu.twin_of.is_none() || self.checks_twins
     }
 }
 
@@ -67,16 +72,8 @@ pub struct GpuPart {
     pub arch: String,
     /// It writes a code object, or under [`Bundling::LinkerWrapper`] a host object that holds one.
     pub part: SplitPart,
-    /// `Some` if its code is that of another GPU.
-    pub twin: Option<Twin>,
-}
-
-#[derive(Debug)]
-pub struct Twin {
-    /// The index of the GPU whose code it has.
-    pub source: usize,
-    /// What its job would have read.
-    pub files_read: Vec<DepName>,
+    /// The index of the GPU whose code it has, if it is a twin.
+    pub twin_of: Option<usize>,
 }
 
 /// One job of a split compile, and the temporary files that it writes.
@@ -84,9 +81,27 @@ pub struct Twin {
 pub struct SplitPart {
     pub command: Command,
     pub output: PathBuf,
-    pub depfile: Option<PathBuf>,
+    /// `None` if no depfile is asked for.
+    pub headers: Option<PartHeaders>,
     /// Takes its diagnostics.
     pub log: PathBuf,
+}
+
+impl SplitPart {
+    pub fn pass(&self) -> Option<&Command> {
+        if let Some(PartHeaders::ByPass(pass)) = &self.headers { Some(pass) } else { None }
+    }
+}
+
+/// How the files that a part reads become known.
+#[derive(Debug)]
+pub enum PartHeaders {
+    /// Its guard writes this depfile, which a cache stores with the output.
+    InDepfile(PathBuf),
+    /// By this pass. It waits until every compile has started, when a core is likely to be idle.
+    ByPass(Box<Command>),
+    /// The search for twins has found them.
+    Known(Vec<DepName>),
 }
 
 /// All that the parts of one compile are made from.
@@ -110,7 +125,7 @@ impl SplitPlanner<'_> {
         let split = SplitCompile {
             gpus: self.driver_jobs.gpus.iter().enumerate().map(|(index, gpu)| self.gpu(index, &gpu.arch)).collect(),
             host: self.host(),
-            whole: self.job("whole", output.clone(), |_| false, Vec::new()),
+            whole: self.job("whole", output.clone(), self.own_depfile("whole"), |_| false, Vec::new()),
             bundling: self.driver_jobs.bundling.clone(),
             warnings: self.driver_jobs.warnings.clone(),
             jobs: self.request.settings.jobs_for_parts(),
@@ -130,10 +145,11 @@ impl SplitPlanner<'_> {
         };
         let mut part = self.part(&index.to_string(), Some(arch), self.gnu_options(options));
         part.command.env.extend(Handoff { host_stub, ..Handoff::default() }.set());
-        let twin = self.split_dir.twins.as_ref().and_then(|twins| {
-            Some(Twin { source: twins.source_of(index)?, files_read: twins.files_read.get(index)?.clone() })
-        });
-        GpuPart { arch: arch.to_owned(), part, twin }
+        let twins = self.split_dir.twins.as_ref();
+        if let Some(files) = twins.and_then(|twins| twins.files_read.get(&index)) {
+            part.headers = Some(PartHeaders::Known(files.clone()));
+        }
+        GpuPart { arch: arch.to_owned(), part, twin_of: twins.and_then(|twins| twins.source_of(index)) }
     }
 
     /// It embeds an empty file, in whose place the bundle is put afterwards.
@@ -177,16 +193,37 @@ impl SplitPlanner<'_> {
         if split_dir.shows_colour && !call.line.words.iter().any(is_about_colour) {
             added.push("-fcolor-diagnostics".into());
         }
-        self.job(name, output, drop, added)
+        self.job(name, output, self.headers(name, arch), drop, added)
     }
 
-    /// The user's command, edited, for a second guard. It compresses nothing, and writes a depfile for this guard.
-    fn job(&self, name: &str, output: PathBuf, drop: impl Fn(&Arg) -> bool, mut added: Vec<OsString>) -> SplitPart {
+    fn headers(&self, name: &str, arch: Option<&str>) -> Option<PartHeaders> {
+        let SplitPlanner { request, toolchain, .. } = self;
+        let is_direct = Route::of(request, toolchain) == Route::Direct && self.cache_that_called_back().is_empty();
+        let (DepPass::Run(headers), [source], true) = (self.pass, &request.invocation.inputs[..], is_direct) else {
+            return self.own_depfile(name);
+        };
+        let side = if arch.is_some() { "--cuda-device-only" } else { "--cuda-host-only" };
+        let mut extra = toolchain.locating_options();
+        extra.extend(only_arch(arch.unwrap_or(ARCH_FOR_THE_HOST)).into_iter().chain([side.into()]));
+        Some(PartHeaders::ByPass(Box::new(preprocess::depfile_pass(request, source, headers, &extra))))
+    }
+
+    fn own_depfile(&self, name: &str) -> Option<PartHeaders> {
+        matches!(self.pass, DepPass::Run(_)).then(|| PartHeaders::InDepfile(self.split_dir.file(&format!("{name}.d"))))
+    }
+
+    /// The user's command, edited, for a second guard that compresses nothing.
+    fn job(
+        &self,
+        name: &str,
+        output: PathBuf,
+        headers: Option<PartHeaders>,
+        drop: impl Fn(&Arg) -> bool,
+        mut added: Vec<OsString>,
+    ) -> SplitPart {
         let SplitPlanner { request, split_dir, .. } = self;
-        let mut depfile = None;
-        if let DepPass::Run(headers) = self.pass {
-            let path = depfile.insert(split_dir.file(&format!("{name}.d")));
-            added.extend(depfile::options_for_own_depfile(request.invocation.dialect, headers, path));
+        if let (DepPass::Run(kind), Some(PartHeaders::InDepfile(path))) = (self.pass, &headers) {
+            added.extend(depfile::options_for_own_depfile(request.invocation.dialect, kind, path));
         }
         let drop = |arg: &Arg| drop(arg) || arg.role.is_about_depfile() || compress::is_compress_option(arg);
         let mut command = request.command(self.chain(), drop, &added);
@@ -202,7 +239,7 @@ impl SplitPlanner<'_> {
         if request.chain.launcher_kind() != LauncherKind::Opaque {
             command.temporary_files = TemporaryFiles::WithTheGuards;
         }
-        SplitPart { command, output, depfile, log: split_dir.file(&format!("{name}.log")) }
+        SplitPart { command, output, headers, log: split_dir.file(&format!("{name}.log")) }
     }
 
     /// A second guard, and behind it the user's launchers and compiler.

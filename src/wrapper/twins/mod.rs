@@ -9,9 +9,9 @@ mod jobs;
 mod text;
 mod toolchain;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::SystemTime;
 
 use self::toolchain::Examiner;
@@ -43,8 +43,8 @@ pub struct Twins {
     pub sets: Vec<Vec<usize>>,
     /// Why GPUs that might have been twins are not.
     pub obstacles: Vec<String>,
-    /// The files that each GPU's preprocessing has read, if a depfile is asked for.
-    pub files_read: Vec<Vec<DepName>>,
+    /// The files that each GPU has read, if it was preprocessed and a depfile is asked for.
+    pub files_read: BTreeMap<usize, Vec<DepName>>,
     /// When that began.
     pub read_since: Option<SystemTime>,
 }
@@ -108,31 +108,29 @@ impl TwinSearch<'_> {
         test("the device libraries tell them apart", &|gpu| examiner.libraries(gpu));
         test("a trial kernel came out otherwise for each", &|gpu| examiner.trial(gpu));
 
-        let files_read = Mutex::new(vec![Vec::new(); gpus.len()]);
-        let fingerprints = permits.run_all(&twins.sets.concat(), request.settings.jobs_for_parts(), |&index| {
-            let (fingerprint, files) = self.preprocess(index)?;
-            files_read.lock().or(Err(preprocess::PREPROCESSING_FAILS))?[index] = files;
-            Ok(fingerprint)
-        });
+        let left = twins.sets.concat();
+        let texts = permits.run_all(&left, request.settings.jobs_for_parts(), |&index| self.preprocess(index));
         supervisor.die_if_signalled();
+        let (fingerprints, files): (Vec<Fingerprint>, Vec<_>) =
+            texts.into_iter().map(|text| text.unwrap_or((Err("the source cannot be preprocessed"), None))).unzip();
+        twins.files_read = left.into_iter().zip(files).filter_map(|(index, files)| Some((index, files?))).collect();
         twins.tell_apart(&archs, fingerprints, "their preprocessed text differs");
-        Twins { files_read: files_read.into_inner().unwrap_or_default(), ..twins }
+        twins
     }
 
-    /// The fingerprint of a GPU's text, and the files that it comes from.
-    fn preprocess(&self, index: usize) -> Result<(String, Vec<DepName>), &'static str> {
-        const FAILS: &str = "the source cannot be preprocessed";
-        let source = self.request.invocation.inputs.first().ok_or(FAILS)?;
+    /// The fingerprint of a GPU's text, and the files that it comes from if those are asked for.
+    fn preprocess(&self, index: usize) -> Option<(Fingerprint, Option<Vec<DepName>>)> {
+        let source = self.request.invocation.inputs.first()?;
         let rule_file = self.dir.join(format!("text-{index}.d"));
         let rule = if let DepPass::Run(headers) = self.pass { Some((headers, rule_file.as_path())) } else { None };
         let extra = [self.toolchain.locating_options(), split::only_arch(&self.gpus[index].arch).into()].concat();
         let command = preprocess::text_with_macros(self.request, source, rule, &extra);
-        let output = process::capture(self.supervisor, &command).filter(|it| it.status.success()).ok_or(FAILS)?;
+        let output = process::capture(self.supervisor, &command).filter(|run| run.status.success())?;
         let files = match rule {
-            Some(_) => fs::read(&rule_file).ok().and_then(|text| syntax::parse(&text)?.pop()).ok_or(FAILS)?,
-            None => Vec::new(),
+            Some(_) => Some(syntax::parse(&fs::read(&rule_file).ok()?)?.pop()?),
+            None => None,
         };
-        Ok((text::fingerprint(&output.stdout, &output.stderr)?, files))
+        Some((text::fingerprint(&output.stdout, &output.stderr), files))
     }
 }
 

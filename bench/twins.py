@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from inputs import CLANG, GUARD, in_rocm_7
-from measure import Command, Cost, compare, once
+from measure import Command, Cost, compare, median, once
 from split import FOUR_ARCHS, SPLIT, norm, report
 
 RDNA_2 = [f"gfx103{step}" for step in range(7)]
@@ -15,6 +15,7 @@ WINDOWS_RELEASE = [
     "gfx1201",
 ]
 TWINS = "--guard-twins=on"
+ROUNDS = 5
 # HIP 7.2's headers and device libraries are made for clang 22.
 RESOURCES = "/usr/lib/llvm-22/lib/clang/22"
 FOR_NEW_CLANG = ["-resource-dir", RESOURCES, f"--rocm-device-lib-path={RESOURCES}/amdgcn/bitcode"]
@@ -32,23 +33,25 @@ def twins() -> None:
     for case, archs, guard in cases:
         bare = once(norm(archs))
         report(f"{case} (bare CPU {bare.cpu:.0f} s)", once([*guard, *norm(archs)]), bare)
-    off, on = compare(3, [GUARD, *norm(FOUR_ARCHS[2:])], [GUARD, TWINS, *norm(FOUR_ARCHS[2:])])
+    off, on = compare(ROUNDS, [GUARD, *norm(FOUR_ARCHS[2:])], [GUARD, TWINS, *norm(FOUR_ARCHS[2:])])
     report("no twins in the list, twins on against off", on, off)
 
 
 def timed_in_tree(command: Command) -> Cost:
     """Without the time that entering the tree takes."""
-    once(in_rocm_7(["env", "-u", "ROCM_PATH", "bash", "-c", 'TIMEFORMAT=%R,%U,%S; { time "$@"; } 2>cost', "-", *command]))
+    once(in_rocm_7(["bash", "-c", 'TIMEFORMAT=%R,%U,%S; { time "$@"; } 2>cost', "-", *command]))
     wall, user, system = (float(number) for number in Path("cost").read_text().splitlines()[-1].split(","))
     return Cost(wall, user + system)
 
 
 def split_new() -> None:
-    """ggml's norm.cu for four architectures with the clangs that default to the new driver. Each compile runs once."""
+    """ggml's norm.cu for four architectures with the clangs that default to the new driver. The cases take turns."""
     for clang in ("clang++-23", "clang++-24"):
         command = [*(clang if word == CLANG else word for word in norm(FOUR_ARCHS)), *FOR_NEW_CLANG]
         timed_in_tree([GUARD, "explain", *command])
-        bare = timed_in_tree(command)
+        cases = [command, [*SPLIT, *command], [*command, "--offload-jobs=2"]]
+        rounds = [[timed_in_tree(case) for case in cases] for _ in range(ROUNDS)]
+        bare, split, own_jobs = (median(costs) for costs in zip(*rounds, strict=True))
         print(f"{clang}, bare: wall {bare.wall:.1f} s, CPU {bare.cpu:.1f} s", flush=True)
-        report(f"{clang}, split, two jobs", timed_in_tree([*SPLIT, *command]), bare)
-        report(f"{clang} --offload-jobs=2", timed_in_tree([*command, "--offload-jobs=2"]), bare)
+        report(f"{clang}, split, two jobs", split, bare)
+        report(f"{clang} --offload-jobs=2", own_jobs, bare)

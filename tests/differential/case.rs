@@ -30,6 +30,8 @@ pub struct Case {
     pub wants_plain_code: bool,
     pub has_two_hip_units: bool,
     pub is_device_only: bool,
+    /// One of the GPUs that may be twins, which a source or an option may single out.
+    pub twin: &'static str,
 }
 
 /// What a command makes, as far as the comparison must know.

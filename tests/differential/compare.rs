@@ -71,7 +71,8 @@ fn compare(case: &Case, bare: &Outcome, guarded: &Outcome) -> Verdict {
         let detail = format!("bare {:?}, guarded {:?}; {}", bare.status, guarded.status, error.unwrap_or("no message"));
         comparison.report("the status differs", detail);
     }
-    let traits = vec![("succeed bare", succeeded), ("get a notice from the guard", gave_notice)];
+    let mut traits = vec![("succeed bare", succeeded), ("get a notice from the guard", gave_notice)];
+    traits.extend((!case.twin.is_empty()).then_some(("have twins", guarded.stderr.contains(": twins: "))));
     Verdict { traits, differences: comparison.differences }
 }
 

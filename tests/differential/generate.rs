@@ -25,7 +25,7 @@ pub const DIMENSIONS: [Dimension; 14] = [
     SPLIT,
 ];
 
-const COMPILER: Dimension = Dimension {
+pub const COMPILER: Dimension = Dimension {
     name: "compiler",
     plain_percent: 35,
     choices: &[
@@ -176,7 +176,7 @@ const OLD_FILES: Dimension = Dimension {
     ],
 };
 
-const DEPFILE: Dimension = Dimension {
+pub const DEPFILE: Dimension = Dimension {
     name: "depfile",
     plain_percent: 30,
     choices: &[
@@ -197,7 +197,7 @@ fn ask_for_depfile(case: &mut Case, options: &str) {
     case.wants_depfile = true;
 }
 
-const FAILURE: Dimension = Dimension {
+pub const FAILURE: Dimension = Dimension {
     name: "failure",
     plain_percent: 78,
     choices: &[
@@ -232,7 +232,7 @@ const COMPRESSION: Dimension = Dimension {
 };
 
 /// How options reach clang.
-const ROUTE: Dimension = Dimension {
+pub const ROUTE: Dimension = Dimension {
     name: "route",
     plain_percent: 55,
     choices: &[
@@ -279,7 +279,7 @@ fn take_movable(case: &mut Case) -> String {
     join(&["-DMOVED", &take(&mut case.depfile_options), &take(&mut case.language)])
 }
 
-const LAUNCHER: Dimension = Dimension {
+pub const LAUNCHER: Dimension = Dimension {
     name: "launcher",
     plain_percent: 50,
     choices: &[
@@ -338,7 +338,7 @@ const SETTING: Dimension = Dimension {
     ],
 };
 
-const SPLIT: Dimension = Dimension {
+pub const SPLIT: Dimension = Dimension {
     name: "split",
     plain_percent: 67,
     choices: &[

@@ -1,4 +1,5 @@
-//! Runs seeded cases bare and guarded, and compares what they did: single commands, and histories through caches.
+//! Runs seeded cases bare and guarded, and compares what they did: single commands, commands with twins, and
+//! histories through caches.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -18,6 +19,7 @@ mod dimension;
 mod generate;
 mod history;
 mod run;
+mod twins;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -36,6 +38,19 @@ fn guarded_commands_do_what_bare_ones_do() {
         dimensions: &generate::DIMENSIONS,
         tools: &["clang++-19", "clang++-22", "clang-cl-19", "clang-cl-22", "ccache", "cmake"],
         quick_sample: 80,
+        system: |case: &Case| case.system,
+        judge: compare::judge,
+        reproduction: Case::reproduction,
+    };
+    suite.run();
+}
+
+#[test]
+fn twins_get_the_code_that_bare_commands_give_them() {
+    let suite = Suite {
+        dimensions: &twins::DIMENSIONS,
+        tools: &["clang++-19", "clang++-22", "clang-cl-19", "clang-cl-22", "ccache", "cmake", "rocm/bin"],
+        quick_sample: 30,
         system: |case: &Case| case.system,
         judge: compare::judge,
         reproduction: Case::reproduction,

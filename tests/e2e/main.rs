@@ -46,6 +46,7 @@ mod split;
 mod split_caches;
 mod split_jobs;
 mod tools_agree;
+mod twins;
 mod verify;
 mod verify_fail_closed;
 mod verify_limits;

@@ -76,6 +76,42 @@ fn caches_and_parts_are_counted_in_their_commands_line() {
 }
 
 #[test]
+fn time_and_memory_are_recorded_and_summed_up() {
+    need!("clang++-22", "ccache");
+    let dir = Dir::new();
+    let compile = "hipcc-guard --guard-record=r --guard-split=on ccache $CC22 $F -c k.hip -MD";
+    dir.ok(&format!("{compile}; {compile}; hipcc-guard --guard-record=r cc -c runtime.c"));
+    let [miss, hit, forwarded] = &lines(&dir, "r")[..] else { panic!("{}", dir.text("r")) };
+    let number = |value: &Value| value.as_f64().unwrap();
+    let of_gpus = number(&miss["gpu_seconds"]["gfx1100"]) + number(&miss["gpu_seconds"]["gfx90a"]);
+    assert!(of_gpus > 0.0 && of_gpus <= number(&miss["cpu_seconds"]) && number(&miss["wall_seconds"]) > 0.0, "{miss}");
+    // No clang is this small, and no guard this large.
+    assert!((30e6..3e9).contains(&number(&miss["peak_memory"])), "{miss}");
+    let in_all = number(&hit["cache_saved_seconds"]) + number(&hit["cpu_seconds"]);
+    assert!(in_all + 0.002 >= number(&miss["cpu_seconds"]) && miss["cache_saved_seconds"].is_null(), "{hit}");
+    assert!(forwarded["wall_seconds"].is_null(), "{forwarded}");
+    dir.says("hipcc-guard stats r", 0, &["The slowest and the largest", "k.o", "gfx90a", "ccache saved "]);
+}
+
+#[test]
+fn the_slowest_and_the_largest_are_named_and_a_record_without_times_still_opens() {
+    let dir = Dir::new();
+    let line = |name: usize, more: &str| {
+        format!(r#"{{"schema":1,"kind":"hip-compile","outcome":"guarded","folder":"/b","outputs":["{name}.o"]{more}}}"#)
+    };
+    let timed = |name: usize| line(name, &format!(r#","wall_seconds":{},"peak_memory":{}"#, name * 7 % 10, 100 - name));
+    let old =
+        line(10, r#","cache":"hit","parts":0,"cached_parts":0,"code_before":9,"code_after":5,"headers_gained":null"#);
+    dir.write("r", Vec::from_iter((0..10).map(timed).chain([old])).join("\n"));
+    let stats: Value = serde_json::from_str(&dir.ok("hipcc-guard stats r --format json")).unwrap();
+    let names = |list: &str| Vec::from_iter(stats[list].as_array().unwrap().iter().map(|unit| unit["output"].clone()));
+    assert_eq!(names("slowest"), ["/b/7.o", "/b/4.o", "/b/1.o", "/b/8.o", "/b/5.o"]);
+    assert_eq!(names("most_memory"), ["/b/0.o", "/b/1.o", "/b/2.o", "/b/3.o", "/b/4.o"]);
+    assert_eq!((names("most_code"), &stats["guarded"]), (vec![json!("/b/10.o")], &json!(11)));
+    dir.says("hipcc-guard stats r", 0, &["What ccache saved in 1 compile is not known"]);
+}
+
+#[test]
 fn the_record_survives_64_guards_at_once() {
     let dir = Dir::new();
     // Each waits at a gate, so that all write together. The long names make lines that a pipe would not keep whole.

@@ -1,5 +1,7 @@
 //! Makes the output of a split compile from what its parts have written.
 
+use std::fs::File;
+
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 
@@ -13,6 +15,7 @@ use crate::gpu::{bundle, target};
 use crate::support::atomic::{self, AtomicFile};
 use crate::support::os;
 use crate::support::span::Span;
+use crate::wrapper::check;
 
 /// One GPU's code, and the ids that a bundle of it has.
 pub struct GpuCode {
@@ -72,15 +75,26 @@ fn only_entry(output: Span) -> Result<GpuCode> {
     Ok(GpuCode { host_id: host.id.clone(), id: gpu.id.clone(), code: bundle.payloads().keep(gpu)? })
 }
 
-/// The output, given each GPU's code in the order of the parts.
-pub fn content(split: &SplitCompile, mut gpus: Vec<GpuCode>) -> Result<Span> {
+/// The bundle, given each GPU's code in the order of the parts.
+pub fn bundle(split: &SplitCompile, mut gpus: Vec<GpuCode>) -> Span {
     if let Bundling::LinkerWrapper = split.bundling {
         // That is the wrapper's order.
         gpus.sort_by(|one, other| other.id.cmp(&one.id));
     }
     let host_entry = gpus.first().map(|gpu| (gpu.host_id.clone(), Span::zeros(0)));
     let entries = host_entry.into_iter().chain(gpus.into_iter().map(|gpu| (gpu.id, gpu.code)));
-    let bundle = bundle::write::assemble(entries.collect());
+    let plain = bundle::write::assemble(entries.collect());
+    let compressed = split.early_check.as_ref().map(|(file, check)| {
+        plain.write_to(&mut File::create(file)?)?;
+        check::run(file, check)?;
+        Span::open(file)
+    });
+    // The check of the output meets any fault again, and reports it under the right name.
+    compressed.and_then(Result::ok).unwrap_or(plain)
+}
+
+/// The output: the bundle, or the host's object with the bundle in it.
+pub fn content(split: &SplitCompile, bundle: Span) -> Result<Span> {
     let Some(host) = &split.host else { return Ok(bundle) };
     let object = Span::open(&host.output).and_then(|object| host_object::embed(&object, &bundle));
     object.with_context(|| written_by(host))

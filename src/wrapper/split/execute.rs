@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::SystemTime;
 
@@ -13,6 +14,7 @@ use bstr::ByteSlice;
 
 use super::assemble::{self, GpuCode};
 use super::parts::{PartHeaders, SplitCompile, SplitPart};
+use crate::support::span::Span;
 use crate::wrapper::args::Language;
 use crate::wrapper::depfile::scan::{self, Scanned};
 use crate::wrapper::depfile::syntax::{self, DepName};
@@ -47,6 +49,14 @@ enum Stop {
     Failed(Result<ExitStatus>),
     /// The whole command may well succeed.
     CompileWhole(&'static str),
+}
+
+/// What the GPUs' parts have come to.
+struct GpuSide {
+    /// As in [`PartsOutcome`].
+    no_twins: BTreeMap<usize, String>,
+    /// `None` while those are yet to be compiled.
+    bundle: Option<Span>,
 }
 
 /// One turn of a core.
@@ -96,38 +106,55 @@ pub fn run(
 impl<'a> SplitRun<'a> {
     fn output_from_parts(&self) -> Result<PartsOutcome, Stop> {
         let split = self.split;
-        let fail = |error: anyhow::Error| Stop::Failed(Err(error));
         let mut parts: Vec<&SplitPart> = split.parts().collect();
-        self.run_parts(&parts, split.all_parts().filter(|part| part.pass().is_some()))?;
+        let have_passes: Vec<&SplitPart> = split.all_parts().filter(|part| part.pass().is_some()).collect();
+        // Whoever ends the last GPU's part goes on to the bundle, without waiting for the host's.
+        let gpus_left = AtomicUsize::new(parts.len() - usize::from(split.host.is_some()));
+        let early: OnceLock<Result<GpuSide, Stop>> = OnceLock::new();
+        self.run_parts(&parts, &have_passes, |part| {
+            if !split.is_for_host(part) && gpus_left.fetch_sub(1, Ordering::SeqCst) == 1 {
+                early.get_or_init(|| self.gpu_side(false));
+            }
+        })?;
+        let mut gpu_side = early.into_inner().unwrap_or_else(|| self.gpu_side(false))?;
+        if gpu_side.bundle.is_none() {
+            let late: Vec<&SplitPart> = gpu_side.no_twins.keys().map(|&index| &split.gpus[index].part).collect();
+            self.run_parts(&late, &[], |_| ())?;
+            parts.extend(late);
+            gpu_side = self.gpu_side(true)?;
+        }
+        let content = gpu_side.bundle.context("a part was not run").and_then(|bundle| assemble::content(split, bundle));
+        let content = content.map_err(cannot_join)?;
+        print_diagnostics(split, &parts);
+        assemble::write(split, &content).map_err(|error| Stop::Failed(Err(error)))?;
+        Ok(PartsOutcome { not_split: None, no_twins: gpu_side.no_twins })
+    }
 
-        let mut outcome = PartsOutcome::default();
+    /// Makes the twins' code and the bundle. With `has_late_parts`, any twin that cannot be made has been compiled.
+    fn gpu_side(&self, has_late_parts: bool) -> Result<GpuSide, Stop> {
+        let split = self.split;
+        let mut no_twins: BTreeMap<usize, String> = BTreeMap::new();
         let mut made: BTreeMap<usize, GpuCode> = BTreeMap::new();
-        let mut late: Vec<&SplitPart> = Vec::new();
         for (index, gpu) in split.gpus.iter().enumerate() {
             let Some(source) = gpu.twin_of else { continue };
             match assemble::twins_code(split, gpu, source) {
-                Ok(code) if split.checks_twins => assemble::check_twin(split, index, source, &code).map_err(fail)?,
+                Ok(code) if split.checks_twins => {
+                    assemble::check_twin(split, index, source, &code).map_err(|error| Stop::Failed(Err(error)))?;
+                }
                 Ok(code) => _ = made.insert(index, code),
                 Err(error) => {
-                    let reason = format!("the code for {} is not edited: {error:#}", split.gpus[source].arch);
-                    tracing::info!("no twins: {reason}");
-                    outcome.no_twins.insert(index, reason);
-                    late.extend((!split.compiles(gpu)).then_some(&gpu.part));
+                    no_twins
+                        .insert(index, format!("the code for {} is not edited: {error:#}", split.gpus[source].arch));
                 }
             }
         }
-        self.run_parts(&late, [])?;
-        parts.extend(late);
-
+        if !(no_twins.is_empty() || split.checks_twins || has_late_parts) {
+            return Ok(GpuSide { no_twins, bundle: None });
+        }
+        no_twins.values().for_each(|reason| tracing::info!("no twins: {reason}"));
         let code = |index: usize| made.remove(&index).map_or_else(|| assemble::compiled_code(split, index), Ok);
-        let gpus: Result<Vec<GpuCode>> = (0..split.gpus.len()).map(code).collect();
-        let content = gpus.and_then(|gpus| assemble::content(split, gpus)).map_err(|error| {
-            tracing::info!("{error:#}");
-            Stop::CompileWhole("the parts' outputs are of a form that the guard cannot join")
-        })?;
-        print_diagnostics(split, &parts);
-        assemble::write(split, &content).map_err(fail)?;
-        Ok(outcome)
+        let gpus: Vec<GpuCode> = (0..split.gpus.len()).map(code).collect::<Result<_>>().map_err(cannot_join)?;
+        Ok(GpuSide { no_twins, bundle: Some(assemble::bundle(split, gpus)) })
     }
 
     /// Compiles the parts, and then runs the passes of those that `have_passes`. After a failure nothing starts, and if
@@ -135,17 +162,19 @@ impl<'a> SplitRun<'a> {
     fn run_parts(
         &self,
         parts: &[&'a SplitPart],
-        have_passes: impl IntoIterator<Item = &'a SplitPart>,
+        have_passes: &[&'a SplitPart],
+        on_success: impl Fn(&SplitPart) + Sync,
     ) -> Result<(), Stop> {
         let SplitRun { split, spawner, supervisor, permits, .. } = *self;
-        let tasks = parts.iter().copied().map(Task::Compile).chain(have_passes.into_iter().map(Task::FindHeaders));
+        let tasks = parts.iter().copied().map(Task::Compile).chain(have_passes.iter().copied().map(Task::FindHeaders));
         let first_failure: OnceLock<usize> = OnceLock::new();
         let run_task = |&(index, task): &(usize, Task<'a>)| match task {
             _ if first_failure.get().is_some() => None,
             Task::Compile(part) => {
                 let outcome = spawner.run_logged(&part.command, &part.log);
-                let has_failed = !outcome.as_ref().is_ok_and(ExitStatus::success);
-                if has_failed && first_failure.set(index).is_ok() && has_errors_in_source(part) {
+                if outcome.as_ref().is_ok_and(ExitStatus::success) {
+                    on_success(part);
+                } else if first_failure.set(index).is_ok() && has_errors_in_source(part) {
                     supervisor.cancel();
                 }
                 Some(outcome)
@@ -165,7 +194,7 @@ impl<'a> SplitRun<'a> {
         let has_succeeded = |index: &usize| matches!(&outcomes[*index], Some(Ok(status)) if status.success());
         let heard = (0..failed).filter(has_succeeded).chain([failed]);
         print_diagnostics(split, &Vec::from_iter(heard.map(|index| parts[index])));
-        if split.host.as_ref().is_some_and(|host| host.log == parts[failed].log) && !supervisor.is_signalled() {
+        if split.is_for_host(parts[failed]) && !supervisor.is_signalled() {
             // clang removes an older object when the job that would have replaced it fails.
             let _ = fs::remove_file(&split.output);
         }
@@ -187,6 +216,11 @@ impl<'a> SplitRun<'a> {
     }
 }
 
+fn cannot_join(error: anyhow::Error) -> Stop {
+    tracing::info!("{error:#}");
+    Stop::CompileWhole("the parts' outputs are of a form that the guard cannot join")
+}
+
 /// Any other failure may be the part's own: an option that only a command with both sides takes, or too little memory
 /// beside the other parts.
 fn has_errors_in_source(part: &SplitPart) -> bool {
@@ -206,8 +240,7 @@ fn print_diagnostics(split: &SplitCompile, parts: &[&SplitPart]) {
     for part in parts {
         let said = said_by(part);
         // A GPU's part that could not be given the host's stub ends with the host's warnings.
-        let is_for_gpu = split.gpus.iter().any(|gpu| gpu.part.log == part.log);
-        let repeats_host = is_for_gpu && of_host.contains_str("when compiling for host");
+        let repeats_host = !split.is_for_host(part) && of_host.contains_str("when compiling for host");
         text.extend(said.strip_suffix(&of_host[..]).filter(|_| repeats_host).unwrap_or(&said));
     }
     let _ = io::stderr().write_all(&text);

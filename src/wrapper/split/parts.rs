@@ -12,6 +12,7 @@ use super::driver_jobs::{Bundling, DriverJobs};
 use crate::support::os;
 use crate::wrapper::args::{Arg, Chain, LauncherKind, OptionRole, Phase};
 use crate::wrapper::cache::{Route, outer};
+use crate::wrapper::check::Check;
 use crate::wrapper::compress::{self, CompressPlan};
 use crate::wrapper::depfile::syntax::DepName;
 use crate::wrapper::depfile::{self, DepPass, Depfile};
@@ -37,6 +38,8 @@ pub struct SplitCompile {
     /// The user's own command, for when a part fails through no fault of the source.
     pub whole: SplitPart,
     pub bundling: Bundling,
+    /// A temporary file for the bundle, and the check that compresses it there while the host's part still runs.
+    pub early_check: Option<(PathBuf, Check)>,
     /// What the driver says about the whole command, line by line.
     pub warnings: Vec<Vec<u8>>,
     pub jobs: JobLimit,
@@ -60,6 +63,10 @@ impl SplitCompile {
     /// The parts of every GPU, twin or not, and then the host's.
     pub fn all_parts(&self) -> impl Iterator<Item = &SplitPart> {
         self.gpus.iter().map(|gpu| &gpu.part).chain(&self.host)
+    }
+
+    pub fn is_for_host(&self, part: &SplitPart) -> bool {
+        self.host.as_ref().is_some_and(|host| host.output == part.output)
     }
 
     pub fn compiles(&self, gpu: &GpuPart) -> bool {
@@ -114,7 +121,7 @@ pub struct SplitPlanner<'a> {
 }
 
 impl SplitPlanner<'_> {
-    /// The parts and their assembly; then the check of the output, which also compresses it, and the depfile.
+    /// The parts and their assembly; then the check of the output, which compresses what is plain, and the depfile.
     pub fn stages(&self, compression: &CompressPlan, depfile: Option<Depfile>) -> Vec<Stage> {
         let outputs = compile::file_outputs(&self.request.invocation);
         let depfile = depfile.map(Arc::new);
@@ -122,11 +129,13 @@ impl SplitPlanner<'_> {
         afterwards.extend(unit_id::sharing_steps(&self.request.invocation, &outputs));
         afterwards.extend(depfile.clone().map(Step::WriteDepfile));
         let output = outputs.into_iter().next().unwrap_or_default();
+        let early_check = compression.check.clone().filter(|_| self.driver_jobs.host.is_some());
         let split = SplitCompile {
             gpus: self.driver_jobs.gpus.iter().enumerate().map(|(index, gpu)| self.gpu(index, &gpu.arch)).collect(),
             host: self.host(),
             whole: self.job("whole", output.clone(), self.own_depfile("whole"), |_| false, Vec::new()),
             bundling: self.driver_jobs.bundling.clone(),
+            early_check: early_check.map(|check| (self.split_dir.file("bundle"), check)),
             warnings: self.driver_jobs.warnings.clone(),
             jobs: self.request.settings.jobs_for_parts(),
             checks_twins: self.request.settings.twins == Twinning::Check,

@@ -47,6 +47,9 @@ pub fn is_stream(path: &Path) -> bool {
     path == Path::new("-") || path.parent().is_some_and(is_in) || is_null_device(path)
 }
 
+/// This system's name for the file that is always empty.
+pub const NULL_DEVICE: &str = if cfg!(windows) { "nul" } else { "/dev/null" };
+
 pub fn is_null_device(path: &Path) -> bool {
     path == Path::new("/dev/null") || (cfg!(windows) && path.as_os_str().eq_ignore_ascii_case("nul"))
 }

@@ -19,7 +19,7 @@ use super::compress;
 use super::depfile::syntax;
 use super::process::{self, Command, EnvChange, Supervisor, TemporaryFiles, pool};
 use super::request::Request;
-use super::toolchain::Toolchain;
+use super::toolchain::{OVERRIDE_VARIABLE, Toolchain};
 use crate::support::key::Key;
 use crate::support::os;
 
@@ -84,9 +84,16 @@ fn rule_options(headers: Headers) -> Vec<&'static str> {
 
 /// The commands that print a source's preprocessed text for the host, and for every GPU.
 fn text_of_each_side(request: &Request, source: &CommandInput, extra: &[OsString]) -> Vec<Command> {
+    let mut extra = extra.to_vec();
+    if request.env.has(OVERRIDE_VARIABLE) {
+        // It may add `-MD`, and the depfile would be named after the source.
+        extra.extend(["-MF", os::NULL_DEVICE].map(|word| request.invocation.dialect.spell_gnu(word)));
+    }
     let side = request.wanted_side();
     let wanted = [Side::Host, Side::Device].into_iter().filter(|&one| side == one || side == Side::Both);
-    wanted.map(|one| preprocessing(request, source, &[&["-E", side_option(one)], &QUIET[..]].concat(), extra)).collect()
+    wanted
+        .map(|one| preprocessing(request, source, &[&["-E", side_option(one)], &QUIET[..]].concat(), &extra))
+        .collect()
 }
 
 /// The command that prints the text for the one GPU that `extra` names, with its macro definitions and its warnings.

@@ -258,7 +258,9 @@ impl Request {
     /// A question to the compiler itself, in the environment of the user's command.
     pub fn query(&self, args: Vec<OsString>) -> Command {
         let args = args.into_iter().map(ArgPiece::Word).collect();
-        let mut command = Command { args, reads_stdin: false, ..self.command(self.direct_chain(), |_| false, &[]) };
+        // Variables such as hipcc's keep their options, but for those that would write the user's depfile.
+        let users = self.command(self.direct_chain(), |arg| arg.role.is_about_depfile(), &[]);
+        let mut command = Command { args, reads_stdin: false, ..users };
         command.mark_active();
         command
     }

@@ -137,7 +137,7 @@ const OPTION: Dimension = Dimension {
     choices: &[
         |_| {},
         |case| gnu_options(case, &format!("-Xarch_{} -O2", case.twin)),
-        |case| gnu_options(case, &format!("-Xarch_{} -Dkernel=other", case.twin)),
+        |case| gnu_options(case, &format!("-Xarch_{} -fno-unroll-loops", case.twin)),
         |case| gnu_options(case, "-g -fdebug-macro"),
         |case| gnu_options(case, "-Xoffload-linker --build-id"),
         |case| gnu_options(case, "-mcode-object-version=4"),

@@ -109,3 +109,30 @@ fn ten_split_units_gain_an_arch_by_compiling_only_that_and_have_the_code_of_whol
         assert_eq!(dir.loads_all_kernels(gpu, "split.so"), dir.loads_all_kernels(gpu, "whole.so"), "{gpu}");
     }
 }
+
+#[test]
+#[ignore = "takes a quarter of an hour: scripts/test twins"]
+fn twenty_units_pass_the_check_of_twins() {
+    need!("real/ggml", "rocm/bin", "cmake", "ninja", "clang++-22");
+    let plain = "acc add-id arange argmax clamp concat diag diagmask fill im2col norm pad pool2d roll scale softcap tsembd \
+        upscale";
+    let instances = ["mmq-instance-q4_0", "fattn-vec-instance-q4_0-q4_0"].map(|it| format!("template-instances/{it}"));
+    let units: Vec<String> = plain.split(' ').map(str::to_owned).chain(instances).collect();
+    let objects = Vec::from_iter(units.iter().map(|unit| UNIT.replace("scale", unit))).join(" ");
+    let mut dir = Dir::new();
+    dir.set("HIPCC_GUARD_RECORD", dir.path("r")).set("ROCM_PATH", crate::support::tools().join("rocm"));
+    // ggml's own macros single out gfx900 and gfx1012, so in most units the first two pairs are no twins.
+    let gpus = "gfx900;gfx902;gfx1011;gfx1012;gfx1030;gfx1036;gfx1150;gfx1152;gfx1200;gfx1201";
+    let toolchain = "--toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake";
+    dir.ok(&format!(
+        "{CONFIGURE} -B b {toolchain} -DGGML_CCACHE=OFF -DHIPCC_GUARD_TWINS=check '-DGPU_TARGETS={gpus}'; rm -f r"
+    ));
+    for some in objects.split(' ').collect::<Vec<_>>().rchunks(2) {
+        dir.ok(&format!("ninja -C b {}", some.join(" ")));
+    }
+    println!("{}", dir.ok("hipcc-guard stats r"));
+    let stats: Value = serde_json::from_str(&dir.ok("hipcc-guard stats r --format json")).unwrap();
+    for set in ["gfx1030 = gfx1036", "gfx1150 = gfx1152", "gfx1200 = gfx1201"] {
+        assert_eq!(stats["twin_sets"][set], units.len(), "{set}");
+    }
+}

@@ -171,6 +171,15 @@ fn a_compiler_that_treats_twins_differently_fails_the_trial_or_the_check() {
 }
 
 #[test]
+fn the_trial_leaves_the_users_depfile_alone() {
+    need!("clang++-22");
+    let dir = twinning(splitting());
+    dir.write("deps.cfg", "-MD -MF k.d\n").write("k.d", "old\n");
+    dir.says(&format!("hipcc-guard explain $CC22 --config=./deps.cfg $N {TWO} -c k.hip"), 0, &["written from"]);
+    assert_eq!(dir.text("k.d"), "old\n");
+}
+
+#[test]
 fn the_toolchain_is_examined_once_however_many_compiles_start_together() {
     need!("clang++-22");
     let mut dir = twinning(splitting());

@@ -26,7 +26,6 @@ use crate::wrapper::{check, compile, preprocess, unit_id};
 
 /// The host's code is the same for every list of GPUs. Its job always names this one, so that a cache sees that too.
 const ARCH_FOR_THE_HOST: &str = "gfx906";
-const EMPTY_FILE: &str = if cfg!(windows) { "nul" } else { "/dev/null" };
 
 /// One compile as several jobs, whose results make a plain bundle, or an object that holds one.
 #[derive(Debug)]
@@ -164,7 +163,7 @@ impl SplitPlanner<'_> {
     /// It embeds an empty file, in whose place the bundle is put afterwards.
     fn host(&self) -> Option<SplitPart> {
         let host = self.driver_jobs.host.as_ref()?;
-        let mut for_cc1 = vec![host.embed_option.into(), EMPTY_FILE.into()];
+        let mut for_cc1 = vec![host.embed_option.into(), os::NULL_DEVICE.into()];
         // clang 19 does not pass the id on to a host-only job.
         for_cc1.extend(self.unit_id_option());
         for_cc1.extend(host.object_name.clone());

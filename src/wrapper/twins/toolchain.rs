@@ -16,10 +16,10 @@ use crate::support::key::Key;
 use crate::support::span::Span;
 use crate::support::stamp::Stamp;
 use crate::support::{atomic, folders, os};
-use crate::wrapper::args::Chain;
-use crate::wrapper::process;
+use crate::wrapper::args::{Chain, Headers};
 use crate::wrapper::split::{self, GpuJobs};
 use crate::wrapper::toolchain;
+use crate::wrapper::{depfile, process};
 
 const TRIAL_KERNEL: &str = include_str!("trial.hip");
 /// The constant from which the device libraries learn the GPU, as LLVM's assembly spells it.
@@ -104,7 +104,8 @@ impl Examiner<'_> {
         let fixed =
             ["-O3", "-w", "-nogpuinc", "-cuid=trial", "--cuda-device-only", "--no-gpu-bundle-output", libraries];
         let mut options = [toolchain::installation_options(request), toolchain.locating_options()].concat();
-        options.extend(fixed.map(|word| request.invocation.dialect.spell_gnu(word)));
+        let dialect = request.invocation.dialect;
+        options.extend(fixed.map(|word| dialect.spell_gnu(word)));
         options.extend(split::only_arch(&gpu.arch));
 
         let mut key = self.key("trial", gpu);
@@ -114,8 +115,10 @@ impl Examiner<'_> {
         self.remembered(key, || {
             let (source, output) = (dir.join("trial.hip"), dir.join("trial.o"));
             fs::write(&source, TRIAL_KERNEL).or(Err(FAILS))?;
+            // A configuration file or a variable may ask for a depfile, which must not be the user's.
+            let depfile = depfile::options_for_own_depfile(dialect, Headers::User, &dir.join("trial.d"));
             let files = ["-Qunused-arguments".into(), "-c".into(), "-o".into(), output.clone().into(), "-x".into()];
-            let command = request.query([&options[..], &files, &["hip".into(), source.into()]].concat());
+            let command = request.query([&options[..], &depfile, &files, &["hip".into(), source.into()]].concat());
             process::capture(supervisor, &command).filter(|run| run.status.success()).ok_or(FAILS)?;
             let code = Span::open(&output).and_then(split::code_object_in);
             let relabelled = code.and_then(|code| relabel(&code, processor, first)?.to_vec());

@@ -114,7 +114,7 @@ fn ten_split_units_gain_an_arch_by_compiling_only_that_and_have_the_code_of_whol
 #[ignore = "takes a quarter of an hour: scripts/test twins"]
 fn twenty_units_pass_the_check_of_twins() {
     need!("real/ggml", "rocm/bin", "cmake", "ninja", "clang++-22");
-    let plain = "acc add-id arange argmax clamp concat diag diagmask fill im2col norm pad pool2d roll scale softcap tsembd \
+    let plain = "acc add-id arange argmax clamp concat diag fill mean im2col norm pad pool2d roll scale softcap tsembd \
         upscale";
     let instances = ["mmq-instance-q4_0", "fattn-vec-instance-q4_0-q4_0"].map(|it| format!("template-instances/{it}"));
     let units: Vec<String> = plain.split(' ').map(str::to_owned).chain(instances).collect();
@@ -125,7 +125,7 @@ fn twenty_units_pass_the_check_of_twins() {
     let gpus = "gfx900;gfx902;gfx1011;gfx1012;gfx1030;gfx1036;gfx1150;gfx1152;gfx1200;gfx1201";
     let toolchain = "--toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake";
     dir.ok(&format!(
-        "{CONFIGURE} -B b {toolchain} -DGGML_CCACHE=OFF -DHIPCC_GUARD_TWINS=check '-DGPU_TARGETS={gpus}'; rm -f r"
+        "{CONFIGURE} -B b {toolchain} -DGGML_CCACHE=OFF -DHIPCC_GUARD_TWINS=check -DHIPCC_GUARD_SPLIT=ON '-DGPU_TARGETS={gpus}'; rm -f r"
     ));
     for some in objects.split(' ').collect::<Vec<_>>().rchunks(2) {
         dir.ok(&format!("ninja -C b {}", some.join(" ")));

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from inputs import CLANG, GUARD, in_rocm_7
-from measure import Command, Cost, compare, median, once
+from measure import Command, Cost, compare, median, once, output
 from split import FOUR_ARCHS, SPLIT, norm, report
 
 RDNA_2 = [f"gfx103{step}" for step in range(7)]
@@ -16,6 +16,7 @@ WINDOWS_RELEASE = [
 ]
 TWINS = "--guard-twins=on"
 ROUNDS = 5
+PLANNING_ROUNDS = 50
 # HIP 7.2's headers and device libraries are made for clang 22.
 RESOURCES = "/usr/lib/llvm-22/lib/clang/22"
 FOR_NEW_CLANG = ["-resource-dir", RESOURCES, f"--rocm-device-lib-path={RESOURCES}/amdgcn/bitcode"]
@@ -33,8 +34,21 @@ def twins() -> None:
     for case, archs, guard in cases:
         bare = once(norm(archs))
         report(f"{case} (bare CPU {bare.cpu:.0f} s)", once([*guard, *norm(archs)]), bare)
-    off, on = compare(ROUNDS, [GUARD, *norm(FOUR_ARCHS[2:])], [GUARD, TWINS, *norm(FOUR_ARCHS[2:])])
-    report("no twins in the list, twins on against off", on, off)
+    no_twins()
+
+
+def no_twins() -> None:
+    """Two compiles differ by more than twins could cost. So it shows that both run the same commands, and times only
+    the planning, where twins are looked for."""
+    command = norm(FOUR_ARCHS)
+    plans: list[Command] = [[GUARD, "explain", *setting, *command] for setting in ([], [TWINS])]
+    steps = [[line for line in output(plan).splitlines() if not line.startswith("why:")] for plan in plans]
+    if steps[0] != steps[1]:
+        raise SystemExit(f"twins change a compile that has none: {steps}")
+    off, on = compare(PLANNING_ROUNDS, *plans)
+    whole = once([GUARD, *command])
+    with_twins = Cost(whole.wall + on.wall - off.wall, whole.cpu + on.cpu - off.cpu)
+    report("no twins in the list, twins on against off", with_twins, whole)
 
 
 def timed_in_tree(command: Command) -> Cost:

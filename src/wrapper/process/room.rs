@@ -8,7 +8,7 @@ use super::{ancestors, platform};
 use crate::support::env::Env;
 use crate::support::{os, threads};
 
-/// What a compiler may come to need. The largest units of ggml-hip take about this much for each GPU.
+/// What a compiler is taken to need, with a wide margin: ggml-hip's mmq units take a fifth of it.
 const MEMORY_PER_JOB: u64 = 1536 << 20;
 
 /// How many jobs may run where there is no jobserver: one for each core, or fewer if ninja or make was told so.

@@ -283,7 +283,7 @@ fn the_explanation_stays_as_it_is() {
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes
 
     $ ccache clang++ -c k.hip -MD --offload-compress
-    run:     env -u CCACHE_DEPEND HIPCC_GUARD_SAVED_CCACHE_DEPEND='' HIPCC_GUARD_SAVED_CCACHE_NODEPEND='' HIPCC_GUARD_SAVED_CCACHE_PREFIX='' HIPCC_GUARD_SAVED_CCACHE_PREFIX_CPP='' CCACHE_NODEPEND=1 CCACHE_PREFIX=guard CCACHE_PREFIX_CPP=guard HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --guard-split=off --guard-jobs=auto --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-KEY
+    run:     env -u CCACHE_DEPEND HIPCC_GUARD_SAVED_CCACHE_DEPEND='' HIPCC_GUARD_SAVED_CCACHE_NODEPEND='' HIPCC_GUARD_SAVED_CCACHE_PREFIX='' HIPCC_GUARD_SAVED_CCACHE_PREFIX_CPP='' CCACHE_NODEPEND=1 CCACHE_PREFIX=guard CCACHE_PREFIX_CPP=guard HIPCC_GUARD_REENTRY=' ccache --guard-compress=auto --guard-level=auto --guard-bundle-version=auto --guard-deps=all --guard-split=off --guard-jobs=auto --guard-twins=off --offload-compress ' CCACHE_CPP2=1 HIPCC_GUARD_ACTIVE=1 ccache clang++ -c k.hip -MD -fdiagnostics-show-location=hipcc-guard-KEY
     check:   k.o holds compressed bundles of version 2
     why:     compression: version 2, level 19 (the default for optimized builds); the command writes a binary HIP bundle
     why:     depfile: from a -M pass, because clang omits headers that only the device side includes

@@ -5,6 +5,7 @@ pub mod attributes;
 pub mod env;
 pub mod folders;
 pub mod key;
+pub mod lock;
 pub mod marks;
 pub mod message;
 pub mod os;

@@ -168,5 +168,5 @@ pub fn cl_output_option(call: &Invocation) -> Vec<OsString> {
 
 /// Whether a cache would bring that bug back. They all spell the output as `/Fo` when they run clang-cl.
 pub fn cl_must_avoid_caches(call: &Invocation) -> bool {
-    has_cl_output_bug(call) && (call.archs().count() > 1 || call.archs().any(|arch| arch == b"native"))
+    has_cl_output_bug(call) && (call.archs().count() > 1 || call.asks_for_native_gpus())
 }

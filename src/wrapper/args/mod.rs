@@ -285,6 +285,11 @@ impl Invocation {
         self.values(OptionRole::Arch).flat_map(|list| os::bytes(list).split(|&byte| byte == b','))
     }
 
+    /// Whether it leaves the compiler to find this machine's GPUs, with `--offload-arch=native`.
+    pub fn asks_for_native_gpus(&self) -> bool {
+        self.archs().any(|arch| arch == b"native")
+    }
+
     pub fn compiles_hip(&self) -> bool {
         self.inputs.iter().any(|input| input.language.is_hip())
     }

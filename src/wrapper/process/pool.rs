@@ -15,7 +15,7 @@ use super::leftovers::Leftover;
 use super::platform::Supervisor;
 use super::room;
 use crate::support::env::Env;
-use crate::support::folders;
+use crate::support::{folders, lock};
 use crate::wrapper::settings::JobLimit;
 
 /// How long a thread waits before it asks for a permit again.
@@ -137,7 +137,7 @@ impl<'a> Permits<'a> {
             has_core().then(|| thread::sleep(SECOND_LOOK))?;
         }
         let gate = self.open(GATE);
-        let is_alone = gate.as_ref().is_none_or(|gate| !is_taken_by_others(gate));
+        let is_alone = gate.as_ref().is_none_or(|gate| !lock::is_taken_by_others(gate));
         let has_room = is_alone && has_core() && room::has_memory_beside(self.running_jobs().unwrap_or(1));
         has_room.then(|| self.with_slot(permit))
     }
@@ -145,7 +145,7 @@ impl<'a> Permits<'a> {
     /// Has other guards count the job.
     fn with_slot(&self, mut permit: Permit<'a>) -> Permit<'a> {
         let mut slots = (0..MAX_SLOTS).map_while(|number| self.open(&number.to_string()));
-        permit._slot = slots.find(|slot| !is_taken_by_others(slot));
+        permit._slot = slots.find(|slot| !lock::is_taken_by_others(slot));
         permit
     }
 
@@ -161,15 +161,8 @@ impl<'a> Permits<'a> {
     }
 
     fn open(&self, name: &str) -> Option<File> {
-        let dir = self.dir.as_ref()?;
-        fs::create_dir_all(dir).ok()?;
-        File::options().write(true).create(true).truncate(false).open(dir.join(name)).ok()
+        lock::open(&self.dir.as_ref()?.join(name))
     }
-}
-
-/// Takes the file's lock, unless another has it.
-fn is_taken_by_others(file: &File) -> bool {
-    matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
 }
 
 impl Drop for Permit<'_> {

@@ -10,10 +10,6 @@ mod execute;
 pub mod host_stub;
 mod parts;
 
-pub use self::assemble::code_object_in;
-pub use self::driver_jobs::GpuJobs;
-pub use self::execute::{PartsOutcome, SplitOutcome, run};
-pub use self::parts::{SplitCompile, SplitPlanner, only_arch};
 use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -21,19 +17,21 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tempfile::TempDir;
 
+pub use self::assemble::code_object_in;
 use self::driver_jobs::DriverJobs;
+pub use self::driver_jobs::GpuJobs;
+pub use self::execute::{PartsOutcome, SplitOutcome, run};
+pub use self::parts::{SplitCompile, SplitPlanner, only_arch};
 use super::args::{Arg, Family, Language, OptionRole, Phase, Side, quietly};
 use super::cache::Route;
-use super::compress::{self};
 use super::depfile::{self, DepPass};
 use super::plan::{Facts, Remarks};
-use super::process::pool::{self};
-use super::process::{self, Command, Supervisor};
+use super::process::{self, Command, Supervisor, pool};
 use super::request::Request;
 use super::settings::Splitting;
 use super::toolchain::{Identity, OVERRIDE_VARIABLE, Toolchain};
 use super::twins::{self, TwinSearch, Twins};
-use super::{Purpose, compile, unit_id};
+use super::{Purpose, compile, compress, unit_id};
 use crate::support::os;
 
 const HOST_STUB_FILE: &str = "stub.hip";
@@ -193,7 +191,7 @@ fn usable_dir<'a>(
     let split_dir = split_dir.ok_or("no temporary folder can be made")?;
     if let Some(driver_jobs) = &split_dir.driver_jobs {
         let driver_jobs = driver_jobs.as_ref().map_err(|reason| *reason)?;
-        let chooses_gpus = call.family == Family::Hipcc || call.archs().any(|arch| arch == b"native");
+        let chooses_gpus = call.family == Family::Hipcc || call.asks_for_native_gpus();
         if !chooses_gpus && driver_jobs.gpus.len() > call.archs().count().max(1) {
             return Err("the compiler adds GPUs that the command does not name");
         }

@@ -1,6 +1,5 @@
 //! Plans the parts of a split compile. Pure.
 
-use super::{HOST_STUB_FILE, SplitDir};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use std::time::SystemTime;
 use bstr::ByteSlice;
 
 use super::driver_jobs::{Bundling, DriverJobs};
+use super::{HOST_STUB_FILE, SplitDir};
 use crate::support::os;
 use crate::wrapper::args::{Arg, Chain, LauncherKind, OptionRole, Phase};
 use crate::wrapper::cache::{Route, outer};

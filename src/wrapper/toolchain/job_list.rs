@@ -119,7 +119,7 @@ fn names_are_certain(call: &Invocation) -> bool {
 }
 
 fn names_its_gpus(call: &Invocation) -> bool {
-    call.has(OptionRole::Arch) && !call.archs().any(|arch| arch == b"native")
+    call.has(OptionRole::Arch) && !call.asks_for_native_gpus()
 }
 
 /// Whether something other than the command's own words may make it a HIP compile or a device link.
@@ -248,7 +248,7 @@ impl JobList {
 
     /// The device libraries that the jobs link.
     pub fn device_libraries(&self) -> Vec<PathBuf> {
-        let named = self.jobs.iter().flat_map(|job| job.after("-mlink-builtin-bitcode"));
+        let named = self.jobs.iter().flat_map(ListedJob::device_libraries);
         named.map(|name| os::from_bytes(name).into()).collect()
     }
 
@@ -289,8 +289,13 @@ impl ListedJob {
         self.args.iter().any(|arg| arg == option.as_bytes())
     }
 
+    /// The paths of the device libraries that it links.
+    pub fn device_libraries(&self) -> impl Iterator<Item = &[u8]> {
+        self.after("-mlink-builtin-bitcode")
+    }
+
     /// The word after each `option`.
-    pub fn after(&self, option: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
+    fn after(&self, option: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.args.windows(2).filter(move |pair| pair[0] == option.as_bytes()).map(|pair| &pair[1][..])
     }
 

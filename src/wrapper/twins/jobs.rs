@@ -59,7 +59,7 @@ pub fn fingerprint(gpu: &GpuJobs, call: &Invocation) -> Fingerprint {
 /// Whether the job links the GPU's version, and may not fold it away. Only its code object will tell.
 pub fn may_keep_version(gpu: &GpuJobs) -> bool {
     let is_version = |path: &[u8]| is_version_library(path, target::processor_of(&gpu.arch));
-    gpu.compile.after("-mlink-builtin-bitcode").any(is_version)
+    gpu.compile.device_libraries().any(is_version)
         && gpu.compile.joined("-O").next_back().is_none_or(|level| level == b"0")
 }
 

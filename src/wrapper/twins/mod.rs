@@ -60,9 +60,8 @@ fn named_gpus(call: &Invocation) -> Vec<String> {
 /// Whether twins are wanted, and the command's words leave room for some. If not, looking costs nothing more.
 pub fn are_possible(request: &Request) -> bool {
     let call = &request.invocation;
-    let chooses_gpus = || {
-        call.archs().any(|arch| arch == b"native") || (call.family == Family::Hipcc && call.archs().next().is_none())
-    };
+    let chooses_gpus =
+        || call.asks_for_native_gpus() || (call.family == Family::Hipcc && call.archs().next().is_none());
     request.settings.twins != Twinning::Off && (chooses_gpus() || !candidates(&named_gpus(call)).is_empty())
 }
 

@@ -15,7 +15,7 @@ use crate::gpu::{target, twins};
 use crate::support::key::Key;
 use crate::support::span::Span;
 use crate::support::stamp::Stamp;
-use crate::support::{atomic, folders, os};
+use crate::support::{atomic, folders, lock, os};
 use crate::wrapper::args::{Chain, Headers};
 use crate::wrapper::split::{self, GpuJobs};
 use crate::wrapper::toolchain;
@@ -61,7 +61,7 @@ impl Examiner<'_> {
         const UNKNOWN_WAY: &str = "the device libraries ask for the GPU in a way that the guard does not follow";
         let processor = target::processor_of(&gpu.arch);
         let (versions, libraries): (Vec<&[u8]>, Vec<&[u8]>) =
-            device_libraries(gpu).partition(|path| jobs::is_version_library(path, processor));
+            gpu.compile.device_libraries().partition(|path| jobs::is_version_library(path, processor));
         self.remembered(self.key("libraries", gpu), || {
             let mut definitions: Vec<Vec<u8>> = Vec::new();
             for library in &versions {
@@ -100,7 +100,7 @@ impl Examiner<'_> {
         let TwinSearch { request, toolchain, dir, supervisor, .. } = *self.search;
         let processor = target::processor_of(&gpu.arch);
         let first = twins::set_of(processor).ok_or(FAILS)?[0];
-        let libraries = if device_libraries(gpu).next().is_some() { "-DWITH_LIBRARIES" } else { "-nogpulib" };
+        let libraries = if gpu.compile.device_libraries().next().is_some() { "-DWITH_LIBRARIES" } else { "-nogpulib" };
         let fixed =
             ["-O3", "-w", "-nogpuinc", "-cuid=trial", "--cuda-device-only", "--no-gpu-bundle-output", libraries];
         let mut options = [toolchain::installation_options(request), toolchain.locating_options()].concat();
@@ -157,7 +157,7 @@ impl Examiner<'_> {
         let probe = &self.search.toolchain.probe;
         let mut key = Key::default();
         key.add_each("about", [env!("CARGO_PKG_VERSION"), question, &gpu.arch, &probe.version_line, &probe.digest]);
-        let libraries = device_libraries(gpu).map(|path| PathBuf::from(os::from_bytes(path)));
+        let libraries = gpu.compile.device_libraries().map(|path| PathBuf::from(os::from_bytes(path)));
         for file in libraries.chain([gpu.compile.path.clone(), self.search.request.chain.compiler.clone().into()]) {
             key.add("file", &file);
             Stamp::of(&file).inspect(|stamp| stamp.add_to(&mut key));
@@ -182,18 +182,13 @@ impl Examiner<'_> {
 }
 
 /// Keeps the first compiles of a build from all finding the same answer at once.
-fn wait_for_turn(lock: &Path) -> Option<File> {
-    fs::create_dir_all(atomic::folder_of(lock)).ok()?;
-    let file = File::options().write(true).create(true).truncate(false).open(lock).ok()?;
+fn wait_for_turn(path: &Path) -> Option<File> {
+    let file = lock::open(path)?;
     let started = Instant::now();
-    while matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) && started.elapsed() < PATIENCE {
+    while lock::is_taken_by_others(&file) && started.elapsed() < PATIENCE {
         thread::sleep(Duration::from_millis(20));
     }
     Some(file)
-}
-
-fn device_libraries(gpu: &GpuJobs) -> impl Iterator<Item = &[u8]> {
-    gpu.compile.after("-mlink-builtin-bitcode")
 }
 
 /// A function for one processor that calls a function for another. The second is gone if the call is inlined.

@@ -66,6 +66,12 @@ impl Case {
         self.compiler.starts_with("clang-cl")
     }
 
+    /// Options of the GNU driver, as this case's compiler takes them.
+    pub fn spell_gnu(&self, options: &str) -> String {
+        let prefix = if self.is_clang_cl() { "-clang:" } else { "" };
+        options.split(' ').map(|word| format!("{prefix}{word}")).collect::<Vec<_>>().join(" ")
+    }
+
     /// Whether the units have a fixed id, without which each added flag changes the code objects. Two units with one
     /// id do not link.
     pub fn has_fixed_id(&self) -> bool {

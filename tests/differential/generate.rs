@@ -192,8 +192,7 @@ pub const DEPFILE: Dimension = Dimension {
 };
 
 fn ask_for_depfile(case: &mut Case, options: &str) {
-    let prefix = if case.is_clang_cl() { "-clang:" } else { "" };
-    case.depfile_options = options.split(' ').map(|word| format!("{prefix}{word}")).collect::<Vec<_>>().join(" ");
+    case.depfile_options = case.spell_gnu(options);
     case.wants_depfile = true;
 }
 

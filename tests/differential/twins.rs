@@ -32,8 +32,7 @@ fn name_gpus(case: &mut Case, gpus: &str, one: &'static str) {
 }
 
 fn gnu_options(case: &mut Case, options: &str) {
-    let prefix = if case.is_clang_cl() { "-clang:" } else { "" };
-    options.split(' ').for_each(|word| case.option(&format!("{prefix}{word}")));
+    case.option(&case.spell_gnu(options));
 }
 
 const LIBRARIES: Dimension = Dimension {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Dir, each};
 
-fn lines(dir: &Dir, file: &str) -> Vec<Value> {
+pub fn lines(dir: &Dir, file: &str) -> Vec<Value> {
     dir.text(file).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use crate::caches::{CCACHES, with_sccache};
 use crate::enforcement::with_debians_hipcc;
-use crate::split::{compiled, is_as_bare, splitting, splitting_in};
-use crate::support::{Dir, ROCM_7, cases, each, has, tools};
+use crate::record::lines;
+use crate::split::{compiled, is_as_bare, new_drivers, splitting, splitting_in};
+use crate::support::{Dir, ROCM_7, cases, each, tools};
 
 /// Three GPUs of one set, two of another, and one of none.
 const SIX: &str = "--offload-arch=gfx1030,gfx1031,gfx1036,gfx1100,gfx1200,gfx1201";
@@ -32,18 +33,14 @@ fn compiles_for(dir: &Dir, command: &str) -> String {
 }
 
 fn last_line(dir: &Dir) -> Value {
-    serde_json::from_str(dir.text("r").lines().last().unwrap()).unwrap()
+    lines(dir, "r").pop().unwrap()
 }
 
 #[test]
 fn twins_are_byte_for_byte_what_each_clang_writes() {
     let on_host = each(&["clang++-19", "clang++-22"]).into_iter().map(|clang| (splitting(), clang));
-    let mut clangs: Vec<(Dir, String)> = on_host.collect();
-    clangs.extend(has("clang++-22").then(|| (splitting(), "clang++-22 --offload-new-driver".to_owned())));
-    if has(ROCM_7) {
-        clangs.extend(["clang++-23", "clang++-24"].map(|clang| (splitting_in(Dir::in_rocm_7()), clang.to_owned())));
-    }
-    for (dir, clang) in clangs {
+    let new_drivers = new_drivers().into_iter().map(|(dir, clang)| (dir, clang.to_owned()));
+    for (dir, clang) in on_host.chain(new_drivers) {
         let dir = twinning(dir);
         // The name is in the kernel's data too, where it must stay.
         dir.write("device.h", "__attribute__((device, used)) char name[] = \"amdgcn-amd-amdhsa--gfx1030\";\n");

@@ -21,6 +21,8 @@ pub enum ReportFormat {
 /// One `--arch` argument, which may name several GPUs and families.
 #[derive(Clone)]
 pub struct Archs {
+    /// As it was given.
+    pub text: String,
     targets: Vec<Target>,
     /// For each family, a sentence that names its members.
     families: Vec<String>,
@@ -32,18 +34,21 @@ impl Archs {
         for name in target::words(text).filter(|word| Target::parse(word).is_err()) {
             families.push(format!("{name} stands for {}", phrases::list(Target::parse_members(name)?)));
         }
-        Ok(Archs { targets: Target::parse_list(text)?, families })
+        Ok(Archs { text: text.to_owned(), targets: Target::parse_list(text)?, families })
     }
 
-    /// The targets of all arguments, each once, in the order given. It tells the user who is in each family.
+    /// The [members](Archs::members), after telling the user who is in each family.
     pub fn flatten(lists: &[Archs]) -> Vec<Target> {
+        lists.iter().for_each(|list| print_notices(&list.families));
+        Archs::members(lists)
+    }
+
+    /// The targets of all arguments, each once, in the order given.
+    pub fn members(lists: &[Archs]) -> Vec<Target> {
         let mut all = Vec::new();
-        for list in lists {
-            print_notices(&list.families);
-            for target in &list.targets {
-                if !all.contains(target) {
-                    all.push(target.clone());
-                }
+        for target in lists.iter().flat_map(|list| &list.targets) {
+            if !all.contains(target) {
+                all.push(target.clone());
             }
         }
         all

@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file, which parses its arguments, calls a wing and prints.
 
+mod archs;
 mod cmake_dir;
 mod common;
 mod doctor;

@@ -7,13 +7,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::manual::{self, USAGE};
 use super::status::Status;
-use super::{cmake_dir, doctor, explain, extract, find, gather, inspect, run, shrink, stats, verify};
+use super::{archs, cmake_dir, doctor, explain, extract, find, gather, inspect, run, shrink, stats, verify};
 use crate::support::refusal::Refusal;
 use crate::wrapper::settings;
 
 /// The names of the subcommands. They are asked for before every compile, so the list is kept by
 /// hand, and a test holds it against the parser.
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "run",
     "stats",
     "explain",
@@ -23,6 +23,7 @@ const NAMES: [&str; 15] = [
     "extract",
     "shrink",
     "gather",
+    "archs",
     "cmake-dir",
     "find-compiler",
     "find-rocm",
@@ -60,6 +61,8 @@ enum Subcommands {
     Shrink(shrink::Args),
     /// Put the ROCm libraries that a program needs beside it
     Gather(gather::Args),
+    /// Print the members of GPU families, separated as GPU_TARGETS wants them
+    Archs(archs::Args),
     /// Print a folder that holds the CMake package and toolchain-files/
     CmakeDir(cmake_dir::Args),
     /// Print the compiler that hip-guard stands in for
@@ -106,6 +109,7 @@ fn dispatch(command: Subcommands) -> Result<Status> {
         Subcommands::Extract(args) => extract::run(&args),
         Subcommands::Shrink(args) => shrink::run(&args),
         Subcommands::Gather(args) => gather::run(&args),
+        Subcommands::Archs(args) => archs::run(&args),
         Subcommands::CmakeDir(args) => cmake_dir::run(&args),
         Subcommands::FindCompiler => find::compiler(),
         Subcommands::FindRocm(args) => find::rocm(args),

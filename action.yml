@@ -26,6 +26,9 @@ inputs:
   rocm:
     description: The oldest runtime that must load the code, such as 6.2
     default: ""
+  glibc:
+    description: The newest glibc that anything may need, such as 2.35
+    default: ""
   libs:
     description: Whether every import must be shipped or be a system library
     default: "false"
@@ -80,6 +83,7 @@ runs:
         INPUT_MAX_GROWTH: ${{ inputs.max-growth }}
         INPUT_STRICT: ${{ inputs.strict }}
         INPUT_ROCM: ${{ inputs.rocm }}
+        INPUT_GLIBC: ${{ inputs.glibc }}
         INPUT_LIBS: ${{ inputs.libs }}
         INPUT_SYSTEM: ${{ inputs.system }}
         INPUT_QUICK: ${{ inputs.quick }}
@@ -102,6 +106,7 @@ runs:
         value against "$INPUT_AGAINST"
         value max-growth "$INPUT_MAX_GROWTH"
         value rocm "$INPUT_ROCM"
+        value glibc "$INPUT_GLIBC"
         value system "$INPUT_SYSTEM"
         value report "$INPUT_REPORT"
         switch libs "$INPUT_LIBS"

@@ -1,12 +1,15 @@
 //! Arguments and printing that the release tools share.
 
+use std::env;
+use std::path::Path;
+
 use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::gpu::target::{self, Target};
 use crate::release::model::Report;
 use crate::support::phrases;
-use crate::support::{message, os};
+use crate::support::{message, os, output};
 
 /// The value of `--format`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -71,4 +74,12 @@ pub fn print_notices(notices: &[String]) {
 
 pub fn json(report: &Report) -> Result<String> {
     Ok(serde_json::to_string_pretty(report)? + "\n")
+}
+
+/// Adds to the summary of a GitHub Actions job, if this is one. The result stands even if that fails.
+pub fn add_job_summary(markdown: impl FnOnce() -> String) {
+    let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
+    if let Err(error) = output::append(Path::new(&path), format!("\n{}", markdown()).as_bytes()) {
+        message::warning(format_args!("{error:#}"));
+    }
 }

@@ -18,14 +18,14 @@ use crate::tools::inspect::{self, Inspection, Medium};
 const PIPED_WIDTH: usize = 160;
 const DEFAULT_TOP: usize = 30;
 /// The tables that a page has unless others are asked for. Its map has the kernels.
-const PAGE_ROWS: [By; 3] = [By::Template, By::Bundle, By::Section];
+const PAGE_ROWS: [By; 4] = [By::File, By::Template, By::Bundle, By::Section];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Libraries, programs, objects, bundles, folders and archives
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Also show the GPU code by these rows; several may be given, such as template,section
+    /// Also show these rows; several may be given, such as template,section
     #[arg(long, value_enum, value_name = "ROWS", ignore_case = true, value_delimiter = ',')]
     by: Vec<By>,
     /// Compare with an older file, folder or JSON report

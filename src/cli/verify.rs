@@ -1,6 +1,5 @@
 //! `verify`: holds a release to the gate's rules.
 
-use std::env;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,11 +10,11 @@ use super::common::{self, Archs, ReportFormat};
 use super::inspect;
 use super::status::Status;
 use crate::gpu::rocm_support::Rocm;
-use crate::release::model::Report;
+use crate::release::glibc::Glibc;
 use crate::release::scan::Wanted;
 use crate::report::{self, markdown, text};
 use crate::support::size::{self, Growth};
-use crate::support::{atomic, message, os, output};
+use crate::support::{atomic, os, output};
 use crate::tools::inspect::compare;
 use crate::tools::verify::{self, GrowthLimit, Policy};
 
@@ -33,21 +32,14 @@ pub struct Args {
     /// There may be no code for any other GPU
     #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
     only_arch: Vec<Archs>,
-    /// No file may be larger, such as 200MB or 1.5GiB
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
-    max_size: Option<u64>,
-    /// No path may be larger as it is published: an archive's own size, or a folder's sum
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
-    max_total_size: Option<u64>,
+    #[command(flatten)]
+    limits: Limits,
     /// The older file, folder or JSON report that --max-growth compares with
     #[arg(long, value_name = "OLD", requires = "max_growth")]
     against: Option<PathBuf>,
     /// The total size may grow by no more, such as 5% or 10MB
     #[arg(long, value_name = "LIMIT", value_parser = Growth::parse, requires = "against")]
     max_growth: Option<Growth>,
-    /// This runtime must be able to load every bundle, such as 6.2
-    #[arg(long, value_name = "X.Y", value_parser = Rocm::parse)]
-    rocm: Option<Rocm>,
     /// On a clean machine, the loader and the libraries must find all that they need
     #[arg(long)]
     libs: bool,
@@ -63,9 +55,6 @@ pub struct Args {
     /// Unpack everything, check sizes and hashes, and find GPU code that is embedded as data (the default)
     #[arg(long, overrides_with_all = ["deep", "quick"])]
     deep: bool,
-    /// Whatever could not be checked is a violation
-    #[arg(long)]
-    strict: bool,
     /// How to print the report
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: ReportFormat,
@@ -77,23 +66,47 @@ pub struct Args {
     annotate: bool,
 }
 
+/// What a release is held to, here and in `pack`.
+#[derive(Clone, clap::Args)]
+pub struct Limits {
+    /// No file may be larger, such as 200MB or 1.5GiB
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_size: Option<u64>,
+    /// No path may be larger as it is published: an archive's own size, or a folder's sum
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_total_size: Option<u64>,
+    /// This runtime must be able to load every bundle, such as 6.2
+    #[arg(long, value_name = "X.Y", value_parser = Rocm::parse)]
+    rocm: Option<Rocm>,
+    /// Nothing may need a newer glibc, such as 2.35
+    #[arg(long, value_name = "VERSION", value_parser = Glibc::parse)]
+    glibc: Option<Glibc>,
+    /// Whatever could not be checked is a violation
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Limits {
+    pub fn policy(self) -> Policy {
+        let Limits { max_size, max_total_size, rocm, glibc, strict } = self;
+        Policy { max_size, max_total_size, rocm, glibc, strict, ..Policy::default() }
+    }
+}
+
 pub fn run(args: Args) -> Result<Status> {
     let max_growth = growth_limit(&args)?;
     let policy = Policy {
         archs: Archs::flatten(&args.require_arch),
         only_archs: Archs::flatten(&args.only_arch),
         libs: args.libs,
-        max_size: args.max_size,
-        max_total_size: args.max_total_size,
         max_growth,
         quick: args.quick,
-        strict: args.strict,
-        rocm: args.rocm,
         extra_system: args.system,
         library_path: args.library_path.iter().map(|folder| os::slashed(folder)).collect(),
+        ..args.limits.policy()
     };
     let is_json = args.format == ReportFormat::Json || args.report.is_some();
-    let wanted = Wanted { items: is_json, totals: is_json, ..Wanted::default() };
+    let wanted = Wanted { items: is_json, totals: is_json, all_files: is_json, ..Wanted::default() };
     let report = verify::verify(&args.paths, &policy, wanted);
     common::print_errors(&report);
     output::print(match args.format {
@@ -108,7 +121,7 @@ pub fn run(args: Args) -> Result<Status> {
     if let Some(path) = &args.report {
         write_report(path, common::json(&report)?.as_bytes())?;
     }
-    add_job_summary(&report);
+    common::add_job_summary(|| markdown::render(&report::verify::document(&report, MAX_MARKDOWN_ROWS)));
     if !report.errors.is_empty() {
         return Ok(Status::BadInput);
     }
@@ -133,14 +146,5 @@ fn write_report(path: &Path, json: &[u8]) -> Result<()> {
         output::append(path, json)
     } else {
         atomic::write(path, json)
-    }
-}
-
-/// Adds the verdict to the summary of a GitHub Actions job. The verdict stands even if that fails.
-fn add_job_summary(report: &Report) {
-    let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
-    let summary = format!("\n{}", markdown::render(&report::verify::document(report, MAX_MARKDOWN_ROWS)));
-    if let Err(error) = output::append(Path::new(&path), summary.as_bytes()) {
-        message::warning(format_args!("{error:#}"));
     }
 }

@@ -1,6 +1,6 @@
 //! AMDGPU code objects: the ELF files that bundles hold.
 
-use super::target::{Mode, Target};
+use super::target::{Mode, Target, is_generic};
 
 /// The ELF machine number of AMD's GPUs, as the header holds it.
 const EM_AMDGPU: [u8; 2] = [224, 0];
@@ -61,6 +61,11 @@ impl CodeObject {
 /// Whether a code object for this processor would be recognised by its header.
 pub fn is_known_processor(name: &str) -> bool {
     machine_of(name).is_some()
+}
+
+/// The names of all GPUs that a header can name, without the generic targets.
+pub fn known_gpus() -> impl Iterator<Item = String> {
+    PROCESSORS.iter().map(|(_, number)| format!("gfx{number}")).filter(|name| !is_generic(name))
 }
 
 /// The byte by which a header names this processor.

@@ -123,6 +123,16 @@ fn analyse_bundle(bundle: &Bundle, wanted: Wanted) -> Result<Analysis> {
             }
             Err(error) => analysis.corruption = Some(format!("{error:#}")),
         }
+    } else if wanted.code_object_versions {
+        let mut payloads = bundle.payloads();
+        let version = |entry| {
+            let mut head = [0; CodeObject::HEADER_SIZE as usize];
+            payloads.open(entry).ok()?.read_exact(&mut head).ok()?;
+            Some(CodeObject::from_header(&head)?.version)
+        };
+        traits
+            .code_object_versions
+            .extend(BTreeSet::from_iter(bundle.code_by_position().into_iter().filter_map(version)));
     }
     if wanted.savings {
         analysis.savings = forecast::of_bundle(bundle)?;

@@ -6,6 +6,7 @@ mod binding;
 pub mod blas;
 pub mod causes;
 mod collector;
+pub mod glibc;
 pub mod kernel_names;
 pub mod loader;
 pub mod model;

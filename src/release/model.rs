@@ -1,6 +1,6 @@
 //! What `verify` and `inspect` find. These types are also the JSON report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::iter::Sum;
 use std::ops::Add;
@@ -25,10 +25,18 @@ pub struct Report {
     pub schema: u32,
     #[serde(default)]
     pub ok: bool,
+    /// Only `inspect` finds it out.
+    #[serde(flatten, skip_deserializing)]
+    pub reach: Option<Reach>,
     /// The paths that were given, if their sizes were asked for. The first release's reports have none.
     #[serde(default)]
     pub inputs: Vec<InputSize>,
+    /// Those with GPU code, and any that was named.
     pub files: Vec<FileReport>,
+    /// Every file, if that was asked for. An archive that was named is there as its members. Reports from before
+    /// version 0.5 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub all_files: Option<Vec<FileSize>>,
     #[serde(default)]
     pub violations: Vec<Violation>,
     /// What could not be decided, and breaks no rule.
@@ -50,6 +58,40 @@ pub struct InputSize {
     pub path: String,
     /// Its size as it is published: a file's or an archive's own, or the sum of a folder's files.
     pub size: u64,
+}
+
+/// One file of a release, with or without GPU code.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileSize {
+    pub path: String,
+    pub size: u64,
+}
+
+/// Where a release runs, and why not elsewhere.
+#[derive(Debug, Default, Serialize)]
+pub struct Reach {
+    pub runs_on: RunsOn,
+    pub limited_by: LimitedBy,
+}
+
+/// What is not known is `None`.
+#[derive(Debug, Default, Serialize)]
+pub struct RunsOn {
+    /// The GPUs that every part serves.
+    pub gpus: Option<Vec<String>>,
+    /// The least releases that load it.
+    pub rocm: Option<String>,
+    pub glibc: Option<String>,
+}
+
+/// The paths that set those limits.
+#[derive(Debug, Default, Serialize)]
+pub struct LimitedBy {
+    /// For each GPU that only some parts serve, the first that does not.
+    pub gpus: BTreeMap<String, String>,
+    pub rocm: Option<String>,
+    pub glibc: Option<String>,
 }
 
 /// The GPU code in one file.
@@ -219,6 +261,7 @@ pub enum Rule {
     MissingKernels,
     MaxTotalSize,
     MaxGrowth,
+    MaxGlibc,
     NotChecked,
     /// A rule in a report from a later release.
     #[serde(other)]
@@ -270,6 +313,29 @@ impl Report {
     /// The sum of all GPU code in all files.
     pub fn all_code(&self) -> Group {
         self.files.iter().map(|file| file.total(|_| true)).sum()
+    }
+
+    /// Every file, or where that is not known, those with GPU code.
+    pub fn file_sizes(&self) -> Vec<(&str, u64)> {
+        match &self.all_files {
+            Some(all) => all.iter().map(|file| (file.path.as_str(), file.size)).collect(),
+            None => self.gpu_file_sizes(),
+        }
+    }
+
+    pub fn gpu_file_sizes(&self) -> Vec<(&str, u64)> {
+        self.files.iter().map(|file| (file.path.as_str(), file.size)).collect()
+    }
+
+    /// The files with GPU code, by the path of the one among [all files](Report::file_sizes) that is or holds each.
+    pub fn gpu_files_by_holder(&self) -> BTreeMap<&str, Vec<&FileReport>> {
+        let known: BTreeSet<&str> = self.file_sizes().into_iter().map(|(path, _)| path).collect();
+        let mut by_holder: BTreeMap<&str, Vec<&FileReport>> = BTreeMap::new();
+        for file in &self.files {
+            let mut archives = file.path.match_indices("!/").map(|(end, _)| &file.path[..end]);
+            by_holder.entry(archives.find(|path| known.contains(path)).unwrap_or(&file.path)).or_default().push(file);
+        }
+        by_holder
     }
 
     pub fn violate(&mut self, rule: Rule, path: &str, message: String) {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::kernel_names;
-use super::model::{CodeItem, Difference, FileReport, Report, total};
+use super::model::{CodeItem, Difference, FileReport, Group, Report, total};
 use crate::binary::elf::anatomy::ContentKind;
 
 /// Some bytes, and the named parts that they consist of.
@@ -28,6 +28,8 @@ pub struct RollupKey<'a> {
 pub enum Level {
     All,
     File,
+    /// A file's GPU code as it is stored. All below it is unpacked.
+    Code,
     Architecture,
     Template,
     Kernel,
@@ -38,6 +40,8 @@ pub enum Level {
 /// What the rows of a table are.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum By {
+    /// Every file, with or without GPU code
+    File,
     /// All instances of a kernel template together
     Template,
     /// Each kernel, by its demangled name
@@ -46,16 +50,6 @@ pub enum By {
     Bundle,
     /// Kernels, metadata, symbols, data and debug information
     Section,
-}
-
-/// What a report knows below an architecture.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Detail {
-    /// Its own kernels and sections, as a scan does.
-    ByArchitecture,
-    /// Only the kernels' sums over all of a file's architectures, as a stored report may.
-    ByFile,
-    Nothing,
 }
 
 /// What a release has where it lacks a part.
@@ -71,10 +65,15 @@ impl<'a> Rollup<'a> {
         rollup
     }
 
-    /// The rows of a table, over all files. Their size is the stored one for bundles, and otherwise the unpacked one.
+    /// The rows of a table, over all files. Their size is the stored one for files and bundles, and otherwise the unpacked one.
     pub fn by(by: By, report: &'a Report) -> Rollup<'a> {
         let kernels = report.files.iter().flat_map(|file| file.kernels.iter().flatten());
         match by {
+            By::File => {
+                let mut rollup = Rollup::default();
+                report.file_sizes().into_iter().for_each(|(path, size)| _ = rollup.add(Level::File, path, size));
+                rollup
+            }
             By::Template => Rollup::by_template(kernels),
             By::Kernel => Rollup::of(Level::Kernel, kernels),
             By::Section => {
@@ -108,28 +107,31 @@ impl<'a> Rollup<'a> {
         child
     }
 
-    /// Adds a file's GPU code under this name: its architectures, and below them as much as `detail` says.
-    pub fn add_file(&mut self, name: &'a str, file: &'a FileReport, detail: Detail) {
-        let size = file.total(|_| true).unpacked_size;
+    /// Adds a file of this size, and the GPU code of the files that it is or holds. Below an architecture come its
+    /// kernels and sections, if those were measured.
+    pub fn add_file(&mut self, name: &'a str, size: u64, gpu_files: &[&'a FileReport]) {
         self.size = self.size.saturating_add(size);
-        let child = self.add(Level::File, name, size);
-        let padding = size.saturating_sub(total(file.arch_sizes.values().copied()));
-        if padding > 0 {
-            child.add(Level::Other, "(tables and padding)", padding);
+        let whole = self.add(Level::File, name, size);
+        let all: Group = gpu_files.iter().map(|file| file.total(|_| true)).sum();
+        if all.unpacked_size == 0 {
+            return;
         }
-        for (arch, size) in &file.arch_sizes {
-            let child = child.add(Level::Architecture, arch, *size);
-            match (detail, file.arch_contents.get(arch), &file.kernels) {
-                (Detail::ByArchitecture, Some(contents), _) => {
-                    child.add_kernels(&contents.kernels);
-                    for (section, size) in
-                        contents.sections.iter().filter(|(name, _)| *name != ContentKind::Kernels.name())
-                    {
-                        child.add(Level::Other, "(not kernels)", *size).add(Level::Other, section, *size);
-                    }
-                }
-                (Detail::ByFile, _, Some(kernels)) => child.add_kernels(kernels),
-                _ => {}
+        // An archive may hold more code than its own size.
+        let stored = all.stored_size.min(size);
+        if stored < size {
+            whole.add(Level::Other, "(not GPU code)", size - stored);
+        }
+        let code = whole.add(Level::Code, "GPU code", stored);
+        let of_archs = total(gpu_files.iter().flat_map(|file| file.arch_sizes.values().copied()));
+        if all.unpacked_size > of_archs {
+            code.add(Level::Other, "(tables and padding)", all.unpacked_size - of_archs);
+        }
+        for (file, (arch, size)) in gpu_files.iter().flat_map(|file| file.arch_sizes.iter().map(move |it| (file, it))) {
+            let child = code.add(Level::Architecture, arch, *size);
+            let Some(contents) = file.arch_contents.get(arch) else { continue };
+            child.add_kernels(&contents.kernels);
+            for (section, size) in contents.sections.iter().filter(|(name, _)| *name != ContentKind::Kernels.name()) {
+                child.add(Level::Other, "(not kernels)", *size).add(Level::Other, section, *size);
             }
         }
     }
@@ -185,6 +187,7 @@ impl By {
     /// What one row is, as the title of its column.
     pub fn title(self) -> &'static str {
         match self {
+            By::File => "File",
             By::Template => "Template",
             By::Kernel => "Kernel",
             By::Bundle => "Bundle",
@@ -195,23 +198,12 @@ impl By {
     /// Whether a report has the figures for these rows. A stored one has only those that it was asked for.
     pub fn is_known_in(self, report: &Report) -> bool {
         let has_figures = |file: &FileReport| match self {
+            By::File => true,
             By::Template | By::Kernel => file.kernels.is_some(),
             // Bundles get their names in the same pass that measures sections.
             By::Bundle | By::Section => file.sections.is_some(),
         };
         report.files.iter().filter(|file| !file.groups.is_empty()).all(has_figures)
-    }
-}
-
-impl Detail {
-    pub fn of(report: &Report) -> Detail {
-        if !By::Kernel.is_known_in(report) {
-            Detail::Nothing
-        } else if report.files.iter().any(|file| !file.arch_contents.is_empty()) || report.all_code().count == 0 {
-            Detail::ByArchitecture
-        } else {
-            Detail::ByFile
-        }
     }
 }
 

@@ -8,7 +8,8 @@ use indicatif::ProgressBar;
 
 use super::analysis::{Analysis, analyse, analyse_kernel_file};
 use super::collector::{Collector, ScanStep, failure};
-use super::model::{FileReport, InputSize, LINK_LIMIT, Message, Report, SCHEMA};
+use super::glibc::{Glibc, GlibcNeed};
+use super::model::{FileReport, FileSize, InputSize, LINK_LIMIT, Message, Report, SCHEMA};
 use super::tree::{ReleaseTree, TreeEntry};
 use super::tree_file::Detail;
 use super::working_dir::WorkingDir;
@@ -41,6 +42,10 @@ pub struct Wanted {
     pub libraries: bool,
     /// Measure each input as it is published.
     pub totals: bool,
+    /// List every file with its size.
+    pub all_files: bool,
+    /// Read the version of every code object, as a deep scan does anyway.
+    pub code_object_versions: bool,
     /// List the files that are larger than this.
     pub size_over: Option<u64>,
 }
@@ -60,6 +65,10 @@ pub struct Scan {
     pub corrupt: Vec<Message>,
     /// The ELF files whose program headers the loader would not map.
     pub unmapped_headers: Vec<String>,
+    /// With [`Wanted::imports`], what each binary needs.
+    pub glibc_needs: Vec<GlibcNeed>,
+    /// Likewise, the major version of ROCm that a binary is linked against, with its path.
+    pub rocm_needs: Vec<(u32, String)>,
     pub has_bitcode: bool,
     pub working_dir: WorkingDir,
 }
@@ -103,6 +112,7 @@ pub fn scan_walk(wanted: Wanted, walk: impl FnOnce(&mut dyn FnMut(WalkEvent))) -
     let threads = Threads::new(if is_heavy { threads::cores() } else { 1 });
     let bar = progress::bar("reading", None);
     let mut found = Scan { working_dir: WorkingDir::current(), ..Scan::default() };
+    found.report.all_files = wanted.all_files.then(Vec::new);
     let mut collector = Collector::new(wanted);
     let mut folders = vec![ReleaseTree::default()];
     let produce = |push: &mut dyn FnMut(Work<Code, WalkEvent>)| {
@@ -202,6 +212,15 @@ impl Scanner<'_> {
         if self.wanted.size_over.is_some_and(|limit| file.data.len() > limit) {
             found.oversized.push(Oversized { path: file.path.clone(), size: file.data.len() });
         }
+        if let Some(all) = &mut found.report.all_files {
+            // An archive comes right before its members. One that was named is the release, and any other a file of it.
+            let holds_it =
+                |last: &FileSize| file.path.strip_prefix(&last.path).is_some_and(|rest| rest.starts_with("!/"));
+            let is_release = file.origin == Origin::Named && ArchiveKind::of(file.format).is_some();
+            if !is_release && !all.last().is_some_and(holds_it) {
+                all.push(FileSize { path: file.path.clone(), size: file.data.len() });
+            }
+        }
         if let Some(folder) = found.working_dir.blas_folder(&file.path) {
             found.blas_folders.insert(folder);
         }
@@ -239,8 +258,13 @@ impl Scanner<'_> {
                 // A bundle whose source cannot be told is named by its largest template.
                 report.sources = sources::by_bundle_offset(&binary).unwrap_or_default();
             }
-            if self.wanted.imports {
-                report.hip_runtime = Imports::read(&binary)?.and_then(|imports| imports.hip_runtime());
+            if self.wanted.imports
+                && let Some(imports) = Imports::read(&binary)?
+            {
+                report.hip_runtime = imports.hip_runtime();
+                let need = Glibc::needed_by(&imports).map(|release| GlibcNeed { path: file.path.clone(), release });
+                self.found.glibc_needs.extend(need);
+                self.found.rocm_needs.extend(report.hip_runtime.map(|major| (major, file.path.clone())));
             }
         }
         self.step(ScanStep::BeginFile(Box::new(report)));

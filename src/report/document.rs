@@ -93,6 +93,21 @@ impl Document {
         self.blocks.push(Block::Table { columns: columns.to_vec(), rows });
     }
 
+    /// Changes the text of every paragraph and finding.
+    pub fn reword(&mut self, reword: &dyn Fn(&str) -> String) {
+        for block in &mut self.blocks {
+            match block {
+                Block::Paragraph(text) => *text = reword(text),
+                Block::List(findings) => {
+                    for finding in findings {
+                        (finding.path, finding.message) = (reword(&finding.path), reword(&finding.message));
+                    }
+                }
+                Block::Heading(_) | Block::Table { .. } => {}
+            }
+        }
+    }
+
     /// Adds a list, unless it is empty.
     pub fn list(&mut self, findings: impl IntoIterator<Item = Finding>) {
         let findings: Vec<Finding> = findings.into_iter().collect();

@@ -33,7 +33,6 @@ fn list_item(finding: &Finding) -> String {
     format!("<li><strong>{}</strong>: {}: {}</li>\n", finding.label, escape(&finding.path), escape(&finding.message))
 }
 
-/// A table in a box that scrolls sideways on a narrow screen.
 fn table(name: &str, columns: &[Column], rows: &[Vec<Cell>]) -> String {
     let mut output = format!("<div class=\"table\"><table aria-label=\"{}\">\n<tr>", escape(name));
     for column in columns {
@@ -43,7 +42,9 @@ fn table(name: &str, columns: &[Column], rows: &[Vec<Cell>]) -> String {
     for row in rows {
         output += "<tr>";
         for (column, cell) in columns.iter().zip(row) {
-            output += &format!("<td class=\"{}\">{}</td>", class_of(*column), content_of(cell));
+            // A narrow screen has no room for the header, and shows each figure's title beside it.
+            let (class, title) = (class_of(*column), column.title());
+            output += &format!("<td class=\"{class}\" data-title=\"{title}\">{}</td>", content_of(cell));
         }
         output += "</tr>\n";
     }

@@ -1,16 +1,19 @@
 //! What `inspect` prints: where the bytes are, largest first, in tables whose rows add up.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::document::{Cell, Column, Document, Finding, Label};
 use super::{folded_name, with_remarks};
-use crate::release::model::{Comparison, Difference, FileReport, Group, Report, Traits, total};
+use crate::release::model::{Difference, FileReport, Group, Reach, Report, Traits, total};
 use crate::release::rollup::{self, By, Rollup};
 use crate::repack::forecast::{self, FORECAST_LEVEL};
 use crate::support::paths;
-use crate::support::phrases::count;
-use crate::support::size::human;
+use crate::support::phrases::{self, count};
+use crate::support::size::{human, percent};
 
+/// How many rows the table of all files has unless it is asked for.
+const FEW_FILES: usize = 10;
 const FILE_COLUMNS: [Column; 9] = [
     Column::Number("Share"),
     Column::Number("Stored"),
@@ -23,29 +26,81 @@ const FILE_COLUMNS: [Column; 9] = [
     Column::Path("File"),
 ];
 
-/// The [tables] of a report, and then what could not be read or decided.
+/// Where the release runs, its tables, and then what could not be read or decided.
 pub fn document(report: &Report, rows: &[By], top: usize) -> Document {
-    let mut document = tables(report, rows, top);
+    let mut document = overview(report);
+    add_tables(&mut document, report, rows, top);
+    add_comparison(&mut document, report, rows, top);
     document.list(Finding::errors(report).chain(Finding::notes(report)));
     document
 }
 
-/// The tables of a report: by file, by architecture, and by each of `rows`. Each shows its `top` rows, and folds the
-/// others into one.
-pub fn tables(report: &Report, rows: &[By], top: usize) -> Document {
+/// How large the release is, and where it runs.
+pub fn overview(report: &Report) -> Document {
     let mut document = Document::default();
-    let files: Vec<&FileReport> = report.files.iter().collect();
-    add_files(&mut document, &files, top);
-    if report.all_code().unpacked_size > 0 {
-        add_architectures(&mut document, report, top);
-        for by in rows {
-            add_breakdown(&mut document, report, *by, top);
-        }
-    }
-    if let Some(comparison) = &report.comparison {
-        add_comparison(&mut document, comparison, rows, top);
+    let files = files_with_code(report);
+    let (size, code) = (total(files.iter().map(|file| file.size)), total(files.iter().filter_map(|file| file.extra)));
+    let all = count(files.len() as u64, "file");
+    document.paragraph(format!(
+        "{} in {all}, of which {} ({}) is GPU code.",
+        human(size),
+        human(code),
+        percent(code, size)
+    ));
+    if let Some(reach) = &report.reach {
+        add_reach(&mut document, reach);
     }
     document
+}
+
+fn add_reach(document: &mut Document, Reach { runs_on, limited_by }: &Reach) {
+    let mut rows: Vec<[String; 2]> = Vec::new();
+    let gpus = match &runs_on.gpus {
+        None => "GPUs: not known".to_owned(),
+        Some(gpus) if gpus.is_empty() => "GPUs: none".to_owned(),
+        Some(gpus) => format!("GPUs: {}", phrases::list(gpus)),
+    };
+    document.heading("Where it runs");
+    document.paragraph(gpus);
+    let mut lacking: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
+    limited_by.gpus.iter().for_each(|(gpu, path)| lacking.entry(path).or_default().push(gpu));
+    rows.extend(lacking.into_iter().map(|(path, gpus)| [format!("not {}", phrases::list(gpus)), path.clone()]));
+    for (name, release, path) in
+        [("ROCm", &runs_on.rocm, &limited_by.rocm), ("glibc", &runs_on.glibc, &limited_by.glibc)]
+    {
+        let limit = release.as_ref().map_or(format!("no known {name}"), |release| format!("{name} {release} or later"));
+        rows.extend(path.clone().map(|path| [limit, path]));
+    }
+    if !rows.is_empty() {
+        let cells = rows.into_iter().map(|row| row.map(Cell::Text).into()).collect();
+        document.table(&[Column::Text("Limit"), Column::Path("Set by")], cells);
+    }
+}
+
+/// The tables by file, by architecture, and by each of `rows`. Each shows its `top` rows, and folds the others into one.
+pub fn add_tables(document: &mut Document, report: &Report, rows: &[By], top: usize) {
+    let has_other_files = report.file_sizes().len() > report.gpu_files_by_holder().len();
+    if rows.contains(&By::File) || has_other_files {
+        add_breakdown(document, report, By::File, if rows.contains(&By::File) { top } else { top.min(FEW_FILES) });
+    }
+    let files: Vec<&FileReport> = report.files.iter().collect();
+    add_files(document, &files, top);
+    if report.all_code().unpacked_size > 0 {
+        add_architectures(document, report, top);
+        for by in rows.iter().filter(|by| **by != By::File) {
+            add_breakdown(document, report, *by, top);
+        }
+    }
+}
+
+/// Every file, with its stored GPU code as the further figure.
+fn files_with_code(report: &Report) -> Vec<BreakdownRow> {
+    let mut by_holder = report.gpu_files_by_holder();
+    let mut row = |(path, file): (&str, &Rollup)| {
+        let code = by_holder.remove(path).map_or(0, |files| all_code(&files).stored_size.min(file.size));
+        BreakdownRow { name: path.to_owned(), size: file.size, extra: Some(code) }
+    };
+    Rollup::by(By::File, report).rows().map(&mut row).collect()
 }
 
 fn all_code(files: &[&FileReport]) -> Group {
@@ -143,7 +198,8 @@ fn debug_advice(files: &[&FileReport]) -> Option<String> {
     })
 }
 
-fn add_comparison(document: &mut Document, comparison: &Comparison, rows: &[By], top: usize) {
+pub fn add_comparison(document: &mut Document, report: &Report, rows: &[By], top: usize) {
+    let Some(comparison) = &report.comparison else { return };
     let against = &comparison.against;
     // The totals are never folded.
     let top = top.max(comparison.totals.len());
@@ -160,6 +216,7 @@ fn add_comparison(document: &mut Document, comparison: &Comparison, rows: &[By],
     let mut unchanged = Vec::new();
     for by in rows {
         let differences = match by {
+            By::File => continue,
             By::Template => &comparison.templates,
             By::Kernel => &comparison.kernels,
             By::Bundle => &comparison.bundles,
@@ -218,7 +275,8 @@ struct Breakdown {
 #[derive(Clone, Copy)]
 enum ExtraColumn {
     Instances,
-    UnpackedSize,
+    /// A size, with its title.
+    Size(&'static str),
 }
 
 struct BreakdownRow {
@@ -236,13 +294,18 @@ fn add_architectures(document: &mut Document, report: &Report, top: usize) {
 fn add_breakdown(document: &mut Document, report: &Report, by: By, top: usize) {
     let of_unpacked = |parts| Breakdown::of_unpacked(by.title(), report, parts);
     let table = match by {
+        By::File => {
+            let parts = files_with_code(report);
+            let (whole, extra) = (total(parts.iter().map(|part| part.size)), Some(ExtraColumn::Size("GPU code")));
+            Breakdown { size_title: "Size", extra, whole, ..of_unpacked(parts) }
+        }
         By::Kernel | By::Section => of_unpacked(rows_of(&Rollup::by(by, report))),
         By::Template => {
             Breakdown { extra: Some(ExtraColumn::Instances), ..of_unpacked(rows_of(&Rollup::by(by, report))) }
         }
         By::Bundle => Breakdown {
             size_title: "Stored",
-            extra: Some(ExtraColumn::UnpackedSize),
+            extra: Some(ExtraColumn::Size("Unpacked")),
             whole: report.all_code().stored_size,
             ..of_unpacked(bundle_rows(report))
         },
@@ -311,18 +374,26 @@ impl Breakdown {
             }));
         }
         rows.push(self.row(&BreakdownRow { size: self.whole, ..all }, Cell::Empty));
-        document.heading(format!("GPU code by {}", self.title.to_lowercase()));
+        let heading = format!("GPU code by {}", self.title.to_lowercase());
+        document.heading(if self.is_of_files() { "All files".to_owned() } else { heading });
         document.table(&self.columns(), rows);
+    }
+
+    fn is_of_files(&self) -> bool {
+        self.title == By::File.title()
     }
 
     fn columns(&self) -> Vec<Column> {
         let mut columns = vec![Column::Number("Share"), Column::Number(self.size_title)];
         match self.extra {
             Some(ExtraColumn::Instances) => columns.push(Column::Number("Instances")),
-            Some(ExtraColumn::UnpackedSize) => columns.push(Column::Number("Unpacked")),
+            Some(ExtraColumn::Size(title)) => columns.push(Column::Number(title)),
             None => {}
         }
-        columns.extend([Column::Bar, Column::Text(self.title)]);
+        columns.extend([
+            Column::Bar,
+            if self.is_of_files() { Column::Path(self.title) } else { Column::Text(self.title) },
+        ]);
         columns
     }
 
@@ -330,7 +401,7 @@ impl Breakdown {
         let mut cells = vec![Cell::Percent { part: part.size, whole: self.whole }, Cell::Size(part.size)];
         match self.extra {
             Some(ExtraColumn::Instances) => cells.push(part.extra.map_or(Cell::Empty, Cell::Count)),
-            Some(ExtraColumn::UnpackedSize) => cells.push(part.extra.map_or(Cell::Empty, Cell::Size)),
+            Some(ExtraColumn::Size(_)) => cells.push(part.extra.map_or(Cell::Empty, Cell::Size)),
             None => {}
         }
         cells.extend([bar, Cell::Text(part.name.clone())]);

@@ -22,6 +22,7 @@ mod gather;
 mod ggml;
 mod inspect;
 mod inspect_page;
+mod inspect_release;
 mod install;
 mod kernel_folders;
 mod libraries;

@@ -4,18 +4,22 @@
 
 mod treemap;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use self::treemap::Treemap;
-use super::document::{Document, Finding, Label};
+use super::document::{Block, Document, Finding, Label};
 use super::{html, inspect, verify};
 use crate::release::model::Report;
-use crate::release::rollup::{By, Detail};
+use crate::release::rollup::By;
+use crate::support::phrases;
 
 const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = concat!(include_str!("tree.js"), include_str!("layout.js"), include_str!("page.js"));
+const SCRIPT: &str =
+    concat!(include_str!("tree.js"), include_str!("layout.js"), include_str!("view.js"), include_str!("page.js"));
 const EXPLORER: &str = include_str!("explorer.html");
 /// A kernel folder can break a rule thousands of times.
 const MAX_VIOLATIONS: usize = 200;
@@ -54,7 +58,11 @@ impl Page<'_> {
             "incomplete"
         };
         let verdict = html::render(&self.header(judged));
-        let tables = html::render(&inspect::tables(self.measured, self.rows, self.top));
+        let overview = html::render(&inspect::overview(self.measured));
+        let mut tables = Document::default();
+        inspect::add_comparison(&mut tables, self.measured, self.rows, self.top);
+        inspect::add_tables(&mut tables, self.measured, self.rows, self.top);
+        let tables = html::render(&tables);
         let tree = embedded_json(&Treemap::of(self.measured, self.old))?;
         // The empty icon keeps a browser from asking a server for one.
         Ok(format!(
@@ -65,13 +73,15 @@ impl Page<'_> {
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,">
-<title>GPU code in {subject}</title>
+<title>What is in {subject}</title>
 <style>{style}</style>
 </head>
 <body>
 <header class="{outcome}">
 {verdict}</header>
 <main>
+<section id="overview" aria-label="Overview">
+{overview}</section>
 {EXPLORER}<section id="tables" aria-label="Tables">
 {tables}</section>
 </main>
@@ -86,6 +96,14 @@ impl Page<'_> {
     /// The verdict, with what the map lacks.
     fn header(&self, judged: &Report) -> Document {
         let mut document = verify::summary(judged, MAX_VIOLATIONS);
+        if judged.violations.len() > 1 {
+            let mut by_rule: BTreeMap<String, usize> = BTreeMap::new();
+            judged.violations.iter().for_each(|violation| *by_rule.entry(violation.rule.to_string()).or_default() += 1);
+            let rules = phrases::list(by_rule.iter().map(|(rule, times)| format!("{rule} ({times})")));
+            let cut =
+                (judged.violations.len() > MAX_VIOLATIONS).then(|| format!(" The first {MAX_VIOLATIONS} follow."));
+            document.blocks.insert(0, Block::Paragraph(format!("Broken rules: {rules}.{}", cut.unwrap_or_default())));
+        }
         if self.verdict.is_none() {
             document.paragraph(format!("That is what verify says of {} when it is given no options.", self.subject));
         }
@@ -94,10 +112,10 @@ impl Page<'_> {
             Finding::new(Label::Note, &error.path, &format!("it is left out of the map and tables: {}", error.message))
         }));
         if let (Some(old), Some(comparison)) = (self.old, &self.measured.comparison) {
-            let caveat = match Detail::of(old) {
-                Detail::ByArchitecture => "",
-                Detail::ByFile => " The change of a template or kernel is its sum over all of a file's architectures.",
-                Detail::Nothing => " That report has no kernels, so only files and architectures are compared.",
+            let caveat = if old.files.iter().all(|file| file.arch_contents.is_empty()) {
+                " A stored report has no kernels by architecture, so there it stops at architectures; see the tables."
+            } else {
+                ""
             };
             document.paragraph(format!("The map shows the changes since {}.{caveat}", comparison.against));
         }

@@ -5,6 +5,9 @@ const LABEL_HEIGHT = 22;
 /** The widths, in pixels, from which a box has room for its size, and for its change too. */
 const NARROWEST_LABEL = 68;
 const NARROWEST_CHANGE = 160;
+/** The width of an average character of a name, in pixels, and of the size that stands beside one in the list. */
+const CHARACTER_WIDTH = 7.5;
+const SIZE_WIDTH = 90;
 /** A box with a shorter side than this, in pixels, is not drawn. The list has its part all the same. */
 const SMALLEST_SIDE = 3;
 /** The rows that the list begins with, and gains each time that more are asked for. */
@@ -27,11 +30,15 @@ const ARROWS = new Map([
 const map = byId("map");
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 const order = /** @type {HTMLSelectElement} */ (byId("order"));
-const everything = readTree(byId("tree").textContent ?? "");
-const isCompared = everything.change !== undefined;
+const { everything, isCompared } = readTree(byId("tree").textContent ?? "");
+const allCode = everything.children.flatMap((file) => file.children).filter((part) => part.level === "code");
+const unpackedSize = sumOf(allCode.flatMap((code) => code.children), (part) => part.size);
+/** A single file opens on its GPU code. */
+const firstPath = everything.children.length === 1 ? [everything.children[0].name, "GPU code"] : [];
 
+let view = readView(location.hash);
 /** The parts from the top of what the search leaves down to the one that fills the map. */
-let trail = everything.children.length === 1 ? [everything, everything.children[0]] : [everything];
+let trail = [everything];
 /** @type {{part: Part, box: Box, button: HTMLElement}[]} */
 let tiles = [];
 
@@ -62,26 +69,19 @@ function current() {
 }
 
 /**
- * A part's name where room is short: a file goes without its folder, and a kernel without its template's name.
- * @param {Part} part
- * @param {Part} parent
- */
-function shortName(part, parent) {
-    if (part.level === "kernel" && part.name.startsWith(parent.name) && part.name !== parent.name) {
-        return part.name.slice(parent.name.length);
-    }
-    return part.level === "file" ? part.name.slice(part.name.lastIndexOf("/") + 1) : part.name;
-}
-
-/**
  * All that is known of a part's size, as a line.
  * @param {Part} part
  */
 function figures(part) {
     const kernels = part.level === "kernel" ? 0 : countKernels(part);
+    const share = part.isUnpacked
+        ? `${percent(part.size, unpackedSize)} of the unpacked GPU code`
+        : `${percent(part.size, everything.size)} of all files`;
+    const inside = sumOf(part.children, (child) => child.size);
     const facts = [
         humanSize(part.size),
-        `${percent(part.size, everything.size)} of all`,
+        part.isFiltered || part.level === "all" ? "" : share,
+        part.level === "code" && inside !== part.size ? `${humanSize(inside)} unpacked` : "",
         kernels > 0 ? `${kernels.toLocaleString("en")} ${kernels === 1 ? "kernel" : "kernels"}` : "",
         describeChange(part),
     ];
@@ -111,17 +111,20 @@ function arrange(parent, width, height) {
  * A box of the map, with a label if there is room for one.
  * @param {string} tag
  * @param {Part} part
- * @param {Part} parent
+ * @param {(part: Part, room: number) => string} nameOf
  * @param {Box} box
  */
-function drawBox(tag, part, parent, box) {
+function drawBox(tag, part, nameOf, box) {
     const drawn = element(tag, `box ${part.level} ${isCompared ? trendOf(part) : "plain"}`);
     drawn.style.left = `${box.x}px`;
     drawn.style.top = `${box.y}px`;
     drawn.style.width = `${box.width}px`;
     drawn.style.height = `${box.height}px`;
     if (box.width >= NARROWEST_LABEL && box.height >= LABEL_HEIGHT) {
-        const name = element("span", "name", (TREND_MARKS.get(trendOf(part)) ?? "") + shortName(part, parent));
+        const mark = TREND_MARKS.get(trendOf(part)) ?? "";
+        // A tile with others inside it has its size on the same line.
+        const width = box.width - 10 - (tag === "button" && hasInside(part, box) ? SIZE_WIDTH / 1.5 : 0);
+        const name = element("span", "name", mark + nameOf(part, Math.floor(width / CHARACTER_WIDTH) - mark.length));
         const label = element("span", "label", name, element("span", "size", humanSize(part.size)));
         if (TREND_MARKS.has(trendOf(part)) && box.width >= NARROWEST_CHANGE) {
             label.append(element("span", "size", describeChange(part)));
@@ -132,20 +135,31 @@ function drawBox(tag, part, parent, box) {
 }
 
 /**
+ * Whether a part's children are drawn inside its tile. A narrow one needs its room for its name and size.
+ * @param {Part} part
+ * @param {Box} box
+ */
+function hasInside(part, box) {
+    return part.children.length > 0 && box.width >= NARROWEST_CHANGE && box.height >= 2.5 * LABEL_HEIGHT;
+}
+
+/**
  * A child of the current part, with its own children inside it if they fit.
  * @param {Part} part
  * @param {Box} box
  * @param {number} index
+ * @param {(part: Part, room: number) => string} nameOf
  */
-function drawTile(part, box, index) {
-    const button = drawBox("button", part, current(), box);
+function drawTile(part, box, index, nameOf) {
+    const button = drawBox("button", part, nameOf, box);
     button.style.setProperty("--hue", `${HUES[index % HUES.length]}`);
     button.tabIndex = index === 0 ? 0 : -1;
     button.setAttribute("aria-label", `${part.name}, ${figures(part)}`);
-    if (part.children.length > 0 && box.width >= NARROWEST_LABEL && box.height >= 2.5 * LABEL_HEIGHT) {
+    if (hasInside(part, box)) {
+        const nameOfChild = tellingNames(part);
         const inside = element("span", "inside");
         for (const child of arrange(part, box.width - 8, box.height - LABEL_HEIGHT - 6)) {
-            inside.append(drawBox("span", child.part, part, child.box));
+            inside.append(drawBox("span", child.part, nameOfChild, child.box));
         }
         button.classList.add("parent");
         button.append(inside);
@@ -164,23 +178,52 @@ function drawTile(part, box, index) {
  */
 function connect(button, part) {
     button.addEventListener("focus", () => showDetails(part));
-    button.addEventListener("mousemove", () => showDetails(part));
-    button.addEventListener("click", () => (part.children.length > 0 ? zoomTo([...trail, part]) : showDetails(part)));
+    button.addEventListener("mousemove", () => {
+        if (!picked()) {
+            showDetails(part);
+        }
+    });
+    button.addEventListener("click", () => (part.children.length > 0 ? zoomTo([...trail, part]) : pick(part)));
+    button.dataset.name = fullName(part);
+    button.classList.toggle("picked", part === picked());
     return button;
+}
+
+/** The child of the current part that has been clicked, and so stays in the details. */
+function picked() {
+    return view.picked === "" ? undefined : current().children.find((child) => fullName(child) === view.picked);
+}
+
+/** @param {Part} part A second click lets it go. */
+function pick(part) {
+    change({ ...view, picked: part === picked() ? "" : fullName(part) }, "replace");
+    for (const button of byId("explorer").querySelectorAll("button")) {
+        button.classList.toggle("picked", button.dataset.name === view.picked);
+    }
+    showDetails(part);
+}
+
+/** What a search cannot find; empty if it can find everything. */
+function searchLimit() {
+    const unnamed = countUnnamed(everything).toLocaleString("en");
+    const remedy = "hipcc-guard inspect --by kernel --top 0 lists them all";
+    return unnamed === "0" ? "" : ` The ${unnamed} smallest kernels have no names on this page; ${remedy}.`;
 }
 
 function drawMap() {
     const placed = arrange(current(), map.clientWidth, map.clientHeight);
-    tiles = placed.map(({ part, box }, index) => ({ part, box, button: drawTile(part, box, index) }));
+    const nameOf = tellingNames(current());
+    tiles = placed.map(({ part, box }, index) => ({ part, box, button: drawTile(part, box, index, nameOf) }));
     map.replaceChildren(...tiles.map((tile) => tile.button));
     if (tiles.length === 0) {
-        map.append(element("p", "empty", searchBox.value.trim() ? "Nothing here matches." : "There is no code here."));
+        const isInVain = current().isFiltered && current().children.length === 0;
+        map.append(element("p", "empty", isInVain ? `Nothing here matches.${searchLimit()}` : "There is nothing here."));
     }
 }
 
 function drawTrail() {
     const steps = trail.map((part, depth) => {
-        const button = element("button", "", shortName(part, everything));
+        const button = element("button", "", depth === 0 ? part.name : tellingNames(trail[depth - 1])(part, Infinity));
         button.addEventListener("click", () => zoomTo(trail.slice(0, depth + 1)));
         if (part === current()) {
             button.setAttribute("aria-current", "location");
@@ -193,18 +236,21 @@ function drawTrail() {
 /** @param {number} count The number of rows to show. */
 function drawList(count) {
     /** @type {(part: Part) => number} */
-    const growth = ({ change }) => (change ? change.new - change.old : 0);
+    const step = (part) => (part.change ? Math.abs(part.change.new - part.change.old) : 0);
     const parts = [...current().children];
-    if (order.value === "growth") {
-        parts.sort((one, other) => growth(other) - growth(one));
+    if (order.value === "change") {
+        parts.sort((one, other) => step(other) - step(one));
     }
+    const nameOf = tellingNames(current());
+    const room = Math.floor((byId("list").clientWidth - SIZE_WIDTH) / CHARACTER_WIDTH);
+    const whole = sumOf(parts, (part) => part.size);
     const rows = parts.slice(0, count).map((part) => {
-        const name = element("span", "name", shortName(part, current()));
+        const name = element("span", "name", nameOf(part, room));
         const button = element("button", "", name, element("span", "size", humanSize(part.size)));
         if (TREND_MARKS.has(trendOf(part))) {
             button.append(element("span", `change ${trendOf(part)}`, describeChange(part)));
         }
-        button.style.setProperty("--share", percent(part.size, current().size));
+        button.style.setProperty("--share", percent(part.size, whole));
         return element("li", "", connect(button, part));
     });
     if (parts.length > count) {
@@ -218,13 +264,34 @@ function drawList(count) {
     byId("list").replaceChildren(...rows);
 }
 
+/** Shows the view. A search that leaves nothing of a part shows what is above it, and the zoom comes back after. */
 function draw() {
+    const words = view.query.toLowerCase().split(/\s+/).filter((word) => word !== "");
+    trail = trailOf(search(everything, words), view.path ?? firstPath);
+    if (searchBox.value !== view.query) {
+        searchBox.value = view.query;
+    }
     drawTrail();
     drawMap();
     drawList(ROWS_AT_ONCE);
     byId("list").scrollTop = 0;
-    byId("status").textContent = `${searchBox.value.trim() ? "Matches: " : ""}${figures(current())}`;
-    showDetails(current());
+    const isSearched = words.length > 0;
+    byId("status").textContent = isSearched ? `Matches: ${figures(current())}.${searchLimit()}` : figures(current());
+    showDetails(picked() ?? current());
+}
+
+/**
+ * Makes a view the page's address, so that it can be reloaded and shared.
+ * @param {View} newView
+ * @param {"push" | "replace"} how Whether the Back button returns to the view before.
+ */
+function change(newView, how) {
+    view = newView;
+    try {
+        history[how === "push" ? "pushState" : "replaceState"](null, "", writeView(view));
+    } catch {
+        // A viewer that shows the page in a sandbox has no address for it.
+    }
 }
 
 /**
@@ -232,31 +299,16 @@ function draw() {
  * @param {Part} [part]
  */
 function focusTile(part) {
-    const tile = tiles.find((candidate) => candidate.part === part) ?? tiles.at(0);
-    (tile?.button ?? map).focus();
+    const tile = tiles.find((candidate) => part && fullName(candidate.part) === fullName(part)) ?? tiles.at(0);
+    (tile?.button ?? map).focus({ preventScroll: true });
 }
 
 /** @param {Part[]} newTrail */
 function zoomTo(newTrail) {
     const cameFrom = trail.at(newTrail.length);
-    trail = newTrail;
+    change({ ...view, path: newTrail.slice(1).map(fullName), picked: "" }, "push");
     draw();
     focusTile(cameFrom);
-}
-
-/** Shows what the search box leaves, and stays zoomed in as far as there are matches. */
-function applySearch() {
-    const words = searchBox.value.toLowerCase().split(/\s+/).filter((word) => word !== "");
-    const wanted = trail.slice(1);
-    trail = [search(everything, words)];
-    for (const step of wanted) {
-        const same = current().children.find((child) => child.level === step.level && child.name === step.name);
-        if (!same) {
-            break;
-        }
-        trail.push(same);
-    }
-    draw();
 }
 
 /** @param {KeyboardEvent} event */
@@ -293,10 +345,18 @@ function onResize() {
     }
 }
 
+byId("no-script").hidden = true;
 byId("explorer").hidden = false;
 byId("comparison").hidden = !isCompared;
 draw();
 document.addEventListener("keydown", onKey);
-searchBox.addEventListener("input", applySearch);
+searchBox.addEventListener("input", () => {
+    change({ ...view, query: searchBox.value }, "replace");
+    draw();
+});
+window.addEventListener("popstate", () => {
+    view = readView(location.hash);
+    draw();
+});
 order.addEventListener("change", () => drawList(ROWS_AT_ONCE));
 new ResizeObserver(onResize).observe(map);

@@ -1,12 +1,12 @@
 // The tree of sizes that the page shows: reading it, searching it, and putting its figures into words.
-/* exported readTree, search, countKernels, fullName, humanSize, percent, trendOf, describeChange */
+/* exported readTree, search, countKernels, countUnnamed, sumOf, fullName, humanSize, percent, trendOf, describeChange */
 
-/** @typedef {"all" | "file" | "architecture" | "template" | "kernel" | "other"} Level */
+/** @typedef {"all" | "file" | "code" | "architecture" | "template" | "kernel" | "other"} Level */
 /** @typedef {{old: number, new: number}} Change */
 /** @typedef {"grown" | "shrunk" | "same" | "unknown"} Trend */
 
 /**
- * A part as tree.rs writes it. Its texts are indices into one list of strings.
+ * A part as treemap.rs writes it. Its texts are indices into one list of strings.
  * @typedef {object} StoredPart
  * @property {Level} level
  * @property {number} name
@@ -18,12 +18,14 @@
  */
 
 /**
- * A part of the GPU code.
+ * A part of the release.
  * @typedef {object} Part
  * @property {Level} level
  * @property {string} name
  * @property {string} parameters A kernel's parameter list; empty for any other part.
- * @property {number} size Its unpacked bytes; zero if only the older release has it.
+ * @property {number} size Its bytes; zero if only the older release has it.
+ * @property {boolean} isUnpacked Whether it lies within GPU code, whose bytes count as they are once unpacked.
+ * @property {boolean} isFiltered Whether its figures are only those of what a search has left of it.
  * @property {number} unnamed The number of kernels that it stands for, if they are too small to be named.
  * @property {Change | undefined} change How it differs from the older release, if that is known.
  * @property {Part[]} children Largest first.
@@ -31,22 +33,32 @@
 
 /**
  * @param {string} json
- * @returns {Part}
+ * @returns {{everything: Part, isCompared: boolean}}
  */
 function readTree(json) {
-    /** @type {{strings: string[], root: StoredPart}} */
-    const { strings, root } = JSON.parse(json);
-    /** @type {(stored: StoredPart) => Part} */
-    const read = (stored) => ({
+    /** @type {{strings: string[], root: StoredPart, is_compared: boolean}} */
+    const { strings, root, is_compared: compared } = JSON.parse(json);
+    /** @type {(stored: StoredPart, isUnpacked: boolean) => Part} */
+    const read = (stored, isUnpacked) => ({
         level: stored.level,
         name: strings[stored.name],
         parameters: stored.parameters === undefined ? "" : strings[stored.parameters],
         size: stored.size,
+        isUnpacked,
+        isFiltered: false,
         unnamed: stored.unnamed ?? 0,
         change: stored.change,
-        children: (stored.children ?? []).map(read).sort(largestFirst),
+        children: (stored.children ?? []).map((child) => read(child, isUnpacked || stored.level === "code")).sort(largestFirst),
     });
-    return read(root);
+    return { everything: read(root, false), isCompared: compared };
+}
+
+/**
+ * @param {Part[]} parts
+ * @param {(part: Part) => number} figure
+ */
+function sumOf(parts, figure) {
+    return parts.reduce((sum, part) => sum + figure(part), 0);
 }
 
 /**
@@ -74,16 +86,26 @@ function search(part, words) {
     }
     const children = [];
     for (const child of part.children) {
-        const name = fullName(child).toLowerCase();
+        // Every file's code has the same name, which tells nothing.
+        const name = child.level === "code" ? "" : fullName(child).toLowerCase();
         const found = search(child, words.filter((word) => !name.includes(word)));
         if (found === child || found.children.length > 0) {
             children.push(found);
         }
     }
-    const size = children.reduce((sum, child) => sum + child.size, 0);
-    // The change is that of the whole part, so it says nothing of a piece.
-    const change = size === part.size ? part.change : undefined;
-    return { ...part, size, change, children: children.sort(largestFirst) };
+    const isKnown = children.length > 0 && children.every((child) => child.change);
+    const size = sumOf(children, (child) => child.size);
+    const change = isKnown ? { old: sumOf(children, (child) => child.change?.old ?? 0), new: size } : undefined;
+    return { ...part, size, change, isFiltered: true, children: children.sort(largestFirst) };
+}
+
+/**
+ * The number of kernels in a part that are too small to be named, and so cannot be searched for.
+ * @param {Part} part
+ * @returns {number}
+ */
+function countUnnamed(part) {
+    return part.unnamed + sumOf(part.children, countUnnamed);
 }
 
 /**
@@ -93,7 +115,7 @@ function search(part, words) {
  */
 function countKernels(part) {
     const own = part.level === "kernel" && part.size > 0 ? 1 : part.unnamed;
-    return part.children.reduce((sum, child) => sum + countKernels(child), own);
+    return own + sumOf(part.children, countKernels);
 }
 
 /**

@@ -1,13 +1,13 @@
-//! The tree that the treemap shows: files, architectures, templates and kernels, each with its change.
+//! The tree that the treemap shows: files, their GPU code, its architectures, templates and kernels, each with its change.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
 use crate::release::kernel_names;
-use crate::release::model::{Report, total};
-use crate::release::rollup::{ABSENT, Detail, Level, Rollup, RollupKey, RollupPair};
+use crate::release::model::{FileReport, Report, total};
+use crate::release::rollup::{ABSENT, Level, Rollup, RollupKey, RollupPair};
 use crate::report::folded_name;
 use crate::tools::inspect::compare;
 
@@ -19,6 +19,7 @@ const MAX_KERNELS: usize = 25_000;
 pub struct Treemap<'a> {
     strings: Vec<Cow<'a, str>>,
     root: TreemapNode,
+    is_compared: bool,
 }
 
 #[derive(Serialize)]
@@ -51,34 +52,41 @@ struct NodeWriter<'a> {
     indices: HashMap<Cow<'a, str>, usize>,
     /// Kernels smaller than this are not named.
     smallest_named: u64,
+    /// The files of which the older report says nothing.
+    not_compared: HashSet<&'a str>,
 }
 
 impl<'a> Treemap<'a> {
     /// The tree of `new`, with what has changed since `old` and what is gone.
     pub fn of(new: &'a Report, old: Option<&'a Report>) -> Treemap<'a> {
-        let (mut shown, mut before, mut after) = (Rollup::default(), Rollup::default(), Rollup::default());
-        match old {
-            None => new.files.iter().for_each(|file| shown.add_file(&file.path, file, Detail::ByArchitecture)),
-            Some(old) => {
-                let detail = Detail::of(old);
-                for (name, pair) in compare::pair_files(old, new) {
-                    for file in pair.old {
-                        before.add_file(name, file, detail);
-                    }
-                    for file in pair.new {
-                        shown.add_file(name, file, Detail::ByArchitecture);
-                        after.add_file(name, file, detail);
-                    }
-                }
+        let (mut shown, mut before) = (Rollup::default(), Rollup::default());
+        let mut not_compared = HashSet::new();
+        let add = |rollup: &mut Rollup<'a>, name: &'a str, files: &[(&'a str, u64)], code: &CodeByHolder<'a>| {
+            if let Some((path, _)) = files.first() {
+                rollup.add_file(
+                    name,
+                    total(files.iter().map(|file| file.1)),
+                    code.get(path).map_or(&[], Vec::as_slice),
+                );
             }
+        };
+        let (new_code, old_code) =
+            (new.gpu_files_by_holder(), old.map(Report::gpu_files_by_holder).unwrap_or_default());
+        // A release that is paired with itself gets the same short names.
+        for (name, pair) in compare::pair_files(old.unwrap_or(new), new) {
+            add(&mut shown, name, &pair.new, &new_code);
+            add(&mut before, name, if old.is_some() { &pair.old } else { &[] }, &old_code);
+            not_compared.extend((!pair.is_comparable).then_some(name));
         }
         let smallest_named = smallest_named_kernel(&shown).max(smallest_named_kernel(&before));
-        let mut writer = NodeWriter { strings: Vec::new(), indices: HashMap::new(), smallest_named };
-        let compared = old.map(|_| RollupPair { old: &before, new: &after });
-        let root = writer.node(RollupKey { level: Level::All, name: "All GPU code" }, &shown, compared);
-        Treemap { strings: writer.strings, root }
+        let mut writer = NodeWriter { strings: Vec::new(), indices: HashMap::new(), smallest_named, not_compared };
+        let mut root = writer.node(RollupKey { level: Level::All, name: "All files" }, &shown, old.map(|_| &before));
+        root.change = root.change.filter(|_| writer.not_compared.is_empty());
+        Treemap { strings: writer.strings, root, is_compared: old.is_some() }
     }
 }
+
+type CodeByHolder<'a> = BTreeMap<&'a str, Vec<&'a FileReport>>;
 
 /// The size from which on there are no more than [`MAX_KERNELS`] kernels.
 fn smallest_named_kernel(root: &Rollup) -> u64 {
@@ -93,12 +101,6 @@ fn smallest_named_kernel(root: &Rollup) -> u64 {
     sizes.iter().rev().nth(MAX_KERNELS).map_or(0, |first_left_out| first_left_out.saturating_add(1))
 }
 
-impl OldAndNew {
-    fn of(pair: RollupPair) -> OldAndNew {
-        OldAndNew { old: pair.old.size, new: pair.new.size }
-    }
-}
-
 impl<'a> NodeWriter<'a> {
     fn index_of(&mut self, text: Cow<'a, str>) -> usize {
         *self.indices.entry(text.clone()).or_insert_with(|| {
@@ -107,19 +109,25 @@ impl<'a> NodeWriter<'a> {
         })
     }
 
-    fn node(&mut self, key: RollupKey<'a>, shown: &Rollup<'a>, compared: Option<RollupPair<'_, 'a>>) -> TreemapNode {
+    /// `old` is the same part in the older release, if what that has there is known.
+    fn node(&mut self, key: RollupKey<'a>, shown: &Rollup<'a>, old: Option<&Rollup<'a>>) -> TreemapNode {
         let mut children = Vec::new();
         let mut small_sizes = Vec::new();
         let mut small_changes = Vec::new();
-        for key in shown.children.keys().copied().chain(compared.into_iter().flat_map(RollupPair::gone)) {
+        // A stored report knows how large an architecture was, and not what was in it.
+        let is_opaque = |old: &Rollup| old.size > 0 && old.children.is_empty() && key.level != Level::File;
+        let old_inside = old.filter(|old| !is_opaque(old));
+        let gone = old_inside.into_iter().flat_map(|old| RollupPair { old, new: shown }.gone());
+        for key in shown.children.keys().copied().chain(gone) {
             let child = shown.children.get(&key).unwrap_or(&ABSENT);
-            let compared = compared.and_then(|compared| compared.child(key));
-            let rank = if child.size > 0 { child.size } else { compared.map_or(0, |compared| compared.old.size) };
+            let is_known = key.level != Level::File || !self.not_compared.contains(key.name);
+            let old = old_inside.filter(|_| is_known).map(|old| old.children.get(&key).unwrap_or(&ABSENT));
+            let rank = if child.size > 0 { child.size } else { old.map_or(0, |old| old.size) };
             if key.level == Level::Kernel && rank < self.smallest_named {
                 small_sizes.push(child.size);
-                small_changes.extend(compared.map(OldAndNew::of));
+                small_changes.extend(old.map(|old| OldAndNew { old: old.size, new: child.size }));
             } else {
-                children.push(self.node(key, child, compared));
+                children.push(self.node(key, child, old));
             }
         }
         if !small_sizes.is_empty() {
@@ -135,7 +143,7 @@ impl<'a> NodeWriter<'a> {
             parameters: parameters.map(|list| self.index_of(list.into())),
             size: shown.size,
             unnamed: None,
-            change: compared.map(OldAndNew::of),
+            change: old.map(|old| OldAndNew { old: old.size, new: shown.size }),
             children,
         }
     }

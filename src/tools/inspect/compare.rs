@@ -1,13 +1,13 @@
 //! `inspect --against`: the difference from an older file or JSON report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::binary::format::{Format, HEAD_SIZE};
 use crate::container;
-use crate::release::model::{Comparison, Difference, FileReport, Report, SCHEMA, total};
+use crate::release::model::{Comparison, Difference, Report, SCHEMA, total};
 use crate::release::rollup::{By, Level, Rollup, RollupPair};
 use crate::release::scan::{self, Wanted};
 use crate::support::span::Span;
@@ -63,21 +63,27 @@ pub fn compare(old: &Report, new: &Report, against: String, asked: &[By]) -> Com
     let sum =
         |name: &str, size: fn(&Report) -> u64| Difference { name: name.to_owned(), old: size(old), new: size(new) };
     let rows = |by: By| {
-        let is_measured = !asked.is_empty() && by.is_known_in(old);
+        let is_measured = asked.iter().any(|by| *by != By::File) && by.is_known_in(old);
         if is_measured {
             RollupPair { old: &Rollup::by(by, old), new: &Rollup::by(by, new) }.differences()
         } else {
             Vec::new()
         }
     };
+    let mut pairs = pair_files(old, new);
+    pairs.retain(|_, pair| pair.is_comparable);
     Comparison {
         against,
         totals: vec![
-            sum("file size", |report| total(report.files.iter().map(|file| file.size))),
+            Difference {
+                name: "file size".to_owned(),
+                old: total(pairs.values().flat_map(|pair| &pair.old).map(|file| file.1)),
+                new: total(pairs.values().flat_map(|pair| &pair.new).map(|file| file.1)),
+            },
             sum("GPU code, stored", |report| report.all_code().stored_size),
             sum("GPU code, unpacked", |report| report.all_code().unpacked_size),
         ],
-        files: by_file(old, new),
+        files: by_file(&pairs),
         archs: by_arch(old, new),
         kernels: rows(By::Kernel),
         templates: rows(By::Template),
@@ -91,6 +97,11 @@ pub fn compare(old: &Report, new: &Report, against: String, asked: &[By]) -> Com
 /// What a stored report lacks for the rows that were asked for.
 fn notes(old: &Report, asked: &[By]) -> Vec<String> {
     let mut notes = Vec::new();
+    if old.all_files.is_none() {
+        notes.push(
+            "the report lists only the files with GPU code, so no others are compared. Store it again".to_owned(),
+        );
+    }
     for by in asked.iter().filter(|by| !by.is_known_in(old)) {
         let noun = by.title().to_lowercase();
         notes.push(format!(
@@ -119,41 +130,72 @@ fn by_arch(old: &Report, new: &Report) -> Vec<Difference> {
     RollupPair { old: &before, new: &Rollup::by_architecture(new) }.differences()
 }
 
-fn by_file(old: &Report, new: &Report) -> Vec<Difference> {
+fn by_file(pairs: &BTreeMap<&str, FilePair>) -> Vec<Difference> {
     let (mut before, mut after) = (Rollup::default(), Rollup::default());
-    for (name, pair) in pair_files(old, new) {
-        before.add(Level::File, name, total(pair.old.iter().map(|file| file.size)));
-        after.add(Level::File, name, total(pair.new.iter().map(|file| file.size)));
+    for (name, pair) in pairs {
+        before.add(Level::File, name, total(pair.old.iter().map(|file| file.1)));
+        after.add(Level::File, name, total(pair.new.iter().map(|file| file.1)));
     }
     RollupPair { old: &before, new: &after }.differences()
 }
 
-/// The files that go by one name in two releases. An archive can hold several members of the same name.
+/// The paths and sizes of the files that go by one name in two releases. An archive can hold several members of the
+/// same name.
 #[derive(Default)]
 pub struct FilePair<'a> {
-    pub old: Vec<&'a FileReport>,
-    pub new: Vec<&'a FileReport>,
+    pub old: Vec<(&'a str, u64)>,
+    pub new: Vec<(&'a str, u64)>,
+    /// False for a file without GPU code if the older report lists none such.
+    pub is_comparable: bool,
 }
 
-/// Matches the files of two releases. These lie in different folders, so a file's name is what follows the part of
-/// the path that all of its release share. Two single files match whatever their names.
+/// Matches the files of two releases. These lie in different folders, so a file's name is what follows a part of the
+/// path that all of its release share. Two single files match whatever their names.
 pub fn pair_files<'a>(old: &'a Report, new: &'a Report) -> BTreeMap<&'a str, FilePair<'a>> {
-    if let ([before], [after]) = (&old.files[..], &new.files[..]) {
-        return [(after.path.as_str(), FilePair { old: vec![before], new: vec![after] })].into();
+    let (before, after) = (old.file_sizes(), new.file_sizes());
+    if let ([_], [(name, _)]) = (&before[..], &after[..]) {
+        return [(*name, FilePair { old: before, new: after, is_comparable: true })].into();
     }
+    let (old_start, new_start) = best_starts(&before, &after);
+    let with_code = new.gpu_files_by_holder();
     let mut pairs: BTreeMap<&str, FilePair> = BTreeMap::new();
-    let (old_start, new_start) = (shared_folder_length(old), shared_folder_length(new));
-    for file in &old.files {
-        pairs.entry(&file.path[old_start..]).or_default().old.push(file);
+    for file in before {
+        pairs.entry(&file.0[old_start..]).or_default().old.push(file);
     }
-    for file in &new.files {
-        pairs.entry(&file.path[new_start..]).or_default().new.push(file);
+    for file in after {
+        pairs.entry(&file.0[new_start..]).or_default().new.push(file);
+    }
+    for pair in pairs.values_mut() {
+        let has_code = pair.new.iter().any(|file| with_code.contains_key(file.0));
+        pair.is_comparable = old.all_files.is_some() || !pair.old.is_empty() || has_code;
     }
     pairs
 }
 
-fn shared_folder_length(report: &Report) -> usize {
-    let first = report.files.first().map_or("", |file| &file.path);
-    let is_shared = |end: &usize| report.files.iter().all(|file| file.path.starts_with(&first[..*end]));
-    first.rmatch_indices('/').map(|(slash, _)| slash + 1).find(is_shared).unwrap_or(0)
+/// How much to cut from the front of each release's paths, so that the most names match. One new file can change what
+/// all paths share.
+fn best_starts(old: &[(&str, u64)], new: &[(&str, u64)]) -> (usize, usize) {
+    let mut best = (0, 0, 0);
+    for old_start in shared_starts(old) {
+        let names: HashSet<&str> = old.iter().map(|file| &file.0[old_start..]).collect();
+        for new_start in shared_starts(new) {
+            let matches = new.iter().filter(|file| names.contains(&file.0[new_start..])).count();
+            best = best.max((matches, old_start, new_start));
+        }
+    }
+    (best.1, best.2)
+}
+
+/// The lengths of the innermost few folders that hold all the files.
+pub fn shared_starts(files: &[(&str, u64)]) -> Vec<usize> {
+    const MAX_TRIED: usize = 6;
+    let first = files.first().map_or("", |file| file.0);
+    let is_shared = |end: &usize| files.iter().all(|file| file.0.starts_with(&first[..*end]));
+    first
+        .rmatch_indices('/')
+        .map(|(slash, _)| slash + 1)
+        .chain([0])
+        .skip_while(|end| !is_shared(end))
+        .take(MAX_TRIED)
+        .collect()
 }

@@ -33,17 +33,21 @@ pub enum Medium {
 pub fn inspect(paths: &[PathBuf], against: Option<&Path>, rows: &[By], medium: Medium) -> Result<Inspection> {
     let compared = Wanted {
         items: medium == Medium::Json || rows.contains(&By::Bundle),
-        kernels: !rows.is_empty(),
+        kernels: medium == Medium::Page || rows.iter().any(|by| *by != By::File),
+        all_files: true,
         arch_contents: medium == Medium::Page,
         ..Wanted::default()
     };
     let old = against.map(|path| compare::old_report(path, compared)).transpose()?;
-    let scan = scan::scan(paths, Wanted { totals: medium == Medium::Json, savings: true, ..compared });
-    let subject = scan.subject.clone();
+    let totals = medium == Medium::Json;
+    let scan =
+        scan::scan(paths, Wanted { totals, savings: true, imports: true, code_object_versions: true, ..compared });
+    let (subject, reach) = (scan.subject.clone(), verify::reach::reach(&scan));
     let mut report = match medium {
         Medium::Page => verify::judge(scan, &Policy::default()),
         Medium::Tables | Medium::Json => Report { ok: scan.report.errors.is_empty(), ..scan.report },
     };
+    report.reach = Some(reach);
     if let (Some(old), Some(path)) = (&old, against) {
         report.comparison = Some(compare::compare(old, &report, os::lossless(os::bytes(path)), rows));
     }

@@ -18,7 +18,7 @@ fn is_loose_kernel(file: &FileReport, here: &WorkingDir) -> bool {
 }
 
 /// Whether the code is HIP's, whose architectures can be judged. kpack code has a rule of its own.
-fn is_hip(traits: &Traits) -> bool {
+pub fn is_hip(traits: &Traits) -> bool {
     match traits.kind {
         CodeKind::Bundle | CodeKind::CodeObject => true,
         CodeKind::Unlinked => traits.archs.iter().any(|arch| Target::parse(arch).is_ok()),

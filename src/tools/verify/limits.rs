@@ -1,6 +1,7 @@
-//! The limits on size that a release is published under.
+//! The limits on size and on glibc that a release is published under.
 
 use super::{GrowthLimit, Policy};
+use crate::release::glibc::GlibcNeed;
 use crate::release::model::{FileReport, Report, Rule};
 use crate::release::scan::Oversized;
 use crate::support::size::{self, human};
@@ -27,6 +28,16 @@ pub fn check(files: &[FileReport], oversized: &[Oversized], policy: &Policy, inp
     }
     if let Some(limit) = &policy.max_growth {
         check_growth(files, limit, inputs, report);
+    }
+}
+
+pub fn check_glibc(needs: &[GlibcNeed], policy: &Policy, report: &mut Report) {
+    let Some(limit) = &policy.glibc else { return };
+    let remedy =
+        "Build on a system with that glibc, such as a manylinux container, and gather from a ROCm made for it.";
+    for GlibcNeed { path, release } in needs.iter().filter(|need| need.release > *limit) {
+        let message = format!("it needs glibc {release}, and may need only {limit}. {remedy}");
+        report.violate_because(Rule::MaxGlibc, release.to_string(), path, message);
     }
 }
 

@@ -8,6 +8,7 @@ mod kpack;
 mod libraries;
 mod limits;
 mod loadable;
+pub mod reach;
 mod rocm;
 mod shipped_runtime;
 
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use crate::gpu::rocm_support::Rocm;
 use crate::gpu::target::Target;
 use crate::release::causes;
+use crate::release::glibc::Glibc;
 use crate::release::model::{Report, Rule};
 use crate::release::scan::{self, Scan, Wanted};
 use crate::support::size::Growth;
@@ -43,6 +45,8 @@ pub struct Policy {
     pub strict: bool,
     /// The runtime that must be able to load all code.
     pub rocm: Option<Rocm>,
+    /// The newest glibc that a binary may need.
+    pub glibc: Option<Glibc>,
     /// Whether all that the binaries need beside them must be there.
     pub libs: bool,
     /// More libraries that users are sure to have.
@@ -64,7 +68,12 @@ impl Policy {
     /// What a scan must read for these rules, and whatever else is `wanted`.
     pub fn wanted(&self, wanted: Wanted) -> Wanted {
         Wanted {
-            imports: self.libs || self.rocm.is_some() || !self.archs.is_empty() || !self.only_archs.is_empty(),
+            imports: wanted.imports
+                || self.libs
+                || self.rocm.is_some()
+                || self.glibc.is_some()
+                || !self.archs.is_empty()
+                || !self.only_archs.is_empty(),
             libraries: self.libs,
             totals: wanted.totals || self.max_total_size.is_some() || self.max_growth.is_some(),
             size_over: self.max_size,
@@ -104,6 +113,7 @@ pub fn judge(scan: Scan, policy: &Policy) -> Report {
         report.violate(Rule::UnloadableFile, path, UNMAPPED_HEADERS.to_owned());
     }
     limits::check(&files, &scan.oversized, policy, inputs, &mut report);
+    limits::check_glibc(&scan.glibc_needs, policy, &mut report);
     libraries::check(&scan.folders, policy, &mut report);
     shipped_runtime::check(&files, &scan.folders, &scan.working_dir, policy, &mut report);
     if report.errors.is_empty() && files.iter().all(|file| file.groups.is_empty()) {

@@ -49,7 +49,7 @@ fn lacks_code_objects(traits: &Traits) -> bool {
 }
 
 /// What the file asks of a runtime. Bundle version 1 is left out, because it has a rule of its own.
-fn features(file: &FileReport) -> BTreeSet<Feature> {
+pub fn features(file: &FileReport) -> BTreeSet<Feature> {
     let mut features = BTreeSet::new();
     for traits in file.groups.keys() {
         if let Some(version) = traits.version

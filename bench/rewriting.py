@@ -9,6 +9,7 @@ from pathlib import Path
 from inputs import (
     GUARD,
     ROCBLAS,
+    ROCM_7,
     ROCM_7_LIBRARIES,
     ROCSPARSE,
     CodeObject,
@@ -17,7 +18,7 @@ from inputs import (
     extract,
     shipped_ggml_hip,
 )
-from measure import cost_and_peak, megabytes, once, peak_megabytes
+from measure import Command, cost_and_peak, megabytes, once, peak_megabytes
 
 
 def shrink() -> None:
@@ -143,3 +144,31 @@ def members() -> None:
         once(["zip", "-r1", f"{count}.zip", folder])
         for name in (str(count), f"{count}.tar", f"{count}.zip"):
             print(f"{name}: {peak_megabytes([GUARD, 'shrink', name, '--level=3', '--in-place']):.0f} MB")
+
+
+def pack() -> None:
+    """Debian's llama.cpp for three families at level 3, against the commands that `pack` is made of."""
+    families = ["gfx1030", "gfx110X-dgpu", "gfx90a"]
+    Path("app").mkdir()
+    shutil.copy(ROCM_7 / "usr/bin/llama-cli", "app")
+    source: Command = ["--from", ROCM_7 / "usr"]
+    steps: list[Command] = []
+    for family in families:
+        steps += [
+            ["cp", "-a", "app", family],
+            [GUARD, "gather", f"{family}/llama-cli", *source, "--arch", family],
+            [GUARD, "shrink", family, "--in-place", "--kernel-files", "--keep-arch", family, "--level=3"],
+            ["tar", "-I", "zstd -3 -T0", "-cf", f"{family}.tar.zst", family],
+            [GUARD, "verify", f"{family}.tar.zst", "--libs", "--require-arch", family],
+            ["sha256sum", f"{family}.tar.zst"],
+            ["rm", "-r", family],
+        ]
+    apart = [once(step) for step in steps]
+    wall, cpu = sum(cost.wall for cost in apart), sum(cost.cpu for cost in apart)
+    options = [*(f"--for={family}" for family in families), "--level=3", "-o", "dist/{}.tar.zst"]
+    cost, peak = cost_and_peak([GUARD, "pack", "app", *source, *options])
+    print(f"separate commands: wall {wall:.1f} s, CPU {cpu:.1f} s")
+    print(f"pack: {cost.cpu / cost.wall:.2f} cores, {peak:.0f} MB", end=", ")
+    print(f"wall ratio {cost.wall / wall:.2f}, CPU ratio {cost.cpu / cpu:.2f}")
+    for family in families:
+        print(f"{family}: {megabytes(f'dist/{family}.tar.zst'):.1f} MB, by tar {megabytes(f'{family}.tar.zst'):.1f} MB")

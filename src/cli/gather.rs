@@ -1,11 +1,12 @@
 //! `gather`: brings the ROCm libraries that some programs need.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
 use super::common::{self, Archs};
 use super::status::Status;
+use crate::gpu::target::Target;
 use crate::report::{self, text};
 use crate::support::env::Env;
 use crate::support::{atomic, message, os, output};
@@ -17,16 +18,26 @@ pub struct Args {
     /// ELF or PE programs and libraries
     #[arg(required = true, value_name = "PROGRAM")]
     programs: Vec<PathBuf>,
-    /// The ROCm root; give it again for more places, in order of preference. By default, the one
-    /// that find-rocm prints
-    #[arg(long, value_name = "ROCM")]
-    from: Vec<PathBuf>,
     /// Where the libraries go; by default beside the first program
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
     /// Bring kernel files and kpack archives for just these GPUs
     #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
     arch: Vec<Archs>,
+    #[command(flatten)]
+    sources: Sources,
+    /// Copy nothing, and show what would be done
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// What is gathered and how, here and in `pack`.
+#[derive(clap::Args)]
+pub struct Sources {
+    /// The ROCm root; give it again for more places, in order of preference. By default, the one
+    /// that find-rocm prints
+    #[arg(long, value_name = "ROCM")]
+    from: Vec<PathBuf>,
     /// A library that is opened at run time, by name or path
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     also: Vec<String>,
@@ -42,37 +53,43 @@ pub struct Args {
     /// Replace files that are there already and differ
     #[arg(long)]
     force: bool,
-    /// Copy nothing, and show what would be done
-    #[arg(long)]
-    dry_run: bool,
 }
 
 pub fn run(args: &Args) -> Result<Status> {
     let destination = args.to.as_deref().unwrap_or_else(|| atomic::folder_of(&args.programs[0]));
-    let roots = if args.from.is_empty() { vec![installed_rocm()?] } else { args.from.clone() };
-    let options = GatherOptions {
-        roots: &roots,
-        destination,
-        gpus: &Archs::flatten(&args.arch),
-        also: &args.also,
-        extra_system: &args.system,
-        library_path: &args.library_path.iter().map(|folder| os::slashed(folder)).collect::<Vec<String>>(),
-        gives_search_paths: !args.no_search_path,
-        may_replace: args.force,
-        is_dry_run: args.dry_run,
-    };
+    let roots = args.sources.roots();
+    ensure!(!roots.is_empty(), "no ROCm installation was found; give --from, or set ROCM_PATH");
+    let gpus = Archs::flatten(&args.arch);
+    let options = GatherOptions { is_dry_run: args.dry_run, ..args.sources.options(&roots, destination, &gpus) };
     let gathered = gather::gather(&args.programs, &options)?;
     common::print_notices(&gathered.copies.notices);
     output::print(text::render(&report::gather::document(&gathered)))?;
     Ok(if gathered.will_work() { Status::Fine } else { Status::RuleBroken })
 }
 
-/// The root that `find-rocm` prints.
-fn installed_rocm() -> Result<PathBuf> {
-    let env = Env::capture();
-    let named = env.path("HIPCC_GUARD_ROCM").map(PathBuf::from).into_iter().collect();
-    let search = rocm::Search { named, programs: Vec::new(), env: &env };
-    let root = search.best().context("no ROCm installation was found; give --from, or set ROCM_PATH")?;
-    message::notice(format!("gathering from {}", os::show(&root)));
-    Ok(root)
+impl Sources {
+    /// Those of `--from`, or else the one that `find-rocm` prints, if there is one.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        if !self.from.is_empty() {
+            return self.from.clone();
+        }
+        let env = Env::capture();
+        let named = env.path("HIPCC_GUARD_ROCM").map(PathBuf::from).into_iter().collect();
+        let root = rocm::Search { named, programs: Vec::new(), env: &env }.best();
+        Vec::from_iter(root.inspect(|root| message::notice(format!("gathering from {}", os::show(root)))))
+    }
+
+    pub fn options<'a>(&'a self, roots: &'a [PathBuf], destination: &'a Path, gpus: &'a [Target]) -> GatherOptions<'a> {
+        GatherOptions {
+            roots,
+            destination,
+            gpus,
+            also: &self.also,
+            extra_system: &self.system,
+            library_path: &self.library_path,
+            gives_search_paths: !self.no_search_path,
+            may_replace: self.force,
+            is_dry_run: false,
+        }
+    }
 }

@@ -11,6 +11,7 @@ mod find;
 mod gather;
 mod inspect;
 mod manual;
+mod pack;
 mod run;
 mod shrink;
 mod stats;

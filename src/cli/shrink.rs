@@ -36,24 +36,31 @@ pub struct Args {
     /// Do all the work and check it, but write nothing
     #[arg(long)]
     dry_run: bool,
-    /// zstd level [default: 19, and 9 for kernel files]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..=22))]
-    level: Option<i32>,
     /// Keep only the code that these GPUs or families can use
     #[arg(long, value_name = "A,B", value_parser = Archs::parse)]
     keep_arch: Vec<Archs>,
     /// Also compress and prune the kernel folders of rocBLAS, hipBLASLt and hipSPARSELt, and a named code object
     #[arg(long)]
     kernel_files: bool,
+    /// Only prune or strip, and leave plain code plain, as ROCm before 6.2 needs
+    #[arg(long)]
+    no_compress: bool,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+/// How GPU code is compressed, here and in `pack`.
+#[derive(clap::Args)]
+pub struct Tuning {
+    /// zstd level [default: 19, and 9 for kernel files]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..=22))]
+    level: Option<i32>,
     /// Drop the debug sections of the GPU code
     #[arg(long)]
     strip_debug: bool,
     /// The bundle format: 2 loads on ROCm 6.2, and 3 on ROCm 7 [default: 2, but a file for ROCm 7 may keep 3]
     #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u16).range(2..=3))]
     bundle_version: Option<u16>,
-    /// Only prune or strip, and leave plain code plain, as ROCm before 6.2 needs
-    #[arg(long)]
-    no_compress: bool,
     /// Compress even for a runtime older than ROCm 6.2, 7 for several generic targets, or 7.2 for SPIR-V
     #[arg(long)]
     allow_old_runtime: bool,
@@ -68,7 +75,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Status> {
     ensure!(args.output.is_none() || args.paths.len() == 1, "-o takes one input; give their folder, or --in-place");
     ensure!(
-        !args.no_compress || args.strip_debug || !args.keep_arch.is_empty(),
+        !args.no_compress || args.tuning.strip_debug || !args.keep_arch.is_empty(),
         "--no-compress leaves nothing to do; give --keep-arch or --strip-debug too"
     );
     let keep = Archs::flatten(&args.keep_arch);
@@ -99,18 +106,29 @@ pub fn run(args: &Args) -> Result<Status> {
 }
 
 fn options<'a>(args: &Args, keep: &'a [Target]) -> Result<ShrinkOptions<'a>> {
-    let threads = args.jobs.map_or_else(threads::cores, usize::from);
-    let version = BundleVersion::try_from(args.bundle_version.unwrap_or(2)).map_err(Error::msg)?;
+    let tuned = args.tuning.options()?;
     Ok(ShrinkOptions {
-        kernel_level: args.level.unwrap_or(Zstd::KERNEL_FILE_LEVEL),
-        compression: if args.no_compress { BundleForm::AsFound } else { BundleForm::To(version) },
-        insists_on_version: args.bundle_version.is_some(),
-        least_gain_percent: LEAST_GAIN_PERCENT,
+        compression: if args.no_compress { BundleForm::AsFound } else { tuned.compression },
         keep,
         kernel_files: if args.kernel_files { KernelFiles::Shrink } else { KernelFiles::Leave },
-        debug_sections: if args.strip_debug { DebugSections::Drop } else { DebugSections::Weigh },
-        old_runtime: if args.allow_old_runtime { OldRuntime::Allow } else { OldRuntime::Refuse },
-        signature: if args.drop_signature { Signature::Drop } else { Signature::Refuse },
-        ..ShrinkOptions::compressing(Zstd { level: args.level.unwrap_or(Zstd::RELEASE_LEVEL), threads })
+        ..tuned
     })
+}
+
+impl Tuning {
+    /// They keep every GPU's code, and leave kernel files alone.
+    pub fn options(&self) -> Result<ShrinkOptions<'static>> {
+        let threads = self.jobs.map_or_else(threads::cores, usize::from);
+        let version = BundleVersion::try_from(self.bundle_version.unwrap_or(2)).map_err(Error::msg)?;
+        Ok(ShrinkOptions {
+            kernel_level: self.level.unwrap_or(Zstd::KERNEL_FILE_LEVEL),
+            compression: BundleForm::To(version),
+            insists_on_version: self.bundle_version.is_some(),
+            least_gain_percent: LEAST_GAIN_PERCENT,
+            debug_sections: if self.strip_debug { DebugSections::Drop } else { DebugSections::Weigh },
+            old_runtime: if self.allow_old_runtime { OldRuntime::Allow } else { OldRuntime::Refuse },
+            signature: if self.drop_signature { Signature::Drop } else { Signature::Refuse },
+            ..ShrinkOptions::compressing(Zstd { level: self.level.unwrap_or(Zstd::RELEASE_LEVEL), threads })
+        })
+    }
 }

@@ -7,13 +7,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::manual::{self, USAGE};
 use super::status::Status;
-use super::{archs, cmake_dir, doctor, explain, extract, find, gather, inspect, run, shrink, stats, verify};
+use super::{archs, cmake_dir, doctor, explain, extract, find, gather, inspect, pack, run, shrink, stats, verify};
 use crate::support::refusal::Refusal;
 use crate::wrapper::settings;
 
 /// The names of the subcommands. They are asked for before every compile, so the list is kept by
 /// hand, and a test holds it against the parser.
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 17] = [
     "run",
     "stats",
     "explain",
@@ -23,6 +23,7 @@ const NAMES: [&str; 16] = [
     "extract",
     "shrink",
     "gather",
+    "pack",
     "archs",
     "cmake-dir",
     "find-compiler",
@@ -61,6 +62,8 @@ enum Subcommands {
     Shrink(shrink::Args),
     /// Put the ROCm libraries that a program needs beside it
     Gather(gather::Args),
+    /// Make a gathered, shrunk and verified archive of one build for each family of GPUs
+    Pack(pack::Args),
     /// Print the members of GPU families, separated as GPU_TARGETS wants them
     Archs(archs::Args),
     /// Print a folder that holds the CMake package and toolchain-files/
@@ -109,6 +112,7 @@ fn dispatch(command: Subcommands) -> Result<Status> {
         Subcommands::Extract(args) => extract::run(&args),
         Subcommands::Shrink(args) => shrink::run(&args),
         Subcommands::Gather(args) => gather::run(&args),
+        Subcommands::Pack(args) => pack::run(args),
         Subcommands::Archs(args) => archs::run(&args),
         Subcommands::CmakeDir(args) => cmake_dir::run(&args),
         Subcommands::FindCompiler => find::compiler(),

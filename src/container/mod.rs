@@ -8,6 +8,7 @@ mod ar;
 pub mod budget;
 pub mod disk_file;
 pub mod folder;
+pub mod new_archive;
 pub mod output_name;
 pub mod plain_code;
 pub mod roles;

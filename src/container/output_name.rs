@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::new_archive::ArchiveFormat;
 use super::{ArchiveKind, Codec};
 use crate::binary::format::Format;
 use crate::support::refusal::Refusal;
@@ -49,14 +50,27 @@ const PROMISES: [(&str, Content, Wrapping); 10] = [
     ),
 ];
 
+/// The first row that fits a name, with the ending that does.
+fn promise_of(name: &str) -> Option<(&'static str, Content, Wrapping)> {
+    let lower = name.to_lowercase();
+    PROMISES.iter().find_map(|&(endings, content, wrapping)| {
+        endings.split(' ').find(|ending| lower.ends_with(ending)).map(|ending| (ending, content, wrapping))
+    })
+}
+
+/// The kind of new archive that a name asks for.
+pub fn archive_for(name: &str) -> Option<ArchiveFormat> {
+    match promise_of(name)? {
+        (_, Content::Tar, Wrapping::In(codec)) => Some(ArchiveFormat::Tar(codec)),
+        (".zip", ..) => Some(ArchiveFormat::Zip),
+        _ => None,
+    }
+}
+
 /// How the result must be wrapped to be what `name` says; a refusal if it cannot be that. `input` is the format of
 /// the input inside any compressed stream, and `None` for a folder.
 pub fn wrapping_for(name: &str, input: Option<Format>) -> Result<Wrapping> {
-    let lower = name.to_lowercase();
-    let promise = PROMISES.iter().find_map(|&(endings, content, wrapping)| {
-        endings.split(' ').find(|ending| lower.ends_with(ending)).map(|ending| (ending, content, wrapping))
-    });
-    let Some((ending, promised, wrapping)) = promise else { return Ok(Wrapping::AsFound) };
+    let Some((ending, promised, wrapping)) = promise_of(name) else { return Ok(Wrapping::AsFound) };
     let (fits, what, remedy) = match input.map(|format| (format, ArchiveKind::of(format))) {
         None => (promised == Content::Binary, "a folder", "name a folder, and pack that"),
         // There is nothing to shrink in those, which the caller says in better words.

@@ -84,7 +84,7 @@ fn file_stem(path: &str) -> &str {
 }
 
 /// xz's own default.
-const XZ_PRESET: u32 = 6;
+pub const XZ_PRESET: u32 = 6;
 /// Each xz thread takes about 170 MB.
 const MAX_XZ_THREADS: usize = 8;
 /// A zstd window larger than this one comes from `--long` or `--ultra`.
@@ -201,9 +201,12 @@ fn write_xz(old: Option<&Span>, threads: usize, output: BufWriter<File>, fill: F
         Some(10) => Check::Sha256,
         _ => Check::Crc64,
     };
-    let threads = threads.clamp(1, MAX_XZ_THREADS) as u32;
-    let stream = MtStreamBuilder::new().preset(XZ_PRESET).check(check).threads(threads).encoder()?;
-    let mut encoder = XzEncoder::new_stream(output, stream);
+    let mut encoder = xz_encoder(output, XZ_PRESET, check, threads)?;
     fill(&mut encoder)?;
     Ok(encoder.finish()?)
+}
+
+pub fn xz_encoder<W: Write>(output: W, preset: u32, check: Check, threads: usize) -> Result<XzEncoder<W>> {
+    let threads = threads.clamp(1, MAX_XZ_THREADS) as u32;
+    Ok(XzEncoder::new_stream(output, MtStreamBuilder::new().preset(preset).check(check).threads(threads).encoder()?))
 }

@@ -7,6 +7,7 @@ use crate::gpu::bundle::compressed::BundleVersion;
 use crate::gpu::bundle::write::Zstd;
 use crate::gpu::target::Target;
 
+#[derive(Clone, Copy)]
 pub struct ShrinkOptions<'a> {
     pub zstd: Zstd,
     /// The zstd level for a BLAS library's kernel files.

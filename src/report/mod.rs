@@ -9,6 +9,7 @@ pub mod gather;
 mod html;
 pub mod inspect;
 pub mod markdown;
+pub mod pack;
 pub mod page;
 pub mod shrink;
 pub mod stats;

@@ -1,12 +1,13 @@
 //! Progress on stderr: a bar on a terminal, which is erased when done, and an occasional line in a log.
 
 use std::io::{self, IsTerminal};
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
 
 use super::{message, os, paths};
 
@@ -31,7 +32,8 @@ pub fn bar(verb: &'static str, total: Option<u64>) -> ProgressBar {
 
 fn styled(bar: ProgressBar, verb: &'static str, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    bar.with_style(style.progress_chars("=> ")).with_prefix(verb).with_finish(ProgressFinish::AndClear)
+    static ALL_BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+    ALL_BARS.add(bar).with_style(style.progress_chars("=> ")).with_prefix(verb).with_finish(ProgressFinish::AndClear)
 }
 
 fn log_until_done(watched: &WeakProgressBar) {

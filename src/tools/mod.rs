@@ -3,5 +3,6 @@
 pub mod extract;
 pub mod gather;
 pub mod inspect;
+pub mod pack;
 pub mod shrink;
 pub mod verify;

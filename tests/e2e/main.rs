@@ -28,6 +28,7 @@ mod kernel_folders;
 mod libraries;
 mod loader;
 mod no_harm;
+mod pack;
 mod reading;
 mod recipes;
 mod record;

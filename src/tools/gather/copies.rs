@@ -32,7 +32,7 @@ pub enum CopyState {
 }
 
 /// One file to bring from ROCm.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FileCopy {
     pub from: PathBuf,
     pub to: PathBuf,

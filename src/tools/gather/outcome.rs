@@ -32,7 +32,7 @@ pub fn judge(closure: &Closure, copies: &Copies, options: &GatherOptions) -> Rep
         archs: options.gpus.to_vec(),
         libs: true,
         extra_system: options.extra_system.to_vec(),
-        library_path: options.library_path.to_vec(),
+        library_path: options.library_path.iter().map(|folder| os::slashed(folder)).collect(),
         ..Policy::default()
     };
     let files = planned_files(closure, copies, options.is_dry_run);

@@ -26,6 +26,8 @@ use crate::support::refusal::Refusal;
 use crate::support::threads::Threads;
 use crate::support::{os, replace, temporary};
 
+pub const OLD_HARD_LINK: &str = "a hard link to it from elsewhere still has the old content";
+
 /// Shrinks all that is under these paths. A file that is refused or unreadable is a failure in the stats, and stays
 /// as it was; if it is the only input, that is the error. With no GPU code to work on, no new file or folder is made.
 pub fn shrink(paths: &[PathBuf], destination: Destination, options: &ShrinkOptions) -> Result<ShrinkSummary> {
@@ -182,8 +184,7 @@ impl Worker<'_> {
                 drop(new);
                 self.store(replacement.close()?, entry, &mut shrunk.stats)?;
                 if attributes::link_count(&entry.on_disk.metadata) > self.other_names(entry).len() as u64 + 1 {
-                    let text = "a hard link to it from elsewhere still has the old content";
-                    shrunk.stats.side_effects.about(&entry.shown, text);
+                    shrunk.stats.side_effects.about(&entry.shown, OLD_HARD_LINK);
                 }
             }
             (Sink::InPlace | Sink::File { .. } | Sink::Folder(_) | Sink::Nowhere, _) => {}

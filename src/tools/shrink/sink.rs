@@ -18,6 +18,8 @@ use crate::support::{os, temporary};
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
     InPlace,
+    /// In place, in a temporary folder that this process has claimed already.
+    InOwnFolder,
     /// A new file or folder, for one input.
     New(&'a Path),
     /// The results are made and proved, as if for this path, but not written.
@@ -56,6 +58,7 @@ impl Destination<'_> {
     pub fn open(self, roots: &[Root]) -> Result<(Sink, Marks)> {
         let (output, root) = match (self, roots) {
             (Destination::Nowhere(_), _) => return Ok((Sink::Nowhere, Marks::default())),
+            (Destination::InOwnFolder, _) => return Ok((Sink::InPlace, Marks::default())),
             (Destination::New(output), [root]) if folder::real_output(output)? != root.real => (output, root),
             (Destination::New(_) | Destination::InPlace, _) => {
                 let paths: Vec<_> = roots.iter().map(|root| (root.real.as_path(), Access::Write)).collect();

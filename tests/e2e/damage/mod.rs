@@ -55,17 +55,23 @@ struct Case {
     damage: Damage,
 }
 
+/// A folder in the ROCm 7 tree that holds the [clean root](CLEAN_ROOT).
+fn with_clean_root() -> Dir {
+    let mut tree = Dir::in_rocm_7();
+    tree.set("L", "/usr/lib/x86_64-linux-gnu").set("GPU", "gfx1100");
+    tree.set("GUARD", env::var_os("HIPCC_GUARD_EXECUTABLE").unwrap_or(BUILT_GUARD.into()));
+    // The oldest C++ runtime that a release may count on is that of GCC 12, as Debian 12 has it.
+    let host = Dir::new();
+    let runtime = host.ok("realpath $(c++ -print-file-name=libstdc++.so.6)");
+    tree.write("host/libstdc++.so.6", fs::read(runtime.trim()).unwrap());
+    tree.ok(CLEAN_ROOT);
+    tree
+}
+
 impl Release {
     /// `make` puts the program into `app`. All else is done by the guard.
     fn gathered(program: &'static str, make: &str, shrink_options: &str, trial: &'static str) -> Release {
-        let mut tree = Dir::in_rocm_7();
-        tree.set("L", "/usr/lib/x86_64-linux-gnu");
-        tree.set("GUARD", env::var_os("HIPCC_GUARD_EXECUTABLE").unwrap_or(BUILT_GUARD.into()));
-        // The oldest C++ runtime that a release may count on is that of GCC 12, as Debian 12 has it.
-        let host = Dir::new();
-        let runtime = host.ok("realpath $(c++ -print-file-name=libstdc++.so.6)");
-        tree.write("host/libstdc++.so.6", fs::read(runtime.trim()).unwrap());
-        tree.ok(CLEAN_ROOT);
+        let tree = with_clean_root();
         let gather = format!("$GUARD gather app/{program} --from /usr --arch gfx1100");
         tree.ok(&format!("mkdir app; {make}; {gather}"));
         tree.ok(&format!("$GUARD shrink app --in-place --keep-arch gfx1100 --level 1 {shrink_options}"));
@@ -81,7 +87,7 @@ impl Release {
     fn run(&self, release: &str) -> Result<(), String> {
         let run = self.tree.run(&format!(
             "mount -t proc proc root/proc; mount --rbind /dev root/dev; ulimit -c 0; RELEASE={release}
-            clean() {{ timeout 600 env -i FAKE_GPU=gfx1100 /usr/sbin/chroot root \"$@\"; }}
+            clean() {{ timeout 600 env -i FAKE_GPU=$GPU /usr/sbin/chroot root \"$@\"; }}
             {}",
             self.trial
         ));
@@ -231,14 +237,32 @@ fn every_damage_to_hipblaslt() {
     Release::gathered("hipblaslt-user", make, "", "clean /$RELEASE/hipblaslt-user | grep -x works").check_every_case();
 }
 
+const MAKE_LLAMA: &str = "cp /usr/bin/llama-cli app
+    cc -rdynamic $REPO/scripts/toolchains/fake-gpu/load-all.c -l:libamdhip64.so.6 -o root/load-all";
+const TRY_LLAMA: &str = "clean /$RELEASE/llama-cli --list-devices | grep ROCm0
+    clean /lib64/ld-linux-x86-64.so.2 --preload /$RELEASE/libamdhip64.so.6 /load-all /$RELEASE/libggml-hip.so |
+        grep -E '^([0-9]{5}) of \\1 kernels loaded'";
+
 #[test]
 #[ignore = "takes minutes: run scripts/test releases"]
 fn every_damage_to_llama_cpp() {
     need!(RELEASES);
-    let make = "cp /usr/bin/llama-cli app
-        cc -rdynamic $REPO/scripts/toolchains/fake-gpu/load-all.c -l:libamdhip64.so.6 -o root/load-all";
-    let trial = "clean /$RELEASE/llama-cli --list-devices | grep ROCm0
-        clean /lib64/ld-linux-x86-64.so.2 --preload /$RELEASE/libamdhip64.so.6 /load-all /$RELEASE/libggml-hip.so |
-            grep -E '^([0-9]{5}) of \\1 kernels loaded'";
-    Release::gathered("llama-cli", make, "--kernel-files", trial).check_every_case();
+    Release::gathered("llama-cli", MAKE_LLAMA, "--kernel-files", TRY_LLAMA).check_every_case();
+}
+
+#[test]
+#[ignore = "takes minutes: run scripts/test releases"]
+fn packed_llama_cpp_loads_its_kernels_on_each_familys_gpus_alone() {
+    need!(RELEASES);
+    let mut release = Release { tree: with_clean_root(), program: "llama-cli", trial: TRY_LLAMA };
+    let pack = "$GUARD pack app --from /usr --level 3 --strict --for gfx1030 --for gfx110X-dgpu -o 'dist/{}.tar.gz'";
+    say(&release.tree.ok(&format!("mkdir app; {MAKE_LLAMA}; {pack}")));
+    for (family, gpus) in [("gfx1030", &["gfx1030"][..]), ("gfx110X-dgpu", &["gfx1100", "gfx1101", "gfx1102"])] {
+        release.tree.ok(&format!("mkdir root/{family}; tar -xf dist/{family}.tar.gz -C root/{family}"));
+        for gpu in gpus {
+            release.tree.set("GPU", gpu);
+            release.run(family).unwrap();
+        }
+    }
+    assert!(release.run("gfx1030").is_err(), "the archive for gfx1030 ran on gfx1102");
 }

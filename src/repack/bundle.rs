@@ -17,6 +17,8 @@ use crate::support::phrases;
 use crate::support::progress::Progress;
 use crate::support::refusal::Refusal;
 
+/// The levels that are tried in turn while a compressed bundle comes out larger than it was.
+const HARDER_LEVELS: [i32; 2] = [Zstd::RELEASE_LEVEL, 22];
 const FIRST_GPU_WITHOUT_CODE: &str = "ROCm 7.2, and with plain bundles ROCm 6 too, fails on every GPU of a machine \
     whose first GPU has no code left, such as an integrated one; keep its code, or hide it with HIP_VISIBLE_DEVICES";
 const MISREAD: &str = "ROCm 6 takes the wrong one of several generic targets from a compressed bundle; keep one with \
@@ -120,7 +122,15 @@ fn rewrite(file: &GpuFile, bundle: &Bundle, job: ShrinkJob, progress: &Progress)
             return Ok(Shrunk { data: Some(contents.plain(job.spool)?), unpacked: None, stats });
         }
     };
-    let new = compress(&contents, version, file.zstd(options), job, progress, &mut stats)?;
+    let zstd = file.zstd(options);
+    let mut new = compress(&contents, version, zstd, job, progress, &mut stats)?;
+    // Other content must take the old one's place, which in a linked file cannot grow.
+    for level in HARDER_LEVELS.into_iter().filter(|level| *level > zstd.level) {
+        let must_go = |old: &Packing| old.method != Method::Zstd || old.hash != new.hash;
+        if bundle.packing.as_ref().is_some_and(|old| must_go(old) && old.payload.len() < new.payload.len()) {
+            new = compress(&contents, version, Zstd { level, ..zstd }, job, &Progress::hidden(), &mut stats)?;
+        }
+    }
     let old_is_as_good =
         |old: &Packing| old.method == Method::Zstd && old.hash == new.hash && old.payload.len() <= new.payload.len();
     let best = match &bundle.packing {

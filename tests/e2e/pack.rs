@@ -196,3 +196,15 @@ fn archs_prints_each_member_once() {
     let listed = Dir::new().ok("hipcc-guard archs gfx1030,GFX110X-dgpu 'gfx1101;gfx90a:xnack-'");
     assert_eq!(listed, "gfx1030;gfx1100;gfx1101;gfx1102;gfx90a:xnack-\n");
 }
+
+#[test]
+fn a_low_level_still_prunes_code_that_was_compressed_harder() {
+    need!("clang++-22", "zstd");
+    let dir = Dir::new();
+    dir.ok("mkdir app rocm; hipcc-guard $CC22 $F --offload-arch=gfx1101 --offload-arch=gfx1102 -c k.hip
+        cc -shared k.o runtime.c -o app/libk.so");
+    let kept = "gfx90a,gfx1100,gfx1101";
+    dir.ok(&format!("hipcc-guard shrink app/libk.so --level 1 --keep-arch {kept} -o small.so"));
+    dir.ok(&format!("hipcc-guard pack app --from rocm --level 1 --for {kept} -o app.tar.zst"));
+    dir.ok(&format!("hipcc-guard verify small.so app.tar.zst --require-arch {kept} --only-arch {kept}"));
+}

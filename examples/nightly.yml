@@ -1,8 +1,8 @@
 # A nightly ROCm build of llama.cpp. Copy it to .github/workflows/ in a llama.cpp checkout, and add
 # hipcc-guard as a submodule at .github/actions/hipcc-guard.
 #
-# Set the repository variable ROCM_URL to a ROCm tarball's address, with PLATFORM and FAMILY in
-# place of those parts of its name.
+# Set the repository variable ROCM_URL to the address of a ROCm tarball for all your GPUs, with
+# PLATFORM in place of that part of its name.
 name: nightly
 
 on:
@@ -23,18 +23,14 @@ jobs:
       fail-fast: false
       matrix:
         platform:
-          - { name: linux, runner: ubuntu-22.04, suffix: "" }
-          - { name: windows, runner: windows-2022, suffix: .exe }
-        gpu:
-          - { family: gfx110X, archs: gfx1100;gfx1101;gfx1102 }
-          - { family: gfx1151, archs: gfx1151 }
-          - { family: gfx120X, archs: gfx1200;gfx1201 }
+          - { name: linux, runner: ubuntu-22.04, suffix: "", ending: tar.gz }
+          - { name: windows, runner: windows-2022, suffix: .exe, ending: zip }
     runs-on: ${{ matrix.platform.runner }}
     env:
       PLATFORM: ${{ matrix.platform.name }}
       SUFFIX: ${{ matrix.platform.suffix }}
-      FAMILY: ${{ matrix.gpu.family }}
-      ARCHS: ${{ matrix.gpu.archs }}
+      ENDING: ${{ matrix.platform.ending }}
+      FAMILIES: gfx103X-dgpu gfx110X-dgpu gfx1151 gfx120X
     steps:
       - uses: actions/checkout@v4
         with:
@@ -47,53 +43,43 @@ jobs:
         env:
           ROCM_URL: ${{ vars.ROCM_URL }}
         run: |
-          url=${ROCM_URL//PLATFORM/$PLATFORM}
           mkdir rocm
-          curl --fail --silent --show-error --location "${url//FAMILY/$FAMILY}" | tar -xz -C rocm
+          curl --fail --silent --show-error --location "${ROCM_URL//PLATFORM/$PLATFORM}" | tar -xz -C rocm
 
-      - name: Build
+      - name: Build once for every family
         env:
           CMAKE_DIR: ${{ steps.guard.outputs.cmake-dir }}
         run: |
           cmake -B build -G Ninja --toolchain "$CMAKE_DIR/toolchain-files/ggml-hip-$PLATFORM.cmake" \
-            -DROCM_PATH="$GITHUB_WORKSPACE/rocm" -DCMAKE_BUILD_TYPE=Release -DGGML_HIP=ON -DGPU_TARGETS="$ARCHS" \
+            -DROCM_PATH="$GITHUB_WORKSPACE/rocm" -DCMAKE_BUILD_TYPE=Release -DGGML_HIP=ON \
+            -DGPU_TARGETS="$(hipcc-guard archs "$FAMILIES")" -DHIPCC_GUARD_TWINS=ON -DHIPCC_GUARD_SPLIT=ON \
             -DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DLLAMA_OPENSSL=OFF \
             -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="\$ORIGIN"
           cmake --build build --target llama-server
 
-      - name: Gather
-        run: |
-          mkdir release
-          mv build/bin release/bin
-          hipcc-guard gather "release/bin/llama-server$SUFFIX" --from rocm --arch "$ARCHS"
-
-      # The build's own code is compressed already. This is for ROCm's libraries and their kernel files.
-      - name: Shrink
-        run: hipcc-guard shrink release --in-place --kernel-files --keep-arch "$ARCHS"
-
-      # Given a folder, upload-artifact would drop hidden files, such as .kpack, and executable bits.
       - name: Pack
-        run: tar -czf release.tar.gz release
+        run: |
+          read -ra each <<<"$FAMILIES"
+          SOURCE_DATE_EPOCH=$(git log -1 --format=%ct) hipcc-guard pack build/bin "${each[@]/#/--for=}" \
+            --from rocm --max-total-size 2GB -o "dist/llama-$PLATFORM-{}.$ENDING"
 
-      - uses: ./.github/actions/hipcc-guard
-        with:
-          paths: release.tar.gz
-          require-arch: ${{ matrix.gpu.archs }}
-          max-total-size: 2GB
-          libs: true
-
-      # No GPU is needed: this shows that the archive starts with ROCm out of reach.
+      # No GPU is needed: this shows that each archive starts with ROCm and the build out of reach.
       - name: Smoke test
         run: |
-          mv rocm rocm-hidden
-          rm -r release
-          tar -xzf release.tar.gz
-          "release/bin/llama-server$SUFFIX" --version
+          rm -rf rocm build
+          for archive in dist/*."$ENDING"; do
+            rm -rf unpacked
+            mkdir unpacked
+            (cd unpacked && cmake -E tar xf "../$archive")
+            "$(find unpacked -name "llama-server$SUFFIX")" --version
+          done
 
+      # Only archives are uploaded. Of a folder, this would drop hidden files, such as .kpack, and executable bits.
       - uses: actions/upload-artifact@v4
         with:
-          name: llama-${{ matrix.platform.name }}-${{ matrix.gpu.family }}
-          path: release.tar.gz
+          name: llama-${{ matrix.platform.name }}
+          path: dist
+          compression-level: 0
 
   alert:
     needs: build

@@ -100,9 +100,8 @@ fn nightly_job(dir: &Dir, job: &str) -> String {
     let context = json!({
         "matrix.platform.name": "linux",
         "matrix.platform.suffix": "",
-        "matrix.gpu.family": "gfx110X",
-        "matrix.gpu.archs": "gfx1100;gfx1101",
-        "vars.ROCM_URL": format!("file://{}", dir.path("rocm-PLATFORM-FAMILY.tgz").display()),
+        "matrix.platform.ending": "tar.gz",
+        "vars.ROCM_URL": format!("file://{}", dir.path("rocm-PLATFORM.tgz").display()),
         "github.token": "none",
     });
     format!("{STEPS} .github/workflows/nightly.yml {job} '{context}'")
@@ -123,19 +122,19 @@ int main() { int v; hipRuntimeGetVersion(&v); printf("runtime %d", v); }
 "#;
 
 #[test]
-fn the_nightly_workflow_builds_gathers_verifies_and_starts_a_server() {
+fn the_nightly_workflow_builds_once_and_packs_a_server_that_starts() {
     need!("clang++-22", "python/bin/python", "rocm/bin", "shellcheck", "git", "curl");
     let dir = repository();
     dir.write("server.hip", SERVER).write("CMakeLists.txt", SERVER_PROJECT);
     dir.ok("mkdir root
         ln -s $T/rocm/* root
-        tar -czf rocm-linux-gfx110X.tgz -C root .
-        rm -r root");
-    dir.says(
-        &nightly_job(&dir, "build"),
-        0,
-        &["will find its libraries", "release.tar.gz!/", "Passed.", "runtime 603"],
-    );
+        tar -cf - -C root . | gzip -1 >rocm-linux.tgz
+        rm -r root
+        git -c user.name=test -c user.email=test@example.com commit -q --allow-empty -m start
+        sed -i 's/FAMILIES: .*/FAMILIES: gfx1100 gfx120X/; s/--from rocm/& --level 1/' .github/workflows/nightly.yml");
+    let job = format!("HIPCC_GUARD_RECORD=$PWD/record {}", nightly_job(&dir, "build"));
+    dir.says(&job, 0, &["llama-linux-gfx120X.tar.gz", "2 of 2 archives passed.", "runtime 603"]);
+    dir.says("hipcc-guard stats record", 0, &["with twins: gfx1200 = gfx1201"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::gpu::kernel_dir;
 use crate::release::kernel_names;
-use crate::release::model::{Contents, FileReport, Report};
+use crate::release::model::{Contents, FileReport, Group, Report, Traits};
 use crate::report::document::{Cell, Column, Document};
 use crate::report::page::Page;
 use crate::report::{markdown, text};
@@ -81,6 +81,8 @@ fn a_narrow_table_loses_its_bar_then_its_optional_columns_and_the_start_of_a_pat
 fn a_page_names_the_largest_kernels_and_sums_the_others() {
     let kernels = (1..=25_003).map(|size| (format!("void fill<{size}>(int*)"), size)).collect();
     let file = FileReport {
+        size: 1 << 30,
+        groups: [(Traits::default(), Group { count: 1, stored_size: 1 << 30, unpacked_size: 1 << 30 })].into(),
         arch_sizes: [("gfx90a".to_owned(), 1 << 30)].into(),
         arch_contents: [("gfx90a".to_owned(), Contents { kernels, ..Contents::default() })].into(),
         ..FileReport::default()
@@ -89,7 +91,8 @@ fn a_page_names_the_largest_kernels_and_sums_the_others() {
     let page = Page { subject: "", verdict: None, measured, old: None, rows: &[], top: 1 }.render().unwrap();
     let (_, from_tree) = page.split_once("id=\"tree\">").unwrap();
     let tree: Value = serde_json::from_str(from_tree.split_once("</script>").unwrap().0).unwrap();
-    let parts = tree["root"]["children"][0]["children"][0]["children"][0]["children"].as_array().unwrap();
+    // A file, its GPU code, an architecture and a template.
+    let parts = tree.pointer(&format!("/root{}/children", "/children/0".repeat(4))).unwrap().as_array().unwrap();
     let rest = parts.last().unwrap();
     assert_eq!((parts.len(), &rest["size"], &rest["unnamed"]), (25_001, &json!(1 + 2 + 3), &json!(3)));
     assert_eq!(tree["strings"][rest["name"].as_u64().unwrap() as usize], "(3 smaller kernels)");

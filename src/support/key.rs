@@ -1,12 +1,17 @@
-//! Digests: of named values for a cache key, and of one name for a large set of them.
+//! Digests: of named values for a cache key, of files, and of one name for a large set of them.
 
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hasher};
+use std::io;
+use std::path::Path;
 
+use anyhow::{Context, Result};
 use md5::{Digest, Md5};
+use sha2::Sha256;
 
 use super::env::Env;
 use super::os;
+use super::span::{Span, Tap};
 
 /// Depends only on the names and values that are added, and on their order.
 #[derive(Default)]
@@ -42,6 +47,19 @@ impl Key {
     pub fn finish(self) -> String {
         os::hex(&self.0.finalize()[..8])
     }
+}
+
+/// A file's digest, as `sha256sum` prints it.
+pub fn sha256(path: &Path) -> Result<String> {
+    let mut hash = Sha256::new();
+    Span::open(path)?
+        .write_to(&mut Tap::new(io::sink(), |chunk| hash.update(chunk)))
+        .with_context(|| os::show(path))?;
+    Ok(os::hex(&hash.finalize()))
+}
+
+pub fn sha256_of_bytes(bytes: &[u8]) -> String {
+    os::hex(&Sha256::digest(bytes))
 }
 
 /// Stands for a symbol's name, of which there are millions, each up to a kilobyte long. It is never stored.

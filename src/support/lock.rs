@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::atomic;
 
@@ -14,4 +16,14 @@ pub fn open(path: &Path) -> Option<File> {
 /// Takes the file's lock, unless another has it.
 pub fn is_taken_by_others(file: &File) -> bool {
     matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
+}
+
+/// Takes the file's lock, for work that is only wasteful if it is done side by side. So it gives up after a time.
+pub fn wait_for_turn(path: &Path, patience: Duration) -> Option<File> {
+    let file = open(path)?;
+    let started = Instant::now();
+    while is_taken_by_others(&file) && started.elapsed() < patience {
+        thread::sleep(Duration::from_millis(20));
+    }
+    Some(file)
 }

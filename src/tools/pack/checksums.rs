@@ -1,25 +1,16 @@
 //! `SHA256SUMS`, as `sha256sum` writes and checks it.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bstr::ByteSlice;
-use sha2::{Digest, Sha256};
 
-use crate::support::span::{Span, Tap};
+use crate::support::key::sha256;
 use crate::support::{atomic, os};
 
 const FILE: &str = "SHA256SUMS";
-
-pub fn sha256(path: &Path) -> Result<String> {
-    let mut hash = Sha256::new();
-    Span::open(path)?
-        .write_to(&mut Tap::new(io::sink(), |chunk| hash.update(chunk)))
-        .with_context(|| os::show(path))?;
-    Ok(os::hex(&hash.finalize()))
-}
 
 /// Writes the sums of these files, whose paths start from `folder`. The line of another file stays if it still holds,
 /// so that several runs may share a folder. Returns the paths that are listed.

@@ -29,7 +29,7 @@ use crate::release::model::Report;
 use crate::release::scan::Wanted;
 use crate::repack::options::{KernelFiles, ShrinkOptions};
 use crate::repack::stats::ShrinkStats;
-use crate::support::{atomic, message, os};
+use crate::support::{atomic, key, message, os};
 
 /// The name of the stage that holds what the families share. Theirs are numbered.
 const SHARED_STAGE: &str = "all";
@@ -225,7 +225,7 @@ fn finish_each<'a>(
             return Ok(Outcome::Rejected(verdict));
         }
         let (size, installed_size) = (folder::size(&archive), folder::size(&top));
-        Ok(Outcome::Published(Archive { size, installed_size, sha256: checksums::sha256(&archive)?, verdict }))
+        Ok(Outcome::Published(Archive { size, installed_size, sha256: key::sha256(&archive)?, verdict }))
     };
     let outcome = |(prepared, family): (Result<Prepared, Outcome>, &Family)| match prepared {
         Ok(prepared) => finish(prepared, family).unwrap_or_else(|error| Outcome::Failed(vec![error])),

@@ -2,10 +2,9 @@
 //! for as long as the toolchain is unchanged.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::fs::{self};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use bstr::ByteSlice;
 
@@ -173,22 +172,13 @@ impl Examiner<'_> {
         if let Some(answer) = recall() {
             return Ok(answer);
         }
-        let _turn = wait_for_turn(&file.with_extension("lock"));
+        // The first compiles of a build must not all find the same answer at once.
+        let _turn = lock::wait_for_turn(&file.with_extension("lock"), PATIENCE);
         let answer = recall().map_or_else(find, Ok)?;
         // A cache that cannot be written only costs time.
         let _ = atomic::write(&file, &serde_json::to_vec(&answer).unwrap_or_default());
         Ok(answer)
     }
-}
-
-/// Keeps the first compiles of a build from all finding the same answer at once.
-fn wait_for_turn(path: &Path) -> Option<File> {
-    let file = lock::open(path)?;
-    let started = Instant::now();
-    while lock::is_taken_by_others(&file) && started.elapsed() < PATIENCE {
-        thread::sleep(Duration::from_millis(20));
-    }
-    Some(file)
 }
 
 /// A function for one processor that calls a function for another. The second is gone if the call is inlined.

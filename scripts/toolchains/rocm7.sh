@@ -5,8 +5,8 @@
 #   rocm7.sh DEST [releases]
 #
 # The tree has 3.7 GB: hipcc 7.2 over clang 22, the HIP 7.2 runtime with hipBLAS and rocBLAS, clang 23 and 24, current
-# CMake, ninja and caches, and the emulated GPU in /opt/fake-gpu. `releases` adds 9 GB: hipBLASLt, hipSPARSELt, rocFFT,
-# and Debian's llama.cpp with the ROCm 6.4 that it is built for.
+# CMake, ninja and caches, recc, and the emulated GPU in /opt/fake-gpu. `releases` adds 9 GB: hipBLASLt, hipSPARSELt,
+# rocFFT, and Debian's llama.cpp with the ROCm 6.4 that it is built for.
 set -euo pipefail
 dest=$(realpath -m "${1:?usage: rocm7.sh DEST [releases]}")
 here=$(dirname "$(realpath "$0")")
@@ -53,6 +53,13 @@ blas() {
     apt clean
 }
 
+# recc, and buildbox-casd as its server.
+remote() {
+    apt update
+    apt install buildbox distcc
+    apt clean
+}
+
 releases() {
     apt update
     apt -t experimental install lib{hipblaslt,rocfft}-dev libhipsparselt0
@@ -72,4 +79,5 @@ fi
 once compilers
 once emulator "$here"/fake-gpu/*.c
 once blas
+once remote
 if [[ ${2:-} == releases ]]; then once releases; fi

@@ -9,7 +9,7 @@
 function(_hipcc_guard_kind_of_program out word)
   set(compiler "(([a-z0-9_.]+-)([a-z0-9_.]+-)+)?((amd)?clang(\\+\\+|-cl)?|hipcc|hip-guard|icp?x)(-?[0-9][0-9.]*)?")
   # A test holds these two against src/wrapper/args/chain.rs.
-  set(cache "ccache|sccache|buildcache|cachepot|distcc|icecc|wine")
+  set(cache "ccache|sccache|buildcache|cachepot|distcc|icecc|recc|wine")
   set(launcher "env|nice|ionice|time|timeout|taskset|chrt|stdbuf|nohup")
   set(shell_launcher "exec")
   set(own_launchers ${CMAKE_HIP_COMPILER_LAUNCHER} ${CMAKE_CXX_COMPILER_LAUNCHER} ${CMAKE_C_COMPILER_LAUNCHER})

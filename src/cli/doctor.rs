@@ -1,12 +1,12 @@
 //! `doctor`: compiles small kernels through the guard, and reads the results.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
@@ -20,8 +20,10 @@ use crate::support::env::Env;
 use crate::support::span::Span;
 use crate::support::{os, output};
 use crate::wrapper::args::Chain;
+use crate::wrapper::build_log::Line;
+use crate::wrapper::remote::recc;
 use crate::wrapper::request::{Call, CallForm, Request};
-use crate::wrapper::settings::{self, Compress};
+use crate::wrapper::settings::{self, Compress, Setting, Settings};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe};
 use crate::wrapper::{self};
 
@@ -81,7 +83,9 @@ pub fn run(args: &Args) -> Result<Status> {
 
     let dir = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
     let (flags, words) = settings::split_leading_flags(&args.words);
-    let mut testbed = Testbed { dir, flags: flags.to_vec(), words: words.to_vec() };
+    // Only one check is about recc. The others must not wait for its server.
+    let (named_recc, words): (Vec<OsString>, _) = words.iter().cloned().partition(|word| recc::is_recc(word));
+    let mut testbed = Testbed { dir, flags: flags.to_vec(), words };
     for (name, text) in [("kernel.hip", KERNEL), ("real.hip", REAL_KERNEL), ("one-arch.h", "")] {
         fs::write(testbed.path(name), text)?;
     }
@@ -93,8 +97,8 @@ pub fn run(args: &Args) -> Result<Status> {
         output::print(Diagnosis { name, importance, result }.line())
     };
     let env = Env::capture();
-    let (compiler, compress, probe) = match testbed.identify(&env) {
-        Ok((request, probe)) => (request.chain.without_caches(), request.settings.compress, probe),
+    let (compiler, Settings { compress, remote_timeout, .. }, probe) = match testbed.identify(&env) {
+        Ok((request, probe)) => (request.chain.without_caches(), request.settings, probe),
         Err(error) => return report("compiler", Essential, Err(error)).map(|()| Status::RuleBroken),
     };
     report("compiler", Essential, Ok(format!("{}: {}", os::show(&compiler.compiler), probe.version_line)))?;
@@ -118,6 +122,18 @@ pub fn run(args: &Args) -> Result<Status> {
             Err(_) if name == "ccache" => report(name, Advisory, Ok("not installed".to_owned()))?,
             Err(_) => {}
         }
+    }
+    let is_asked_for = !named_recc.is_empty() || env.has(recc::SERVER_VARIABLE);
+    match which::which(named_recc.first().map_or(OsStr::new(recc::NAME), OsString::as_os_str)) {
+        Ok(program) if is_asked_for || recc::is_set_up(&program, &env) => {
+            let importance = if is_asked_for { Essential } else { Advisory };
+            report(recc::NAME, importance, testbed.on_server(&program, &compiler, remote_timeout))?;
+        }
+        Ok(_) => report(recc::NAME, Advisory, Ok(format!("not tried, since it has no {}", recc::SERVER_VARIABLE)))?,
+        Err(error) if is_asked_for => {
+            report(recc::NAME, Essential, Err(Error::new(error).context("install buildbox")))?
+        }
+        Err(_) => {}
     }
     Ok(status)
 }
@@ -240,13 +256,37 @@ impl Testbed {
         Ok("a kernel that includes hip_runtime.h compiles".to_owned())
     }
 
+    /// The compiler and the user's options for it, behind this launcher alone.
+    fn behind(&self, launcher: &Path, compiler: &Chain) -> Vec<OsString> {
+        let options = Chain::split(&self.words).filter(|_| CallForm::of_words(&self.words) == CallForm::Launcher);
+        let options = options.map_or(&self.words[..], |(_, options)| options);
+        [launcher.into()].into_iter().chain(compiler.words().chain(options).cloned()).collect()
+    }
+
+    /// Sends a compile to recc's server, and compares the result with this machine's.
+    fn on_server(&self, recc: &Path, compiler: &Chain, timeout: Option<Duration>) -> Result<String> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let remote = self.behind(recc, compiler);
+        let record = self.path("record");
+        let timeout = Setting::RemoteTimeout.flag(timeout.unwrap_or(PATIENCE).as_secs().to_string());
+        let object_from = |words: &[OsString]| -> Result<Vec<u8>> {
+            let words = [&[Setting::Record.flag(&record), timeout.clone()], words].concat();
+            Testbed::succeeds(self.guard(&words, &[&WITHOUT_ROCM, &["-cuid=doctor", "-c", "-o", "sent.o"]])?, "")?;
+            sound_bundle(&self.path("sent.o"))?.context("the output holds no GPU code")?.data.to_vec()
+        };
+        let sent = object_from(&remote)?;
+        let line: Line = serde_json::from_slice(&fs::read(&record)?)?;
+        let parts = line.remote_parts;
+        ensure!(parts > 0 && parts == line.parts, "{}", line.not_remote.unwrap_or("no part was sent".to_owned()));
+        let here = [&[Setting::Split.flag("on")], &remote[1..]].concat();
+        ensure!(sent == object_from(&here)?, "the server's code is not this machine's; build without recc");
+        Ok(format!("its server has compiled {parts} parts, to the same code as this machine"))
+    }
+
     /// Compiles through a cache, edits a header that one GPU alone includes, and compiles again. The cache has the
     /// user's settings, since those decide what it sees.
     fn edit_through(&self, cache: &Path, compiler: &Chain) -> Result<String> {
-        let options = Chain::split(&self.words).filter(|_| CallForm::of_words(&self.words) == CallForm::Launcher);
-        let options = options.map_or(&self.words[..], |(_, options)| options);
-        let bare: Vec<OsString> = compiler.words().chain(options).cloned().collect();
-        let cached = [&[cache.into()], &bare[..]].concat();
+        let cached = self.behind(cache, compiler);
         let code_for = |value: u8, words: &[OsString]| -> Result<Vec<u8>> {
             let mut header = fs::File::create(self.path("one-arch.h"))?;
             writeln!(header, "#define VALUE {value}")?;

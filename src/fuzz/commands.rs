@@ -11,6 +11,7 @@ use crate::wrapper::args::{Chain, Dialect, Invocation, OptionRole, Phase};
 use crate::wrapper::depfile::syntax::{self, DepfileReader, RuleStyle};
 use crate::wrapper::handoff::Handoff;
 use crate::wrapper::plan::{self, Facts, PlanAction, Step};
+use crate::wrapper::remote::Remote;
 use crate::wrapper::request::{Caller, Request};
 
 /// Response files, depfiles, and command lines.
@@ -43,6 +44,7 @@ pub fn check(bytes: &[u8]) {
                 common_env: Vec::new(),
                 caller: Caller::User,
                 outer_cache: None,
+                remote: Remote::NotAsked,
                 guard: "guard".into(),
             },
             args,

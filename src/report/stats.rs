@@ -25,6 +25,7 @@ pub struct BuildSummary {
     split: u64,
     parts: u64,
     cached_parts: u64,
+    remote_parts: u64,
     cache_hits: u64,
     /// The compiles that went through a cache which does not say whether it had them.
     cache_unknown: u64,
@@ -34,6 +35,8 @@ pub struct BuildSummary {
     not_compressed: Reasons,
     /// Those that were to be split and were not.
     not_split: Reasons,
+    /// Those that ran on this machine, at least in part, in spite of a launcher for others.
+    not_remote: Reasons,
     /// The compiles by their sets of twins, and by why GPUs that might have been twins were not.
     twin_sets: Reasons,
     not_twins: Reasons,
@@ -66,6 +69,7 @@ impl BuildSummary {
             (&mut self.code_after, line.code_after),
             (&mut self.parts, line.parts),
             (&mut self.cached_parts, line.cached_parts),
+            (&mut self.remote_parts, line.remote_parts),
             (&mut self.headers_gained, line.headers_gained.unwrap_or(0)),
         ] {
             *sum = sum.saturating_add(more);
@@ -78,6 +82,7 @@ impl BuildSummary {
             self.time.add(&line);
             line.twins.twin_sets.iter().for_each(|set| self.twin_sets.add(Some(set.join(" = "))));
             line.twins.not_twins.into_iter().for_each(|reason| self.not_twins.add(Some(reason)));
+            line.not_remote.into_iter().for_each(|reason| self.not_remote.add(Some(reason)));
             line.not_split.into_iter().for_each(|reason| self.not_split.add(Some(reason)));
         }
         match (line.kind, line.outcome) {
@@ -105,12 +110,13 @@ impl BuildSummary {
         let mut rows = vec![(self.guarded, "HIP compiles guarded".to_owned())];
         rows.extend(self.not_compressed.rows("  of them not compressed"));
         rows.extend(self.not_split.rows("  of them not split"));
+        rows.extend(self.not_remote.rows("  of them compiled on this machine"));
         rows.extend(self.twin_sets.rows("  of them with twins"));
         rows.extend(self.not_twins.rows("  of them with no twins"));
-        let cached_parts =
-            if self.cached_parts > 0 { format!(", {} from a cache", self.cached_parts) } else { String::new() };
+        let some = |number: u64, place: &str| if number > 0 { format!(", {number} {place}") } else { String::new() };
+        let places = some(self.cached_parts, "from a cache") + &some(self.remote_parts, "remote");
         let sometimes = [
-            (self.split, format!("  of them split, into {}{cached_parts}", count(self.parts, "part"))),
+            (self.split, format!("  of them split, into {}{places}", count(self.parts, "part"))),
             (self.cache_hits, "  of them served by a cache".to_owned()),
             (self.cache_unknown, "  of them through a cache that does not say whether it served them".to_owned()),
             (self.device_links, "device links guarded".to_owned()),

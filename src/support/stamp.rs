@@ -12,7 +12,7 @@ use super::key::Key;
 pub const COARSEST_CLOCK: Duration = Duration::from_secs(2);
 
 /// Changes whenever a file is edited or replaced, on Unix even by one of the same size and date.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     size: u64,
     /// When its content was last written, in nanoseconds since 1970.

@@ -8,6 +8,7 @@ use crate::wrapper::args::{Chain, Family, Invocation, LauncherKind, OptionRole};
 use crate::wrapper::depfile::Depfile;
 use crate::wrapper::handoff::Handoff;
 use crate::wrapper::plan::{self, CompilePlan, Facts, PlanAction, Step};
+use crate::wrapper::remote::Remote;
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Deps, Settings};
 use crate::wrapper::toolchain::{Identity, OffloadDriver, Probe, Toolchain};
@@ -36,6 +37,7 @@ fn plan_with(line: &str, probe: Probe) -> CompilePlan {
         common_env: Vec::new(),
         caller: Caller::User,
         outer_cache: None,
+        remote: Remote::NotAsked,
         guard: "guard".into(),
     };
     plan::plan(&request, &Facts { toolchain: Toolchain { probe, ..Toolchain::default() }, ..Facts::default() })

@@ -36,6 +36,12 @@ pub struct Line {
     pub parts: u64,
     #[serde(default)]
     pub cached_parts: u64,
+    /// How many of the parts a Remote Execution server has made.
+    #[serde(default)]
+    pub remote_parts: u64,
+    /// Why the compile, or a part of it, ran on this machine in spite of a launcher for others.
+    #[serde(default)]
+    pub not_remote: Option<String>,
     /// Why the compile was not split, if it was to be.
     #[serde(default)]
     pub not_split: Option<String>,

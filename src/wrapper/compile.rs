@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::args::{Arg, ArgOrigin, Dialect, Invocation, OptionRole, Phase, Side, quietly};
+use super::args::{Arg, ArgOrigin, Dialect, Headers, Invocation, OptionRole, Phase, Side, quietly};
 use super::cache::{self, Route, key};
 use super::compress::{self, CompressPlan, Concealment};
-use super::depfile::Depfile;
+use super::depfile::{self, DepPass, Depfile};
 use super::plan::{Facts, Stage, Step};
 use super::process::{Command, EnvChange, Spawner};
+use super::remote::part::{Destination, RemotePart};
 use super::request::{Caller, Request};
 use super::split::host_stub;
 use super::toolchain::quirks::{LACKS_LIBRARIES, Quirk, TOO_LARGE};
@@ -47,9 +48,11 @@ impl Compile {
 /// The compile beside its `-M` passes; then the check of each output, and the depfiles.
 pub fn stages(request: &Request, facts: &Facts, compression: &CompressPlan, depfiles: Vec<Depfile>) -> Vec<Stage> {
     let (call, toolchain) = (&request.invocation, &facts.toolchain);
-    let mut command = command(request, facts, compression, &depfiles);
+    let command_with = |extra: &[OsString]| command(request, facts, compression, &depfiles, extra);
+    let mut command = command_with(&[]);
+    let destination = Destination::of(request).map(|destination| (destination, command_with(&["-###".into()])));
     let mut outputs = Vec::new();
-    if compression.check.is_some() || !depfiles.is_empty() || request.is_for_cache_key() {
+    if compression.check.is_some() || !depfiles.is_empty() || request.is_for_cache_key() || destination.is_some() {
         command.mark_active();
         outputs = file_outputs(call);
     }
@@ -62,15 +65,28 @@ pub fn stages(request: &Request, facts: &Facts, compression: &CompressPlan, depf
         afterwards.push(Step::Notice(cache::not_cached(reason)));
     }
     let as_version_3 = compress::as_version_3(&command);
-    let mut side_by_side = vec![Step::Compile(Compile { as_version_3, ..Compile::new(command, outputs) })];
-    for depfile in depfiles.into_iter().map(Arc::new) {
-        side_by_side.push(Step::Scan(Arc::clone(&depfile)));
-        afterwards.push(Step::WriteDepfile(depfile));
-    }
+    let here = Compile { as_version_3, ..Compile::new(command, outputs) };
+    let depfiles: Vec<Arc<Depfile>> = depfiles.into_iter().map(Arc::new).collect();
+    afterwards.extend(depfiles.iter().cloned().map(Step::WriteDepfile));
+    let side_by_side = match destination {
+        Some((destination, mut listing)) => {
+            listing.mark_active();
+            let depfile = depfiles.into_iter().next();
+            let lists_all_files = depfile::wanted(request, toolchain) == DepPass::Run(Headers::All);
+            vec![Step::Remote(Box::new(RemotePart { destination, listing, here, depfile, lists_all_files }))]
+        }
+        None => [Step::Compile(here)].into_iter().chain(depfiles.into_iter().map(Step::Scan)).collect(),
+    };
     vec![Stage { steps: side_by_side, at_once: request.cores_granted() }, Stage::in_turn(afterwards)]
 }
 
-fn command(request: &Request, facts: &Facts, compression: &CompressPlan, depfiles: &[Depfile]) -> Command {
+fn command(
+    request: &Request,
+    facts: &Facts,
+    compression: &CompressPlan,
+    depfiles: &[Depfile],
+    extra: &[OsString],
+) -> Command {
     let (call, toolchain) = (&request.invocation, &facts.toolchain);
     let withholds = compression.concealment == Concealment::WithholdRequest;
     // Without its depfile options, such a clang must not begin to call `--offload-compress` unused.
@@ -88,7 +104,7 @@ fn command(request: &Request, facts: &Facts, compression: &CompressPlan, depfile
             || is_cl_output(call, arg)
     };
     let quiet_options = [call.spelled(is_excused), compression.flags.clone(), toolchain.locating_options()].concat();
-    let mut added = [cl_output_option(call), quietly(&quiet_options)].concat();
+    let mut added = [cl_output_option(call), quietly(&quiet_options), extra.to_vec()].concat();
     let mut chain = request.chain.clone();
     let mut env = compression.env.clone();
     if withholds {

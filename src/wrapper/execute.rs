@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
-use super::cache::{ccache, outer};
+use super::cache::{Route, ccache, outer};
 use super::check::{self, Check};
 use super::depfile::scan::{self, FilesRead, HeaderCounts, Scanned};
 use super::depfile::{Depfile, notes};
@@ -17,6 +17,7 @@ use super::plan::{CompilePlan, Facts, PlanAction, Stage, Step};
 use super::process::pool::{self, Permits};
 use super::process::{self, Command, ExpectedOutput, Leftover, Spawner, Supervisor, TemporaryFiles};
 use super::recorder::{Decided, Recorder};
+use super::remote::{self, part::PartRun};
 use super::request::Request;
 use super::split::{PartsOutcome, SplitOutcome};
 use super::{cmake, compile, split, toolchain, unit_id};
@@ -59,6 +60,7 @@ pub fn run(
 ) -> Result<ExitStatus> {
     plan.remarks.reasons.iter().for_each(|reason| tracing::info!("{reason}"));
     plan.remarks.notices.iter().for_each(message::notice);
+    plan.remarks.not_remote.iter().for_each(|reason| remote::say_why_local(request, reason));
     cmake::warn_if_hip_is_missed(request);
     let decided = Decided { request, toolchain: &facts.toolchain, plan };
     match &plan.action {
@@ -89,12 +91,14 @@ pub fn run(
             let supervisor = supervisor.context("a command that is only forwarded has no steps")?;
             let permits = Permits::new(&supervisor, &request.env);
             let _own_job = (!request.is_counted_above()).then(|| permits.register_own_job());
+            let _core = compiles_unsent_part(request, facts, stages).then(|| permits.wait_for_core());
             let result = run_supervised(stages, request, &supervisor, &permits);
             if let Some(recorder) = recorder {
                 recorder.note_run(decided, stages, &result, &supervisor);
             }
             let executed = result?;
             if executed.status.success() {
+                executed.parts.remote.not_remote.iter().for_each(|reason| remote::say_why_local(request, reason));
                 notes::note_compile(request, facts.own_depfile.as_ref(), started)?;
             }
             Ok(ccache::final_status(request, &executed))
@@ -102,9 +106,15 @@ pub fn run(
     }
 }
 
+/// Whether a part that was meant for a server is compiled here after all, as behind a launcher that ccache has added.
+fn compiles_unsent_part(request: &Request, facts: &Facts, stages: &[Stage]) -> bool {
+    let compiles = stages.iter().flat_map(|stage| &stage.steps).any(|step| matches!(step, Step::Compile(_)));
+    request.has_no_core() && compiles && Route::of(request, &facts.toolchain) != Route::Ccache
+}
+
 fn run_supervised(stages: &[Stage], request: &Request, supervisor: &Supervisor, permits: &Permits) -> Result<Executed> {
     let steps = || stages.iter().flat_map(|stage| &stage.steps);
-    let compiles = steps().filter(|step| matches!(step, Step::Compile(_) | Step::Split(_)));
+    let compiles = steps().filter(|step| matches!(step, Step::Compile(_) | Step::Split(_) | Step::Remote(_)));
     let outputs: Vec<ExpectedOutput> = compiles.flat_map(Step::outputs).map(|path| ExpectedOutput::now(path)).collect();
     for output in &outputs {
         supervisor.remove_if_killed(&Leftover::Output(output.clone()));
@@ -191,6 +201,14 @@ impl Execution<'_> {
                     lock(&self.scans).insert(file.path.clone(), scanned);
                 }
                 *lock(&self.parts) = parts;
+                return Ok(status);
+            }
+            Step::Remote(part) => {
+                let Execution { request, supervisor, permits, .. } = *self;
+                let (status, scanned) = PartRun { part, request, spawner: &self.spawner, supervisor, permits }.run()?;
+                if let (Some(file), Some(scanned)) = (&part.depfile, scanned) {
+                    lock(&self.scans).insert(file.path.clone(), scanned);
+                }
                 return Ok(status);
             }
             Step::List(listing) => return scan::list(listing, &self.spawner),

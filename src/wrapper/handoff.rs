@@ -24,6 +24,8 @@ pub const HANDOFF_FLAG: &str = "--guard-relayed";
 const ACTIVE: &str = "HIPCC_GUARD_ACTIVE";
 const PART: &str = "HIPCC_GUARD_PART";
 const HOST_STUB: &str = "HIPCC_GUARD_HOST_STUB";
+const RECC: &str = "HIPCC_GUARD_RECC";
+const REMOTE_NOTE: &str = "HIPCC_GUARD_REMOTE_NOTE";
 const DEPTH: &str = "HIPCC_GUARD_DEPTH";
 const REENTRY: &str = "HIPCC_GUARD_REENTRY";
 /// Stands before the name of a saved variable. The value is empty if that was unset.
@@ -43,6 +45,10 @@ pub struct Handoff {
     /// For a part that writes an object of which only the GPU code is used: a source that the host's job may
     /// compile in place of the user's.
     pub host_stub: Option<PathBuf>,
+    /// For a part, or the guard that ccache calls back: the recc that has been taken out of the command.
+    pub recc: Option<OsString>,
+    /// For a part that is to be sent there: the file for its [note](super::remote::note).
+    pub remote_note: Option<PathBuf>,
     /// How many guards have searched for a compiler on the way here.
     pub depth: Option<u32>,
     /// For the guard that ccache calls back.
@@ -85,6 +91,8 @@ impl Handoff {
             is_active: env.has(ACTIVE),
             is_part: env.has(PART),
             host_stub: env.path(HOST_STUB).map(PathBuf::from),
+            recc: env.get(RECC).map(OsStr::to_owned),
+            remote_note: env.path(REMOTE_NOTE).map(PathBuf::from),
             depth: env.has(DEPTH).then(|| env.text(DEPTH).and_then(|text| text.parse().ok()).unwrap_or(0)),
             saved: if reentry.is_some() { env.0.iter().filter_map(restoring).collect() } else { Vec::new() },
             reentry,
@@ -101,6 +109,8 @@ impl Handoff {
             (ACTIVE, flag(self.is_active)),
             (PART, flag(self.is_part)),
             (HOST_STUB, self.host_stub.clone().map(OsString::from)),
+            (RECC, self.recc.clone()),
+            (REMOTE_NOTE, self.remote_note.clone().map(OsString::from)),
             (DEPTH, self.depth.map(|depth| depth.to_string().into())),
             (REENTRY, self.reentry.as_ref().map(|reentry| join_words(reentry.ccache.iter().chain(&reentry.args)))),
             (CACHE_FOR_PARTS, (!self.cache_for_parts.is_empty()).then(|| join_words(&self.cache_for_parts))),
@@ -141,7 +151,7 @@ fn join_words<'a>(words: impl IntoIterator<Item = &'a OsString>) -> OsString {
     os::from_bytes(response::join(words.into_iter().map(os::bytes), Quoting::Gnu))
 }
 
-/// The words that start another guard with these `decisions`, and with this one's ROCm, record and log. All are given
+/// The words that start another guard with these `decisions`, and with this one's ROCm, record, time limit and log. All are given
 /// as flags, since `env -i` would take variables away.
 pub fn second_guard(request: &Request, decisions: &Settings) -> Vec<OsString> {
     let own = &request.settings;
@@ -149,6 +159,7 @@ pub fn second_guard(request: &Request, decisions: &Settings) -> Vec<OsString> {
     words.extend(decisions.pinned());
     words.extend(own.rocm.iter().map(|root| Setting::Rocm.flag(root)));
     words.extend(own.recording());
+    words.extend(own.for_the_server());
     words.extend(decisions.for_the_build_tool());
     words.extend(own.log.iter().map(|filter| Setting::Log.flag(filter)));
     words
@@ -184,6 +195,8 @@ mod tests {
             is_active: true,
             is_part: true,
             host_stub: Some("stub.hip".into()),
+            recc: Some("recc".into()),
+            remote_note: Some("0.where".into()),
             depth: Some(3),
             reentry: Some(Reentry { ccache: Some("my tools/ccache".into()), args: vec!["-D'a\\ \"b".into()] }),
             saved: vec![EnvChange::set("CCACHE_PREFIX", "distcc"), EnvChange::remove("CCACHE_DEPEND")],

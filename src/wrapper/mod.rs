@@ -3,7 +3,7 @@
 //!     Call ─read→ Request ─learn→ Facts ─plan→ CompilePlan ─execute→ exit status
 //!
 //! Learning asks the machine, planning is pure, and executing writes the outputs. Each feature has its share of all
-//! three in one place: [`compress`], [`depfile`], [`cache`], [`split`], [`twins`], [`check`] and [`handoff`]. They build on
+//! three in one place: [`compress`], [`depfile`], [`cache`], [`split`], [`twins`], [`remote`], [`check`] and [`handoff`]. They build on
 //! [`args`], which reads a command as clang would, [`toolchain`], which knows the compiler, and [`process`].
 
 pub mod args;
@@ -21,9 +21,11 @@ pub mod plan;
 pub mod preprocess;
 pub mod process;
 mod recorder;
+pub mod remote;
 pub mod request;
 pub mod settings;
 mod split;
+mod this_build;
 pub mod toolchain;
 mod twins;
 mod unit_id;
@@ -35,7 +37,8 @@ use anyhow::{Context, Error, Result};
 use self::cache::key::{self, Unit};
 use self::depfile::notes;
 use self::plan::{CompilePlan, Facts};
-use self::process::{Supervisor, pool};
+use self::process::Supervisor;
+use self::process::pool::{self, Permits};
 use self::recorder::Recorder;
 use self::request::{Call, Request};
 use self::settings::Splitting;
@@ -131,19 +134,28 @@ fn needs_facts(request: &Request) -> bool {
 
 /// Asks the machine all that the plan will need. Each step depends only on those above it.
 ///
-/// Some also complete the request: with the real compiler, with clang's own reading of the command, and with
-/// a depfile of the guard's.
+/// Some also complete the request: with the real compiler, with clang's own reading of the command, with
+/// a depfile of the guard's, and with where its parts are to run.
 fn learn(request: &mut Request, purpose: Purpose, supervisor: &Supervisor) -> Result<Facts> {
     request.chain = locate::resolve(std::mem::take(&mut request.chain))?;
     let toolchain = Toolchain::learn(request, supervisor);
-    let unit = Unit::if_cached(request, &toolchain.probe);
     if !plan::may_act(request) || toolchain.probe.identity == Identity::Foreign {
-        return Ok(Facts { toolchain, unit, ..Facts::default() });
+        return Ok(Facts { unit: Unit::if_cached(request, &toolchain.probe), toolchain, ..Facts::default() });
     }
     let own_depfile = notes::ask_for_depfile(request, &toolchain, supervisor);
+    let recc = remote::take_recc(request, &toolchain).filter(|_| !request.handoff.is_part);
     let split_dir = SplitDir::set_up(request, &toolchain, purpose, supervisor);
+    if let Some(recc) = recc
+        && let Some(reason) = split::obstacle(request, &toolchain, split_dir.as_ref())
+    {
+        recc.put_back(request, reason);
+    }
+    let kept_local = remote::launcher_that_keeps_it_local(request, &toolchain);
+    let unit = Unit::if_cached(request, &toolchain.probe);
+    let permits = Permits::new(supervisor, &request.env);
+    let _core = (request.has_no_core() && request.is_for_cache_key()).then(|| permits.wait_for_core());
     let preprocessed = key::preprocess_if_needed(request, &toolchain, split_dir.as_ref(), supervisor);
-    Ok(Facts { toolchain, unit, own_depfile, split_dir, preprocessed })
+    Ok(Facts { toolchain, unit, own_depfile, split_dir, kept_local, preprocessed })
 }
 
 /// # Safety

@@ -17,6 +17,7 @@ use super::depfile::notes::OwnDepfile;
 use super::depfile::{self, DepListing, DepPass, Depfile};
 use super::preprocess::Preprocessed;
 use super::process::{self, Command};
+use super::remote::{self, part::RemotePart};
 use super::request::Request;
 use super::settings::Splitting;
 use super::split::{self, SplitCompile, SplitDir, SplitPlanner};
@@ -38,6 +39,8 @@ pub struct Facts {
     pub own_depfile: Option<OwnDepfile>,
     /// Set up only for a command that may be split.
     pub split_dir: Option<SplitDir>,
+    /// What is to be said of a launcher that will not send the compile to another machine.
+    pub kept_local: Option<String>,
     /// Learned only if a cache needs it. `Err` says why no key can be made from it.
     pub preprocessed: Option<Result<Preprocessed, &'static str>>,
 }
@@ -73,6 +76,8 @@ pub struct Stage {
 pub enum Step {
     Compile(Compile),
     Split(Box<SplitCompile>),
+    /// Compile one part of that on a server, or else here. What it has read waits as after a scan.
+    Remote(Box<RemotePart>),
     /// Run the `-M` passes of a depfile. What they find, or their failure, waits for the next kind of step.
     Scan(Arc<Depfile>),
     WriteDepfile(Arc<Depfile>),
@@ -104,6 +109,8 @@ pub struct Remarks {
     pub treatment: Treatment,
     /// Why the command is not split, if it was to be.
     pub not_split: Option<&'static str>,
+    /// Why it runs on this machine, in spite of a launcher for others. The user hears that once in a build.
+    pub not_remote: Option<String>,
     /// Why GPUs that might have been twins are not.
     pub not_twins: Vec<String>,
 }
@@ -169,6 +176,7 @@ fn decide(request: &Request, facts: &Facts, remarks: &mut Remarks) -> PlanAction
 
     outer::notice_if_uncached(request, facts, remarks);
     let split_dir = split::decide(request, facts, pass, remarks);
+    remote::explain(request, facts.kept_local.as_ref(), remarks);
     match Route::of(request, toolchain) {
         Route::Ccache if call.compiles_hip() => {
             // Twins alone have parts that are not worth caching, so to ccache that is a whole compile.
@@ -266,6 +274,7 @@ impl Step {
                 let parts = split.all_parts().chain([&split.whole]);
                 parts.flat_map(|part| [&part.command].into_iter().chain(part.pass())).collect()
             }
+            Step::Remote(part) => vec![&part.listing, &part.here.command],
             Step::Scan(file) | Step::WriteDepfile(file) => file.passes().collect(),
             Step::List(listing) => listing.depfiles.iter().flat_map(Depfile::passes).chain([&listing.bare]).collect(),
             Step::Check { .. } | Step::ShareUnitId(_) | Step::LookForPlainCode(_) => Vec::new(),
@@ -278,6 +287,7 @@ impl Step {
         match self {
             Step::Compile(compile) => &compile.outputs,
             Step::Split(split) => std::slice::from_ref(&split.output),
+            Step::Remote(part) => &part.here.outputs,
             Step::WriteDepfile(file) => &file.outputs,
             Step::Check { output, .. } | Step::ShareUnitId(output) => std::slice::from_ref(output),
             Step::Scan(_) | Step::List(_) | Step::LookForPlainCode(_) | Step::Notice(_) | Step::Append { .. } => &[],
@@ -293,6 +303,11 @@ impl Remarks {
     pub fn no_twins(&mut self, reason: String) {
         self.reason(format!("no twins: {reason}"));
         self.not_twins.push(reason);
+    }
+
+    pub fn stays_local(&mut self, reason: &str) {
+        self.reason(format!("not remote: {reason}"));
+        self.not_remote = Some(reason.to_owned());
     }
 
     pub fn notice(&mut self, text: impl Into<String>) {
@@ -334,6 +349,7 @@ impl Display for Step {
                     .try_for_each(|pass| writeln!(out, "pass:    {pass}"))?;
                 split.depfile.iter().try_for_each(|file| writeln!(out, "depfile: {}", os::show(&file.path)))
             }
+            Step::Remote(part) => writeln!(out, "send:    {}", part.here.command),
             Step::Scan(file) => file.fmt(out),
             Step::List(listing) => listing.depfiles.iter().try_for_each(|file| file.fmt(out)),
             Step::Check { output, check: Check::Bundles(BundleCheck { version, .. }) } => {

@@ -156,6 +156,8 @@ impl Decided<'_> {
             cache: None,
             parts: 0,
             cached_parts: 0,
+            remote_parts: 0,
+            not_remote: self.plan.remarks.not_remote.clone(),
             not_split: self.plan.remarks.not_split.filter(|_| is_compile).map(str::to_owned),
             code_before: 0,
             code_after: 0,
@@ -192,6 +194,7 @@ impl Decided<'_> {
             _ => None,
         });
         let has_cache = cache::has_cache(self.request, self.toolchain);
+        line.not_remote = line.not_remote.or(executed.parts.remote.not_remote.clone());
         match (split, Route::of(self.request, self.toolchain), below) {
             (_, Route::Ccache, Some(below)) => take_from_callback(&mut line, below),
             (Some(split), _, _) if executed.parts.not_split.is_some() => {
@@ -225,6 +228,8 @@ fn take_from_callback(line: &mut Line, below: Vec<Line>) {
             line.cache = Some(Cache::Miss);
             line.parts = callback.parts;
             line.cached_parts = callback.cached_parts;
+            line.remote_parts = callback.remote_parts;
+            line.not_remote = callback.not_remote;
             line.not_split = callback.not_split;
             line.headers_gained = callback.headers_gained;
             line.twins = callback.twins;

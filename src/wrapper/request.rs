@@ -13,6 +13,7 @@ use super::cache::ccache;
 use super::cache::outer::{self, OuterCache};
 use super::handoff::Handoff;
 use super::process::{Command, EnvChange, TemporaryFiles};
+use super::remote::Remote;
 use super::settings::{self, Setting, Settings};
 use super::toolchain::shim_dir::{self, ShimTarget};
 use super::toolchain::{hipcc, locate};
@@ -54,6 +55,8 @@ pub struct Request {
     pub common_env: Vec<EnvChange>,
     pub caller: Caller,
     pub outer_cache: Option<OuterCache>,
+    /// Known once the command has been learned about.
+    pub remote: Remote,
     /// The path of this program.
     pub guard: PathBuf,
 }
@@ -123,7 +126,18 @@ impl Call {
         let settings = Settings::read(&flags, &self.env)?;
         let guard = std::env::current_exe().unwrap_or_else(|_| "hipcc-guard".into());
         let Call { env, handoff, .. } = self;
-        Ok(Request { chain, invocation, settings, env, handoff, common_env, caller, outer_cache, guard })
+        Ok(Request {
+            chain,
+            invocation,
+            settings,
+            env,
+            handoff,
+            common_env,
+            caller,
+            outer_cache,
+            remote: Remote::NotAsked,
+            guard,
+        })
     }
 
     fn split(&self) -> Result<CallWords<'_>> {
@@ -238,6 +252,11 @@ impl Request {
     /// Whether a guard further up has counted this one among the machine's running jobs.
     pub fn is_counted_above(&self) -> bool {
         self.handoff.is_part || self.caller == Caller::CcacheCallback
+    }
+
+    /// Whether this is a part that has been started without a core, since it may only wait for a server.
+    pub fn has_no_core(&self) -> bool {
+        self.handoff.remote_note.is_some()
     }
 
     /// How many of its own commands the guard runs at once. A part has been granted one core.

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tracing_subscriber::filter::Targets;
@@ -61,6 +62,8 @@ settings! {
         User { value: "N|auto", help: "how many of those run at once; default auto" };
     Twins "twins", Scheduling, twins: Twinning = parse_twins,
         User { value: "on|off|check", help: "compile once for GPUs that get the same code; default off" };
+    RemoteTimeout "remote-timeout", Other, remote_timeout: Option<Duration> = parse_seconds,
+        User { value: "SECONDS", help: "how long recc's server may finish nothing; default 600" };
     Record "record", Recording, record: Option<PathBuf> = parse_absolute_path,
         User { value: "FILE", help: "append one line of JSON for each command, for `stats`" };
     /// A second file for the line of the record, which `run` or a guard further up reads.
@@ -227,6 +230,11 @@ impl Settings {
         self.flags(SettingGroup::Output, Some("auto"))
     }
 
+    /// The flag that hands the time limit for a server to another guard; none if the user has set none.
+    pub fn for_the_server(&self) -> Option<OsString> {
+        Some(Setting::RemoteTimeout.flag(self.remote_timeout.spell()?))
+    }
+
     /// Flags that have another guard write its line where this one would; none if that is nowhere.
     pub fn recording(&self) -> Vec<OsString> {
         let is_recorded = self.record.is_some() || self.report.is_some();
@@ -311,6 +319,15 @@ fn parse_jobs(value: &OsStr) -> Result<JobLimit> {
     }
 }
 
+fn parse_seconds(value: &OsStr) -> Result<Option<Duration>> {
+    let word = keyword(value);
+    match word.parse() {
+        Ok(seconds @ 1..) => Ok(Some(Duration::from_secs(seconds))),
+        _ if word == "auto" => Ok(None),
+        _ => bail!("expected a number of seconds from 1, or auto"),
+    }
+}
+
 fn parse_level(value: &OsStr) -> Result<Option<i32>> {
     let word = keyword(value);
     match word.parse() {
@@ -365,6 +382,7 @@ spell! {
     String: |text| text;
     PathBuf: |path| path;
     i32: |number| number.to_string();
+    Duration: |time| time.as_secs().to_string();
     BundleVersion: |version| version.to_string();
     JobLimit: |jobs| jobs.limit()?.to_string();
     Compress: |compress| match compress { Compress::Auto => "auto", Compress::On => "on", Compress::Off => "off" };

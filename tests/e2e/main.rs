@@ -32,6 +32,7 @@ mod pack;
 mod reading;
 mod recipes;
 mod record;
+mod remote;
 mod rocm7;
 mod run;
 mod run_afterwards;

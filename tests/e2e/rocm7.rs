@@ -3,7 +3,7 @@
 use crate::ggml::{CONFIGURE, UNIT};
 use crate::support::{Dir, ROCM_7};
 
-const TOOLCHAIN: &str = "--toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake";
+pub const TOOLCHAIN: &str = "--toolchain $(hipcc-guard cmake-dir)/toolchain-files/ggml-hip-linux.cmake";
 const HIP_CLANG: &str = "/usr/lib/llvm-22/bin/clang++";
 
 #[test]

@@ -223,8 +223,17 @@ impl Dir {
         let mut command = self.system.command(name, &[&env::temp_dir()]);
         command.args(args).current_dir(self.folder.path());
         let steers = |name: &str| {
-            let starts =
-                ["HIP", "ROCM", "CCACHE", "SCCACHE", "GITHUB_", "CMAKE_", "MAKEFLAGS", "RUSTC_WORKSPACE_WRAPPER"];
+            let starts = [
+                "HIP",
+                "ROCM",
+                "CCACHE",
+                "SCCACHE",
+                "GITHUB_",
+                "CMAKE_",
+                "MAKEFLAGS",
+                "RECC_",
+                "RUSTC_WORKSPACE_WRAPPER",
+            ];
             starts.iter().any(|start| name.starts_with(start))
         };
         for (name, _) in env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())) {

@@ -7,7 +7,7 @@ use crate::support::os;
 
 /// The launchers that are known by their name alone. A test holds cmake/HipccGuardPrograms.cmake against it.
 const LAUNCHERS: [(Effect, &[&str]); 4] = [
-    (Effect::Caches, &["ccache", "sccache", "buildcache", "cachepot", "distcc", "icecc"]),
+    (Effect::Caches, &["ccache", "sccache", "buildcache", "cachepot", "distcc", "icecc", "recc"]),
     (Effect::Schedules, &["nice", "ionice", "time", "timeout", "taskset", "chrt", "stdbuf", "nohup"]),
     (Effect::ChangesContext, &["env"]),
     (Effect::Emulates, &["wine"]),

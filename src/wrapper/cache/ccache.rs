@@ -138,8 +138,10 @@ fn callback_variables(request: &Request, withheld: &[OsString], mut temporary: V
     changes.extend(temporary);
 
     let ccache = request.chain.launchers.iter().find(|word| os::program_name(word) == "ccache");
-    let args = [&request.settings.pinned(), &request.settings.recording(), withheld].concat();
-    changes.extend(Handoff { reentry: Some(Reentry { ccache: ccache.cloned(), args }), ..Handoff::default() }.set());
+    let settings = &request.settings;
+    let args = [&settings.pinned(), &settings.recording(), settings.for_the_server().as_slice(), withheld].concat();
+    let reentry = Some(Reentry { ccache: ccache.cloned(), args });
+    changes.extend(Handoff { reentry, recc: request.remote.recc().cloned(), ..Handoff::default() }.set());
     // Preprocessed HIP is one bundle of several texts, which ccache must not compile in place of the source.
     changes.push(EnvChange::set("CCACHE_CPP2", "1"));
     changes.extend(request.env.has("CCACHE_NOCPP2").then(|| EnvChange::remove("CCACHE_NOCPP2")));

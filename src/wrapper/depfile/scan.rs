@@ -104,6 +104,11 @@ impl Scanned {
             let of_assembler = assemblers_files(file, &syntax::union(rule));
             rule.iter_mut().take(1).for_each(|first_job| first_job.extend_from_slice(&of_assembler));
         }
+        Scanned::without_assembly(file, jobs, started)
+    }
+
+    /// The same, where the preprocessed text has shown that no assembly reads a file.
+    pub fn without_assembly(file: &Depfile, jobs: FilesByJob, started: SystemTime) -> Scanned {
         let names = jobs.iter().flat_map(|rule| syntax::union(rule));
         let paths = names.map(|name| file.dir.join(os::from_bytes(&name[..])));
         let inputs = paths.filter(|path| !file.outputs.contains(path) && !os::is_stream(path));

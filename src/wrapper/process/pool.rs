@@ -2,18 +2,20 @@
 //! or else by how many jobs the user's guards are running, and by the memory that is left.
 //!
 //! Each such job holds the lock of one numbered file in a shared directory. The system releases a lock when its holder
-//! dies, so the count is never left wrong.
+//! dies, so the count is never left wrong. A job that only waits for a server lends its core, by a lock in a second
+//! directory.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::leftovers::Leftover;
 use super::platform::Supervisor;
-use super::room;
+use super::{ancestors, room};
 use crate::support::env::Env;
 use crate::support::{folders, lock};
 use crate::wrapper::settings::JobLimit;
@@ -26,6 +28,12 @@ const SECOND_LOOK: Duration = Duration::from_millis(50);
 const MAX_SLOTS: usize = 4096;
 /// The file whose lock makes counting and taking a slot one step.
 const GATE: &str = "gate";
+/// The file whose holder is the next to get a core. Counting is costly, so the others who wait only try this lock.
+const QUEUE: &str = "queue";
+/// How often those count all the same, since the holder may be suspended.
+const OUT_OF_TURN: Duration = Duration::from_secs(5);
+/// The directory for the locks of the jobs that lend their core.
+const LENT: &str = "lent";
 
 /// Starts the tasks in order, at most `limit` at once, and returns their results in that order.
 ///
@@ -117,6 +125,45 @@ impl<'a> Permits<'a> {
         run_permitted(tasks, jobs.limit().unwrap_or(tasks.len()), || self.try_extra_job(jobs.limit().is_some()), work)
     }
 
+    /// Runs tasks that mostly wait, and that [wait for a core](Permits::wait_for_core) of their own when they work.
+    /// Meanwhile the current compile does not count as busy.
+    pub fn run_all_waiting<T: Sync, R: Send + Sync>(
+        &self,
+        tasks: &[T],
+        jobs: JobLimit,
+        work: impl Fn(&T) -> R + Sync,
+    ) -> Vec<R> {
+        let lent = self.lend_core();
+        // Where jobs cannot be counted, nothing would keep them all from working at once.
+        let most = if lent.is_some() { tasks.len() } else { self.jobs_wanted() };
+        run_all(tasks, jobs.limit().unwrap_or(most), work)
+    }
+
+    /// Has the current compile not count as busy, until the result is dropped. `None` if jobs cannot be counted.
+    pub fn lend_core(&self) -> Option<File> {
+        take_slot(&self.dir.as_ref()?.join(LENT))
+    }
+
+    /// Waits until fewer jobs run than the machine has room for. Each of them ends, or is suspended and so not counted.
+    pub fn wait_for_core(&self) -> Permit<'a> {
+        let queue = self.open(QUEUE);
+        let mut last_look = Instant::now();
+        loop {
+            if queue.as_ref().is_none_or(|queue| !lock::is_taken_by_others(queue)) || last_look.elapsed() > OUT_OF_TURN
+            {
+                last_look = Instant::now();
+                let gate = self.open(GATE);
+                let is_alone = gate.as_ref().is_none_or(|gate| !lock::is_taken_by_others(gate));
+                let has_room =
+                    |running: usize| running == 0 || (running < self.jobs_wanted() && room::has_memory_beside(running));
+                if is_alone && self.running_jobs().is_none_or(has_room) {
+                    return self.register_own_job();
+                }
+            }
+            thread::sleep(RETRY);
+        }
+    }
+
     /// A permit for one more job, if there is room. A user who `has_chosen_number` of jobs knows best, as far as a
     /// jobserver allows.
     fn try_extra_job(&self, has_chosen_number: bool) -> Option<Permit<'a>> {
@@ -144,25 +191,45 @@ impl<'a> Permits<'a> {
 
     /// Has other guards count the job.
     fn with_slot(&self, mut permit: Permit<'a>) -> Permit<'a> {
-        let mut slots = (0..MAX_SLOTS).map_while(|number| self.open(&number.to_string()));
-        permit._slot = slots.find(|slot| !lock::is_taken_by_others(slot));
+        permit._slot = self.dir.as_deref().and_then(take_slot);
         permit
     }
 
     fn has_idle_core(&self) -> bool {
-        let wanted = *self.jobs_wanted.get_or_init(|| room::jobs_wanted(self.env));
-        self.running_jobs().is_some_and(|running| running < wanted)
+        self.running_jobs().is_some_and(|running| running < self.jobs_wanted())
+    }
+
+    fn jobs_wanted(&self) -> usize {
+        *self.jobs_wanted.get_or_init(|| room::jobs_wanted(self.env))
     }
 
     /// The jobs of all the user's guards; `None` if they cannot be counted.
     fn running_jobs(&self) -> Option<usize> {
-        let slots = fs::read_dir(self.dir.as_ref()?).ok()?.flatten().filter(|entry| entry.file_name() != GATE);
-        Some(slots.filter(|slot| File::open(slot.path()).is_ok_and(|file| file.try_lock_shared().is_err())).count())
+        let dir = self.dir.as_ref()?;
+        Some(slots_in_use(dir)?.saturating_sub(slots_in_use(&dir.join(LENT)).unwrap_or(0)))
     }
 
     fn open(&self, name: &str) -> Option<File> {
         lock::open(&self.dir.as_ref()?.join(name))
     }
+}
+
+/// Locks the first free one of the numbered files, and writes this process's number into it.
+fn take_slot(dir: &Path) -> Option<File> {
+    let mut slots = (0..MAX_SLOTS).map_while(|number| lock::open(&dir.join(number.to_string())));
+    let mut slot = slots.find(|slot| !lock::is_taken_by_others(slot))?;
+    let _ = slot.write_all(format!("{:10}", std::process::id()).as_bytes());
+    Some(slot)
+}
+
+fn slots_in_use(dir: &Path) -> Option<usize> {
+    let is_slot = |entry: &fs::DirEntry| entry.file_name().to_str().is_some_and(|name| name.parse::<usize>().is_ok());
+    let is_in_use = |path: &PathBuf| {
+        let holder = || fs::read_to_string(path).ok()?.trim().parse().ok();
+        File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
+            && !holder().is_some_and(ancestors::is_suspended)
+    };
+    Some(fs::read_dir(dir).ok()?.flatten().filter(is_slot).map(|entry| entry.path()).filter(is_in_use).count())
 }
 
 impl Drop for Permit<'_> {

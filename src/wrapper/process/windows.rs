@@ -107,6 +107,15 @@ impl Supervisor {
         Ok(output)
     }
 
+    /// Only a remote compile needs it, and there is none here.
+    pub fn run_until(
+        &self,
+        _process: std::process::Command,
+        _given_up: &mut dyn FnMut() -> bool,
+    ) -> io::Result<Option<ExitStatus>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Ends every process of the job but the guard, and starts nothing more.
     pub fn cancel(&self) {
         self.cancelled.store(true, SeqCst);

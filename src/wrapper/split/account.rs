@@ -7,10 +7,15 @@ use crate::wrapper::build_log::{Cache, Line};
 use crate::wrapper::cost;
 
 pub fn add_to_line(line: &mut Line, split: &SplitCompile, outcome: &PartsOutcome, of_parts: &[Line]) {
-    let line_of = |part: &SplitPart| of_parts.iter().find(|line| line.outputs == [os::slashed(&part.output)]);
+    // The time of a part that a server has made says nothing of its GPU.
+    let line_of = |part: &SplitPart| {
+        let line = of_parts.iter().find(|line| line.outputs == [os::slashed(&part.output)]);
+        line.filter(|_| !outcome.remote.made.contains(&part.output))
+    };
     let is_hit = |line: &&Line| line.cache == Some(Cache::Hit);
     line.parts = (split.parts().count() + if split.checks_twins { 0 } else { outcome.no_twins.len() }) as u64;
     line.cached_parts = of_parts.iter().filter(is_hit).count() as u64;
+    line.remote_parts = outcome.remote.made.len() as u64;
     line.cost.cache_saved_seconds = sum(of_parts.iter().filter_map(|part| part.cost.cache_saved_seconds));
     for gpu in &split.gpus {
         let seconds = line_of(&gpu.part).filter(|part| !is_hit(part)).and_then(|part| part.cost.cpu_seconds);

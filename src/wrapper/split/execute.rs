@@ -20,6 +20,7 @@ use crate::wrapper::depfile::scan::{self, Scanned};
 use crate::wrapper::depfile::syntax::{self, DepName};
 use crate::wrapper::process::pool::Permits;
 use crate::wrapper::process::{Spawner, Supervisor};
+use crate::wrapper::remote::note::{self, RemoteOutcome};
 
 /// How clang ends its report on a source with errors.
 const COUNTS_ERRORS: [&str; 2] = [" error generated", " errors generated"];
@@ -41,6 +42,7 @@ pub struct PartsOutcome {
     /// The indexes of the twins whose code could not be made from their source's, each with the reason. They were
     /// compiled.
     pub no_twins: BTreeMap<usize, String>,
+    pub remote: RemoteOutcome,
 }
 
 /// Why the parts give no output.
@@ -96,8 +98,9 @@ pub fn run(
         Err(Stop::Failed(outcome)) => Ok(SplitOutcome { status: outcome?, ..SplitOutcome::default() }),
         Err(Stop::CompileWhole(reason)) => {
             tracing::info!("not split: {reason}");
-            let status = spawner.run(&split.whole.command)?;
-            let parts = PartsOutcome { not_split: Some(reason), ..PartsOutcome::default() };
+            let status = run.compile_whole()?;
+            let remote = RemoteOutcome { made: Vec::new(), not_remote: split.is_remote.then(|| reason.to_owned()) };
+            let parts = PartsOutcome { not_split: Some(reason), remote, ..PartsOutcome::default() };
             Ok(SplitOutcome { status, scanned: scanned(vec![&split.whole]), parts })
         }
     }
@@ -127,7 +130,15 @@ impl<'a> SplitRun<'a> {
         let content = content.map_err(cannot_join)?;
         print_diagnostics(split, &parts);
         assemble::write(split, &content).map_err(|error| Stop::Failed(Err(error)))?;
-        Ok(PartsOutcome { not_split: None, no_twins: gpu_side.no_twins })
+        let remote = note::read_all(parts.iter().filter(|_| split.is_remote).map(|part| part.output.as_path()));
+        Ok(PartsOutcome { not_split: None, no_twins: gpu_side.no_twins, remote })
+    }
+
+    /// A build for a cluster runs more commands than this machine has cores, so there it waits for one.
+    fn compile_whole(&self) -> Result<ExitStatus> {
+        let _lent = self.split.is_remote.then(|| self.permits.lend_core());
+        let _core = self.split.is_remote.then(|| self.permits.wait_for_core());
+        self.spawner.run(&self.split.whole.command)
     }
 
     /// Makes the twins' code and the bundle. With `has_late_parts`, any twin that cannot be made has been compiled.
@@ -185,7 +196,12 @@ impl<'a> SplitRun<'a> {
                 None
             }
         };
-        let mut outcomes = permits.run_all(&Vec::from_iter(tasks.enumerate()), split.jobs, run_task);
+        let tasks = Vec::from_iter(tasks.enumerate());
+        let mut outcomes = if split.is_remote {
+            permits.run_all_waiting(&tasks, split.jobs, run_task)
+        } else {
+            permits.run_all(&tasks, split.jobs, run_task)
+        };
         let Some(&failed) = first_failure.get() else { return Ok(()) };
         if !has_errors_in_source(parts[failed]) && !supervisor.is_signalled() {
             return Err(Stop::CompileWhole("a part failed, but not over an error in the source"));

@@ -170,7 +170,12 @@ pub fn decide<'a>(request: &Request, facts: &'a Facts, pass: DepPass, remarks: &
 /// Whether [`decide`] will give the command parts.
 pub fn will_have_parts(request: &Request, toolchain: &Toolchain, split_dir: Option<&SplitDir>) -> bool {
     split_dir.is_some_and(|split_dir| request.settings.split == Splitting::On || split_dir.has_twins())
-        && usable_dir(request, toolchain, split_dir, depfile::wanted(request, toolchain)).is_ok()
+        && obstacle(request, toolchain, split_dir).is_none()
+}
+
+/// Why the command cannot have parts, whatever the settings.
+pub fn obstacle(request: &Request, toolchain: &Toolchain, split_dir: Option<&SplitDir>) -> Option<&'static str> {
+    usable_dir(request, toolchain, split_dir, depfile::wanted(request, toolchain)).err()
 }
 
 fn usable_dir<'a>(

@@ -19,6 +19,7 @@ use crate::wrapper::depfile::{self, DepPass, Depfile};
 use crate::wrapper::handoff::{self, Handoff};
 use crate::wrapper::plan::{Stage, Step};
 use crate::wrapper::process::{Command, EnvChange, TemporaryFiles};
+use crate::wrapper::remote::note;
 use crate::wrapper::request::{Caller, Request};
 use crate::wrapper::settings::{Compress, JobLimit, Settings, Twinning};
 use crate::wrapper::toolchain::Toolchain;
@@ -42,6 +43,8 @@ pub struct SplitCompile {
     /// What the driver says about the whole command, line by line.
     pub warnings: Vec<Vec<u8>>,
     pub jobs: JobLimit,
+    /// Whether the parts are sent to a server, and so all start at once.
+    pub is_remote: bool,
     /// Whether the twins are compiled too, and compared with what would have been written.
     pub checks_twins: bool,
     /// When the source was first read, if that was in the search for twins.
@@ -137,6 +140,7 @@ impl SplitPlanner<'_> {
             early_check: early_check.map(|check| (self.split_dir.file("bundle"), check)),
             warnings: self.driver_jobs.warnings.clone(),
             jobs: self.request.settings.jobs_for_parts(),
+            is_remote: self.request.remote.recc().is_some(),
             checks_twins: self.request.settings.twins == Twinning::Check,
             read_since: self.split_dir.twins.as_ref().and_then(|twins| twins.read_since),
             unit: self.request.invocation.inputs.iter().map(|source| source.path.clone()).next().unwrap_or_default(),
@@ -201,13 +205,20 @@ impl SplitPlanner<'_> {
         if split_dir.shows_colour && !call.line.words.iter().any(is_about_colour) {
             added.push("-fcolor-diagnostics".into());
         }
-        self.job(name, output, self.headers(name, arch), drop, added)
+        let mut part = self.job(name, output, self.headers(name, arch), drop, added);
+        if let Some(recc) = request.remote.recc().cloned() {
+            let remote_note = Some(note::path_for(&part.output));
+            part.command.env.extend(Handoff { recc: Some(recc), remote_note, ..Handoff::default() }.set());
+        }
+        part
     }
 
     fn headers(&self, name: &str, arch: Option<&str>) -> Option<PartHeaders> {
         let SplitPlanner { request, toolchain, .. } = self;
         let is_direct = Route::of(request, toolchain) == Route::Direct && self.cache_that_called_back().is_empty();
-        let (DepPass::Run(headers), [source], true) = (self.pass, &request.invocation.inputs[..], is_direct) else {
+        // A part that is sent finds its files anyway.
+        let needs_pass = is_direct && request.remote.recc().is_none();
+        let (DepPass::Run(headers), [source], true) = (self.pass, &request.invocation.inputs[..], needs_pass) else {
             return self.own_depfile(name);
         };
         let side = if arch.is_some() { "--cuda-device-only" } else { "--cuda-host-only" };

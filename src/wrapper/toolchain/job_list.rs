@@ -196,7 +196,7 @@ impl JobList {
     }
 
     /// Whether the driver has found no fault with the command.
-    fn are_accepted(&self) -> bool {
+    pub fn are_accepted(&self) -> bool {
         !self.has_error
     }
 
@@ -294,17 +294,27 @@ impl ListedJob {
         self.after("-mlink-builtin-bitcode")
     }
 
+    /// Those, and any bitcode of the user's.
+    pub fn linked_bitcode(&self) -> impl Iterator<Item = &[u8]> {
+        self.device_libraries().chain(self.after("-mlink-bitcode-file"))
+    }
+
+    /// The same program with other arguments.
+    pub fn with_args(&self, args: impl Iterator<Item = Vec<u8>>) -> ListedJob {
+        ListedJob { program: self.program.clone(), path: self.path.clone(), args: args.collect() }
+    }
+
     /// The word after each `option`.
     fn after(&self, option: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.args.windows(2).filter(move |pair| pair[0] == option.as_bytes()).map(|pair| &pair[1][..])
     }
 
     /// The rest of each word that begins with `prefix`.
-    pub fn joined(&self, prefix: &'static str) -> impl DoubleEndedIterator<Item = &[u8]> {
+    pub fn joined<'a>(&'a self, prefix: &'a str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         self.args.iter().filter_map(move |arg| arg.strip_prefix(prefix.as_bytes()))
     }
 
-    fn compiles_hip(&self) -> bool {
+    pub fn compiles_hip(&self) -> bool {
         self.has("-cc1") && self.after("-x").any(|language| language == b"hip")
     }
 

@@ -24,8 +24,9 @@ pub const SHIM_FLAG: &str = "--guard-shim";
 pub const DIR_PREFIX: &str = "links-";
 pub const REAL_DIR_FILE: &str = "real-folder";
 const COMPILERS: [&str; 6] = ["clang", "clang++", "clang-cl", "amdclang", "amdclang++", "amdclang-cl"];
-/// A cache in front of hipcc would answer from an earlier, unguarded build. So the guard goes in front of it.
-const CACHES: [&str; 2] = ["ccache", "sccache"];
+/// A cache in front of hipcc would answer from an earlier, unguarded build. So the guard goes in front of it, as it
+/// must with recc.
+const CACHES: [&str; 3] = ["ccache", "sccache", "recc"];
 
 /// What a shim stands for.
 pub struct ShimTarget {

@@ -12,10 +12,13 @@ use std::process::{ExitStatus, Output};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 use libc::c_int;
-use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use signal_hook::low_level;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
@@ -98,6 +101,44 @@ impl Supervisor {
                 let _ = process::kill_process(Pid::from_child(&child), signal);
             }
             child.wait_with_output()
+        })
+    }
+
+    /// Runs a process that prints into files, and waits for it unless it is `given_up`. It is then ended, and there is no
+    /// status. It is also killed if it outlasts a signal to the guard.
+    pub fn run_until(
+        &self,
+        mut process: std::process::Command,
+        given_up: &mut dyn FnMut() -> bool,
+    ) -> io::Result<Option<ExitStatus>> {
+        const LOOK_EVERY: Duration = Duration::from_millis(200);
+        /// Time for recc to withdraw its job from the server.
+        const GRACE: Duration = Duration::from_secs(1);
+        let Some(WatchedGroup { watchdog, signals }) = &self.group else { return process.status().map(Some) };
+        process.process_group(watchdog.group.as_raw_pid());
+        signals.while_waiting(|| {
+            let mut child = process.spawn()?;
+            let pid = Pid::from_child(&child);
+            let (has_ended, end) = mpsc::channel::<()>();
+            // The child is reaped only below, so its number cannot become another's.
+            let wait = move || {
+                while process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+                    .is_err_and(|error| error == Errno::INTR)
+                {}
+                drop(has_ended);
+            };
+            let is_watched = thread::Builder::new().spawn(wait).is_ok();
+            let runs_on_after = |time: Duration| end.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            let mut is_ended_early = !is_watched;
+            while !is_ended_early && runs_on_after(LOOK_EVERY) {
+                is_ended_early = given_up() || signals.received().is_some();
+            }
+            if is_ended_early {
+                let _ = process::kill_process(pid, Signal::TERM);
+                runs_on_after(GRACE);
+                let _ = child.kill();
+            }
+            child.wait().map(|status| (!is_ended_early).then_some(status))
         })
     }
 

@@ -1,5 +1,5 @@
 # Every release serves the projects that were written for an earlier one.
-set(PACKAGE_VERSION 0.5.0)
+set(PACKAGE_VERSION 0.6.0)
 if(NOT PACKAGE_FIND_VERSION VERSION_GREATER PACKAGE_VERSION)
   set(PACKAGE_VERSION_COMPATIBLE TRUE)
 endif()

@@ -204,6 +204,8 @@ impl PartRun<'_> {
             started.elapsed() >= timeout && build.age_of_mark(ANSWERED).is_none_or(|age| age >= timeout)
         });
         end_turn(&|| true);
+        // A signal, as after another part's error, says nothing of the server.
+        self.supervisor.die_if_signalled();
         let has_answered = has_answered?;
         build.mark(if has_answered { ANSWERED } else { STALLED });
         ensure!(has_answered, self.stalled());

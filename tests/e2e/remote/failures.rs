@@ -61,7 +61,8 @@ fn a_build_hears_of_a_stalled_server_once_and_does_not_wait_for_it_again() {
     let rule = "hipcc-guard --guard-remote-timeout=15 bin/recc $(CC22) $F -c k.hip -o $@";
     dir.write("Makefile", format!("all: a.o b.o\na.o b.o:\n\t{rule}\n"));
     let run = dir.run("make").ends_with(&[0]);
-    assert_eq!((run.err.matches(NOTICE).count(), dir.text("asked").len()), (1, 3), "{run}");
+    // Only the first unit's three parts may have asked.
+    assert!(run.err.matches(NOTICE).count() == 1 && dir.text("asked").len() <= 3, "{run}");
 }
 
 #[test]
@@ -116,4 +117,23 @@ fn parts_that_fall_back_take_turns_on_the_machines_cores_unless_a_holder_is_susp
     dir.ok(&format!("kill -KILL {}", holder.id()));
     ending(holder);
     assert!(!dir.has("overlap"));
+}
+
+#[test]
+fn parts_that_an_error_ends_do_not_pass_for_a_stalled_server() {
+    need!(ROCM_7);
+    let (dir, _server) = with_server();
+    // It is slow to end, as recc is while it withdraws a job.
+    dir.script("slow/recc", "trap '' TERM; touch $(dirname $0)/../waiting; sleep 20");
+    // The host's error comes only once a GPU's part waits.
+    dir.script(
+        "bin/clang++",
+        r#"[[ $* != *--cuda-host-only* || $* == *-###* ]] || timeout 100 bash -c 'until [[ -e waiting ]]; do sleep 0.1; done'
+        exec clang++-22 "$@""#,
+    );
+    dir.write("bad.hip", "#ifndef __HIP_DEVICE_COMPILE__\n#error wrong\n#endif\n");
+    let bad = "hipcc-guard slow/recc bin/clang++ $F -c bad.hip";
+    dir.write("Makefile", format!("all:\n\t-{bad}\n\t{REMOTE} $(CC22) $F -c k.hip\n"));
+    dir.says("make", 0, &["error: wrong"]);
+    assert_eq!(parts(&dir), json!([3, 3]));
 }

@@ -87,6 +87,8 @@ fn twins_are_not_sent_and_a_depfile_of_the_users_headers_is_the_local_one() {
 fn paths_and_options_are_data_and_links_and_equal_files_keep_their_identity() {
     need!(ROCM_7);
     let (mut dir, _server) = with_server();
+    // buildbox-casd gives each file an inode of its own. A job's first command stands in for a worker that does not.
+    dir.script("cas/bin/env", "hardlink --quiet --content .; exec /usr/bin/env \"$@\"");
     dir.ok(r#"odd=$'a, b\'"$(touch ran)`touch ran` #;*\xff\xc3\xa9'; mkdir "$odd" deep deep/er; ln -s "$odd" odd
         echo 'const char *odd = __FILE__ TEXT;' >"$odd/odd.h"
         printf '#pragma once\nDEFINE;' | tee one.h two.h >/dev/null; ln one.h hard.h; ln -s one.h soft.h
@@ -95,7 +97,8 @@ fn paths_and_options_are_data_and_links_and_equal_files_keep_their_identity() {
         "k.hip",
         "#include <odd.h>\n#define DEFINE int one\n#include \"one.h\"\n#include \"hard.h\"\n#include \"soft.h\"\n\
          #undef DEFINE\n#define DEFINE int two\n#include \"two.h\"\n#include \"short/../up.h\"\n\
-         #if __has_include(\"asked.h\") && !__has_include(\"absent.h\")\nint *use[] = {&one, &two, &up};\n#endif\n",
+         #if __has_include(\"asked.h\") && !__has_include(\"absent.h\")\nint *use[] = {&one, &two, &up};\n#endif\n\
+         __attribute__((device)) const char *on_gpu = __FILE__ TEXT;\n",
     );
     let temporary = dir.path(".tmp, too");
     dir.set("TMPDIR", temporary).ok("mkdir \"$TMPDIR\"");
@@ -130,7 +133,7 @@ fn what_a_worker_could_get_wrong_stays_here_with_one_notice() {
         ("-Xarch_host -fbasic-block-sections=list=/dev/null -frandomize-layout-seed-file=list", 0, "names list"),
         ("-fdiagnostics-absolute-paths", 0, "-fdiagnostics-absolute-paths"),
         ("-I$'new\\n line'", 0, "are not a compile and a link"),
-        ("-fgpu-rdc", 0, "linked later"),
+        ("-save-temps", 0, "-save-temps"),
     ]) {
         let notices = compare(&dir, "", &format!("$CC22 $F {options} k.hip"));
         assert!(matches!(&notices[..], [only] if only.contains(cause)), "{notices:?}");

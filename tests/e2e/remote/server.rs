@@ -5,14 +5,14 @@ use std::process::{Child, Stdio};
 
 use crate::support::{Dir, eventually};
 
-/// Its stager links equal files to one inode, as Buildbarn's does. Whatever it starts ends with it.
+/// It has variables that would change the code, and programs in `cas/bin` come first. Whatever it starts ends with it.
 const START: &str = r#"mkdir -p cas; exec unshare --pid --fork --kill-child bash -euc '
     mount -t proc proc /proc
     mount --bind cas /mnt
     eval "$SPOIL"
     cd /
     for hidden in /tmp /usr/include /usr/lib/llvm-*/lib/clang "$REPO" "$T"; do mount --mkdir -t tmpfs none "$hidden"; done
-    env -i PATH=/usr/bin BUILDBOX_STAGER=copy-or-link CCC_OVERRIDE_OPTIONS=+-O0 SOURCE_DATE_EPOCH=1 timeout 3000 \
+    env -i PATH=/mnt/bin:/usr/bin BUILDBOX_STAGER=copy-or-link CCC_OVERRIDE_OPTIONS=+-O0 SOURCE_DATE_EPOCH=1 timeout 3000 \
         buildbox-casd --bind=127.0.0.1:$PORT --buildbox-run=/usr/bin/buildbox-run-hosttools --jobs=2 \
         --quota-high=2G --reserved=100M /mnt &>/tmp/log
     exit'"#;

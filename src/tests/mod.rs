@@ -16,6 +16,6 @@ mod text;
 use proptest::test_runner::{Config, RngSeed};
 
 /// The same cases in every run.
-pub fn seeded(cases: u32) -> Config {
+fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x6869_7063), failure_persistence: None, ..Config::default() }
 }

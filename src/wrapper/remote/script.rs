@@ -77,11 +77,12 @@ fn line<'a>(start: &str, words: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
 #[cfg(all(test, unix))]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::tests::seeded(64))]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
         fn a_shell_reads_any_words_back(words in prop::collection::vec(word(), 1..8)) {

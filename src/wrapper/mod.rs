@@ -150,12 +150,12 @@ fn learn(request: &mut Request, purpose: Purpose, supervisor: &Supervisor) -> Re
     {
         recc.put_back(request, reason);
     }
-    let kept_local = remote::launcher_that_keeps_it_local(request, &toolchain);
+    remote::note_other_launchers(request, &toolchain);
     let unit = Unit::if_cached(request, &toolchain.probe);
     let permits = Permits::new(supervisor, &request.env);
     let _core = (request.has_no_core() && request.is_for_cache_key()).then(|| permits.wait_for_core());
     let preprocessed = key::preprocess_if_needed(request, &toolchain, split_dir.as_ref(), supervisor);
-    Ok(Facts { toolchain, unit, own_depfile, split_dir, kept_local, preprocessed })
+    Ok(Facts { toolchain, unit, own_depfile, split_dir, preprocessed })
 }
 
 /// # Safety

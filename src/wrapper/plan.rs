@@ -39,8 +39,6 @@ pub struct Facts {
     pub own_depfile: Option<OwnDepfile>,
     /// Set up only for a command that may be split.
     pub split_dir: Option<SplitDir>,
-    /// What is to be said of a launcher that will not send the compile to another machine.
-    pub kept_local: Option<String>,
     /// Learned only if a cache needs it. `Err` says why no key can be made from it.
     pub preprocessed: Option<Result<Preprocessed, &'static str>>,
 }
@@ -176,7 +174,7 @@ fn decide(request: &Request, facts: &Facts, remarks: &mut Remarks) -> PlanAction
 
     outer::notice_if_uncached(request, facts, remarks);
     let split_dir = split::decide(request, facts, pass, remarks);
-    remote::explain(request, facts.kept_local.as_ref(), remarks);
+    remote::explain(request, remarks);
     match Route::of(request, toolchain) {
         Route::Ccache if call.compiles_hip() => {
             // Twins alone have parts that are not worth caching, so to ccache that is a whole compile.

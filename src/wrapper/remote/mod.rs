@@ -28,7 +28,7 @@ use crate::support::os;
 /// The launchers that spread a build over machines, and compile HIP on this one.
 const KEEPING_HIP_LOCAL: [&str; 2] = ["distcc", "icecc"];
 
-/// What the guard does about a recc among the launchers.
+/// What the guard does about a launcher for other machines.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Remote {
     /// There is none, or the command is no HIP compile.
@@ -37,7 +37,7 @@ pub enum Remote {
     /// The parts go to this program, which is no longer among the launchers.
     Through(OsString),
     /// The command is left as it is, for this reason.
-    Impossible(&'static str),
+    Impossible(String),
 }
 
 /// What [`take_recc`] has changed in a request.
@@ -72,10 +72,10 @@ pub fn take_recc(request: &mut Request, toolchain: &Toolchain) -> Option<Taken> 
 }
 
 impl Taken {
-    pub fn put_back(self, request: &mut Request, reason: &'static str) {
+    pub fn put_back(self, request: &mut Request, reason: &str) {
         request.chain = self.chain;
         request.settings.split = self.split;
-        request.remote = Remote::Impossible(reason);
+        request.remote = Remote::Impossible(reason.to_owned());
     }
 }
 
@@ -85,9 +85,18 @@ impl Remote {
     }
 }
 
-/// The launcher that the user may expect to send this compile away, and that will not. It may also have started the
-/// guard. Only a compile that is sure to run looks for that, so that a cache's hit stays quick.
-pub fn launcher_that_keeps_it_local(request: &Request, toolchain: &Toolchain) -> Option<String> {
+/// Notes a launcher that the user may expect to send this compile away, and that will not.
+pub fn note_other_launchers(request: &mut Request, toolchain: &Toolchain) {
+    if request.remote == Remote::NotAsked
+        && let Some(reason) = why_kept_local(request, toolchain)
+    {
+        request.remote = Remote::Impossible(reason);
+    }
+}
+
+/// The launcher may also have started the guard. Only a compile that is sure to run looks for that, so that a cache's
+/// hit stays quick.
+fn why_kept_local(request: &Request, toolchain: &Toolchain) -> Option<String> {
     let call = &request.invocation;
     if !call.compiles_hip() || call.phase() < Phase::Object || request.handoff.is_part {
         return None;
@@ -103,12 +112,12 @@ pub fn launcher_that_keeps_it_local(request: &Request, toolchain: &Toolchain) ->
 }
 
 /// Says where a HIP compile will run, if the user has a launcher for other machines.
-pub fn explain(request: &Request, kept_local: Option<&String>, remarks: &mut Remarks) {
+pub fn explain(request: &Request, remarks: &mut Remarks) {
     match &request.remote {
         _ if request.handoff.is_part => {}
         Remote::Through(_) => remarks.reason("remote: each part runs on recc's server, or else here"),
         Remote::Impossible(reason) => remarks.stays_local(reason),
-        Remote::NotAsked => kept_local.into_iter().for_each(|reason| remarks.stays_local(reason)),
+        Remote::NotAsked => {}
     }
 }
 

@@ -219,6 +219,11 @@ impl Testbed {
         Ok(version.with_context(|| format!("the output is uncompressed; {remedy}"))?.to_string())
     }
 
+    /// The bytes of the bundle in an output, which must be sound.
+    fn stored_bundle(&self, name: &str) -> Result<Vec<u8>> {
+        sound_bundle(&self.path(name))?.context("the output holds no GPU code")?.data.to_vec()
+    }
+
     fn compression(&self, probe: &Probe) -> Result<String> {
         let remedy = "clang needs its lld and clang-offload-bundler beside it";
         self.compile(&[&WITHOUT_ROCM, &["-c", "-o", "kernel.o"]], remedy)?;
@@ -272,7 +277,7 @@ impl Testbed {
         let object_from = |words: &[OsString]| -> Result<Vec<u8>> {
             let words = [&[Setting::Record.flag(&record), timeout.clone()], words].concat();
             Testbed::succeeds(self.guard(&words, &[&WITHOUT_ROCM, &["-cuid=doctor", "-c", "-o", "sent.o"]])?, "")?;
-            sound_bundle(&self.path("sent.o"))?.context("the output holds no GPU code")?.data.to_vec()
+            self.stored_bundle("sent.o")
         };
         let sent = object_from(&remote)?;
         let line: Line = serde_json::from_slice(&fs::read(&record)?)?;
@@ -295,7 +300,7 @@ impl Testbed {
             let compile = self.guard(words, &[&["-xhip"], &WITHOUT_ROCM, &["-cuid=doctor", "-c", "-o", "cached.o"]])?;
             // An sccache server that this starts would outlive the doctor by ten minutes.
             Testbed::succeeds(compile.env("SCCACHE_IDLE_TIMEOUT", "30"), "build without this cache")?;
-            sound_bundle(&self.path("cached.o"))?.context("the output holds no GPU code")?.data.to_vec()
+            self.stored_bundle("cached.o")
         };
         let is_fresh = code_for(1, &cached)? != code_for(2, &cached)?;
         let name = os::show(cache);

@@ -105,8 +105,6 @@ fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     use std::io::Write;
     use std::os::unix::fs::PermissionsExt;
 
-    use bstr::ByteSlice;
-
     use crate::wrapper::toolchain::shim_dir::SHIM_FLAG;
 
     /// Older kernels read no more of the first line.
@@ -114,8 +112,8 @@ fn write_shim(guard: &Path, path: &Path) -> Result<()> {
     let guard = os::bytes(guard);
     let mut text = [b"#!", guard, b" ", SHIM_FLAG.as_bytes(), b"\n"].concat();
     if text.len() > MAX_FIRST_LINE || guard.iter().any(u8::is_ascii_whitespace) {
-        let quoted = guard.replace("'", r"'\''");
-        text = [b"#!/bin/sh\nexec '", &quoted[..], b"' ", SHIM_FLAG.as_bytes(), b" \"$0\" \"$@\"\n"].concat();
+        let quoted = os::shell_quoted(guard);
+        text = [b"#!/bin/sh\nexec ", &quoted[..], b" ", SHIM_FLAG.as_bytes(), b" \"$0\" \"$@\"\n"].concat();
     }
     if !path.is_symlink() && fs::read(path).is_ok_and(|old| old == text) {
         return Ok(());

@@ -4,6 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::path::Path;
 
+use bstr::ByteSlice;
+
 pub fn bytes<T: AsRef<OsStr> + ?Sized>(text: &T) -> &[u8] {
     text.as_ref().as_encoded_bytes()
 }
@@ -90,4 +92,10 @@ pub fn mode(metadata: &Metadata) -> Option<u32> {
     return Some(std::os::unix::fs::MetadataExt::mode(metadata));
     #[cfg(not(unix))]
     return Some(metadata).and(None);
+}
+
+/// The word as a POSIX shell reads it back. In single quotes, only the quote has a meaning. `shell_words` takes only
+/// UTF-8.
+pub fn shell_quoted(word: &[u8]) -> Vec<u8> {
+    [b"'", &word.replace("'", r"'\''")[..], b"'"].concat()
 }

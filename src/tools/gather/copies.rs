@@ -3,12 +3,10 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result};
 use indicatif::ProgressBar;
-use sha2::{Digest, Sha256};
 
 use super::closure::Closure;
 use super::index::{Linked, file_name};
@@ -19,7 +17,7 @@ use crate::support::atomic::{self, AtomicFile};
 use crate::support::folders;
 use crate::support::phrases;
 use crate::support::span::Span;
-use crate::support::{os, progress};
+use crate::support::{key, os, progress};
 
 /// What is at a copy's destination already, from the least work to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -142,9 +140,9 @@ fn link_duplicates<'a>(copies: impl Iterator<Item = &'a mut FileCopy>) -> Result
         by_size.entry(copy.size).or_default().push(copy);
     }
     for same_size in by_size.into_values().filter(|copies| copies.len() > 1) {
-        let mut first_names: BTreeMap<Vec<u8>, String> = BTreeMap::new();
+        let mut first_names: BTreeMap<String, String> = BTreeMap::new();
         for copy in same_size {
-            match first_names.entry(digest(&copy.from)?) {
+            match first_names.entry(key::sha256(&copy.from)?) {
                 Entry::Vacant(first) => _ = first.insert(file_name(&copy.to)),
                 Entry::Occupied(first) => {
                     copy.link_to = Some(first.get().clone());
@@ -154,17 +152,6 @@ fn link_duplicates<'a>(copies: impl Iterator<Item = &'a mut FileCopy>) -> Result
         }
     }
     Ok(())
-}
-
-fn digest(path: &Path) -> Result<Vec<u8>> {
-    let mut reader = Span::open(path)?.buffered();
-    let mut hash = Sha256::new();
-    while let chunk @ [_, ..] = reader.fill_buf().with_context(|| os::show(path))? {
-        let length = chunk.len();
-        hash.update(chunk);
-        reader.consume(length);
-    }
-    Ok(hash.finalize().to_vec())
 }
 
 /// Writes the files that are not up to date, and then edits the release's own.

@@ -149,11 +149,10 @@ impl<'a> Permits<'a> {
         let queue = self.open(QUEUE);
         let mut last_look = Instant::now();
         loop {
-            if queue.as_ref().is_none_or(|queue| !lock::is_taken_by_others(queue)) || last_look.elapsed() > OUT_OF_TURN
-            {
+            if takes_turn(queue.as_ref()) || last_look.elapsed() > OUT_OF_TURN {
                 last_look = Instant::now();
                 let gate = self.open(GATE);
-                let is_alone = gate.as_ref().is_none_or(|gate| !lock::is_taken_by_others(gate));
+                let is_alone = takes_turn(gate.as_ref());
                 let has_room =
                     |running: usize| running == 0 || (running < self.jobs_wanted() && room::has_memory_beside(running));
                 if is_alone && self.running_jobs().is_none_or(has_room) {
@@ -184,7 +183,7 @@ impl<'a> Permits<'a> {
             has_core().then(|| thread::sleep(SECOND_LOOK))?;
         }
         let gate = self.open(GATE);
-        let is_alone = gate.as_ref().is_none_or(|gate| !lock::is_taken_by_others(gate));
+        let is_alone = takes_turn(gate.as_ref());
         let has_room = is_alone && has_core() && room::has_memory_beside(self.running_jobs().unwrap_or(1));
         has_room.then(|| self.with_slot(permit))
     }
@@ -212,6 +211,11 @@ impl<'a> Permits<'a> {
     fn open(&self, name: &str) -> Option<File> {
         lock::open(&self.dir.as_ref()?.join(name))
     }
+}
+
+/// Takes the lock, unless another has it. Where the file could not be made, nobody has to wait.
+fn takes_turn(file: Option<&File>) -> bool {
+    file.is_none_or(|file| !lock::is_taken_by_others(file))
 }
 
 /// Locks the first free one of the numbered files, and writes this process's number into it.

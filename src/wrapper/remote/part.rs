@@ -181,7 +181,7 @@ impl PartRun<'_> {
     /// A busy server may keep a part waiting for as long as it finishes others.
     fn send(self, prepared: &Prepared, build: &ThisBuild) -> Result<()> {
         let (timeout, started) = (self.part.destination.timeout, Instant::now());
-        if !prepared.jobs.compile.has("-fcuda-is-device") && build.age_of_mark(UPLOADED).is_none() {
+        if !prepared.jobs.compile.is_for_gpu() && build.age_of_mark(UPLOADED).is_none() {
             thread::sleep(HEAD_START);
         }
         let mut first_turn = build.turn_before_mark(UPLOADED, FIRST_UPLOAD.min(timeout));

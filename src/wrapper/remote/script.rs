@@ -4,8 +4,6 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use bstr::ByteSlice;
-
 use super::compiler::CompilerFile;
 use super::jobs::RemoteJobs;
 use crate::support::os;
@@ -68,9 +66,9 @@ fn words_of(job: &ListedJob) -> impl Iterator<Item = &[u8]> {
     [os::bytes(&job.path)].into_iter().chain(job.args.iter().map(Vec::as_slice))
 }
 
-/// In single quotes, a shell gives no byte a meaning but the quote. `shell_words` takes only UTF-8.
+/// A command whose arguments are mere data.
 fn line<'a>(start: &str, words: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
-    let quoted = words.into_iter().flat_map(|word| [&b" '"[..], &word.replace("'", r"'\''"), b"'"].concat());
+    let quoted = words.into_iter().flat_map(|word| [vec![b' '], os::shell_quoted(word)].concat());
     start.bytes().chain(quoted).chain([b'\n']).collect()
 }
 

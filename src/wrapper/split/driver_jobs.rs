@@ -86,7 +86,7 @@ impl DriverJobs {
         }
         .ok_or(UNKNOWN_SHAPE)?;
         let is_usual = |gpu: &GpuJobs| {
-            gpu.compile.has("-fcuda-is-device") && Target::parse(&gpu.arch).is_ok() && !target::is_spirv(&gpu.arch)
+            gpu.compile.is_for_gpu() && Target::parse(&gpu.arch).is_ok() && !target::is_spirv(&gpu.arch)
         };
         let first = gpus.first().filter(|_| gpus.iter().all(is_usual)).ok_or(UNKNOWN_SHAPE)?;
         let has_tied_option =

@@ -240,7 +240,7 @@ impl JobList {
 
     /// The processor and features of each job for a GPU, in order.
     pub fn device_targets(&self) -> Vec<OsString> {
-        let for_device = self.jobs.iter().filter(|job| job.has("-fcuda-is-device"));
+        let for_device = self.jobs.iter().filter(|job| job.is_for_gpu());
         let parts = for_device
             .flat_map(|job| job.after("-triple").chain(job.after("-target-cpu")).chain(job.after("-target-feature")));
         parts.map(os::from_bytes).collect()
@@ -312,6 +312,10 @@ impl ListedJob {
     /// The rest of each word that begins with `prefix`.
     pub fn joined<'a>(&'a self, prefix: &'a str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         self.args.iter().filter_map(move |arg| arg.strip_prefix(prefix.as_bytes()))
+    }
+
+    pub fn is_for_gpu(&self) -> bool {
+        self.has("-fcuda-is-device")
     }
 
     pub fn compiles_hip(&self) -> bool {
